@@ -1,0 +1,1 @@
+"""From one job file to a result."""

@@ -1,0 +1,1 @@
+"""Errors, durable files, units and other small things that every package uses."""

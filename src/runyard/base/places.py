@@ -1,0 +1,23 @@
+"""Where things are: the cache, and paths that may be URLs."""
+
+import os
+import re
+from pathlib import Path
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+
+
+def is_url(text: str) -> bool:
+    return _URL.match(text) is not None
+
+
+def absolute(text: str, base: Path) -> str:
+    """A path or glob made absolute against `base`. A URL stays as it is."""
+    return text if is_url(text) else os.path.normpath(base / os.path.expanduser(text))
+
+
+def cache_dir() -> Path:
+    """The folder for downloads and prepared data. Anything in it can be made again."""
+    if chosen := os.environ.get("RUNYARD_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "runyard"

@@ -1,0 +1,1 @@
+"""Submits jobs, queues them on this machine and supervises them."""

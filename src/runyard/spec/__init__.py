@@ -1,0 +1,1 @@
+"""What a job is, and how it is read from text."""

@@ -1,0 +1,68 @@
+"""The `Job`: one fully planned piece of work, whatever file it came from."""
+
+from typing import Any
+
+import msgspec
+
+from runyard.spec.values import Spelled, Tree, assign, lookup
+
+Command = list[str] | str
+"""Arguments for a program, or a line for the shell."""
+
+
+class Resources(msgspec.Struct, frozen=True, kw_only=True):
+    nodes: int = 1
+    gpus: float | None = None  # per node; None reserves none and hides none
+    cpus: float | None = None  # per node; None lets the queue choose
+    processes: int | None = None  # per node
+    memory: int | None = None  # bytes
+    time: float | None = None  # seconds
+
+
+class Mount(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a job sees at an absolute path. With none of the first four, the user has yet to say."""
+
+    source: str | None = None  # a local file or folder
+    result: str | None = None  # the output of this entry of `needs`
+    secret: str | None = None  # a file that holds this variable of the submitter's
+    output: bool = False  # the run's own output folder
+    subpath: str | None = None
+    writable: bool = False
+
+
+class Resume(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How a command continues: with extra arguments, or by another command."""
+
+    args: list[str] = []
+    command: Command | None = None
+
+
+class Job(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    name: str
+    directory: str  # where the command starts, and what its relative paths mean
+    name_template: str | None = None
+    description: str = ""
+    recipe: str | None = None
+    command: Command | None = None  # a template over `config`
+    config: Tree = {}  # a recipe's is complete, defaults included
+    spelling: dict[str, str] = {}  # how values were written, by dotted key, where that differs
+    env: dict[str, str] = {}  # templates over `config`
+    resources: Resources = Resources()
+    mounts: dict[str, Mount] = {}
+    image: str | None = None
+    needs: list[str] = []
+    retries: int = 0
+    resume: Resume | None = None
+    hang_timeout: float | None = None
+    metric_patterns: list[str] = []
+    tags: list[str] = []
+
+    def spelled_config(self) -> Tree:
+        """`config` with each value as it was written."""
+        config = self.config
+        for key, text in self.spelling.items():
+            config = assign(config, key, Spelled(lookup(config, key), text))
+        return config
+
+    def but(self, **changes: Any) -> "Job":
+        return msgspec.structs.replace(self, **changes)

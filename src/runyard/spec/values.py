@@ -1,0 +1,122 @@
+"""Setting values: how text becomes one, and trees of them addressed by dotted keys."""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+Tree = dict[str, Any]
+
+_INTEGER = re.compile(r"[-+]?(?:0|[1-9](?:_?[0-9]){0,100})")
+_FLOAT = re.compile(r"[-+]?(?:[0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))(?:[eE][-+]?[0-9]+)?")
+_WORDS: dict[str, bool | None] = {
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+    **dict.fromkeys(("null", "Null", "NULL", "~"), None),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Spelled:
+    """A value written otherwise than runyard would write it, such as `3e-4`. Commands get `text`."""
+
+    value: Any
+    text: str
+
+
+def parse_scalar(text: str) -> Any:
+    """Unquoted text as a number, boolean, null or text. `3e-4` is a number; `007` and `no` are text."""
+    value: Any
+    if text in _WORDS:
+        value = _WORDS[text]
+    elif _INTEGER.fullmatch(text):
+        value = int(text)
+    elif _FLOAT.fullmatch(text) and math.isfinite(float(text)):
+        value = float(text)
+    else:
+        return text
+    return spelled(value, text)
+
+
+def spelled(value: Any, text: str) -> Any:
+    """`value`, remembering `text` only where that is not how it would be written anyway."""
+    return value if as_text(value) == text else Spelled(value, text)
+
+
+def plain(value: Any) -> Any:
+    """A copy made of ordinary dicts, lists and scalars."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    return plain(value.value) if isinstance(value, Spelled) else value
+
+
+def as_text(value: Any) -> str:
+    """The text that a program receives for a value."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, Spelled):
+        return value.text
+    if type(value) in (int, float):
+        return repr(value)
+    return json.dumps(plain(value), ensure_ascii=False, separators=(",", ":"))
+
+
+def leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, dict) and value:
+            yield from leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def flatten(tree: Mapping[str, Any]) -> Tree:
+    """`{"a": {"b": 1}}` as `{"a.b": 1}`."""
+    return dict(leaves(tree))
+
+
+def lookup(tree: Mapping[str, Any], key: str) -> Any:
+    """The value at a dotted key. A name that itself holds dots is found too. Raises KeyError."""
+    if key in tree:
+        return tree[key]
+    head, _, rest = key.partition(".")
+    if not rest or not isinstance(tree.get(head), dict):
+        raise KeyError(key)
+    return lookup(tree[head], rest)
+
+
+def has_key(tree: Mapping[str, Any], key: str) -> bool:
+    try:
+        lookup(tree, key)
+    except KeyError:
+        return False
+    return True
+
+
+def assign(tree: Mapping[str, Any], key: str, value: Any) -> Tree:
+    """A tree with `value` at a dotted key. `tree` is unchanged, and shares what was not touched."""
+    head, _, rest = key.partition(".")
+    branch = tree.get(head)
+    if not rest or key in tree or (branch is not None and not isinstance(branch, dict)):
+        return {**tree, key: value}
+    return {**tree, head: assign(branch or {}, rest, value)}
+
+
+def without(tree: Mapping[str, Any], key: str) -> Tree:
+    """A tree that lacks a dotted key."""
+    head, _, rest = key.partition(".")
+    if key not in tree and isinstance(tree.get(head), dict):
+        return {**tree, head: without(tree[head], rest)}
+    return {name: value for name, value in tree.items() if name != key}
+
+
+def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> Tree:
+    """`over` laid on `base`, mapping by mapping."""
+    merged = dict(base)
+    for key, value in over.items():
+        both_mappings = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = merge(merged[key], value) if both_mappings else value
+    return merged

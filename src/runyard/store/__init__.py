@@ -1,0 +1,1 @@
+"""Run folders: records, attempts, status, metrics, checkpoints and snapshots."""

@@ -1,0 +1,162 @@
+"""Checkpoint folders: publishing, finding, verifying and pruning. What the files hold is the trainer's."""
+
+import contextlib
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from runyard.base.console import notice
+from runyard.base.errors import RunyardError, UserError
+from runyard.base.files import file_digest, link_or_copy, remove_tree, sync, walk_files
+from runyard.store import records
+from runyard.store.records import FORMAT, DamagedRecord, Record
+from runyard.store.run import Attempt, Run, counted_steps
+
+MANIFEST = "manifest.json"
+
+
+class StoredFile(Record, kw_only=True):
+    size: int
+    sha256: str
+
+
+class Manifest(Record, kw_only=True):
+    format: int = FORMAT
+    step: int
+    score: float | None = None  # the validation result at this step, signed so that lower is better
+    files: dict[str, StoredFile]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    step: int
+
+    def manifest(self) -> Manifest:
+        return records.require(self.path / MANIFEST, Manifest)
+
+    def score(self) -> float | None:
+        try:
+            return self.manifest().score
+        except DamagedRecord:
+            return None
+
+    def damage(self) -> str | None:
+        """What is wrong with the checkpoint, or None if every file matches the manifest."""
+        try:
+            manifest = self.manifest()
+        except DamagedRecord as error:
+            return str(error)
+        for name, expected in manifest.files.items():
+            file = self.path / name
+            if not file.is_file():
+                return f"{file} is missing."
+            if (size := file.stat().st_size) != expected.size:
+                return f"{file} has {size:,} bytes, not {expected.size:,}."
+            if file_digest(file) != expected.sha256:
+                return f"{file} does not match its checksum."
+        return None
+
+
+def folder_for(attempt_path: Path, step: int) -> Path:
+    return attempt_path / "checkpoints" / f"step-{step:08}"
+
+
+@contextlib.contextmanager
+def publishing(attempt: Attempt, step: int, score: float | None = None) -> Iterator[Path]:
+    """Yield an empty folder to fill. It becomes a checkpoint when the block ends, or leaves no trace."""
+    final = folder_for(attempt.path, step)
+    draft = final.with_name(f".{final.name}.partial")
+    try:
+        attempt.ensure_newest()
+        draft.mkdir(parents=True)
+        yield draft
+        files = {}
+        for file in walk_files(draft):
+            sync(file)
+            stored = StoredFile(size=file.stat().st_size, sha256=file_digest(file))
+            files[file.relative_to(draft).as_posix()] = stored
+        records.write(draft / MANIFEST, Manifest(step=step, score=score, files=files))
+        attempt.ensure_newest()
+        draft.rename(final)
+        sync(final.parent)
+        sync(attempt.path)
+    except OSError as error:
+        raise RunyardError(f"could not write the checkpoint {final}: {error.strerror or error}.") from error
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def checkpoints(run: Run) -> list[Checkpoint]:
+    """The run's checkpoints by step, damaged ones included, without those past a later resume point."""
+    attempts = run.attempts()
+    by_step = {
+        found.step: found
+        for attempt, limit in zip(attempts, counted_steps(attempts), strict=True)
+        for found in _stored_in(attempt)
+        if found.step <= limit
+    }
+    return [by_step[step] for step in sorted(by_step)]
+
+
+def newest_whole(run: Run) -> Checkpoint | None:
+    """The checkpoint to continue from. Each damaged one that is passed over is named."""
+    return _first_whole(checkpoints(run)[::-1])
+
+
+def choose(run: Run, at: str) -> Checkpoint:
+    """The verified checkpoint that `last`, `best` or a step number names."""
+    stored = checkpoints(run)
+    if not stored:
+        raise UserError(f"run {run.id} has no checkpoint.")
+    if at == "last":
+        candidates = stored[::-1]
+    elif at == "best":
+        if not (candidates := _by_score(stored)):
+            raise UserError(f"run {run.id} has no evaluated checkpoint, so none is the best; use --at last.")
+    elif not (candidates := [found for found in stored if at.isdecimal() and found.step == int(at)]):
+        steps = ", ".join(str(found.step) for found in stored)
+        raise UserError(f"run {run.id} has no checkpoint at '{at}'. Choose last, best or a step: {steps}.")
+    if (whole := _first_whole(candidates)) is None:
+        raise UserError(f"run {run.id} has no undamaged checkpoint at '{at}'.")
+    return whole
+
+
+def surplus(run: Run, keep: int) -> list[Path]:
+    """The folders that are not among the last `keep` checkpoints or the best, half-written ones included."""
+    counted = checkpoints(run)
+    kept = {found.path for found in counted[-keep:] + _by_score(counted)[:1]}
+    return sorted(set(run.path.glob("attempt-*/checkpoints/*")) - kept)
+
+
+def prune(attempt: Attempt, keep: int) -> None:
+    doomed = surplus(attempt.run, keep)
+    attempt.ensure_newest()  # after the listing, so that nothing of a newer attempt can be in it
+    for folder in doomed:
+        with contextlib.suppress(OSError):  # a stale attempt may be writing in, or removing, its draft
+            remove_tree(folder)
+
+
+def inherit(checkpoint: Checkpoint, run_path: Path) -> None:
+    """Give a new run its own links to a checkpoint, so that it outlives the run that it came from."""
+    target = folder_for(run_path / Attempt.folder_name(0), checkpoint.step)
+    shutil.copytree(checkpoint.path, target, copy_function=link_or_copy)
+
+
+def _stored_in(attempt: Attempt) -> list[Checkpoint]:
+    folders = (attempt.path / "checkpoints").glob("step-*")
+    return [Checkpoint(path, int(path.name[5:])) for path in folders if path.name[5:].isdecimal()]
+
+
+def _by_score(stored: list[Checkpoint]) -> list[Checkpoint]:
+    scored = [(score, found) for found in stored if (score := found.score()) is not None]
+    return [found for _, found in sorted(scored, key=lambda pair: pair[0])]
+
+
+def _first_whole(candidates: list[Checkpoint]) -> Checkpoint | None:
+    for candidate in candidates:
+        if (damage := candidate.damage()) is None:
+            return candidate
+        notice(f"warning: the checkpoint at step {candidate.step} is damaged and was passed over: {damage}")
+    return None

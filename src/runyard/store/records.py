@@ -1,0 +1,139 @@
+"""The JSON files of a run folder, as types. docs/run-folder.md describes the layout."""
+
+import os
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from runyard.base.errors import RunyardError
+from runyard.base.files import write_atomic
+from runyard.base.processes import ProcessId
+from runyard.spec.job import Job
+
+FORMAT = 1
+
+Ending = Literal["done", "failed", "interrupted", "cancelled", "stopped"]
+Status = Literal["queued", "running", "lost"] | Ending
+Values = dict[str, float | None]
+"""Metric values. JSON has no NaN or infinity, so those are stored as null."""
+
+
+class DamagedRecord(RunyardError):
+    pass
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True):
+    pass
+
+
+class Code(Record, kw_only=True):
+    """The project that a job runs."""
+
+    root: str
+    snapshot: str | None  # None runs in place
+    digest: str | None = None  # of the snapshot without the job file, whose settings count apart
+    commit: str | None = None
+    branch: str | None = None
+    dirty: bool = False
+
+
+class Parent(Record, kw_only=True):
+    id: int
+    step: int | None = None  # None for a fork that starts afresh
+
+
+class Trial(Record, kw_only=True):
+    sweep: int
+    slot: int
+    values: dict[str, Any] | None  # None until an adaptive slot has started
+
+
+class RunRecord(Record, kw_only=True):
+    """`run.json`. Whoever claims the newest attempt keeps `job` and `code` current."""
+
+    format: int = FORMAT
+    id: int
+    created: float
+    job: Job
+    code: Code | None = None  # None for a built-in recipe, whose code is runyard's own
+    data: dict[str, str] = {}  # a fingerprint for each input
+    identity: str = ""  # equal for runs with the same settings, code and data
+    file: str | None = None
+    parent: Parent | None = None
+    trial: Trial | None = None
+    needs: dict[str, int] = {}
+
+
+class Request(Record, kw_only=True):
+    """`request.json`: what an attempt is to run."""
+
+    job: Job
+    code: Code | None = None
+    submitted: float
+    launcher: str  # names a file in the home's `launchers` folder
+
+
+class Start(Record, kw_only=True):
+    """`start.json`. Creating it is the claim that lets one supervisor, and no other, run the attempt."""
+
+    supervisor: ProcessId
+    time: float
+    threads: int | None = None
+    gpus: list[str] | None = None
+    hardware: dict[str, Any] = {}
+
+
+class Training(Record, kw_only=True):
+    """`training.json`, which the trainer writes before its first metric or checkpoint."""
+
+    start_step: int  # earlier attempts' metrics and checkpoints past this step no longer count
+    total_steps: int
+    choices: dict[str, Any] = {}  # the thread count, and what each `auto` became
+    inexact: list[str] = []  # why the run's bits may differ from an unbroken run's
+
+
+class Outcome(Record, kw_only=True):
+    """`outcome.json`: how an attempt ended."""
+
+    status: Ending
+    exit_code: int | None = None  # 128 + N after signal N; None if no process ran
+    reason: str = ""
+    time: float
+    seconds: float = 0.0
+    metrics: Values | None = None  # the run's last values, so that listing reads no history
+
+
+class Labels(Record, kw_only=True):
+    """`labels.json`: what the user added afterwards."""
+
+    tags: list[str] = []
+    notes: list[str] = []
+
+
+R = TypeVar("R")
+
+
+def encode(record: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n"
+
+
+def write(path: Path, record: object) -> None:
+    write_atomic(path, encode(record))
+
+
+def read(path: str | os.PathLike[str], kind: type[R]) -> R | None:
+    """The record in a file, or None if there is no such file."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return msgspec.json.decode(file.readall(), type=kind)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except msgspec.DecodeError as error:
+        raise DamagedRecord(f"{path} is damaged: {error}") from None
+
+
+def require(path: str | os.PathLike[str], kind: type[R]) -> R:
+    if (record := read(path, kind)) is None:
+        raise DamagedRecord(f"{path} is missing.")
+    return record

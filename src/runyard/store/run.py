@@ -1,0 +1,155 @@
+"""A run's folder and the attempts inside it."""
+
+import functools
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from runyard.base.errors import RunyardError
+from runyard.base.files import claim_file, claim_folder, temporary_name
+from runyard.store import records
+from runyard.store.records import FORMAT, Labels, Outcome, Request, RunRecord, Start, Training
+
+_ATTEMPT = "attempt-"
+
+
+class Superseded(RunyardError):
+    """A newer attempt has taken the run over, so this one must write nothing more."""
+
+
+class Run:
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = os.fspath(folder)  # as text, since building Paths would dominate a long listing
+        self.id = int(self.folder.rpartition("/")[2])
+
+    @functools.cached_property
+    def path(self) -> Path:
+        return Path(self.folder)
+
+    @property
+    def output_dir(self) -> Path:
+        return self.path / "output"
+
+    @property
+    def work_dir(self) -> Path:
+        return self.path / "work"
+
+    def record(self) -> RunRecord:
+        record = records.require(f"{self.folder}/run.json", RunRecord)
+        if record.format > FORMAT:
+            raise records.DamagedRecord(f"run {self.id} was written by a newer runyard; upgrade to read it.")
+        return record
+
+    def write_record(self, record: RunRecord) -> None:
+        records.write(self.path / "run.json", record)
+
+    def labels(self) -> Labels | None:
+        return records.read(f"{self.folder}/labels.json", Labels)
+
+    def attempts(self) -> list["Attempt"]:
+        """Oldest first. Attempt 0 exists only in a fork, and holds the checkpoint that it inherited."""
+        return self.attempts_among(os.listdir(self.folder))
+
+    def attempts_among(self, names: list[str]) -> list["Attempt"]:
+        suffixes = (name[len(_ATTEMPT) :] for name in names if name.startswith(_ATTEMPT))
+        return [Attempt(self, number) for number in sorted(int(text) for text in suffixes if text.isdigit())]
+
+    def latest(self) -> "Attempt":
+        if not (attempts := self.attempts()):
+            raise records.DamagedRecord(f"{self.folder} holds no attempt.")
+        return attempts[-1]
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """One try at a run. It writes only in its own folder, so a stale one can damage nothing."""
+
+    run: Run
+    number: int
+
+    @classmethod
+    def at(cls, folder: str | os.PathLike[str]) -> "Attempt":
+        path = Path(folder)
+        return cls(Run(path.parent), int(path.name.removeprefix(_ATTEMPT)))
+
+    @staticmethod
+    def folder_name(number: int) -> str:
+        return f"{_ATTEMPT}{number}"
+
+    @property
+    def folder(self) -> str:
+        return f"{self.run.folder}/{_ATTEMPT}{self.number}"
+
+    @property
+    def path(self) -> Path:
+        return Path(self.folder)
+
+    @property
+    def log_path(self) -> Path:
+        return self.path / "log.txt"
+
+    @property
+    def heartbeat_path(self) -> Path:
+        return self.path / "heartbeat"
+
+    @property
+    def cancel_path(self) -> Path:
+        """Whoever wants the attempt cancelled creates this file, which reaches any host."""
+        return self.path / "cancel"
+
+    @property
+    def stopping_path(self) -> Path:
+        """The supervisor creates this file when it wants the job to stop."""
+        return self.path / "stopping"
+
+    @property
+    def failure_path(self) -> Path:
+        """The worker leaves the reason for a failure here, for the outcome."""
+        return self.path / "failure.txt"
+
+    def request(self) -> Request:
+        return records.require(f"{self.folder}/request.json", Request)
+
+    def start(self) -> Start | None:
+        return records.read(f"{self.folder}/start.json", Start)
+
+    def training(self) -> Training | None:
+        return records.read(f"{self.folder}/training.json", Training)
+
+    def outcome(self) -> Outcome | None:
+        return records.read(f"{self.folder}/outcome.json", Outcome)
+
+    def claim_start(self, start: Start) -> bool:
+        return claim_file(self.path / "start.json", records.encode(start))
+
+    def write_training(self, training: Training) -> None:
+        self.ensure_newest()
+        records.write(self.path / "training.json", training)
+
+    def write_outcome(self, outcome: Outcome) -> None:
+        records.write(self.path / "outcome.json", outcome)
+
+    def claim_next(self, request: Request) -> "Attempt | None":
+        """Queue the attempt after this one. None means that someone else just did."""
+        following = Attempt(self.run, self.number + 1)
+        draft = temporary_name(following.path)
+        draft.mkdir()
+        records.write(draft / "request.json", request)
+        return following if claim_folder(draft, following.path) else None
+
+    def is_newest(self) -> bool:
+        return not os.path.exists(Attempt(self.run, self.number + 1).folder)
+
+    def ensure_newest(self) -> None:
+        if not self.is_newest():
+            raise Superseded(f"attempt {self.number + 1} has taken over run {self.run.id}; this one stops.")
+
+
+def counted_steps(attempts: list[Attempt]) -> list[float]:
+    """For each attempt, the last step that still counts: a later one redid whatever came after."""
+    limits, limit = [], float("inf")
+    for attempt in reversed(attempts):
+        limits.append(limit)
+        if (training := attempt.training()) is not None:
+            limit = min(limit, training.start_step)
+    return limits[::-1]
