@@ -1,6 +1,7 @@
 """Checkpoint folders: publishing, finding, verifying and pruning. What the files hold is the trainer's."""
 
 import contextlib
+import math
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,12 +17,12 @@ from runyard.store.run import Attempt, Run, counted_steps
 MANIFEST = "manifest.json"
 
 
-class StoredFile(Record, kw_only=True):
+class StoredFile(Record, frozen=True, kw_only=True):
     size: int
     sha256: str
 
 
-class Manifest(Record, kw_only=True):
+class Manifest(Record, frozen=True, kw_only=True):
     format: int = FORMAT
     step: int
     score: float | None = None  # the validation result at this step, signed so that lower is better
@@ -36,7 +37,13 @@ class Checkpoint:
     def manifest(self) -> Manifest:
         return records.require(self.path / MANIFEST, Manifest)
 
+    @property
+    def is_inherited(self) -> bool:
+        return self.path.parent.parent.name == Attempt.folder_name(0)
+
     def score(self) -> float | None:
+        if self.is_inherited:  # the parent may have been scored on other data
+            return None
         try:
             return self.manifest().score
         except DamagedRecord:
@@ -103,6 +110,17 @@ def checkpoints(run: Run) -> list[Checkpoint]:
 def newest_whole(run: Run) -> Checkpoint | None:
     """The checkpoint to continue from. Each damaged one that is passed over is named."""
     return _first_whole(checkpoints(run)[::-1])
+
+
+def best(run: Run) -> Checkpoint | None:
+    """The checkpoint with the best validation result, unverified."""
+    return next(iter(_by_score(checkpoints(run))), None)
+
+
+def best_score(run: Run) -> float:
+    """What an evaluation must beat. Lower is better."""
+    scores = (found.score() for found in checkpoints(run))
+    return min((score for score in scores if score is not None), default=math.inf)
 
 
 def choose(run: Run, at: str) -> Checkpoint:

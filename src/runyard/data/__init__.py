@@ -1,0 +1,1 @@
+"""Data files, tokenizers, the token cache and the order of samples."""

@@ -1,0 +1,67 @@
+"""From the paths in a config to files, and their fingerprint."""
+
+import glob
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from runyard.base.errors import UserError
+from runyard.base.files import file_digest
+from runyard.base.places import is_url
+
+
+def find_files(key: str, patterns: Sequence[str]) -> list[Path]:
+    """The non-empty files that the setting `key` names, in a fixed order."""
+    if not patterns:
+        raise UserError(f"{key} is not set. Add {key}=PATH, with a file, a folder or a glob.")
+    files = []
+    for pattern in patterns:
+        if not (found := [file for path in _matches(key, pattern) for file in _files_at(key, path)]):
+            raise UserError(f"{key}: there are no files in {pattern}.")
+        if not (filled := [file for file in found if file.stat().st_size]):
+            empty = f"{found[0]} is" if len(found) == 1 else f"all {len(found)} files in {pattern} are"
+            raise UserError(f"{key}: {empty} empty.")
+        files += filled
+    return files
+
+
+def fingerprint(files: Sequence[Path]) -> str:
+    """Depends on the files' contents and order, not on where they are."""
+    try:
+        digests = [file_digest(file) for file in files]
+    except OSError as error:
+        raise UserError(f"cannot read {error.filename}: {error.strerror}.") from None
+    whole = digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
+    return f"sha256:{whole}"
+
+
+def _matches(key: str, pattern: str) -> list[Path]:
+    if is_url(pattern):
+        raise UserError(f"{key}: {pattern} is a URL. Download it and give the local path.")
+    if os.path.exists(pattern):  # a real name may hold [ or *
+        return [Path(pattern)]
+    literal = next(parent for parent in Path(pattern).absolute().parents if os.path.isdir(parent))
+    rest = str(Path(pattern).absolute().relative_to(literal))
+    if matches := sorted(glob.glob(rest, root_dir=literal, recursive=True)):
+        paths = [literal / match for match in matches]
+        # `**` lists the files of each folder that it matches, which must not count twice.
+        return [path for path in paths if not ("**" in rest and path.is_dir())]
+    problem = "matches no file" if glob.escape(rest) != rest else "does not exist"
+    raise UserError(f"{key}: {pattern} {problem}.")
+
+
+def _files_at(key: str, path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """The file itself, or what a folder holds at any depth but for hidden names. Links are followed."""
+    if path.is_file():
+        yield path
+    elif not path.is_dir():
+        raise UserError(f"{key}: {path} is a pipe, a device or a broken link; data must be in regular files.")
+    elif (real := path.resolve()) not in above:
+        try:
+            names = sorted(os.listdir(path))
+        except OSError as error:
+            raise UserError(f"{key}: cannot read {path}: {error.strerror}.") from None
+        for name in names:
+            if not name.startswith(".") and name != "__pycache__":
+                yield from _files_at(key, path / name, (*above, real))

@@ -1,0 +1,36 @@
+"""Single files of a model that is a local folder or a name on the Hugging Face Hub."""
+
+import os
+import re
+from pathlib import Path
+
+from runyard.base.console import notice
+from runyard.base.errors import UserError
+from runyard.base.places import cache_dir
+
+_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+
+
+def model_file(model: str, name: str) -> Path | None:
+    """The file, or None if the model has no such file. One that is on this machine needs no network."""
+    if os.path.isdir(model):
+        return path if (path := Path(model, name)).is_file() else None
+    if not _NAME.fullmatch(model):
+        raise UserError(f"{model} is not a folder, nor a Hugging Face name such as openai-community/gpt2.")
+    import huggingface_hub  # slow to import, and most runs need no download
+
+    hub_has_a_place = "HF_HOME" in os.environ or "HF_HUB_CACHE" in os.environ
+    downloads = None if hub_has_a_place else cache_dir() / "huggingface"
+    for cache in (downloads, None):
+        if isinstance(cached := huggingface_hub.try_to_load_from_cache(model, name, cache_dir=cache), str):
+            return Path(cached)
+    notice(f"Downloading {name} of {model}")
+    try:
+        return Path(huggingface_hub.hf_hub_download(model, name, cache_dir=downloads))
+    except Exception as error:  # the client's errors share no base, and differ between its versions
+        if getattr(getattr(error, "response", None), "status_code", None) == 404 and name != "config.json":
+            return None
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise UserError(
+            f"'{model}' is not a folder here, and its {name} could not be fetched from Hugging Face: {reason}"
+        ) from None

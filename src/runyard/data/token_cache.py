@@ -1,0 +1,146 @@
+"""Text is tokenized once, streamed, into a memory-mapped cache keyed by content and tokenizer."""
+
+import hashlib
+import itertools
+import json
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from runyard.base.console import notice
+from runyard.base.errors import RunyardError, UserError
+from runyard.base.files import claim_folder, remove_tree, sync, temporary_name
+from runyard.base.places import cache_dir
+from runyard.base.units import count, format_size
+from runyard.data import tokenizers
+from runyard.data.cache_folders import cache_folder
+from runyard.data.files import find_files, fingerprint
+from runyard.data.text import read_text
+from runyard.data.tokenizers import Ids, Tokenizer
+
+_LAYOUT = 1  # part of every key; raise it when the same text would give other entries
+_SIZES = "sizes.json"
+_BPE_SAMPLE_BYTES = 64 * 2**20
+_NOTICEABLE_BYTES = 16 * 2**20
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """The text files of one setting, such as `data.train`. Each file is a document."""
+
+    key: str
+    files: list[Path]
+    encoding: str
+    fingerprint: str
+
+    @classmethod
+    def find(cls, key: str, patterns: list[str], encoding: str = "utf-8") -> Self:
+        files = find_files(key, patterns)
+        return cls(key, files, encoding, fingerprint(files))
+
+    @property
+    def name(self) -> str:
+        others = len(self.files) - 1
+        return f"{self.files[0]} and {count(others, 'other file')}" if others else str(self.files[0])
+
+    def size(self) -> int:
+        return sum(file.stat().st_size for file in self.files)
+
+    def documents(self) -> Iterator[Iterator[str]]:
+        return (read_text(file, self.encoding) for file in self.files)
+
+    def texts(self) -> Iterator[str]:
+        return itertools.chain.from_iterable(self.documents())
+
+
+def fit_characters(corpus: Corpus) -> Tokenizer:
+    entry = _entry(
+        "tokenizers", corpus, "chars", lambda draft: tokenizers.Characters.fit(corpus.texts()).save(draft)
+    )
+    return tokenizers.load(entry / tokenizers.FILE)
+
+
+def fit_byte_pairs(corpus: Corpus, size: int) -> Tokenizer:
+    def fit(draft: Path) -> None:
+        # The trainer holds every distinct word, so a large corpus is sampled evenly.
+        sample = itertools.islice(corpus.texts(), 0, None, 1 + corpus.size() // _BPE_SAMPLE_BYTES)
+        tokenizers.BytePairs.fit(sample, size).save(draft)
+
+    return tokenizers.load(_entry("tokenizers", corpus, f"bpe {size}", fit) / tokenizers.FILE)
+
+
+def tokenize(corpus: Corpus, tokenizer: Tokenizer) -> Ids:
+    """All of the corpus as one read-only array, mapped from the disk."""
+    dtype = np.dtype("<u2" if tokenizer.size <= 2**16 else "<u4")
+
+    def write(draft: Path) -> None:
+        if (size := corpus.size()) > _NOTICEABLE_BYTES:
+            notice(f"Tokenizing {corpus.key} ({format_size(size)}); later runs will reuse the result.")
+        unknown = 0
+        with (draft / "ids").open("wb") as file:
+            for ids in _encode(corpus, tokenizer):
+                file.write(ids.astype(dtype).data)
+                if tokenizer.unknown is not None:
+                    unknown += int(np.count_nonzero(ids == tokenizer.unknown))
+        (draft / "unknown").write_text(str(unknown))
+
+    entry = _entry("tokens", corpus, tokenizer.digest(), write)
+    if unknown := int((entry / "unknown").read_text()):
+        notice(
+            f"warning: {corpus.key} has {count(unknown, 'character')} that the tokenizer lacks, "
+            "read as one 'unknown' token. Models trained with data.tokenizer=bytes or bpe take any text."
+        )
+    if not (entry / "ids").stat().st_size:
+        raise UserError(f"{corpus.key}: {corpus.name} is empty.")
+    return np.memmap(entry / "ids", dtype, mode="r")
+
+
+def _encode(corpus: Corpus, tokenizer: Tokenizer) -> Iterator[Ids]:
+    for index, document in enumerate(corpus.documents()):
+        if index and tokenizer.separator is not None:
+            yield np.array([tokenizer.separator])
+        yield from tokenizer.encode_stream(document)
+
+
+def _entry(shelf: str, corpus: Corpus, method: str, fill: Callable[[Path], None]) -> Path:
+    """The cache's folder for this work, filled if need be. It appears whole, and the first writer wins."""
+    key = hashlib.sha256(f"{_LAYOUT} {corpus.fingerprint} {corpus.encoding} {method}".encode())
+    entry = cache_dir() / shelf / key.hexdigest()[:32]
+    draft = temporary_name(entry)
+    try:
+        if entry.exists():
+            if _is_whole(entry):
+                return entry
+            remove_tree(entry)
+        cache_folder(shelf)
+        draft.mkdir()
+        fill(draft)
+        if fingerprint(corpus.files) != corpus.fingerprint:
+            raise UserError(f"{corpus.key}: {corpus.name} changed while it was being read; try again.")
+        (draft / _SIZES).write_text(json.dumps(_sizes(draft)))
+        for file in draft.iterdir():
+            sync(file)
+        claim_folder(draft, entry)
+    except OSError as error:
+        raise RunyardError(
+            f"could not prepare {corpus.key} in {entry.parent}: {error.strerror or error}. "
+            "RUNYARD_CACHE chooses another folder."
+        ) from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    return entry
+
+
+def _sizes(folder: Path) -> dict[str, int]:
+    return {file.name: file.stat().st_size for file in folder.iterdir() if file.name != _SIZES}
+
+
+def _is_whole(entry: Path) -> bool:
+    try:
+        return json.loads((entry / _SIZES).read_text()).items() <= _sizes(entry).items()
+    except (OSError, ValueError):
+        return False

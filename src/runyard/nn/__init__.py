@@ -1,0 +1,1 @@
+"""Attention, transformer blocks, GPT-2, the loss and cached decoding."""

@@ -1,0 +1,59 @@
+"""The shape of a GPT. Loads without torch."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from runyard.base.errors import UserError
+
+Positions = Literal["learned", "rotary"]
+Norm = Literal["layer", "rms"]
+Activation = Literal["gelu", "relu2"]
+
+# What a Hugging Face config must say, or leave out, for its model to be the one that runyard builds.
+_GPT2_AS_PUBLISHED = {
+    "model_type": ("gpt2",),
+    "activation_function": ("gelu_new", "gelu_pytorch_tanh", "gelu_fast"),
+    "layer_norm_epsilon": (1e-5,),
+    "scale_attn_weights": (True,),
+    "scale_attn_by_inverse_layer_idx": (False,),
+    "add_cross_attention": (False,),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    """The defaults are GPT-2 117M."""
+
+    vocab_size: int = 50257
+    context: int = 1024
+    layers: int = 12
+    width: int = 768
+    heads: int = 12
+    positions: Positions = "learned"
+    norm: Norm = "layer"
+    qk_norm: bool = False
+    activation: Activation = "gelu"
+    bias: bool = True
+    tie_embeddings: bool = True
+
+    @classmethod
+    def from_hugging_face(cls, path: Path) -> Self:
+        """From a `config.json`."""
+        try:
+            config = dict(json.loads(path.read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise UserError(f"{path} is not a model's config: {error}.") from None
+        width = config.get("n_embd", cls.width)
+        for key, allowed in {**_GPT2_AS_PUBLISHED, "n_inner": (4 * width, None)}.items():
+            if config.get(key, allowed[0]) not in allowed:
+                raise UserError(f"{path} has {key}={config[key]!r}; only {allowed[0]!r} is supported.")
+        return cls(
+            vocab_size=config.get("vocab_size", cls.vocab_size),
+            context=config.get("n_positions", cls.context),
+            layers=config.get("n_layer", cls.layers),
+            width=width,
+            heads=config.get("n_head", cls.heads),
+            tie_embeddings=config.get("tie_word_embeddings", True),
+        )

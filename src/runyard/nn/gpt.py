@@ -1,0 +1,87 @@
+"""GPT-2 (Radford et al., 2019), with the options of a modern block.
+
+B batch, T tokens, D width, V vocabulary.
+"""
+
+import math
+from typing import cast
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from runyard.nn.architecture import Architecture
+from runyard.nn.attention import KeyValues
+from runyard.nn.blocks import Block
+from runyard.nn.loss import linear_cross_entropy
+from runyard.nn.norms import make_norm
+
+
+class Embed(nn.Module):
+    def __init__(self, shape: Architecture, dropout: float) -> None:
+        super().__init__()
+        self.tokens = nn.Embedding(shape.vocab_size, shape.width)
+        self.positions = nn.Embedding(shape.context, shape.width) if shape.positions == "learned" else None
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, tokens: Tensor, start: int = 0) -> Tensor:
+        x = self.tokens(tokens)
+        if self.positions is not None:
+            x = x + self.positions.weight[start : start + tokens.shape[1]]
+        return self.dropout(x)
+
+
+class Head(nn.Module):
+    def __init__(self, shape: Architecture, tokens: nn.Embedding) -> None:
+        super().__init__()
+        self.norm = make_norm(shape.norm, shape.width, shape.bias)
+        self.tokens = tokens if shape.tie_embeddings else nn.Embedding(shape.vocab_size, shape.width)
+
+    def forward(self, x: Tensor, targets: Tensor) -> Tensor:
+        return linear_cross_entropy(self.norm(x), self.tokens.weight, targets)
+
+    def logits(self, x: Tensor) -> Tensor:
+        return F.linear(self.norm(x), self.tokens.weight)
+
+
+class GPT(nn.Module):
+    def __init__(self, shape: Architecture, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.context = shape.context
+        self.embed = Embed(shape, dropout)
+        self.blocks = nn.ModuleList(Block(shape, dropout) for _ in range(shape.layers))
+        self.head = Head(shape, self.embed.tokens)
+        self._initialize()
+
+    def forward(self, tokens: Tensor, targets: Tensor) -> dict[str, Tensor]:
+        """`targets` holds the token after each of `tokens`, both (B, T). The loss is a sum."""
+        return {"loss": self.head(self.hidden(tokens), targets)}
+
+    def hidden(self, tokens: Tensor, cache: list[KeyValues] | None = None) -> Tensor:
+        """(B, T, D). With a cache, `tokens` continue the ones that it has seen."""
+        x = self.embed(tokens, cache[0].length if cache else 0)
+        for index, block in enumerate(self.blocks):
+            x = block(x, cache[index] if cache else None)
+        return x
+
+    def logits(self, tokens: Tensor) -> Tensor:
+        """(B, T, V)."""
+        return self.head.logits(self.hidden(tokens))
+
+    def new_cache(self, capacity: int) -> list[KeyValues]:
+        return [KeyValues(capacity) for _ in self.blocks]
+
+    def next_logits(self, tokens: Tensor, cache: list[KeyValues] | None) -> Tensor:
+        """(B, V), for the token after the last."""
+        return self.head.logits(self.hidden(tokens, cache)[:, -1])
+
+    def _initialize(self) -> None:
+        branches = cast(list[Block], list(self.blocks))
+        outputs = {layer for block in branches for layer in (block.attention.out, block.mlp.down)}
+        for module in self.modules():
+            if isinstance(module, nn.Linear | nn.Embedding):
+                deviation = 0.01 if module is self.embed.positions else 0.02
+                nn.init.normal_(
+                    module.weight, std=deviation / math.sqrt(len(outputs) if module in outputs else 1)
+                )
+            if isinstance(module, nn.Linear) and module.bias is not None:
+                nn.init.zeros_(module.bias)

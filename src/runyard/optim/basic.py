@@ -1,0 +1,93 @@
+"""SGD and Adam on PyTorch's kernels.
+
+They have a `torch.optim.Optimizer`'s `param_groups`, `state` and `step` but do not derive from it, because
+creating one imports the compiler, which takes over a second.
+"""
+
+from collections import defaultdict
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+
+Group = dict[str, Any]
+"""`params`, `lr` and `weight_decay`."""
+
+
+class Optimizer(Protocol):
+    """What the trainer needs. Any `torch.optim.Optimizer` has it."""
+
+    param_groups: list[Group]
+    state: defaultdict[Tensor, Any]
+
+    def step(self) -> Any: ...
+
+
+class GroupOptimizer:
+    """Updates, group by group, the parameters that have a gradient."""
+
+    def __init__(self, groups: list[Group]) -> None:
+        self.param_groups = groups
+        self.state: defaultdict[Tensor, Any] = defaultdict(dict)
+
+    @torch.no_grad()
+    def step(self) -> None:
+        for group in self.param_groups:
+            if gradients := {weight: weight.grad for weight in group["params"] if weight.grad is not None}:
+                self.update(group, gradients)
+
+    def update(self, group: Group, gradients: dict[Tensor, Tensor]) -> None:
+        raise NotImplementedError
+
+    def moment(self, weight: Tensor, name: str) -> Tensor:
+        if name not in self.state[weight]:
+            self.state[weight][name] = torch.zeros_like(weight)
+        return self.state[weight][name]
+
+
+class SGD(GroupOptimizer):
+    def __init__(self, groups: list[Group], momentum: float = 0.0) -> None:
+        super().__init__(groups)
+        self.momentum = momentum
+
+    def update(self, group: Group, gradients: dict[Tensor, Tensor]) -> None:
+        for weight, direction in gradients.items():
+            if group["weight_decay"]:
+                direction = direction.add(weight, alpha=group["weight_decay"])
+            if self.momentum:
+                direction = self.moment(weight, "momentum").mul_(self.momentum).add_(direction)
+            weight.add_(direction, alpha=-group["lr"])
+
+
+class Adam(GroupOptimizer):
+    """AdamW if `decoupled`; otherwise weight decay is added to the gradient."""
+
+    def __init__(
+        self, groups: list[Group], betas: tuple[float, float], epsilon: float, *, decoupled: bool = True
+    ) -> None:
+        super().__init__(groups)
+        self.betas, self.epsilon, self.decoupled = betas, epsilon, decoupled
+
+    def update(self, group: Group, gradients: dict[Tensor, Tensor]) -> None:
+        weights = list(gradients)
+        for weight in weights:
+            if "step" not in self.state[weight]:
+                self.state[weight]["step"] = weight.new_zeros(())
+        adam(
+            weights,
+            list(gradients.values()),
+            [self.moment(weight, "exp_avg") for weight in weights],
+            [self.moment(weight, "exp_avg_sq") for weight in weights],
+            [],
+            [self.state[weight]["step"] for weight in weights],
+            fused=True,
+            decoupled_weight_decay=self.decoupled,
+            amsgrad=False,
+            beta1=self.betas[0],
+            beta2=self.betas[1],
+            lr=group["lr"],
+            weight_decay=group["weight_decay"],
+            eps=self.epsilon,
+            maximize=False,
+        )

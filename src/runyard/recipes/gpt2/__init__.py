@@ -1,0 +1,1 @@
+"""GPT-2 language modelling, at any size."""

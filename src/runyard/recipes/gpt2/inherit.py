@@ -1,0 +1,68 @@
+"""The architecture and tokenizer that come with starting weights, checked against the user's settings."""
+
+import dataclasses
+from typing import Any
+
+from runyard.base.errors import UserError
+from runyard.data import tokenizers
+from runyard.data.tokenizers import Tokenizer
+from runyard.nn.architecture import Architecture
+from runyard.recipes.gpt2.config import SHAPE_DEFAULTS, GPT2Config
+from runyard.spec.values import as_text
+from runyard.train.sources import Source
+
+
+def inherited_architecture(config: GPT2Config, source: Source, assets: dict[str, Any]) -> Architecture:
+    if source.is_checkpoint:
+        if "architecture" not in assets:
+            raise UserError(f"{source.name} was not trained by the gpt2 recipe.")
+        found = Architecture(**assets["architecture"])
+    elif (path := source.file("config.json")) is not None:
+        found = Architecture.from_hugging_face(path)
+    else:
+        raise UserError(f"{source.name} is not a run, a checkpoint or a model: it has no config.json.")
+    # Rotary positions fit any context. A table of positions can be cut short, but not in mid-training.
+    context = config.model.context or found.context
+    if found.positions == "rotary" or (context < found.context and not source.continued):
+        found = dataclasses.replace(found, context=context)
+    wanted = {key: getattr(config.model, key) for key in SHAPE_DEFAULTS}
+    if clashes := [key for key, value in wanted.items() if value not in (None, getattr(found, key))]:
+        raise _clash(source, {f"model.{key}": (wanted[key], getattr(found, key)) for key in clashes})
+    return found
+
+
+def inherited_tokenizer(
+    config: GPT2Config, source: Source, assets: dict[str, Any], vocab_size: int
+) -> tuple[str, Tokenizer]:
+    """The tokenizer's kind, as `data.tokenizer` names it, and the tokenizer."""
+    wanted = config.data.tokenizer
+    if (tokenizer := tokenizers.pretrained(source.location)) is not None:
+        kind = assets.get("tokenizer", "gpt2" if tokenizer.size == Architecture.vocab_size else "bpe")
+        if wanted not in (None, kind):
+            raise _clash(source, {"data.tokenizer": (wanted, kind)})
+    elif wanted == "bytes":
+        kind, tokenizer = wanted, tokenizers.Bytes()
+    elif wanted == "gpt2" or (wanted is None and vocab_size == Architecture.vocab_size):
+        kind, tokenizer = "gpt2", tokenizers.gpt2()
+    else:
+        raise UserError(
+            f"{source.name} has no {tokenizers.FILE}. Add the one that it was trained with, "
+            "or set data.tokenizer to gpt2 or bytes if it was one of those."
+        )
+    if tokenizer.size > vocab_size:
+        raise UserError(
+            f"the tokenizer has {tokenizer.size:,} tokens, but {source.name} only {vocab_size:,}."
+        )
+    return kind, tokenizer
+
+
+def _clash(source: Source, values: dict[str, tuple[Any, Any]]) -> UserError:
+    wanted, found = (
+        " ".join(f"{key}={as_text(pair[side])}" for key, pair in values.items()) for side in (0, 1)
+    )
+    remedy = (
+        "Keep its values, or start afresh with a fork without --at."
+        if source.continued
+        else "Use its values, or leave these settings out (as the gpt2-finetune example does) to follow it."
+    )
+    return UserError(f"the settings have {wanted}, but {source.name} has {found}. {remedy}")

@@ -1,0 +1,160 @@
+"""Next-token prediction on text. Torch is imported only where a model is needed, so preparing is quick."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from runyard.base.errors import UserError
+from runyard.data import token_cache, tokenizers
+from runyard.data.token_cache import Corpus
+from runyard.data.tokenizers import Ids, Tokenizer
+from runyard.nn.architecture import Architecture
+from runyard.recipes.gpt2.config import SHAPE_DEFAULTS, GPT2Config
+from runyard.recipes.gpt2.inherit import inherited_architecture, inherited_tokenizer
+from runyard.recipes.gpt2.windows import Windows
+from runyard.train.batches import Batch, Draw
+from runyard.train.config import SPLITS
+from runyard.train.recipe import Recipe, Row, Sampling
+from runyard.train.sources import Source
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from runyard.nn.gpt import GPT
+
+
+class GPT2Recipe(Recipe[GPT2Config]):
+    Config = GPT2Config
+    bf16_weights = True
+
+    # These come with the source. Without one, `prepare` makes them.
+    architecture: Architecture
+    tokenizer: Tokenizer
+
+    def __init__(self, config: GPT2Config, source: Source | None = None) -> None:
+        super().__init__(config, source)
+        self.windows: dict[str, Windows] = {}
+        if source is not None:
+            self.architecture = inherited_architecture(config, source, self.assets)
+            kind, self.tokenizer = inherited_tokenizer(
+                config, source, self.assets, self.architecture.vocab_size
+            )
+            self.assets["tokenizer"] = kind
+
+    def prepare(self, splits: Sequence[str] = SPLITS) -> dict[str, str]:
+        data = self.config.data
+        corpora = {
+            split: Corpus.find(f"data.{split}", data.patterns(split), data.encoding)
+            for split in self.splits_to_read(splits)
+        }
+        if self.source is None:
+            self.tokenizer, self.assets["tokenizer"] = self._new_tokenizer(corpora["train"]), data.tokenizer
+            shape = {key: getattr(self.config.model, key) for key in SHAPE_DEFAULTS}
+            self.architecture = Architecture(vocab_size=self.tokenizer.size, **shape)
+        for split, corpus in corpora.items():
+            tokens = token_cache.tokenize(corpus, self.tokenizer)
+            kept = len(tokens) - (self._held_back(tokens) if split == "train" else 0)
+            self._check_length(
+                corpus, len(tokens), kept, self.architecture.context if split == "train" else 1
+            )
+            self.windows[split] = Windows(tokens[:kept], self.architecture.context)
+            if kept < len(tokens):
+                self.windows["valid"] = Windows(tokens[kept:], self.architecture.context)
+        return {corpus.key: corpus.fingerprint for corpus in corpora.values()}
+
+    def size(self, split: str) -> int:
+        return self.windows[split].count(training=split == "train") if split in self.windows else 0
+
+    def batch(self, draw: Draw, model: nn.Module) -> Batch:
+        return self.windows[draw.stream].batch(draw)
+
+    def build_model(self) -> nn.Module:
+        from runyard.nn.gpt import GPT
+
+        return GPT(self.architecture, self.config.model.dropout)
+
+    def weights(self, source: Source) -> Iterator[tuple[str, Tensor]]:
+        from runyard.nn.gpt2_weights import from_hugging_face
+
+        tensors = super().weights(source)
+        if not source.is_checkpoint:
+            tensors = from_hugging_face(tensors, tied=self.architecture.tie_embeddings)
+        for name, tensor in tensors:
+            yield name, tensor[: self.architecture.context] if name == "embed.positions.weight" else tensor
+
+    def check_source(self, source: Source) -> None:
+        if not source.is_checkpoint:  # a checkpoint's checksums and architecture were already checked
+            super().check_source(source)
+
+    def save_assets(self, folder: Path) -> None:
+        self.assets["architecture"] = dataclasses.asdict(self.architecture)
+        super().save_assets(folder)
+        self.tokenizer.save(folder)
+
+    def summarize(self, rows: list[Row]) -> dict[str, float]:
+        loss = super().summarize(rows)["loss"]
+        tokens = sum(row["loss"][1] for row in rows)
+        return {"loss": loss, "perplexity": math.inf if loss > 700 else math.exp(loss), "tokens": tokens}
+
+    def sample(self, model: nn.Module, options: Sampling) -> list[str]:
+        import torch
+
+        from runyard.nn.decoding import generate
+
+        tokenizer = self.tokenizer
+        prompts = torch.tensor([self._prompt_ids(options.prompt)] * options.count)
+        without_text = range(tokenizer.unknown or tokenizer.size, self.architecture.vocab_size)
+        continuations = generate(
+            cast("GPT", model),
+            prompts.to(next(model.parameters()).device),
+            options.length,
+            seed=options.seed,
+            temperature=options.temperature,
+            top_k=options.top_k,
+            top_p=options.top_p,
+            banned=without_text,
+        )
+        return [options.prompt + tokenizer.decode(ids) for ids in continuations.tolist()]
+
+    def _new_tokenizer(self, corpus: Corpus) -> Tokenizer:
+        match self.config.data.tokenizer:
+            case "chars":
+                return token_cache.fit_characters(corpus)
+            case "bpe":
+                return token_cache.fit_byte_pairs(corpus, self.config.data.vocab_size)
+            case "bytes":
+                return tokenizers.Bytes()
+            case _:
+                return tokenizers.gpt2()
+
+    def _held_back(self, tokens: Ids) -> int:
+        data = self.config.data
+        if data.valid or not data.valid_fraction:
+            return 0
+        share = max(2, math.ceil(round(len(tokens) * data.valid_fraction, 6)))
+        return min(share, data.max_held_back_tokens or share, len(tokens))
+
+    def _check_length(self, corpus: Corpus, total: int, kept: int, window: int) -> None:
+        if kept > window:
+            return
+        held = f", of which {total - kept:,} are held back for validation" if kept < total else ""
+        remedy = f", or set model.context={kept - 1} or less" if kept > 1 else ""
+        raise UserError(
+            f"{corpus.key}: {corpus.name} is too short for one window, which takes {window + 1:,} "
+            f"tokens. It has {total:,}{held}. Give more text{remedy}."
+        )
+
+    def _prompt_ids(self, prompt: str) -> list[int]:
+        tokenizer = self.tokenizer
+        if not prompt:  # begin as a document or a line would
+            start = tokenizer.encode("\n")[0] if tokenizer.separator is None else tokenizer.separator
+            return [0 if start == tokenizer.unknown else int(start)]
+        ids = tokenizer.encode(prompt).tolist()
+        if tokenizer.unknown in ids:
+            letter = prompt[ids.index(tokenizer.unknown)]
+            raise UserError(f"the prompt has {letter!r}, which was not in the text that this model learned.")
+        return ids

@@ -1,0 +1,1 @@
+"""The `Recipe` interface and the one trainer that runs every recipe."""

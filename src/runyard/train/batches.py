@@ -1,0 +1,75 @@
+"""What passes between a recipe and the trainer at each step. Loads without torch."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from runyard.data.order import derive_seed
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class Objective:
+    """One update. Its loss is the weighted sum of the model's named sums, each divided by its count."""
+
+    name: str = "train"
+    weights: Mapping[str, float] = field(default_factory=lambda: {"loss": 1.0})
+
+
+@dataclass(frozen=True)
+class Draw:
+    """The samples of one batch."""
+
+    stream: str  # the objective's name in training; `valid` or `test` in evaluation
+    ids: Sequence[int]
+    positions: Sequence[int]  # of each sample in its stream, counting from the start of the run
+    seed: int
+    step: int | None = None  # finished steps; None in evaluation
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def training(self) -> bool:
+        return self.step is not None
+
+    def generator(self, index: int) -> np.random.Generator:
+        """Randomness that belongs to one sample, whatever batch or process it is in."""
+        return np.random.default_rng(derive_seed(self.seed, self.stream, self.positions[index]))
+
+    def parts(self, size: int) -> Iterator[Draw]:
+        for start in range(0, len(self), size):
+            part = slice(start, start + size)
+            yield dataclasses.replace(self, ids=self.ids[part], positions=self.positions[part])
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: Mapping[str, Any]  # the model's keyword arguments; arrays and tensors are moved to its device
+    count: float  # what the model's sums run over, such as samples or target tokens
+    counts: Mapping[str, float] = field(default_factory=dict)  # for a sum that runs over something else
+
+    def count_of(self, name: str) -> float:
+        return self.counts.get(name, self.count)
+
+    def run(self, model: nn.Module) -> dict[str, Tensor]:
+        """The model's named sums. A model that returns one tensor has named it `loss`."""
+        import torch
+
+        device = next(model.parameters()).device
+        inputs = dict(self.inputs)
+        for name, value in inputs.items():
+            if isinstance(value, np.ndarray):
+                value = torch.tensor(value)
+            if isinstance(value, torch.Tensor):
+                pinned = device.type == "cuda" and value.is_cpu  # lets the copy overlap the GPU's work
+                inputs[name] = (value.pin_memory() if pinned else value).to(device, non_blocking=pinned)
+        sums = model(**inputs)
+        return sums if isinstance(sums, dict) else {"loss": sums}

@@ -1,0 +1,97 @@
+"""The settings that mean the same in every recipe. Loads without torch or numpy."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from runyard.optim.schedules import Schedule
+from runyard.spec.settings import PathOrName, PathText, Settings
+
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Paths = PathText | list[PathText]
+"""Files, folders or globs."""
+
+SPLITS = ("train", "valid", "test")
+DEFAULT_STEPS = 1000
+
+
+class TrainConfig(Settings):
+    steps: NonNegativeInt | None = None
+    epochs: NonNegativeFloat | None = None
+    batch_size: PositiveInt = 32
+    micro_batch_size: PositiveInt | None = None  # None takes the whole batch at once
+    seed: NonNegativeInt = 0
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    compile: bool = False
+    log_every: PositiveInt = 10
+    eval_every: PositiveInt | Literal["auto"] | None = "auto"  # the last step is always evaluated
+    checkpoint_every: PositiveInt | None = None
+    checkpoint_minutes: PositiveFloat | None = 15.0
+    keep_checkpoints: PositiveInt = 2
+    init_from: PathOrName | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_length(cls, values: Any) -> Any:
+        if isinstance(values, dict) and values.get("steps") is None and values.get("epochs") is None:
+            return {**values, "steps": DEFAULT_STEPS}
+        return values
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if self.steps is not None and self.epochs is not None:
+            raise ValueError("train.steps and train.epochs both set the length; keep one")
+        return self
+
+    @field_validator("precision", mode="before")
+    @classmethod
+    def _no_fp16(cls, precision: Any) -> Any:
+        if precision == "fp16":
+            raise ValueError("fp16 needs loss scaling, which runyard lacks; use bf16, fp32 or auto")
+        return precision
+
+
+class OptimConfig(Settings):
+    name: Literal["sgd", "adam", "adamw", "adafactor", "muon"] = "adamw"
+    lr: NonNegativeFloat = 3e-4
+    schedule: Schedule = "constant"
+    warmup_steps: NonNegativeInt = 0
+    schedule_steps: PositiveInt | None = None  # where the decay ends; None is the run's last step
+    final_lr_fraction: Annotated[float, Field(ge=0, le=1)] = 0.0
+    weight_decay: NonNegativeFloat = 0.0
+    clip: PositiveFloat | None = 1.0
+    beta1: Fraction | None = None  # None is 0.9, but 0 for adafactor
+    beta2: Fraction = 0.999
+    epsilon: PositiveFloat = 1e-8
+    momentum: Fraction | None = None  # None is 0 for sgd and 0.95 for muon
+
+
+class DataConfig(Settings):
+    train: Paths | None = None
+    valid: Paths | None = None
+    test: Paths | None = None
+    valid_fraction: Fraction = 0.1  # the end of `train` that is held back when there is no `valid`
+
+    def patterns(self, split: str) -> list[str]:
+        given = getattr(self, split)
+        return [] if given is None else [given] if isinstance(given, str) else given
+
+
+class ModelConfig(Settings):
+    """Empty, so that a recipe accepts only the model settings that it uses."""
+
+
+class RecipeConfig(Settings):
+    train: TrainConfig = Field(default_factory=TrainConfig)
+    optim: OptimConfig = Field(default_factory=OptimConfig)
+    data: DataConfig = Field(default_factory=DataConfig)
+    model: ModelConfig = Field(default_factory=ModelConfig)

@@ -1,0 +1,122 @@
+"""A recipe's model with its precision and optimizer: one step, and one evaluation."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from runyard.base.errors import UserError
+from runyard.data.order import derive_seed
+from runyard.train.batches import Draw, Objective
+from runyard.train.hardware import Hardware, seed_generators
+from runyard.train.optimizers import build_optimizer, parameter_groups
+from runyard.train.recipe import Recipe
+from runyard.train.weights import Weights, load_weights
+
+
+def initial_model(recipe: Recipe[Any]) -> nn.Module:
+    """On the CPU, so that a seed gives the same weights on any device; loaded if the recipe has a source."""
+    seed_generators(derive_seed(recipe.config.train.seed, "model"))
+    model = recipe.build_model()
+    if recipe.source is not None:
+        load_weights(model, recipe.weights(recipe.source), recipe.source.name)
+    return model
+
+
+class Learner:
+    def __init__(self, recipe: Recipe[Any], hardware: Hardware) -> None:
+        config = recipe.config
+        self.recipe = recipe
+        self.model = initial_model(recipe)
+        self.weights = Weights(
+            self.model, hardware.device, hardware.precision, bf16_weights=recipe.bf16_weights
+        )
+        if not self.weights.trained:
+            raise UserError(f"the model of {type(recipe).__name__} has no parameters to train.")
+        groups = parameter_groups(
+            self.model, self.weights.trained, recipe.lr_multiple, config.optim.weight_decay
+        )
+        self.optimizer = build_optimizer(config.optim, groups, hardware.precision)
+        self.micro_batch_size: int = config.train.micro_batch_size or config.train.batch_size
+        if config.train.compile:
+            # Blocks share their compiled code, so this takes seconds where a whole model takes minutes.
+            for module in getattr(self.model, "blocks", [self.model]):
+                module.compile()
+
+    def step(self, step: int, rate: float) -> tuple[dict[str, Tensor], float]:
+        """One update for each objective. Returns metrics, still on the device, and the batches' count."""
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate * group["lr_multiple"]
+        losses, norms, metrics, count = [], [], {}, 0.0
+        for objective in self.recipe.objectives(step):
+            means, counted = self._accumulate(objective, step)
+            norms.append(self.weights.clip_gradients(self.recipe.config.optim.clip))
+            self.optimizer.step()
+            self.weights.finish_update()
+            losses.append(
+                torch.stack([means[name] * weight for name, weight in objective.weights.items()]).sum()
+            )
+            prefix = "train" if objective.name == "train" else f"train/{objective.name}"
+            metrics.update({f"{prefix}/{name}": mean for name, mean in means.items()})
+            count += counted
+        totals = {"train/loss": torch.stack(losses).sum(), "grad_norm": torch.stack(norms).max()}
+        return {**metrics, **totals}, count
+
+    def _accumulate(self, objective: Objective, step: int) -> tuple[dict[str, Tensor], float]:
+        """Each sum is divided by its count over the whole batch, so micro-batches add up to one large one."""
+        draws = list(self.recipe.draw(objective.name, step).parts(self.micro_batch_size))
+        batches = []
+        for draw in draws:
+            _seed_for(draw, "batch")
+            batches.append(self.recipe.batch(draw, self.model))
+        counts: dict[str, float] = {}
+        parts = defaultdict(list)
+        for draw, batch in zip(draws, batches, strict=True):
+            _seed_for(draw, "forward")
+            with self.weights.computing():
+                sums = batch.run(self.model)
+            _check_sums(sums, objective)
+            counts = counts or {name: sum(each.count_of(name) for each in batches) or 1 for name in sums}
+            shares = {name: total.float() / counts[name] for name, total in sums.items()}
+            torch.stack(
+                [shares[name] * weight for name, weight in objective.weights.items()]
+            ).sum().backward()
+            self.weights.collect_gradients()
+            for name, share in shares.items():
+                parts[name].append(share.detach())
+        means = {name: torch.stack(shares).sum() for name, shares in parts.items()}
+        return means, sum(batch.count for batch in batches)
+
+    @torch.no_grad()
+    def evaluate(
+        self, split: str, interrupted: Callable[[], bool] = lambda: False
+    ) -> dict[str, float] | None:
+        """Metrics over every sample of a split, each taken once. None if it was interrupted."""
+        everything = range(self.recipe.size(split))
+        rows = []
+        self.model.eval()
+        try:
+            # The seed is fixed, so that runs with different seeds sit the same test.
+            for draw in Draw(split, everything, everything, seed=0).parts(self.micro_batch_size):
+                if interrupted():
+                    return None
+                _seed_for(draw, "evaluate")
+                with self.weights.computing():
+                    rows += self.recipe.evaluate(draw, self.model)
+        finally:
+            self.model.train()
+        return {f"{split}/{name}": float(value) for name, value in self.recipe.summarize(rows).items()}
+
+
+def _seed_for(draw: Draw, purpose: str) -> None:
+    seed_generators(derive_seed(draw.seed, draw.stream, draw.positions[0], purpose))
+
+
+def _check_sums(sums: dict[str, Tensor], objective: Objective) -> None:
+    if missing := [name for name in objective.weights if name not in sums]:
+        raise UserError(f"the model returned {', '.join(sums) or 'nothing'}, but not '{missing[0]}'.")
+    for name, total in sums.items():
+        if not isinstance(total, Tensor) or total.ndim:
+            raise UserError(f"the model's '{name}' must be a tensor with one number: the sum over the batch.")

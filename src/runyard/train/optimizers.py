@@ -1,0 +1,74 @@
+"""Builds the optimizer that a config names, and stores its state by parameter name."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+
+import torch
+from torch import Tensor, nn
+
+from runyard.optim.adafactor import Adafactor
+from runyard.optim.basic import SGD, Adam, Group, Optimizer
+from runyard.optim.muon import Muon
+from runyard.train.config import OptimConfig
+
+_PLAIN_NUMBER = ":number"  # marks state that was a Python number, such as a step count
+
+
+def parameter_groups(
+    model: nn.Module, weights: Mapping[str, Tensor], lr_multiple: Callable[[str], float], weight_decay: float
+) -> list[Group]:
+    """Groups that share a rate and a kind. Biases and gains, which have one dimension, do not decay."""
+    tables = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
+    members = defaultdict(list)
+    for name, weight in weights.items():
+        is_matrix = weight.ndim > 1
+        members[lr_multiple(name), is_matrix, is_matrix and model.get_parameter(name) not in tables].append(
+            weight
+        )
+    return [
+        {
+            "params": params,
+            "lr_multiple": multiple,
+            "weight_decay": weight_decay if is_matrix else 0.0,
+            "hidden_matrices": is_hidden,
+        }
+        for (multiple, is_matrix, is_hidden), params in members.items()
+    ]
+
+
+def build_optimizer(config: OptimConfig, groups: list[Group], precision: str) -> Optimizer:
+    betas = (0.9 if config.beta1 is None else config.beta1, config.beta2)
+    match config.name:
+        case "sgd":
+            return SGD(groups, config.momentum or 0.0)
+        case "adam" | "adamw":
+            return Adam(groups, betas, config.epsilon, decoupled=config.name == "adamw")
+        case "adafactor":
+            return Adafactor(groups, config.lr, beta1=config.beta1 or 0.0)
+        case "muon":
+            momentum = 0.95 if config.momentum is None else config.momentum
+            dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+            return Muon(groups, betas, config.epsilon, momentum=momentum, dtype=dtype)
+
+
+def optimizer_tensors(optimizer: Optimizer, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Keyed `parameter/moment`. Rates and other settings are left out: they always come from the config."""
+    tensors = {}
+    for name, weight in weights.items():
+        for key, value in optimizer.state.get(weight, {}).items():
+            if isinstance(value, Tensor):
+                tensors[f"{name}/{key}"] = value
+            else:
+                dtype = torch.float64 if isinstance(value, float) else torch.int64
+                tensors[f"{name}/{key}{_PLAIN_NUMBER}"] = torch.tensor(value, dtype=dtype)
+    return tensors
+
+
+def restore_optimizer(
+    optimizer: Optimizer, weights: Mapping[str, Tensor], tensors: Iterable[tuple[str, Tensor]]
+) -> None:
+    for stored_name, tensor in tensors:
+        name, _, key = stored_name.rpartition("/")
+        if (weight := weights.get(name)) is not None:  # a fork may have frozen it
+            value = tensor.item() if key.endswith(_PLAIN_NUMBER) else tensor.to(weight.device, copy=True)
+            optimizer.state[weight][key.removesuffix(_PLAIN_NUMBER)] = value

@@ -1,0 +1,165 @@
+"""The `Recipe`: what to train and on what. The trainer does the rest. Loads without torch."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+from runyard.base.errors import UserError
+from runyard.data.files import find_files, fingerprint
+from runyard.data.order import derive_seed, shuffled_ids
+from runyard.train.batches import Batch, Draw, Objective
+from runyard.train.config import SPLITS, RecipeConfig
+from runyard.train.sources import Source
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+C = TypeVar("C", bound=RecipeConfig)
+Row = dict[str, Any]
+
+_ASSETS = "assets.json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling:
+    """The options of `runyard sample`."""
+
+    prompt: str = ""
+    length: int = 200
+    count: int = 1
+    temperature: float = 1.0
+    top_k: int | None = None
+    top_p: float = 1.0
+    seed: int = 0
+
+
+class Recipe(Generic[C]):
+    """A subclass writes `read`, `build_model` and `batch`. Everything else has a default."""
+
+    Config: ClassVar[type[RecipeConfig]] = RecipeConfig
+    metric: ClassVar[str] = "loss"  # the validation result that picks the best checkpoint
+    higher_is_better: ClassVar[bool] = False
+    bf16_weights: ClassVar[bool] = False  # whether the model can run wholly in bf16; if not, autocast is used
+
+    def __init__(self, config: C, source: Source | None = None) -> None:
+        """`source` holds the weights that will be loaded. No data may be read yet: `sample` has none."""
+        self.config = config
+        self.source = source
+        self.samples: dict[str, Sequence[Any]] = {}  # by split, once prepared
+        self.assets: dict[str, Any] = {}  # JSON that travels with the weights, such as a vocabulary
+        if source is not None and source.is_checkpoint and (saved := source.file(_ASSETS)) is not None:
+            self.assets = json.loads(saved.read_bytes())
+
+    # Data
+
+    def read(self, files: list[Path]) -> Sequence[Any]:
+        """The samples in one split's files."""
+        raise self._missing("read")
+
+    def prepare(self, splits: Sequence[str] = SPLITS) -> dict[str, str]:
+        """Fill `samples` for these splits. Returns a fingerprint for each setting whose files were read."""
+        fingerprints = {}
+        for split in self.splits_to_read(splits):
+            files = find_files(f"data.{split}", self.config.data.patterns(split))
+            fingerprints[f"data.{split}"] = fingerprint(files)
+            self.samples[split] = self.read(files)
+            if not self.size(split):
+                raise UserError(f"data.{split}: there are no samples in {files[0]}.")
+        if "train" in self.samples and not self.config.data.valid:
+            whole = self.samples["train"]
+            kept = max(1, len(whole) - math.ceil(len(whole) * self.config.data.valid_fraction))
+            self.samples.update(train=whole[:kept], valid=whole[kept:])
+        return fingerprints
+
+    def splits_to_read(self, splits: Sequence[str]) -> list[str]:
+        """The settings that hold these splits. Without `data.valid`, that split comes from `data.train`."""
+        given = [split for split in splits if split != "train" and self.config.data.patterns(split)]
+        needs_train = "train" in splits or ("valid" in splits and "valid" not in given)
+        return ["train", *given] if needs_train else given
+
+    def size(self, split: str) -> int:
+        return len(self.samples.get(split, ()))
+
+    def steps_per_epoch(self) -> float:
+        return self.size("train") / self.config.train.batch_size
+
+    def draw(self, objective: str, step: int) -> Draw:
+        """The samples for one update. Must follow from the arguments and the config alone."""
+        size, seed = self.config.train.batch_size, self.config.train.seed
+        positions = range(step * size, (step + 1) * size)
+        ids = shuffled_ids(positions, self.size("train"), derive_seed(seed, objective))
+        return Draw(objective, ids, positions, seed, step)
+
+    def drawn(self, draw: Draw) -> list[Any]:
+        """The samples that a draw names."""
+        samples = self.samples["train" if draw.training else draw.stream]
+        return [samples[index] for index in draw.ids]
+
+    def batch(self, draw: Draw, model: nn.Module) -> Batch:
+        """The model's inputs for these samples. `model` is for recipes that generate their own."""
+        raise self._missing("batch")
+
+    # Model
+
+    def build_model(self) -> nn.Module:
+        """A model that takes a batch's inputs and returns its summed loss, or a dict of named sums."""
+        raise self._missing("build_model")
+
+    def weights(self, source: Source) -> Iterator[tuple[str, Tensor]]:
+        """The source's tensors, under this model's names."""
+        from runyard.train.tensor_files import read_tensors
+
+        return read_tensors(source.weight_files())
+
+    def check_source(self, source: Source) -> None:
+        """Refuse, before any run is made, weights that do not fit."""
+        from runyard.train.weights import load_weights
+
+        load_weights(self.build_model(), self.weights(source), source.name)
+
+    def save_assets(self, folder: Path) -> None:
+        """Add to a checkpoint whatever is needed to use its weights without the data."""
+        (folder / _ASSETS).write_text(json.dumps(self.assets, indent=1), encoding="utf-8")
+
+    # Optimization
+
+    def objectives(self, step: int) -> Sequence[Objective]:
+        """The updates that make up a step, in order."""
+        return (Objective(),)
+
+    def lr_multiple(self, parameter: str) -> float:
+        """The rate of the parameter with this name, as a multiple of `optim.lr`."""
+        return 1.0
+
+    def rate_factor(self, evaluations: Sequence[Row]) -> float:
+        """A further factor on every rate, from the validation results so far: a plateau schedule."""
+        return 1.0
+
+    def should_stop(self, evaluations: Sequence[Row]) -> bool:
+        """Whether the validation results so far end the run early."""
+        return False
+
+    # Results
+
+    def evaluate(self, draw: Draw, model: nn.Module) -> list[Row]:
+        """Plain values about these samples, for `summarize`."""
+        batch = self.batch(draw, model)
+        return [{name: (float(total), batch.count_of(name)) for name, total in batch.run(model).items()}]
+
+    def summarize(self, rows: list[Row]) -> dict[str, float]:
+        """A split's metrics from all of its rows, so that they need not add up batch by batch."""
+        return {
+            name: math.fsum(row[name][0] for row in rows) / (math.fsum(row[name][1] for row in rows) or 1)
+            for name in rows[0]
+        }
+
+    def sample(self, model: nn.Module, options: Sampling) -> list[str]:
+        raise self._missing("sample")
+
+    def _missing(self, method: str) -> UserError:
+        return UserError(f"the recipe {type(self).__name__} has no '{method}' method.")

@@ -1,0 +1,1 @@
+"""The process that computes. It is started, never imported."""

@@ -1,0 +1,40 @@
+"""`python -m runyard.worker train ATTEMPT_FOLDER`, or `OPERATION REQUEST_FD REPLY_FD` for one request."""
+
+import gc
+import importlib
+import signal
+import sys
+
+import msgspec
+
+from runyard.base.errors import RunyardError
+
+
+def answer(operation: str, request_descriptor: int, reply_descriptor: int) -> int:
+    for number in (signal.SIGINT, signal.SIGTERM):  # unwinding removes half-written cache entries
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    with open(request_descriptor, "rb") as asked:
+        request = msgspec.json.decode(asked.read())
+    code = 0
+    try:
+        reply = {"result": importlib.import_module(f"runyard.worker.{operation}").handle(request)}
+    except RunyardError as error:
+        code = error.exit_code
+        reply = {"error": str(error).encode(errors="backslashreplace").decode(), "exit_code": code}
+    with open(reply_descriptor, "wb") as answered:
+        answered.write(msgspec.json.encode(reply))
+    return code
+
+
+def main(operation: str, *arguments: str) -> int:
+    if operation == "train":
+        from runyard.worker.train import train
+
+        return train(*arguments)
+    return answer(operation, *map(int, arguments))
+
+
+if __name__ == "__main__":
+    exit_code = main(*sys.argv[1:])
+    gc.freeze()  # collecting torch's objects on the way out takes a third of a second
+    sys.exit(exit_code)

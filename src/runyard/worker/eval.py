@@ -1,0 +1,33 @@
+"""Evaluates a run's checkpoint, on its own validation and test data or on other data."""
+
+from typing import Any
+
+from runyard.base.console import notice
+from runyard.base.errors import UserError
+from runyard.recipes import recipe_class
+from runyard.store import checkpoints
+from runyard.store.run import Run
+from runyard.train.hardware import choose_hardware
+from runyard.train.learner import Learner
+from runyard.train.setup import changed_data, open_recipe
+
+_SPLITS = ("valid", "test")
+
+
+def handle(request: dict[str, Any]) -> dict[str, float]:
+    run = Run(request["run"])
+    checkpoint = checkpoints.choose(run, request["at"])
+    recipe = open_recipe(recipe_class(request["recipe"]), request["config"], checkpoint, continued=False)
+    record = run.record()
+    for key in changed_data(record.data, recipe.prepare(_SPLITS)):
+        split = key.removeprefix("data.")
+        if request["config"]["data"].get(split) == record.job.config["data"].get(split):
+            notice(f"warning: {key} has changed since run {run.id} was made.")
+    if not (splits := [split for split in _SPLITS if recipe.size(split)]):
+        raise UserError(f"run {run.id} has no validation data. Add data.valid=PATH.")
+    # With the run's own choices, the result is the one that it logged.
+    trainings = [training for attempt in run.attempts() if (training := attempt.training()) is not None]
+    hardware = choose_hardware(recipe.config.train, None, trainings[-1].choices if trainings else {})
+    hardware.activate()
+    learner = Learner(recipe, hardware)
+    return {name: value for split in splits for name, value in (learner.evaluate(split) or {}).items()}

@@ -1,0 +1,67 @@
+"""Trains one attempt of a run, and turns how it ended into an exit code."""
+
+import contextlib
+import gc
+import os
+import signal
+
+from runyard.base.console import notice
+from runyard.base.errors import RunyardError
+from runyard.recipes import recipe_class
+from runyard.store.run import Attempt
+
+
+class StopSignals:
+    """SIGINT and SIGTERM end the process at once until `defer`, and afterwards only set `received`."""
+
+    def __init__(self) -> None:
+        self.received: int | None = None
+        self._deferring = False
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._handle)
+
+    def defer(self) -> None:
+        self._deferring = True
+
+    def _handle(self, number: int, _frame: object) -> None:
+        if not self._deferring:
+            os._exit(128 + number)  # an exception raised inside an import can be swallowed
+        self.received = self.received or number
+
+
+def train(folder: str) -> int:
+    signals = StopSignals()
+    attempt = Attempt.at(folder)
+    try:
+        return _train(attempt, signals)
+    except RunyardError as error:
+        return _fail(attempt, str(error), error.exit_code)
+    except OSError as error:
+        if error.filename is None or not str(error.filename).startswith(attempt.run.folder):
+            raise  # a recipe's own, for which the traceback is the best report
+        return _fail(attempt, f"could not use {error.filename}: {error.strerror}.")
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and not any(
+            words in str(error) for words in ("out of memory", "can't allocate memory")
+        ):
+            raise
+        return _fail(attempt, "out of memory. Lower train.micro_batch_size, or make the model smaller.")
+
+
+def _train(attempt: Attempt, signals: StopSignals) -> int:
+    gc.disable()  # importing torch makes many objects and little garbage
+    from runyard.train.attempt import TrainingAttempt
+
+    gc.freeze()
+    gc.enable()
+    training = TrainingAttempt(attempt, recipe_class(attempt.request().job.recipe or ""))
+    signals.defer()
+    finished = training.run(interrupted=lambda: signals.received is not None)
+    return 0 if finished else 128 + (signals.received or 0)
+
+
+def _fail(attempt: Attempt, message: str, exit_code: int = 1) -> int:
+    notice(f"error: {message}")
+    with contextlib.suppress(OSError):  # the failure may be a full disk
+        attempt.failure_path.write_text(message, encoding="utf-8", errors="backslashreplace")
+    return exit_code
