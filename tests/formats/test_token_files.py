@@ -269,7 +269,8 @@ def test_several_converters_at_once(tmp_path, cache_path):
 def test_a_killed_conversion_is_never_used_and_later_cleared(tmp_path, cache_path):
     path = saved(tmp_path / "a.tfrecords", HELLO_RECORD)
     script = (
-        "import os, pathlib, sys; from runyard.data.formats import reading; assert 'torch' not in sys.modules;"
+        "import os, pathlib, sys; from runyard.data.formats import reading;"
+        "assert 'torch' not in sys.modules;"
         "reading.sync = lambda _: os._exit(9); reading.open_tokens(pathlib.Path(sys.argv[1]))"
     )
     assert subprocess.run([sys.executable, "-c", script, path]).returncode == 9

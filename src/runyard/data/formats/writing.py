@@ -14,6 +14,8 @@ from runyard.data.formats import npz, raw, tfrecords
 from runyard.data.formats.files import TOKEN_FORMATS, format_of, has_gzip_name
 from runyard.data.formats.ids import INT32, LARGEST_ID, Ids, first_outside, pieces
 
+KEEP_DOCUMENTS = ("npz", "tfrecords")
+
 
 def output_format(path: Path) -> str:
     """The format that `write_tokens` would give `path`, so that a wrong name is refused before any work."""

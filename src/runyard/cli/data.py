@@ -1,0 +1,87 @@
+"""`data convert` and `data inspect`: prepare and check training data."""
+
+from pathlib import Path
+
+import click
+
+from runyard.base.errors import UserError
+from runyard.base.places import is_url
+from runyard.base.units import format_size
+
+_sources = click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+_field = click.option("--field", default="text", show_default=True, help="The text's field or column.")
+_encoding = click.option("--encoding", default="utf-8", show_default=True, help="Of text and JSON Lines.")
+
+
+@click.group()
+def data() -> None:
+    """Convert and inspect data files."""
+
+
+@data.command()
+@_sources
+@click.argument("target")
+@click.option(
+    "--tokenizer",
+    default="gpt2",
+    show_default=True,
+    help="gpt2, bytes, a tokenizer.json, or a Hugging Face name or folder.",
+)
+@_field
+@_encoding
+@click.option("--no-separator", is_flag=True, help="Put no end-of-text token between documents.")
+@click.option("--force", is_flag=True, help="Replace TARGET if it exists.")
+def convert(
+    sources: tuple[str, ...],
+    target: str,
+    tokenizer: str,
+    field: str,
+    encoding: str,
+    no_separator: bool,
+    force: bool,
+) -> None:
+    """Write the tokens of files, folders, globs or URLs to one token file.
+
+    TARGET's ending chooses the format: .tok16, .tok32, .bin, .npz or .tfrecords.
+    """
+    from runyard.data import convert as conversion
+    from runyard.data.formats import output_format
+
+    if is_url(target):
+        raise UserError(f"TARGET must be a local file, not {target}. Write it here and then upload it.")
+    output_format(path := Path(target))
+    if path.exists() and not force:  # a shell glob with no target after it ends in one of the sources
+        raise UserError(f"{path} exists. Choose another TARGET, or add --force to replace it.")
+    reading = conversion.Reading(
+        tokenizer_name=tokenizer, field=field, encoding=encoding, separates=not no_separator
+    )
+    tokens = conversion.convert(conversion.source_files(sources), path, reading)
+    click.echo(f"{path}: {tokens:,} tokens, {format_size(path.stat().st_size)}")
+
+
+@data.command()
+@_sources
+@_field
+@_encoding
+@click.option(
+    "--vocab-size", type=click.IntRange(1), help="Fail if a token file has an id that is too large."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
+def inspect(
+    sources: tuple[str, ...], field: str, encoding: str, vocab_size: int | None, as_json: bool
+) -> None:
+    """Read data files to the end, and say what they hold."""
+    import json
+
+    from runyard.data.convert import Reading, describe, source_files
+
+    reading = Reading(field=field, encoding=encoding)
+    described = [describe(file, reading, vocab_size) for file in source_files(sources)]
+    if as_json:
+        click.echo(json.dumps(described, indent=1))
+        return
+    for facts in described:
+        click.echo(f"{facts.pop('path')} ({facts.pop('format')}, {format_size(facts.pop('bytes'))})")
+        for name, value in facts.items():
+            shown = f"{value:,}" if isinstance(value, int) else json.dumps(value, ensure_ascii=False)
+            click.echo(f"  {name.replace('_', ' '):<12} {shown}")
