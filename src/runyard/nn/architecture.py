@@ -35,6 +35,7 @@ class Architecture:
     norm: Norm = "layer"
     qk_norm: bool = False
     activation: Activation = "gelu"
+    token_shift: bool = False
     bias: bool = True
     tie_embeddings: bool = True
 

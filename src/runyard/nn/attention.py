@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from runyard.nn import cpu_attention
 from runyard.nn.norms import rms_normalize
 
 
@@ -46,17 +47,18 @@ def attend(
     if causal and (mask is not None or length != seen):
         earlier = torch.ones(length, seen, dtype=torch.bool, device=queries.device).tril(seen - length)
         mask, causal = earlier if mask is None else mask & earlier, False
+    trains_in_bf16 = queries.requires_grad and queries.dtype == keys.dtype == values.dtype == torch.bfloat16
+    if causal and queries.is_cpu and trains_in_bf16 and not dropout and length <= cpu_attention.MAX_LENGTH:
+        return cpu_attention.banded_causal_attention(queries, keys, values)
     return F.scaled_dot_product_attention(queries, keys, values, mask, dropout, is_causal=causal)
 
 
 def rotate(x: Tensor, start: int) -> Tensor:
-    """Rotary positions (Su et al., 2021) for (B, T, ..., E), whose first position is `start`."""
-    length, size = x.shape[1], x.shape[-1]
+    """Rotary positions (Su et al., 2021) for (..., T, E), whose first position is `start`."""
+    length, size = x.shape[-2:]
     table = _turns.__wrapped__ if torch.compiler.is_compiling() else _turns
-    cos, sin = (
-        part.view(length, *[1] * (x.ndim - 3), size) for part in table(start, length, size, x.dtype, x.device)
-    )
-    return torch.addcmul(x * cos, x.roll(size // 2, -1), sin)
+    cos, sin = table(start, length, size, x.dtype, x.device)
+    return x * cos + x.roll(size // 2, -1) * sin
 
 
 @functools.lru_cache(maxsize=4)
@@ -88,14 +90,15 @@ class SelfAttention(nn.Module):
         self.out = nn.Linear(width, width, bias)
 
     def forward(self, x: Tensor, cache: KeyValues | None = None, mask: Tensor | None = None) -> Tensor:
-        parts = self.qkv(x).unflatten(-1, (3, self.heads, -1)).unbind(2)  # each (B, T, H, E)
-        queries, keys, values = parts
+        parts = self.qkv(x).unflatten(-1, (3, self.heads, -1)).unbind(2)
+        queries, keys, values = (part.transpose(1, 2) for part in parts)  # (B, H, T, E)
+        if x.is_cpu and (self.qk_norm or self.rotary):  # a CPU is slow over short, scattered rows
+            queries, keys = queries.contiguous(), keys.contiguous()
         if self.qk_norm:
             queries, keys = rms_normalize(queries), rms_normalize(keys)
         if self.rotary:
             start = 0 if cache is None else cache.length
             queries, keys = rotate(queries, start), rotate(keys, start)
-        queries, keys, values = (part.transpose(1, 2) for part in (queries, keys, values))
         if cache is not None:
             keys, values = cache.extend(keys, values)
         dropout = self.dropout if self.training else 0.0

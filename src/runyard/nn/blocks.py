@@ -1,8 +1,9 @@
 """The pre-norm transformer block."""
 
-import torch.nn.functional as F
+import torch
 from torch import Tensor, nn
 
+from runyard.nn.activations import activate
 from runyard.nn.architecture import Activation, Architecture
 from runyard.nn.attention import KeyValues, SelfAttention
 from runyard.nn.norms import make_norm
@@ -16,13 +17,21 @@ class FeedForward(nn.Module):
         self.down = nn.Linear(4 * width, width, bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.up(x)
-        return self.down(F.gelu(x, approximate="tanh") if self.activation == "gelu" else F.relu(x).square())
+        return self.down(activate(self.activation, self.up(x)))
+
+
+class BlockCache:
+    """What a block remembers of the tokens that it has seen."""
+
+    def __init__(self, capacity: int) -> None:
+        self.attention = KeyValues(capacity)
+        self.last_inputs: dict[str, Tensor] = {}  # of each branch, for the token shift
 
 
 class Block(nn.Module):
     def __init__(self, shape: Architecture, dropout: float = 0.0) -> None:
         super().__init__()
+        self.token_shift = shape.token_shift
         self.attention_norm = make_norm(shape.norm, shape.width, shape.bias)
         self.attention = SelfAttention(
             shape.width,
@@ -37,6 +46,17 @@ class Block(nn.Module):
         self.mlp = FeedForward(shape.width, shape.activation, shape.bias)
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, x: Tensor, cache: KeyValues | None = None, mask: Tensor | None = None) -> Tensor:
-        x = x + self.dropout(self.attention(self.attention_norm(x), cache, mask))
-        return x + self.dropout(self.mlp(self.mlp_norm(x)))
+    def forward(self, x: Tensor, cache: BlockCache | None = None, mask: Tensor | None = None) -> Tensor:
+        inputs = self._shifted(self.attention_norm(x), "attention", cache)
+        x = x + self.dropout(self.attention(inputs, cache.attention if cache else None, mask))
+        return x + self.dropout(self.mlp(self._shifted(self.mlp_norm(x), "mlp", cache)))
+
+    def _shifted(self, x: Tensor, branch: str, cache: BlockCache | None) -> Tensor:
+        """Half of the channels come from the token before, as in RWKV. It halves the steps on characters."""
+        if not self.token_shift:
+            return x
+        own, passed = x.chunk(2, -1)
+        first = torch.zeros_like(passed[:, :1])
+        if cache is not None:
+            first, cache.last_inputs[branch] = cache.last_inputs.get(branch, first), passed[:, -1:]
+        return torch.cat([own, torch.cat([first, passed[:, :-1]], 1)], -1)

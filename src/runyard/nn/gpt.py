@@ -10,8 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from runyard.nn.architecture import Architecture
-from runyard.nn.attention import KeyValues
-from runyard.nn.blocks import Block
+from runyard.nn.blocks import Block, BlockCache
 from runyard.nn.loss import linear_cross_entropy
 from runyard.nn.norms import make_norm
 
@@ -56,9 +55,9 @@ class GPT(nn.Module):
         """`targets` holds the token after each of `tokens`, both (B, T). The loss is a sum."""
         return {"loss": self.head(self.hidden(tokens), targets)}
 
-    def hidden(self, tokens: Tensor, cache: list[KeyValues] | None = None) -> Tensor:
+    def hidden(self, tokens: Tensor, cache: list[BlockCache] | None = None) -> Tensor:
         """(B, T, D). With a cache, `tokens` continue the ones that it has seen."""
-        x = self.embed(tokens, cache[0].length if cache else 0)
+        x = self.embed(tokens, cache[0].attention.length if cache else 0)
         for index, block in enumerate(self.blocks):
             x = block(x, cache[index] if cache else None)
         return x
@@ -67,10 +66,10 @@ class GPT(nn.Module):
         """(B, T, V)."""
         return self.head.logits(self.hidden(tokens))
 
-    def new_cache(self, capacity: int) -> list[KeyValues]:
-        return [KeyValues(capacity) for _ in self.blocks]
+    def new_cache(self, capacity: int) -> list[BlockCache]:
+        return [BlockCache(capacity) for _ in self.blocks]
 
-    def next_logits(self, tokens: Tensor, cache: list[KeyValues] | None) -> Tensor:
+    def next_logits(self, tokens: Tensor, cache: list[BlockCache] | None) -> Tensor:
         """(B, V), for the token after the last."""
         return self.head.logits(self.hidden(tokens, cache)[:, -1])
 

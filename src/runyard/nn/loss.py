@@ -44,8 +44,7 @@ def _loss_and_gradients(
     hidden: Tensor, weight: Tensor, targets: Tensor, *, with_gradients: bool
 ) -> tuple[Tensor, tuple[Tensor, ...]]:
     vocabulary = len(weight)
-    if _pads_vocabulary(weight):
-        weight = F.pad(weight, (0, 0, 0, -vocabulary % _ALIGNMENT))
+    weight = _conditioned(weight)
     rows = max(1, (_CPU_CHUNK if hidden.is_cpu else _GPU_CHUNK) // vocabulary)
     chunks = -(-len(hidden) // rows)
     loss = hidden.new_zeros((), dtype=torch.float32)
@@ -67,9 +66,17 @@ def _loss_and_gradients(
     return loss, (torch.cat(hidden_gradients), weight_gradient[:vocabulary])
 
 
-def _pads_vocabulary(weight: Tensor) -> bool:
-    """A GPU's fast kernels need aligned sizes. Padding here keeps it out of the model and its checkpoints."""
-    return weight.is_cuda and len(weight) % _ALIGNMENT != 0
+def _conditioned(weight: Tensor) -> Tensor:
+    """A matrix that gives the same probabilities, sooner and with less rounding.
+
+    Its rows are padded to an aligned number, which keeps padding out of the model and its checkpoints.
+    They are also centred: GPT-2's logits lie near -100, where bf16 counts in halves.
+    """
+    vocabulary, padding = len(weight), -len(weight) % _ALIGNMENT
+    result = weight.new_empty(vocabulary + (padding if padding < vocabulary / 8 else 0), weight.shape[1])
+    result[vocabulary:] = 0
+    result[:vocabulary].copy_(weight).sub_(weight[:: 1 + vocabulary // 256].mean(0))
+    return result
 
 
 def _score(logits: Tensor, targets: Tensor, with_gradients: bool) -> Tensor:

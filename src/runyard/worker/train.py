@@ -49,6 +49,7 @@ def train(folder: str) -> int:
 
 
 def _train(attempt: Attempt, signals: StopSignals) -> int:
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages for large tensors; torch reads it once
     gc.disable()  # importing torch makes many objects and little garbage
     from runyard.train.attempt import TrainingAttempt
 

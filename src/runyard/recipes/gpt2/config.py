@@ -41,6 +41,7 @@ class GPTModel(ModelConfig):
     norm: Norm | None = None
     qk_norm: bool | None = None
     activation: Activation | None = None
+    token_shift: bool | None = None
     bias: bool | None = None
     tie_embeddings: bool | None = None
     dropout: Fraction = 0.0

@@ -13,13 +13,15 @@ config:
     norm: rms
     qk_norm: true
     activation: relu2
+    token_shift: true
     bias: false
     tie_embeddings: false
   train:
-    steps: 250
+    steps: 150                 # more steps give better text
     batch_size: 32
   optim:
     name: muon
     lr: 0.01
     schedule: trapezoid
+    momentum: 0.85
     beta2: 0.95
