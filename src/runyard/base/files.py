@@ -108,6 +108,15 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def file_stamp(path: Path) -> tuple[int, int]:
+    """Size and modification time, which change when the file does; zeros if it cannot be seen."""
+    try:
+        status = path.stat()
+    except OSError:
+        return (0, 0)
+    return (status.st_size, status.st_mtime_ns)
+
+
 def walk_files(folder: Path) -> Iterator[Path]:
     """Everything below `folder` that is not a folder, in a fixed order. Links are not followed."""
     for parent, folders, files in os.walk(folder):

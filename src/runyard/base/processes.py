@@ -17,6 +17,10 @@ class ProcessId(msgspec.Struct, frozen=True):
     def of(cls, pid: int) -> "ProcessId":
         return cls(os.uname().nodename, pid, _born(psutil.Process(pid)), _pid_space())
 
+    @classmethod
+    def own(cls) -> "ProcessId":
+        return cls.of(os.getpid())
+
     @property
     def is_local(self) -> bool:
         return (self.host, self.pid_space) == (os.uname().nodename, _pid_space())

@@ -11,6 +11,10 @@ from typing import Any
 import msgspec
 
 from runyard.base.errors import RunyardError, UserError
+from runyard.launch.job_setting import place_of, search_path
+from runyard.spec.secrets import Secrets
+from runyard.spec.template import env_of
+from runyard.store.run import Run
 
 
 def worker_command(*arguments: str) -> list[str]:
@@ -22,21 +26,28 @@ def call_worker(
     operation: str,
     request: Mapping[str, Any],
     *,
-    cwd: Path | None = None,
+    code_in: Path | None = None,
     env: Mapping[str, str] | None = None,
+    secrets: Secrets | None = None,
 ) -> Any:
-    """Run `operation` and return its result. What the worker prints goes to standard error.
+    """Run `operation` and return its result. `code_in` is the folder with the user's own recipe.
 
+    What the worker prints goes to standard error.
     The worker reads the request from one file descriptor, which has no name because it can hold secrets,
     and writes `{"result": ...}` or `{"error": ..., "exit_code": ...}` to another.
     """
+    secrets = secrets or Secrets.from_environment()
+    environment = {**os.environ, **secrets.reveal(dict(env or {}))}
+    if code_in is not None:
+        environment["PYTHONPATH"] = search_path(str(code_in), environment.get("PYTHONPATH"))
     with tempfile.TemporaryFile() as asked, tempfile.TemporaryFile() as answered:
-        asked.write(msgspec.json.encode(request))
+        asked.write(msgspec.json.encode(secrets.reveal(dict(request))))
         asked.seek(0)
         descriptors = (asked.fileno(), answered.fileno())
         command = worker_command(operation, *map(str, descriptors))
-        environment = {**os.environ, **(env or {})}
-        code = subprocess.run(command, cwd=cwd, env=environment, stdout=2, pass_fds=descriptors).returncode
+        code = subprocess.run(
+            command, cwd=code_in, env=environment, stdout=2, pass_fds=descriptors
+        ).returncode
         answered.seek(0)
         content = answered.read()
     if not content:
@@ -44,5 +55,18 @@ def call_worker(
         raise RunyardError(f"the worker {ending} during '{operation}'.")
     reply = msgspec.json.decode(content)
     if "error" in reply:
-        raise (UserError if reply["exit_code"] == UserError.exit_code else RunyardError)(reply["error"])
+        raise (UserError if reply["exit_code"] == UserError.exit_code else RunyardError)(
+            secrets.scrub(reply["error"])
+        )
     return reply["result"]
+
+
+def call_worker_for(
+    run: Run, operation: str, request: Mapping[str, Any], secrets: Secrets | None = None
+) -> Any:
+    """Call the worker with the variables and the code that `run` itself has."""
+    record = run.record()
+    code_in, env = place_of(run, record.job, record.code) if record.code else (None, {})
+    return call_worker(
+        operation, request, code_in=code_in, env={**env_of(record.job), **env}, secrets=secrets
+    )

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from runyard.spec.values import Spelled, Tree, assign, lookup
+from runyard.spec.values import Spelled, Tree, as_text, assign, leaves, lookup, plain, spelled
 
 Command = list[str] | str
 """Arguments for a program, or a line for the shell."""
@@ -45,7 +45,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     recipe: str | None = None
     command: Command | None = None  # a template over `config`
     config: Tree = {}  # a recipe's is complete, defaults included
-    spelling: dict[str, str] = {}  # how values were written, by dotted key, where that differs
+    spelling: dict[str, str | list[str]] = {}  # how values were written, by dotted key, where that differs
     env: dict[str, str] = {}  # templates over `config`
     resources: Resources = Resources()
     mounts: dict[str, Mount] = {}
@@ -61,8 +61,20 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         """`config` with each value as it was written."""
         config = self.config
         for key, text in self.spelling.items():
-            config = assign(config, key, Spelled(lookup(config, key), text))
+            value = lookup(config, key)
+            written = Spelled(value, text) if isinstance(text, str) else list(map(spelled, value, text))
+            config = assign(config, key, written)
         return config
+
+    def with_config(self, config: Tree) -> "Job":
+        """The job with a config whose values may be `Spelled`."""
+        spelling: dict[str, str | list[str]] = {}
+        for key, value in leaves(config):
+            if isinstance(value, Spelled):
+                spelling[key] = value.text
+            elif isinstance(value, list) and any(isinstance(item, Spelled) for item in value):
+                spelling[key] = [as_text(item) for item in value]
+        return self.but(config=plain(config), spelling=spelling)
 
     def but(self, **changes: Any) -> "Job":
         return msgspec.structs.replace(self, **changes)

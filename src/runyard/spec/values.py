@@ -120,3 +120,20 @@ def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> Tree:
         both_mappings = isinstance(value, dict) and isinstance(merged.get(key), dict)
         merged[key] = merge(merged[key], value) if both_mappings else value
     return merged
+
+
+def to_json(value: Any) -> Any:
+    """A tree with each `Spelled` value written out."""
+    if isinstance(value, Spelled):
+        return {"$text": value.text, "$value": to_json(value.value)}
+    if isinstance(value, dict):
+        return {key: to_json(item) for key, item in value.items()}
+    return [to_json(item) for item in value] if isinstance(value, list) else value
+
+
+def from_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        if value.keys() == {"$text", "$value"}:
+            return Spelled(from_json(value["$value"]), value["$text"])
+        return {key: from_json(item) for key, item in value.items()}
+    return [from_json(item) for item in value] if isinstance(value, list) else value

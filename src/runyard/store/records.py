@@ -62,7 +62,7 @@ class RunRecord(Record, kw_only=True):
     file: str | None = None
     parent: Parent | None = None
     trial: Trial | None = None
-    needs: dict[str, int] = {}
+    needs: dict[str, list[int]] = {}  # the runs behind each entry of the job's `needs`
 
 
 class Request(Record, kw_only=True):
@@ -72,6 +72,17 @@ class Request(Record, kw_only=True):
     code: Code | None = None
     submitted: float
     launcher: str  # names a file in the home's `launchers` folder
+    threads: int | None = None  # None leaves the choice to the program
+
+
+class Environment(Record, kw_only=True):
+    """`environment.json`, as it was at submission."""
+
+    runyard: str
+    python: str
+    interpreter: str
+    packages: dict[str, str]
+    secrets: list[str] = []  # the names of the secret variables that were set
 
 
 class Start(Record, kw_only=True):

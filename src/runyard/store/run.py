@@ -2,15 +2,18 @@
 
 import functools
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from runyard.base.errors import RunyardError
 from runyard.base.files import claim_file, claim_folder, temporary_name
 from runyard.store import records
-from runyard.store.records import FORMAT, Labels, Outcome, Request, RunRecord, Start, Training
+from runyard.store.records import FORMAT, Environment, Labels, Outcome, Request, RunRecord, Start, Training
 
 _ATTEMPT = "attempt-"
+ATTEMPT_VARIABLE = "RUNYARD_ATTEMPT"  # every process of a job inherits its attempt's folder in this
+PATCH = "uncommitted.patch"
 
 
 class Superseded(RunyardError):
@@ -89,6 +92,10 @@ class Attempt:
         return self.path / "log.txt"
 
     @property
+    def patch_path(self) -> Path:
+        return self.path / PATCH
+
+    @property
     def heartbeat_path(self) -> Path:
         return self.path / "heartbeat"
 
@@ -110,6 +117,9 @@ class Attempt:
     def request(self) -> Request:
         return records.require(f"{self.folder}/request.json", Request)
 
+    def environment(self) -> Environment | None:
+        return records.read(f"{self.folder}/environment.json", Environment)
+
     def start(self) -> Start | None:
         return records.read(f"{self.folder}/start.json", Start)
 
@@ -129,12 +139,14 @@ class Attempt:
     def write_outcome(self, outcome: Outcome) -> None:
         records.write(self.path / "outcome.json", outcome)
 
-    def claim_next(self, request: Request) -> "Attempt | None":
-        """Queue the attempt after this one. None means that someone else just did."""
+    def claim_next(self, request: Request, fill: Callable[[Path], None] | None = None) -> "Attempt | None":
+        """Queue the attempt after this one, with what `fill` adds. None means that someone else just did."""
         following = Attempt(self.run, self.number + 1)
         draft = temporary_name(following.path)
         draft.mkdir()
         records.write(draft / "request.json", request)
+        if fill is not None:
+            fill(draft)
         return following if claim_folder(draft, following.path) else None
 
     def is_newest(self) -> bool:

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+PIP = .venv/bin/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo install test lint bench
+
+demo: .venv/.installed
+	@.venv/bin/runyard demo
+
+install: .venv/.installed
+
+test: .venv/.installed-dev
+	.venv/bin/python -m pytest
+
+lint: .venv/.installed-dev
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/lint-imports
+	.venv/bin/mypy
+
+bench: .venv/.installed-bench
+	.venv/bin/python -m bench
+
+.venv/pyvenv.cfg:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt .venv/pyvenv.cfg
+	@echo "Installing runyard into .venv; PyTorch takes a while."
+	$(PIP) --editable .
+	@touch $@
+
+.venv/.installed-%: pyproject.toml constraints.txt .venv/pyvenv.cfg
+	$(PIP) --editable '.[$*]'
+	@touch $@ .venv/.installed

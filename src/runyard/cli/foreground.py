@@ -1,0 +1,179 @@
+"""Carries out a submission, and tells the person at the terminal how it goes."""
+
+import contextlib
+import os
+import sys
+
+from runyard.base.console import notice
+from runyard.base.units import count, format_duration
+from runyard.cli.logs import LogFollower, last_lines
+from runyard.cli.output import cell, print_json, visible
+from runyard.cli.progress import ProgressDisplay
+from runyard.cli.ranking import print_ranking
+from runyard.launch import local
+from runyard.launch.submission import Submission
+from runyard.store.records import DamagedRecord
+from runyard.store.run import Run
+from runyard.store.status import SETTLED, Summary, summarize, summarize_all
+from runyard.store.views import describe_run
+
+_HEADLINE_METRICS = 4
+
+
+def carry_out(submission: Submission, *, detached: bool, as_json: bool) -> int:
+    """Returns the exit code: 0 only if every run succeeded, or is on its way."""
+    arguments = (submission.launcher(), submission.attempts, submission.watched, submission.secrets)
+    if detached:
+        local.detach(*arguments)
+        names = [sweep.label for sweep in submission.sweeps] or [str(run.id) for run in submission.runs]
+        notice(f"Queued {count(len(submission.attempts), 'run')}. To wait: runyard wait {' '.join(names)}")
+        if as_json:
+            print_json([describe_run(summary) for summary in summarize_all(submission.runs)])
+        else:
+            print("\n".join(names))
+        return 0
+    active = [attempt.run for attempt in submission.attempts] + submission.watched
+    with ProgressDisplay() as display:
+        alone = len(submission.runs) == 1 and not submission.sweeps and bool(active)
+        listener = (
+            _OneRun(active[0], display, as_json) if alone else _ManyRuns(submission, len(active), display)
+        )
+        received = local.LocalQueue(*arguments).run(listener)
+    succeeded = conclude(submission, as_json=as_json)
+    return 128 + received if received else int(not succeeded)
+
+
+def conclude(submission: Submission, *, as_json: bool) -> bool:
+    summaries = summarize_all(submission.runs)
+    if as_json:
+        print_json([describe_run(summary) for summary in summaries])
+    else:
+        with contextlib.suppress(BrokenPipeError):
+            for sweep in submission.sweeps:
+                print_ranking(sweep)
+    unfinished = [summary for summary in summaries if summary.state.status not in SETTLED]
+    if unfinished and (len(summaries) > 1 or submission.sweeps):
+        notice(f"\n{len(unfinished)} of {count(len(summaries), 'run')} did not succeed:")
+        for summary in [item for item in unfinished if item.state.reason != "before it started"][:20]:
+            said = last_lines(summary.run, 1) if summary.state.status == "failed" else []
+            notice(f"  {ending(summary)}" + "".join(f": {visible(line)}" for line in said))
+        names = [sweep.label for sweep in submission.sweeps] or [
+            str(summary.run.id) for summary in unfinished
+        ]
+        notice(f"To finish them: runyard resume {' '.join(names)}")
+    return not unfinished and len(summaries) == len(submission.runs)
+
+
+def ending(summary: Summary, metric: str | None = None) -> str:
+    """One line on how a run ended."""
+    state = summary.state
+    line = f"run {summary.run.id} ({visible(summary.record.job.name)}) {state.status}"
+    if state.seconds:
+        line += f" {'in' if state.status == 'done' else 'after'} {format_duration(state.seconds)}"
+    if state.status != "done":
+        return f"{line}: {visible(state.reason)}" if state.reason else line
+    names = [name for name in summary.metrics if name == metric or (metric is None and name != "step")]
+    if summary.record.job.recipe and metric is None:
+        names = [name for name in names if name.endswith("/loss")]
+    results = " ".join(
+        f"{visible(name)}={cell(summary.metrics[name]) or 'nan'}" for name in names[:_HEADLINE_METRICS]
+    )
+    return f"{line}: {results}" if results else line
+
+
+class _Watcher(local.Listener):
+    def __init__(self, display: ProgressDisplay) -> None:
+        self._display = display
+        self._told: set[tuple[int, str]] = set()
+
+    def waiting(self, run: Run, reason: str) -> None:
+        if (run.id, reason) not in self._told:
+            self._told.add((run.id, reason))
+            self._display.say(f"run {run.id} is queued, waiting {visible(reason)}")
+
+    def stopping(self) -> None:
+        self._display.say("Stopping; a recipe saves first. Press Ctrl-C again to kill at once.")
+
+
+class _OneRun(_Watcher):
+    """Shows the run's log as it grows. A command's output is the result, so it goes to standard output."""
+
+    def __init__(self, run: Run, display: ProgressDisplay, as_json: bool) -> None:
+        super().__init__(display)
+        self._is_recipe = run.record().job.recipe is not None
+        self._stream = sys.stderr if as_json or self._is_recipe else sys.stdout
+        self._follower = LogFollower(run, run.latest().number)
+        self._partial = b""
+
+    def started(self, run: Run) -> None:
+        self._display.say(f"run {run.id} ({visible(run.record().job.name)}) in {_short(run.folder)}")
+        if self._is_recipe:
+            self._display.add_run(run)
+
+    def tick(self) -> None:
+        for chunk in self._follower.read():
+            if self._is_recipe and self._display.is_live:
+                *lines, self._partial = (self._partial + chunk).split(b"\n")
+                for line in lines:
+                    if not line.startswith(b"step "):  # the bar shows those
+                        self._display.say(line.decode(errors="replace"))
+            else:
+                self._echo(chunk)
+        self._display.refresh()
+
+    def ended(self, run: Run) -> None:
+        with contextlib.suppress(DamagedRecord, FileNotFoundError):
+            self.tick()
+            self._display.remove_run(run)
+            summary = summarize(run)
+            self._display.say(ending(summary))
+            if summary.state.status in ("interrupted", "lost"):
+                self._display.say(f"To continue it: runyard resume {run.id}")
+
+    def _echo(self, chunk: bytes) -> None:
+        try:
+            self._stream.buffer.write(chunk)
+            self._stream.flush()
+        except OSError:  # the reader has gone, as under `| head`; the run is still recorded
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+
+
+class _ManyRuns(_Watcher):
+    """A line for each start and end, and the last of a failed run's log at once."""
+
+    def __init__(self, submission: Submission, total: int, display: ProgressDisplay) -> None:
+        super().__init__(display)
+        self._total, self._ended = total, 0
+        self._metric = next((sweep.record().metric for sweep in submission.sweeps), None)
+        for sweep in submission.sweeps:
+            rules = sweep.record()
+            display.say(f"sweep {sweep.label} ({visible(rules.name)}): {count(len(rules.runs), 'trial')}")
+
+    def started(self, run: Run) -> None:
+        if self._display.is_live:
+            self._display.add_run(run)
+        else:
+            self._display.say(f"run {run.id} started")
+
+    def tick(self) -> None:
+        self._display.set_count(self._ended, self._total)
+        self._display.refresh()
+
+    def ended(self, run: Run) -> None:
+        self._ended += 1
+        self._display.remove_run(run)
+        with contextlib.suppress(DamagedRecord, FileNotFoundError):
+            summary = summarize(run)
+            if summary.state.reason != "before it started":
+                self._display.say(f"[{self._ended}/{self._total}] {ending(summary, self._metric)}")
+            if summary.state.status == "failed" and (lines := last_lines(run, 5)):
+                self._display.say(
+                    "\n".join(
+                        [*(f"  | {visible(line)}" for line in lines), f"  all of it: runyard logs {run.id}"]
+                    )
+                )
+
+
+def _short(folder: str) -> str:
+    relative = os.path.relpath(folder)
+    return folder if relative.startswith("..") else relative

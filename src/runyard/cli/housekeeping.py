@@ -1,0 +1,161 @@
+"""`rm`, `gc`, `pack` and `import`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from runyard.base.console import notice
+from runyard.base.errors import UserError
+from runyard.base.files import remove_tree
+from runyard.base.places import cache_dir
+from runyard.base.units import count, format_size
+from runyard.cli.completion import complete_runs, runs_argument
+from runyard.cli.output import format_table, json_option, print_json, visible
+from runyard.launch.process_tree import processes_of
+from runyard.launch.workspace import Workspace
+from runyard.store import cleaning, packing
+from runyard.store.cleaning import Waste
+from runyard.store.home import Home
+from runyard.store.records import DamagedRecord
+from runyard.store.run import Run
+from runyard.store.status import LIVE, state_of, summarize_all
+
+_ARCHIVES = (".tar", ".gz", ".tgz", ".zip", ".pack", ".runyard")
+
+
+@click.command()
+@runs_argument(required=True)
+@click.option(
+    "--yes", "-y", is_flag=True, help="Do not ask, as it does on a terminal before removing several."
+)
+def rm(references: tuple[str, ...], yes: bool) -> None:
+    """Remove runs for good. A live run is refused, links are never followed, and forks are unharmed."""
+    home = Home.find()
+    sweeps = [sweep for reference in references if (sweep := home.sweep(reference))]
+    doomed = {run.id: run for run in home.select(word for word in references if home.sweep(word) is None)}
+    for sweep in sweeps:  # without the trials that it took over from an earlier sweep
+        trials = summarize_all(home.existing(sweep.record().runs))
+        doomed |= {
+            item.run.id: item.run
+            for item in trials
+            if item.record.trial and item.record.trial.sweep == sweep.number
+        }
+    for run in doomed.values():
+        _check_removable(run)
+    for item in summarize_all(home.runs()):
+        needed = [number for numbers in item.record.needs.values() for number in numbers if number in doomed]
+        if needed and item.state.status in LIVE:
+            raise UserError(
+                f"run {item.run.id} is {item.state.status} and needs run {needed[0]}; nothing was removed."
+            )
+    if len(doomed) > 1 and not yes and sys.stdin.isatty():
+        click.confirm(f"Remove {count(len(doomed), 'run')} for good?", abort=True, err=True)
+    for path in [*(run.path for run in doomed.values()), *(sweep.path for sweep in sweeps)]:
+        remove_tree(path)
+    notice(f"Removed {count(len(doomed), 'run')}.")
+
+
+def _check_removable(run: Run) -> None:
+    if not run.attempts() and not (run.path / "run.json").exists():
+        raise UserError(f"{run.folder} is not a run; nothing was removed.")
+    try:
+        status = state_of(run).status
+    except DamagedRecord:
+        status = "lost"
+    if status == "lost" and processes_of(attempt.folder for attempt in run.attempts()):
+        status = "running"
+    if status in LIVE:
+        raise UserError(f"run {run.id} is {status}, so nothing was removed. First: runyard cancel {run.id}")
+
+
+@click.command()
+@runs_argument(required=False)
+@click.option("--dry-run", "-n", is_flag=True, help="Only show what would be freed.")
+@click.option(
+    "--all-checkpoints",
+    is_flag=True,
+    help="Also remove the last and the best; the runs' models are then gone.",
+)
+@json_option
+def gc(references: tuple[str, ...], dry_run: bool, all_checkpoints: bool, as_json: bool) -> None:
+    """Free space. Records, logs, metrics, outputs and live runs are left alone.
+
+    Removes each run's checkpoints but the last and the best, and the unchanged code in its working folder.
+    With no RUN, also the snapshots of removed runs, and cached downloads and prepared data.
+    """
+    home = Home.find()
+    if all_checkpoints and not references:
+        raise UserError("--all-checkpoints removes trained models, so name the runs that it applies to.")
+    summaries = summarize_all(home.select(references) if references else home.runs())
+    found = []
+    for summary in summaries:
+        if summary.state.status not in (*LIVE, "lost"):
+            found.append(cleaning.old_checkpoints(summary, everything=all_checkpoints))
+            if (code := summary.record.code) is not None and code.snapshot is not None:
+                found.append(
+                    Waste(
+                        "code copies", "in working folders", Workspace(summary.run, code).untouched_copies()
+                    )
+                )
+    if not references:
+        found += [
+            cleaning.unused_snapshots(home),
+            cleaning.leftovers(home),
+            *cleaning.cached_data(cache_dir(), summaries),
+        ]
+    sizes: dict[tuple[str, str], int] = {}
+    for waste in [waste for waste in found if waste.paths]:
+        sizes[waste.kind, waste.label] = sizes.get((waste.kind, waste.label), 0) + cleaning.size_of(
+            waste.paths
+        )
+        if not dry_run:
+            waste.remove()
+    if as_json:
+        print_json([{"kind": kind, "what": label, "bytes": size} for (kind, label), size in sizes.items()])
+        return
+    if sizes:
+        print(
+            format_table(
+                None, [(kind, visible(label), format_size(size)) for (kind, label), size in sizes.items()]
+            )
+        )
+    print(f"{'Would free' if dry_run else 'Freed'} {format_size(sum(sizes.values()))}.")
+
+
+@click.command()
+@click.argument("references", metavar="RUN... [FILE]", nargs=-1, required=True, shell_complete=complete_runs)
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(path_type=Path, dir_okay=False),
+    help="The tar file to write; compressed if it ends in .gz.",
+)
+@click.option("--with-data", is_flag=True, help="Add a recipe's data files.")
+def pack(references: tuple[str, ...], output: Path | None, with_data: bool) -> None:
+    """Write runs, with their checkpoints, outputs and code, to one file that a colleague can import and resume."""
+    if output is None and len(references) > 1 and references[-1].endswith(_ARCHIVES):
+        references, output = references[:-1], Path(references[-1])
+    runs = Home.find().select(references)
+    output = output or Path(f"run-{runs[0].id}.tar")
+    if output.exists() or not output.parent.is_dir():
+        raise UserError(
+            f"{output} {'already exists' if output.exists() else 'is in no existing folder'}; name another with -o."
+        )
+    packed = packing.pack(runs, output, with_data=with_data)
+    notice(
+        f"Packed {count(len(packed), 'run')}, {format_size(output.stat().st_size)}. To use it: runyard import {output.name}"
+    )
+    print(output)
+
+
+@click.command("import")
+@click.argument("file", type=click.Path(path_type=Path))
+def import_(file: Path) -> None:
+    """Add the runs of a pack to this home, and print their new numbers.
+
+    Importing runs nothing. Resuming runs the pack's code, so trust it as you would any script.
+    """
+    for run in packing.unpack(file, Home.find()):
+        notice(f"Imported {visible(run.record().job.name)} as run {run.id}.")
+        print(run.id)

@@ -1,0 +1,159 @@
+"""`ls`."""
+
+import time
+from collections import Counter
+from typing import Any
+
+import click
+
+from runyard.base.console import notice
+from runyard.base.units import format_duration
+from runyard.cli.output import cell, format_table, json_option, print_csv, print_json, visible
+from runyard.cli.selection import check_key, selects_runs, sort_by, value_of
+from runyard.spec.values import flatten
+from runyard.store.grouping import headline_metrics, metric_names
+from runyard.store.home import Home
+from runyard.store.status import Summary
+from runyard.store.views import describe_run, timestamp, varying_settings
+
+_MOST_SETTINGS, _MOST_METRICS, _LONGEST_CELL = 4, 3, 40
+
+
+@click.command()
+@selects_runs
+@click.option("--sort", metavar="KEY", help="Order by a metric or a setting, lowest first.")
+@click.option("--reverse", "-r", is_flag=True, help="Highest, or newest, first.")
+@click.option(
+    "--limit",
+    "-n",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Only the newest N; when sorted or reversed, the first N.",
+)
+@click.option("--column", "-c", "columns", multiple=True, metavar="KEY", help="Show this setting or metric.")
+@click.option("--sweeps", is_flag=True, help="List the sweeps of these runs, one line each.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with every setting and metric.")
+@json_option
+def ls(
+    summaries: list[Summary],
+    sort: str | None,
+    reverse: bool,
+    limit: int | None,
+    columns: tuple[str, ...],
+    sweeps: bool,
+    as_csv: bool,
+    as_json: bool,
+) -> None:
+    """List runs, with the settings that differ among them and their last metrics."""
+    for key in columns:
+        check_key(key, summaries)
+    summaries = sort_by(summaries, sort or "id", reverse) if sort or reverse else summaries
+    if limit is not None:
+        summaries = summaries[:limit] if sort or reverse else summaries[-limit:]
+    if sweeps:
+        _list_sweeps(summaries, as_json)
+    elif as_json:
+        print_json([describe_run(summary) for summary in summaries])
+    elif as_csv:
+        _print_everything(summaries)
+    elif summaries:
+        _print_table(summaries, list(columns), sort)
+    else:
+        home = Home.find()
+        notice("No run fits." if home.runs() else f"There are no runs in {home.path} yet.")
+
+
+def _print_table(summaries: list[Summary], keys: list[str], sort: str | None) -> None:
+    now = time.time()
+    columns: dict[str, list[Any]] = {
+        "id": [str(summary.run.id) for summary in summaries],
+        "name": [summary.record.job.name for summary in summaries],
+        "status": [summary.state.status for summary in summaries],
+        "sweep": [summary.record.trial and f"s{summary.record.trial.sweep}" for summary in summaries],
+        "age": [_age(now - summary.record.created) for summary in summaries],
+        "time": [
+            format_duration(summary.state.seconds) if summary.state.seconds else None for summary in summaries
+        ],
+        "step": [summary.metrics.get("step") for summary in summaries],
+    }
+    if not keys:
+        settings = list(varying_settings(summaries).items())[:_MOST_SETTINGS]
+        columns |= {f"config.{key}" if key in columns else key: values for key, values in settings}
+        columns |= {
+            name: [summary.metrics.get(name) for summary in summaries]
+            for name in headline_metrics(summaries, _MOST_METRICS)
+        }
+    for key in [
+        key for key in (*keys, sort) if key and key not in columns and key not in ("created", "seconds")
+    ]:
+        columns[key] = [value_of(summary, key) for summary in summaries]
+    columns["tags"] = [",".join(summary.tags) or None for summary in summaries]
+    shown = {key: values for key, values in columns.items() if any(value is not None for value in values)}
+    cells = [
+        [cell(value) if key == "name" else _clipped(cell(value)) for value in values]
+        for key, values in shown.items()
+    ]
+    print(format_table(list(shown), list(zip(*cells, strict=True))))
+
+
+def _print_everything(summaries: list[Summary]) -> None:
+    fields = ["id", "name", "status", "exit_code", "parent", "sweep", "created", "seconds"]
+    configs = [flatten(summary.record.job.config) for summary in summaries]
+    settings = list(dict.fromkeys(key for config in configs for key in config))
+    metrics = ["step", *metric_names(summaries)]
+    header = [*fields, "tags", "notes"]
+    header += [f"config.{key}" if key in header else key for key in settings]
+    header += [f"metrics.{name}" if name in header else name for name in metrics]
+    rows = []
+    for summary, config in zip(summaries, configs, strict=True):
+        described = describe_run(summary)
+        labels = [",".join(summary.tags), "\n".join(summary.notes)]
+        rows.append(
+            [
+                *map(described.get, fields),
+                *labels,
+                *map(config.get, settings),
+                *map(summary.metrics.get, metrics),
+            ]
+        )
+    print_csv(header, rows)
+
+
+def _list_sweeps(summaries: list[Summary], as_json: bool) -> None:
+    home, chosen = Home.find(), {summary.run.id: summary for summary in summaries}
+    described: list[dict[str, Any]] = []
+    for sweep in home.sweeps():
+        rules = sweep.record()
+        if statuses := Counter(chosen[number].state.status for number in rules.runs if number in chosen):
+            facts = {
+                "name": rules.name,
+                "method": rules.method,
+                "created": timestamp(rules.created),
+                "runs": rules.runs,
+            }
+            described.append({"id": sweep.label, **facts, "statuses": dict(statuses)})
+    if as_json:
+        print_json(described)
+        return
+    rows = [
+        [
+            item["id"],
+            visible(item["name"]),
+            item["method"],
+            str(len(item["runs"])),
+            ", ".join(f"{n} {status}" for status, n in item["statuses"].items()),
+        ]
+        for item in described
+    ]
+    print(format_table(["id", "name", "method", "trials", "status"], rows))
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= _LONGEST_CELL else f"...{text[3 - _LONGEST_CELL :]}"
+
+
+def _age(seconds: float) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= length:
+            return f"{seconds // length:.0f}{unit}"
+    return f"{max(seconds, 0):.0f}s"

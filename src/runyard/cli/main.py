@@ -1,0 +1,112 @@
+"""The `runyard` command. Each subcommand's module is imported only when it is used."""
+
+import importlib
+import os
+import signal
+import sys
+
+import click
+
+from runyard.base.console import notice
+from runyard.base.errors import RunyardError, did_you_mean
+from runyard.base.version import VERSION
+
+# By section: each command's place, and its line in `runyard --help`.
+_SECTIONS = {
+    "Start": {
+        "run": ("starting:run", "Run a job file, an example or any command."),
+        "plan": ("planning:plan", "Show the jobs that `run` would start."),
+        "resume": ("starting:resume", "Continue a run or a sweep."),
+        "fork": ("starting:fork", "Start a new run from another, with changes."),
+        "init": ("examples:init", "Copy an example job file to edit."),
+        "demo": ("demo:demo", "Train a small GPT, and show its curve and a sample."),
+    },
+    "Look": {
+        "ls": ("listing:ls", "List runs."),
+        "show": ("showing:show", "Show a run's or a sweep's record."),
+        "logs": ("logs:logs", "Print or follow a run's log."),
+        "metrics": ("showing:metrics", "Print a run's metrics, one row a step."),
+        "diff": ("comparing:diff", "Show how two runs differ."),
+        "table": ("table:table", "Results for a paper, grouped over seeds."),
+    },
+    "Use a model": {
+        "sample": ("model:sample", "Generate from a run's model."),
+        "eval": ("model:evaluate", "Evaluate a run's model."),
+    },
+    "Manage": {
+        "wait": ("managing:wait", "Wait for runs to end."),
+        "cancel": ("managing:cancel", "End queued or running runs."),
+        "tag": ("managing:tag", "Add or remove a run's tags."),
+        "note": ("managing:note", "Add a note to a run."),
+        "rm": ("housekeeping:rm", "Remove runs."),
+        "gc": ("housekeeping:gc", "Free the space of old checkpoints, snapshots and caches."),
+        "pack": ("housekeeping:pack", "Write a run, with its code, to one file."),
+        "import": ("housekeeping:import_", "Add a packed run to this home."),
+        "data": ("data:data", "Inspect and convert data files."),
+        "completion": ("completion:completion", "Print the script that completes commands in a shell."),
+    },
+}
+_COMMANDS = {name: place for section in _SECTIONS.values() for name, (place, _) in section.items()}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module, _, name = _COMMANDS[cmd_name].partition(":")
+        return getattr(importlib.import_module(f"runyard.cli.{module}"), name)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            ctx.fail(f"there is no command '{args[0]}'. {did_you_mean(args[0], _COMMANDS)}")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(10), line) for name, (_, line) in section.items()])
+
+
+@click.group(
+    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(VERSION, prog_name="runyard")
+def runyard() -> None:
+    """From one job file to a result. To begin:
+
+    \b
+      runyard run gpt2-tiny data.train=book.txt
+      runyard run -- python train.py --lr 3e-4
+
+    RUN is a run's number, its name or `last`; where several fit, also a range (3-7) or a sweep (s2).
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):  # names and samples can hold what the locale cannot show
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        if any("\ud800" <= letter <= "\udfff" for word in sys.argv[1:] for letter in word):
+            raise click.UsageError("an argument holds bytes that are not UTF-8.")
+        code = runyard.main(prog_name="runyard", standalone_mode=False)
+        sys.stdout.flush()
+    except click.ClickException as error:
+        error.show()
+        code = error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        code = 128 + signal.SIGINT
+    except RunyardError as error:
+        notice(f"error: {error}")
+        code = error.exit_code
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 128 + signal.SIGPIPE
+    except OSError as error:
+        notice(f"error: {error.filename}: {error.strerror}." if error.filename else f"error: {error}")
+        code = 1
+    sys.exit(code if isinstance(code, int) else 0)

@@ -1,0 +1,176 @@
+"""`plan`, and the arguments that it shares with `run`."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+import msgspec
+
+from runyard.base.console import notice
+from runyard.base.units import count, format_duration, format_size
+from runyard.cli.completion import complete_specs
+from runyard.cli.output import cell, command_line, format_table, json_option, print_json, visible
+from runyard.spec.job import Job
+from runyard.spec.template import command_of, env_of
+from runyard.spec.values import as_text, flatten
+
+if TYPE_CHECKING:
+    from runyard.plan.planner import Group, Plan
+
+
+class JobCommand(click.Command):
+    """Keeps the words after `--` apart from the others."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        ctx.meta["command"] = args[split + 1 :]
+        return super().parse_args(ctx, args[:split])
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return ["[OPTIONS]", "[SPEC]", "[KEY=VALUE]...", "[-- COMMAND...]"]
+
+
+def takes_a_plan(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds what `run` and `plan` both take, and passes the function the `Plan` that it makes."""
+
+    @click.argument("words", nargs=-1, shell_complete=complete_specs)
+    @click.option(
+        "--sweep", "sweeps", multiple=True, metavar="KEY=A,B", help="Try each value. May be repeated."
+    )
+    @click.option(
+        "--max-trials", type=click.IntRange(min=1), metavar="N", help="Run at most N trials of a sweep."
+    )
+    @click.option("--recipe", metavar="NAME", help="Run this recipe: gpt2, or module:Class for your own.")
+    @click.option(
+        "--on", type=click.Choice(["local"]), default="local", help="Where to run.", expose_value=False
+    )
+    @functools.wraps(function)
+    def with_plan(
+        words: tuple[str, ...],
+        sweeps: tuple[str, ...],
+        max_trials: int | None,
+        recipe: str | None,
+        **rest: Any,
+    ) -> Any:
+        from runyard.plan.planner import Invocation, make_plan
+        from runyard.spec.secrets import Secrets
+
+        has_spec = bool(words) and ("=" not in words[0] or os.path.isfile(words[0]))
+        invocation = Invocation(
+            spec=words[0] if has_spec else None,
+            command=click.get_current_context().meta["command"],
+            overrides=words[has_spec:],
+            sweeps=sweeps,
+            max_trials=max_trials,
+            recipe=recipe,
+        )
+
+        def own_recipe_jobs(*arguments: Any) -> list[Job]:
+            from runyard.launch.own_recipe import own_recipe_jobs
+
+            return own_recipe_jobs(Secrets.from_environment())(*arguments)
+
+        made = make_plan(invocation, own_recipe_jobs)
+        for note in made.notes:
+            notice(f"note: {note}")
+        return function(made, **rest)
+
+    return with_plan
+
+
+@click.command(cls=JobCommand)
+@takes_a_plan
+@json_option
+def plan(made: "Plan", as_json: bool) -> None:
+    """Show the jobs that `run` would start with the same arguments, and start nothing.
+
+    No data is read, so this works for a file whose data, variables or hardware are elsewhere.
+    """
+    if as_json:
+        print_json([describe_job(job) for job in made.jobs])
+    else:
+        print("\n\n".join(map(_format_group, made.groups)))
+    for item in [*made.missing, *_missing_here(made)]:
+        notice(f"`run` still needs {item}")
+
+
+def describe_job(job: Job) -> dict[str, Any]:
+    return {
+        "name": job.name,
+        "description": job.description,
+        "recipe": job.recipe,
+        "command": command_of(job),
+        "config": job.config,
+        "env": env_of(job),
+        "resources": {**msgspec.structs.asdict(job.resources), "gpus": job.resources.gpus or 0},
+        "mounts": job.mounts,
+        "image": job.image,
+        "needs": job.needs,
+    }
+
+
+def job_facts(job: Job) -> list[tuple[str, str]]:
+    """The job's keys that are set, but for its config, as lines for a person."""
+    wanted, command = job.resources, command_of(job)
+    resources = {
+        "nodes": wanted.nodes if wanted.nodes > 1 else None,
+        "gpus": wanted.gpus,
+        "cpus": wanted.cpus,
+        "processes": wanted.processes,
+        "memory": wanted.memory and format_size(wanted.memory),
+        "time": wanted.time and format_duration(wanted.time),
+    }
+    facts = [
+        ("description", job.description),
+        ("recipe", job.recipe or ""),
+        *(("command", line) for line in (command_line(command).splitlines() if command else [])),
+        ("resources", " ".join(f"{key}={value}" for key, value in resources.items() if value is not None)),
+        *(("env", f"{name}={value}") for name, value in env_of(job).items()),
+        *(("mount", f"{path} {as_text(msgspec.to_builtins(mount))}") for path, mount in job.mounts.items()),
+        ("image", job.image or ""),
+        ("needs", ", ".join(job.needs)),
+    ]
+    return [(label, visible(text)) for label, text in facts if text]
+
+
+def config_lines(config: dict[str, Any]) -> list[tuple[str, str]]:
+    return [(visible(key), visible(as_text(value))) for key, value in flatten(config).items()]
+
+
+def _format_group(group: "Group") -> str:
+    first = group.jobs[0]
+    if not group.is_sweep:
+        return f"{visible(first.name)}\n{format_table(None, job_facts(first) + config_lines(first.config), '  ')}"
+    keys = list(group.blueprint.parameters)
+    shared = [line for line in job_facts(first) if line[0] != "command"]
+    shared += [line for line in config_lines(first.config) if line[0] not in keys]
+    rows = [
+        [
+            str(number),
+            visible(job.name),
+            *(cell(as_text(trial[key])) for key in keys),
+            visible(command_line(command_of(job) or "")),
+        ]
+        for number, (job, trial) in enumerate(zip(group.jobs, group.trials, strict=True), start=1)
+    ]
+    table = format_table(["trial", "name", *keys, "command" if first.command else ""], rows)
+    return "\n".join(
+        filter(None, [f"A sweep of {count(len(rows), 'job')}", format_table(None, shared, "  "), table])
+    )
+
+
+def _missing_here(made: "Plan") -> list[str]:
+    from runyard.base.errors import UserError
+    from runyard.launch.machine import this_machine
+
+    missing = []
+    for job in (group.jobs[0] for group in made.groups):
+        if job.recipe and ":" not in job.recipe and not job.config["data"].get("train"):
+            missing.append("data to train on: data.train=PATH")
+        try:
+            this_machine().check(job)
+        except UserError as error:
+            missing.append(f"another machine, or smaller resources: {error}")
+    return list(dict.fromkeys(missing))

@@ -1,0 +1,144 @@
+"""`run`, `resume` and `fork`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from runyard.base.errors import UserError
+from runyard.cli.completion import complete_runs
+from runyard.cli.output import json_option
+from runyard.cli.planning import JobCommand, takes_a_plan
+
+if TYPE_CHECKING:
+    from runyard.launch.submission import Submission
+    from runyard.plan.overrides import Override
+    from runyard.plan.planner import Plan
+
+_detach_option = click.option(
+    "--detach", "-d", is_flag=True, help="Return at once; the runs go on without this terminal."
+)
+_code_option = click.option(
+    "--code",
+    type=click.Choice(["recorded", "current"]),
+    default="recorded",
+    help="Run the code as it was at submission (the default), or as it is today.",
+)
+
+
+@click.command(cls=JobCommand)
+@takes_a_plan
+@click.option("--again", is_flag=True, help="Repeat trials that have already succeeded.")
+@click.option(
+    "--in-place", is_flag=True, help="Run in the project's own folder, with no snapshot of its code."
+)
+@_detach_option
+@json_option
+def run(made: "Plan", again: bool, in_place: bool, detach: bool, as_json: bool) -> int:
+    """Run a job file, a packaged example, or the command after `--`.
+
+    KEY is a config key such as optim.lr, or a job key such as resources.gpus.
+
+    \b
+      runyard run gpt2-tiny data.train=book.txt
+      runyard run job.yaml optim.lr=1e-4 --sweep train.seed=1,2,3
+      runyard run --sweep lr=1e-4,3e-4 -- python train.py --lr 3e-4
+    """
+    from runyard.cli.foreground import carry_out
+    from runyard.launch.new_runs import RunMaker
+    from runyard.launch.submission import Submission
+    from runyard.store.home import Home
+
+    submission = Submission(Home.find(), made.secrets)
+    RunMaker(submission, again=again, in_place=in_place).submit(made)
+    return carry_out(submission, detached=detach, as_json=as_json)
+
+
+@click.command()
+@click.argument("words", metavar="RUN... [KEY=VALUE]...", nargs=-1, shell_complete=complete_runs)
+@click.option("--max-trials", type=click.IntRange(min=1), metavar="N", help="Enlarge a sweep to N trials.")
+@click.option(
+    "--sweep", "added", multiple=True, metavar="KEY=A,B", help="Enlarge a sweep with more values of a key."
+)
+@_code_option
+@click.option(
+    "--force", is_flag=True, help="Take over a run that still looks alive, as on a host that has hung."
+)
+@click.option("--on", type=click.Choice(["local"]), default="local", help="Where to run.", expose_value=False)
+@_detach_option
+@json_option
+def resume(
+    words: tuple[str, ...],
+    max_trials: int | None,
+    added: tuple[str, ...],
+    code: str,
+    force: bool,
+    detach: bool,
+    as_json: bool,
+) -> int:
+    """Continue runs, or finish or enlarge a sweep.
+
+    A recipe goes on from its last checkpoint, to the same bits as an unbroken run. A command goes on
+    as its `resume:` says, or starts over. Resources, micro-batch and a greater length may change;
+    for any other change, use `fork`.
+    """
+    from runyard.cli.foreground import carry_out
+    from runyard.launch.enlarging import resume_sweep
+    from runyard.launch.resuming import ResumeOptions, resume_runs
+
+    references, submission, overrides = _begin(words)
+    options = ResumeOptions(overrides, current_code=code == "current", force=force)
+    home = submission.home
+    sweeps = [sweep for reference in references if (sweep := home.sweep(reference))]
+    if (max_trials or added) and len(sweeps) != 1:
+        raise UserError(
+            "--max-trials and --sweep enlarge one sweep; name it, as in: runyard resume s1 --max-trials 20"
+        )
+    runs = home.select(reference for reference in references if home.sweep(reference) is None)
+    for sweep in sweeps:
+        resume_sweep(submission, sweep, options, max_trials, added)
+    taken = {run.id for run in submission.runs}
+    resume_runs(submission, [run for run in runs if run.id not in taken], options)
+    return carry_out(submission, detached=detach, as_json=as_json)
+
+
+@click.command()
+@click.argument("words", metavar="RUN [KEY=VALUE]...", nargs=-1, shell_complete=complete_runs)
+@click.option("--at", metavar="STEP", help="Go on from the checkpoint at this step, `last` or `best`.")
+@_code_option
+@click.option("--on", type=click.Choice(["local"]), default="local", help="Where to run.", expose_value=False)
+@_detach_option
+@json_option
+def fork(words: tuple[str, ...], at: str | None, code: str, detach: bool, as_json: bool) -> int:
+    """Start a new run with another's settings and code, afresh or from one of its checkpoints.
+
+    \b
+      runyard fork 29 lr=1e-4
+      runyard fork 29 optim.lr=1e-4 --at 1000
+    """
+    from runyard.cli.foreground import carry_out
+    from runyard.launch.forking import fork_run
+
+    references, submission, overrides = _begin(words)
+    if len(references) > 1:
+        raise UserError(f"'{references[1]}' is not KEY=VALUE; fork takes one run.")
+    fork_run(submission, submission.home.run(references[0]), overrides, at=at, current_code=code == "current")
+    return carry_out(submission, detached=detach, as_json=as_json)
+
+
+def _begin(words: tuple[str, ...]) -> tuple[list[str], "Submission", list["Override"]]:
+    """The first word always names a run, since a trial's name can hold `=`."""
+    from runyard.launch.submission import Submission
+    from runyard.plan.overrides import parse_overrides
+    from runyard.plan.planner import conceal
+    from runyard.spec.secrets import Secrets
+    from runyard.store.home import Home
+
+    if not words:
+        raise UserError("name a run: its number, its name or `last`.")
+    secrets = Secrets.from_environment()
+    overrides = conceal(parse_overrides([word for word in words[1:] if "=" in word]), secrets)
+    return (
+        [words[0], *(word for word in words[1:] if "=" not in word)],
+        Submission(Home.find(), secrets),
+        overrides,
+    )

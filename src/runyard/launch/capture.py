@@ -1,0 +1,122 @@
+"""Captures a project's code at submission, without its data and without secrets."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from runyard.base.console import notice
+from runyard.base.errors import UserError
+from runyard.base.places import cache_dir
+from runyard.launch import git
+from runyard.spec.secrets import Secrets, is_secret_file
+from runyard.store.home import MARKER, Home
+from runyard.store.project_scan import Scan, scan_project
+from runyard.store.records import Code
+from runyard.store.snapshots import Snapshot, SnapshotFile, Snapshots
+
+_PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg")
+
+
+@dataclass(frozen=True)
+class Captured:
+    code: Code
+    patch: str  # uncommitted changes to tracked files
+
+
+def capture(
+    home: Home, directory: Path, job_file: Path | None, secrets: Secrets, *, in_place: bool
+) -> Captured:
+    if not directory.is_dir():
+        raise UserError(f"the job's folder {directory} does not exist.")
+    root = project_root(directory)
+    commit = git.ask_git(root, "rev-parse", "HEAD").strip() or None
+    tracked = git.tracked_files(root) if commit else []
+    name = digest = None
+    withheld = [path for path in tracked if is_secret_file(path)]
+    if not in_place:
+        scan = _scan(home, root, tracked)
+        if directory != root and directory.relative_to(root).as_posix() not in scan.folders:
+            root, commit = directory, None  # the job starts in a folder that the project ignores
+            scan = _scan(home, root, [])
+        name, digest, withheld = _snapshot(home, root, scan, job_file, secrets)
+    if commit is None:
+        return Captured(Code(root=str(root), snapshot=name, digest=digest), "")
+    patch = git.uncommitted_changes(root, withheld).encode(errors="replace").decode()
+    code = Code(
+        root=str(root),
+        snapshot=name,
+        digest=digest,
+        commit=commit,
+        branch=git.ask_git(root, "branch", "--show-current").strip() or None,
+        dirty=bool(git.ask_git(root, "status", "--porcelain", "--", ".")),
+    )
+    return Captured(code, secrets.scrub_file(patch))
+
+
+def project_root(directory: Path) -> Path:
+    """The repository around `directory`, else the Python project, else the current folder if it is inside."""
+    too_wide = {Path.home(), *Path.home().parents}
+    folders = [directory, *(folder for folder in directory.parents if folder not in too_wide)]
+    for markers in ((".git",), _PROJECT_MARKERS):
+        for folder in folders:
+            if any(os.path.exists(folder / marker) for marker in markers):
+                return folder
+    return Path.cwd() if Path.cwd() in folders else directory
+
+
+def _scan(home: Home, root: Path, tracked: list[str]) -> Scan:
+    if root == home.path:
+        raise UserError(
+            f"the project {root} is also the home of its runs; set RUNYARD_HOME to another folder."
+        )
+    return scan_project(root, tracked, {str(home.path), str(cache_dir())}, MARKER)
+
+
+def _snapshot(
+    home: Home, root: Path, scan: Scan, job_file: Path | None, secrets: Secrets
+) -> tuple[str, str, list[str]]:
+    store = Snapshots(home.path)
+    files: dict[str, SnapshotFile] = {}
+    withheld: dict[str, str] = {}
+    for path in scan.files:
+        try:
+            content = (root / path).read_bytes()
+        except FileNotFoundError:
+            continue
+        text = content.decode(errors="replace")
+        if is_secret_file(path):
+            withheld[path] = ""
+        elif (scrubbed := secrets.scrub_file(text)) != text:
+            withheld[path] = hashlib.sha256(scrubbed.encode()).hexdigest()
+        else:
+            files[path] = SnapshotFile(
+                sha256=store.add_content(content), executable=os.access(root / path, os.X_OK)
+            )
+    links = {path: _link_target(root, path) for path in scan.links}
+    snapshot = Snapshot(
+        files=files,
+        links=links,
+        folders=scan.folders,
+        data=scan.ignored + scan.large,
+        linked=[*scan.tooling, *withheld],
+    )
+    _report("large data", scan.large)
+    _report("files with secrets", [path for path in withheld if root / path != job_file])
+    code = {path: entry for path, entry in (files | withheld | links).items() if root / path != job_file}
+    digest = hashlib.sha256(msgspec.json.encode(code)).hexdigest()[:20]
+    return store.add(snapshot), digest, list(withheld)
+
+
+def _link_target(root: Path, path: str) -> str:
+    """A link within the project stays relative, so that it points into the copy."""
+    target = Path(os.path.normpath((root / path).parent / os.readlink(root / path)))
+    return os.path.relpath(target, (root / path).parent) if target.is_relative_to(root) else str(target)
+
+
+def _report(what: str, paths: list[str]) -> None:
+    if paths:
+        shown = ", ".join(paths[:5]) + (f" and {len(paths) - 5:,} more" if len(paths) > 5 else "")
+        notice(f"note: the code snapshot leaves out {what}, which the job reads in place: {shown}")

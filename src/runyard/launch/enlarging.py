@@ -1,0 +1,82 @@
+"""`resume` of a sweep: finishes its trials, and adds those that a higher limit or new values call for."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from runyard.base.errors import UserError
+from runyard.launch.new_runs import Batch, RunMaker
+from runyard.launch.own_recipe import own_recipe_jobs
+from runyard.launch.recorded import recover_secrets
+from runyard.launch.resuming import ResumeOptions, resume_runs
+from runyard.launch.submission import Submission, patch_of
+from runyard.plan.blueprint import Blueprint
+from runyard.plan.overrides import Override, apply_job_overrides, parse_sweep
+from runyard.plan.planner import Group, Plan, conceal, make_jobs, trial_values
+from runyard.spec.sweep import Choice
+from runyard.spec.values import Tree, as_text, plain
+from runyard.store.run import Run
+from runyard.store.sweeps import Sweep
+
+
+def resume_sweep(
+    submission: Submission, sweep: Sweep, options: ResumeOptions, max_trials: int | None, added: Sequence[str]
+) -> None:
+    earlier = sweep.record()
+    recover_secrets(earlier.blueprint, earlier.file, submission.secrets)
+    existing = submission.home.existing(earlier.runs)
+    before = Blueprint.from_json(earlier.blueprint)
+    growth = conceal([_with_more_values(before, parse_sweep(word)) for word in added], submission.secrets)
+    if max_trials is not None:
+        if max_trials < len(existing):
+            raise UserError(
+                f"sweep {sweep.label} already has {len(existing)} trials; --max-trials cannot lower that."
+            )
+        growth.append(Override("job.sweep.max_trials", max_trials))
+    resources = [override for override in options.overrides if override.key.startswith("resources.")]
+    blueprint = Blueprint(
+        apply_job_overrides(before.draft, growth + resources)[0], before.overrides, before.typed_in
+    )
+    maker, batch = RunMaker(submission), None
+    if values := _missing_trials(blueprint, existing, earlier.method):
+        model = existing[0] if existing and not options.current_code else None
+        jobs = make_jobs(blueprint, values, own_recipe_jobs(submission.secrets, model))
+        batch = Batch(
+            Group(blueprint, values, jobs), Path(earlier.file) if earlier.file else None, reuses=False
+        )
+        batch.patch = patch_of(model.latest()) if model else ""
+        maker.check(batch, None if options.current_code else earlier.code, model)
+    submission.sweeps.append(sweep)
+    resume_runs(submission, existing, options)
+    if batch is not None:
+        needs = existing[0].record().needs if existing else {}
+        maker.add_trials(batch, sweep, earlier, needs, [run.id for run in existing])
+
+
+def _with_more_values(blueprint: Blueprint, addition: Override) -> Override:
+    parameter = blueprint.parameters.get(addition.key)
+    if not (isinstance(parameter, Choice) and isinstance(addition.value, list)) or parameter.weights:
+        lists = ", ".join(key for key, known in blueprint.parameters.items() if isinstance(known, Choice))
+        raise UserError(
+            f"--sweep adds to the sweep's lists ({lists or 'it has none'}), not to {addition.key}."
+        )
+    new = [value for value in addition.value if plain(value) not in plain(parameter.values)]
+    return Override(f"job.sweep.parameters.{addition.key}", [*parameter.values, *new])
+
+
+def _missing_trials(blueprint: Blueprint, existing: list[Run], method: str) -> list[Tree]:
+    wanted = trial_values(blueprint, Plan())
+    room = max(0, len(wanted) - len(existing))
+    if method == "bayes":
+        return wanted[len(existing) :]
+    made = Counter(_signature(trial.values or {}) for run in existing if (trial := run.record().trial))
+    missing = []
+    for values in wanted:
+        made[signature := _signature(values)] -= 1
+        if made[signature] < 0:
+            missing.append(values)
+    return missing[:room]
+
+
+def _signature(values: Tree) -> str:
+    return as_text(plain(dict(sorted(values.items()))))

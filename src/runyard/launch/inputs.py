@@ -1,0 +1,80 @@
+"""The files that a command names, and fingerprints that show when its data has changed."""
+
+import hashlib
+import itertools
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from runyard.base.files import file_digest, walk_files
+from runyard.spec.job import Job
+from runyard.spec.template import command_of, env_of, words_of
+from runyard.spec.values import flatten
+from runyard.store.snapshots import Snapshot
+
+_HASHED_BYTES = 8 << 20  # of each input; past that, sizes and modification times stand for content
+_LISTED_FILES = 20_000
+
+
+def named_paths(job: Job) -> list[str]:
+    """The existing paths among a job's arguments, settings and variables, made absolute."""
+    words = words_of(command_of(job))[0 if isinstance(job.command, str) else 1 :]
+    values = [
+        item
+        for value in flatten(job.config).values()
+        for item in (value if isinstance(value, list) else [value])
+    ]
+    texts = [*words, *env_of(job).values(), *(value for value in values if isinstance(value, str))]
+    candidates = {part for text in texts for part in (text, *re.split(r"[\s=,;'\"()<>|&]+", text)) if part}
+    paths = {os.path.normpath(os.path.join(job.directory, part)) for part in candidates if len(part) < 4096}
+    return sorted(path for path in paths if os.path.exists(path))
+
+
+class Fingerprints:
+    """Remembers each path's fingerprint, since a sweep's trials share most of their inputs."""
+
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._known: dict[str, str] = {}
+
+    def of_command(self, job: Job, root: str, snapshot: Snapshot | None) -> dict[str, str]:
+        """By path: what the job names or mounts, and the project's data. Code is counted elsewhere."""
+        kept = {*snapshot.files, *snapshot.folders, *snapshot.linked} if snapshot else set()
+        paths = [path for path in named_paths(job) if os.path.relpath(path, root) not in kept]
+        paths += [mount.source for mount in job.mounts.values() if mount.source and not mount.writable]
+        paths += [os.path.join(root, path) for path in snapshot.data] if snapshot else []
+        paths += [path for path in snapshot.links.values() if os.path.isabs(path)] if snapshot else []
+        paths += [
+            path for name in ("data", "datasets") if os.path.isdir(path := os.path.join(root, "..", name))
+        ]
+        inputs = {os.path.normpath(path) for path in paths}
+        return {
+            os.path.relpath(path, root) if Path(path).is_relative_to(Path(root).parent) else path: self._of(
+                path
+            )
+            for path in sorted(inputs)
+            if self._is_data(Path(path), Path(root))
+        }
+
+    def _is_data(self, path: Path, root: Path) -> bool:
+        surrounds = root.is_relative_to(path) or self._home.is_relative_to(path)
+        return not surrounds and path.parts[1:2] not in (("dev",), ("proc",), ("sys",), ("usr",), ("bin",))
+
+    def _of(self, path: str) -> str:
+        if path not in self._known:
+            files = walk_files(Path(path)) if os.path.isdir(path) else [Path(path)]
+            self._known[path] = _fingerprint(Path(path), itertools.islice(files, _LISTED_FILES))
+        return self._known[path]
+
+
+def _fingerprint(top: Path, files: Iterable[Path]) -> str:
+    digest, budget = hashlib.sha256(), _HASHED_BYTES
+    for file in files:
+        if "__pycache__" in file.parts or not os.path.isfile(file) or not os.access(file, os.R_OK):
+            continue
+        status = file.stat()
+        budget -= max(status.st_size, 4096)
+        content = file_digest(file) if budget >= 0 else status.st_mtime_ns
+        digest.update(os.fsencode(f"{file.relative_to(top)}\0{status.st_size}\0{content}\0"))
+    return digest.hexdigest()[:20]

@@ -1,0 +1,64 @@
+"""Where a job starts, and the variables that it gets."""
+
+import os
+import re
+from pathlib import Path
+
+from runyard.launch.inputs import named_paths
+from runyard.launch.workspace import Workspace
+from runyard.spec.job import Job
+from runyard.spec.secrets import HANDOVER
+from runyard.spec.template import env_of
+from runyard.store.home import Home
+from runyard.store.records import Code, RunRecord, Start
+from runyard.store.run import ATTEMPT_VARIABLE, Attempt, Run
+
+_PYTHON_HOOK = str(Path(__file__).parent / "python_hook")
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS")
+
+
+def search_path(*entries: str | None) -> str:
+    return os.pathsep.join(entry for entry in entries if entry)
+
+
+def place_of(run: Run, job: Job, code: Code) -> tuple[Path, dict[str, str]]:
+    """The folder that the job starts in, made if need be, and the variables that point Python at it."""
+    if code.snapshot is None:
+        return Path(job.directory), {}
+    workspace = Workspace(run, code)
+    workspace.fill(named_paths(job))
+    given = env_of(job).get("PYTHONPATH", os.environ.get("PYTHONPATH"))
+    return workspace.mirror_of(job.directory), {
+        "PYTHONPATH": search_path(_PYTHON_HOOK, given),
+        "RUNYARD_PROJECT": code.root,
+        "RUNYARD_PROJECT_COPY": str(workspace.project),
+    }
+
+
+def variables(attempt: Attempt, record: RunRecord, job: Job, start: Start) -> dict[str, str]:
+    """The submitter's environment, then runyard's variables, then the job's own."""
+    run = attempt.run
+    home = Home.of(run)
+    env = {name: value for name, value in os.environ.items() if not _is_outer_jobs(name)}
+    env["PYTHONUNBUFFERED"] = "1"  # so that logs and metrics are live
+    if start.threads is not None:
+        env |= dict.fromkeys(_THREAD_VARIABLES, str(start.threads))
+    if start.gpus is not None:
+        env["CUDA_VISIBLE_DEVICES"] = ",".join(start.gpus)
+    for name, numbers in record.needs.items():
+        outputs = [str(needed.output_dir) for needed in home.existing(numbers)]
+        env[f"RUNYARD_NEED_{re.sub(r'[^A-Z0-9]+', '_', name.upper())}"] = search_path(*outputs)
+    return {
+        **env,
+        **env_of(job),
+        ATTEMPT_VARIABLE: attempt.folder,
+        "RUNYARD_HOME": str(home.path),
+        "RUNYARD_RUN_ID": str(run.id),
+        "RUNYARD_RUN_NAME": record.job.name,
+        "RUNYARD_OUTPUT": str(run.output_dir),
+        "RUNYARD_CONFIG": str(attempt.path / "config.json"),
+    }
+
+
+def _is_outer_jobs(name: str) -> bool:
+    return name == HANDOVER or name.startswith(("RUNYARD_NEED_", "RUNYARD_PROJECT", "RUNYARD_RESUMING"))

@@ -1,0 +1,56 @@
+"""What `resume` and `fork` share: a recorded job with overrides, its secrets, and its code."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from runyard.base.console import notice
+from runyard.base.errors import UserError
+from runyard.launch.own_recipe import own_recipe_jobs
+from runyard.launch.preparation import needs_code
+from runyard.launch.submission import Submission, patch_of
+from runyard.plan.overrides import Override
+from runyard.plan.planner import revise
+from runyard.spec.dialects import read_drafts
+from runyard.spec.job import Job
+from runyard.spec.secrets import Secrets
+from runyard.store.records import Code, RunRecord
+from runyard.store.run import Run
+
+
+def revised_job(run: Run, overrides: Sequence[Override], secrets: Secrets, *, current_code: bool) -> Job:
+    record = run.record()
+    recover_secrets(record.job, record.file, secrets)
+    if (environment := run.latest().environment()) is not None:
+        for name in set(environment.secrets) - os.environ.keys() - secrets.values.keys():
+            notice(f"warning: the secret {name} was set when run {run.id} was submitted, and is not now.")
+            secrets.values[name] = ""  # said once, however many runs there are
+    if not overrides:
+        return record.job
+    return revise(record.job, overrides, own_recipe_jobs(secrets, None if current_code else run))
+
+
+def recover_secrets(holder: object, file: str | None, secrets: Secrets) -> None:
+    """Secrets that are not in the environment may still be in the job file."""
+    if (names := secrets.unresolved(holder)) and file is not None:
+        found = Secrets.from_environment()
+        with contextlib.suppress(UserError):
+            for draft in read_drafts(Path(file)):
+                found.conceal(draft.data)
+        secrets.values |= {name: found.values[name] for name in names if name in found.values}
+
+
+def code_for(
+    submission: Submission, run: Run, record: RunRecord, job: Job, *, current: bool
+) -> tuple[Code | None, str]:
+    """The code that a continuation runs, and its uncommitted changes."""
+    if not needs_code(job):
+        return None, ""
+    in_place = record.code is not None and record.code.snapshot is None
+    if record.code is not None and not (current or in_place):
+        if not Path(job.directory).is_relative_to(record.code.root):
+            raise UserError(f"{job.directory} is outside the code of run {run.id}; add --code current.")
+        return record.code, patch_of(run.latest())
+    captured = submission.capture(job, Path(record.file) if record.file else None, in_place=in_place)
+    return captured.code, captured.patch

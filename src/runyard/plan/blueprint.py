@@ -1,0 +1,131 @@
+"""A draft with its overrides: everything needed to make the job of any trial, now or later."""
+
+import functools
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runyard import recipes
+from runyard.base.errors import UserError, did_you_mean
+from runyard.plan.overrides import Override, from_here
+from runyard.plan.recipe_config import complete, nested, set_setting
+from runyard.spec.draft import COMMAND_LINE, Draft
+from runyard.spec.job import Job
+from runyard.spec.job_file import JobFile, read_job_file, written
+from runyard.spec.settings import Settings, located
+from runyard.spec.sweep import Parameter, read_parameters
+from runyard.spec.template import escape, fields_in, render_text
+from runyard.spec.values import Tree, assign, flatten, from_json, has_key, to_json
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    draft: Draft  # with the job keys' overrides already in it
+    overrides: list[Override] = field(default_factory=list)  # of config keys
+    typed_in: Path = field(default_factory=Path.cwd)  # what relative paths on the command line mean
+
+    @functools.cached_property
+    def file(self) -> JobFile:
+        return read_job_file(self.draft)
+
+    @functools.cached_property
+    def parameters(self) -> dict[str, Parameter]:
+        """The swept keys. An override of one fixes it."""
+        found = read_parameters(written(self.draft, "sweep.parameters"), self.draft.locate)
+        fixed = {override.key for override in self.overrides}
+        for key in fixed & found.keys():
+            if self.place_of_parameter(key) == COMMAND_LINE:
+                raise UserError(f"{key} is both swept and set on the command line; give it once.")
+        return {key: parameter for key, parameter in found.items() if key not in fixed}
+
+    @property
+    def has_own_recipe(self) -> bool:
+        """Whether the config's class is the user's, which only the worker may import."""
+        return self.file.recipe is not None and ":" in self.file.recipe
+
+    def place_of_parameter(self, key: str) -> str:
+        return self.draft.locate(f"sweep.parameters.{key}")
+
+    def job(self, values: Tree, config_class: type[Settings] | None = None) -> Job:
+        """The job of the trial with these values. A user's own recipe needs its `config_class`."""
+        job = self._bare_job
+        settings = [*values.items(), *((override.key, override.value) for override in self.overrides)]
+        if job.recipe is None:
+            config = written(self.draft, "config")
+            for key, value in settings:
+                typed = self._is_typed(key)
+                config = assign(
+                    config, key, from_here(value, self.typed_in, job.directory) if typed else value
+                )
+            job = job.with_config(config)
+        else:
+            config = self._recipe_config
+            for key, value in settings:
+                config = set_setting(config, key, value)
+            kind = config_class or self._built_in_config_class
+            job = job.but(config=complete(kind, config, self._locate, self._base_of))
+        return job if job.name_template is None else job.but(name=self._name(job.name_template, job.config))
+
+    def to_json(self) -> Tree:
+        draft = {**vars(self.draft), "directory": str(self.draft.directory), "notes": [], "missing": []}
+        overrides = [[override.key, override.value] for override in self.overrides]
+        return to_json({"draft": draft, "overrides": overrides, "typed_in": str(self.typed_in)})
+
+    @classmethod
+    def from_json(cls, stored: Tree) -> "Blueprint":
+        tree = from_json(stored)
+        draft = Draft(**{**tree["draft"], "directory": Path(tree["draft"]["directory"])})
+        return cls(draft, [Override(*pair) for pair in tree["overrides"]], Path(tree["typed_in"]))
+
+    @functools.cached_property
+    def _bare_job(self) -> Job:
+        job = self.file.job(self.draft.default_name, self.draft.directory)
+        if job.recipe is None and job.command is None:
+            message = "the job needs `recipe:` (such as gpt2) or `command:`."
+            raise UserError(located(self.draft.locate(""), message))
+        if job.name_template is not None or not self.parameters:
+            return job
+        varied = [key for key, parameter in self.parameters.items() if len(parameter.points() or "..") > 1]
+        parts = [f"{key.rpartition('.')[2]}={{{key}{_name_format(self.parameters[key])}}}" for key in varied]
+        stem = escape(job.name, dict.fromkeys(self.parameters))
+        return job.but(name_template="-".join([stem, *parts]))
+
+    @functools.cached_property
+    def _recipe_config(self) -> Tree:
+        return nested(written(self.draft, "config"))
+
+    @functools.cached_property
+    def _built_in_config_class(self) -> type[Settings]:
+        try:
+            return recipes.config_class(self.file.recipe or "")
+        except UserError as error:
+            raise UserError(located(self.draft.locate("recipe"), str(error))) from None
+
+    def _name(self, template: str, config: Tree) -> str:
+        if self.draft.dialect == "native":
+            for part in fields_in([template]):
+                if not has_key(config, part.key):
+                    hint = did_you_mean(part.key, flatten(config))
+                    message = f"{part.written} in the name is not a config key. {hint}"
+                    raise UserError(located(self.draft.locate("name"), message))
+        return render_text(template, config)
+
+    @functools.cached_property
+    def typed_keys(self) -> list[str]:
+        """The config keys that were set or swept on the command line."""
+        swept = [key for key in self.parameters if self.place_of_parameter(key) == COMMAND_LINE]
+        return [*swept, *(override.key for override in self.overrides)]
+
+    def _is_typed(self, key: str) -> bool:
+        return any(key == typed or key.startswith(f"{typed}.") for typed in self.typed_keys)
+
+    def _locate(self, key: str) -> str:
+        if self._is_typed(key):
+            return COMMAND_LINE
+        return self.place_of_parameter(key) if key in self.parameters else self.draft.locate(f"config.{key}")
+
+    def _base_of(self, key: str) -> Path:
+        return self.typed_in if self._is_typed(key) else self.draft.directory
+
+
+def _name_format(parameter: Parameter) -> str:
+    return "" if parameter.points() is not None else ":.3g"

@@ -1,0 +1,181 @@
+"""From what `run` was given to jobs: dialect, job keys, sweep, config overrides, validation."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runyard import recipes
+from runyard.base.errors import UserError, did_you_mean
+from runyard.plan import reach, trials
+from runyard.plan.blueprint import Blueprint
+from runyard.plan.overrides import Override, apply_job_overrides, parse_overrides, parse_sweep
+from runyard.spec.dialects import command_line, read_drafts
+from runyard.spec.draft import COMMAND_LINE, Draft
+from runyard.spec.job import Job
+from runyard.spec.job_file import draft_of, written
+from runyard.spec.secrets import Secrets
+from runyard.spec.settings import located
+from runyard.spec.sweep import MAX_TRIALS
+from runyard.spec.template import command_of, env_of
+from runyard.spec.values import Tree
+
+OwnRecipeJobs = Callable[[Blueprint, list[Tree]], list[Job]]
+"""Makes the jobs of a user's own recipe, whose config class only the worker may import."""
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """The words and options of `run` and `plan`."""
+
+    spec: str | None = None  # a file or a packaged example
+    command: Sequence[str] = ()  # the words after `--`
+    overrides: Sequence[str] = ()
+    sweeps: Sequence[str] = ()
+    max_trials: int | None = None
+    recipe: str | None = None
+
+
+@dataclass(frozen=True)
+class Group:
+    """The jobs of one draft: a single job, or the trials of a sweep."""
+
+    blueprint: Blueprint
+    trials: list[Tree]
+    jobs: list[Job]
+
+    @property
+    def is_sweep(self) -> bool:
+        return self.blueprint.file.sweep is not None
+
+
+@dataclass
+class Plan:
+    groups: list[Group] = field(default_factory=list)
+    file: Path | None = None
+    secrets: Secrets = field(default_factory=Secrets.from_environment)
+    notes: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)  # what `run` still needs
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [job for group in self.groups for job in group.jobs]
+
+
+def make_plan(invocation: Invocation, own_recipe_jobs: OwnRecipeJobs) -> Plan:
+    plan = Plan()
+    overrides = conceal(_all_overrides(invocation), plan.secrets)
+    plan.file, drafts = _read(invocation, plan.secrets)
+    total = 0
+    for draft in drafts:
+        draft = dataclasses.replace(draft, data=plan.secrets.conceal(draft.data))
+        blueprint = Blueprint(*apply_job_overrides(draft, overrides))
+        plan.notes += draft.notes
+        plan.missing += draft.missing
+        values = trial_values(blueprint, plan)
+        if (total := total + len(values)) > MAX_TRIALS:
+            raise UserError(f"the file makes more than {MAX_TRIALS:,} jobs, which is the limit.")
+        plan.groups.append(Group(blueprint, values, make_jobs(blueprint, values, own_recipe_jobs)))
+        plan.notes += _notes_on(plan.groups[-1])
+    for name in plan.secrets.unresolved([group.jobs[0] for group in plan.groups]):
+        plan.missing.append(f"the secret {name}, from a variable of that name.")
+    plan.notes, plan.missing = list(dict.fromkeys(plan.notes)), list(dict.fromkeys(plan.missing))
+    return plan
+
+
+def revise(job: Job, overrides: Sequence[Override], own_recipe_jobs: OwnRecipeJobs | None = None) -> Job:
+    """A recorded job with overrides on top."""
+    blueprint = Blueprint(*apply_job_overrides(draft_of(job), overrides))
+    if blueprint.file.sweep is not None:
+        raise UserError("this takes one value for each key, not a sweep.")
+    return make_jobs(blueprint, [{}], own_recipe_jobs)[0]
+
+
+def conceal(overrides: Sequence[Override], secrets: Secrets) -> list[Override]:
+    return [Override(item.key, secrets.conceal(item.value, item.key)) for item in overrides]
+
+
+def trial_values(blueprint: Blueprint, plan: Plan) -> list[Tree]:
+    if (sweep := blueprint.file.sweep) is None or not blueprint.parameters:
+        return [{}]
+    limit = sweep.max_trials
+    if limit is None and sweep.method != "grid":
+        plan.missing.append(f"a trial limit, since a {sweep.method} sweep has no end: --max-trials N.")
+        limit = 1
+    if sweep.method == "bayes":
+        plan.notes.append("A Bayesian sweep picks each trial's values when it starts; a plan shows examples.")
+    try:
+        return trials.expand(sweep, blueprint.parameters, limit)
+    except UserError as error:
+        raise UserError(located(blueprint.draft.locate("sweep"), str(error))) from None
+
+
+def make_jobs(blueprint: Blueprint, values: list[Tree], own_recipe_jobs: OwnRecipeJobs | None) -> list[Job]:
+    if blueprint.has_own_recipe:
+        assert own_recipe_jobs is not None
+        return own_recipe_jobs(blueprint, values)
+    jobs = [blueprint.job(trial) for trial in values]
+    if jobs[0].command is not None:
+        known = {**written(blueprint.draft, "config"), **dict.fromkeys(_swept_in_file(blueprint))}
+        reach.check_typed_keys(jobs[0], known, blueprint.typed_keys)
+        if blueprint.draft.dialect == "native":
+            reach.check_fields(jobs[0], blueprint.draft)
+        for job in jobs:
+            _check_renders(job, blueprint.draft)
+    return jobs
+
+
+def _swept_in_file(blueprint: Blueprint) -> list[str]:
+    swept = written(blueprint.draft, "sweep.parameters")
+    return [key for key in swept if blueprint.place_of_parameter(key) != COMMAND_LINE]
+
+
+def _check_renders(job: Job, draft: Draft) -> None:
+    try:
+        words = [*(command_of(job) or ""), *env_of(job).values()]
+    except UserError as error:
+        raise UserError(located(draft.locate("command"), str(error))) from None
+    if "\0" in "".join(words):
+        raise UserError(
+            located(draft.locate("command"), "a command or variable cannot hold a NUL character.")
+        )
+
+
+def _notes_on(group: Group) -> list[str]:
+    job, notes = group.jobs[0], []
+    if job.image is not None:
+        notes.append(f"The image {job.image} is not used: the job runs in the current environment.")
+    if job.command is not None and (unused := reach.unused_keys(job)):
+        notes.append(f"The command does not use {', '.join(unused)}; a script can read runyard.config().")
+    return notes
+
+
+def _all_overrides(invocation: Invocation) -> list[Override]:
+    swept = [
+        Override(f"job.sweep.parameters.{item.key}", item.value)
+        for item in map(parse_sweep, invocation.sweeps)
+    ]
+    limit = [Override("job.sweep.max_trials", invocation.max_trials)] if invocation.max_trials else []
+    return [*swept, *limit, *parse_overrides(invocation.overrides)]
+
+
+def _read(invocation: Invocation, secrets: Secrets) -> tuple[Path | None, list[Draft]]:
+    spec = invocation.spec
+    if spec is None and invocation.recipe is not None:
+        name = invocation.recipe.rpartition(":")[2]
+        return None, [Draft({"recipe": invocation.recipe}, Path.cwd(), name, places={"": COMMAND_LINE})]
+    if spec is None:
+        if not invocation.command:
+            raise UserError("name a job file or an example, such as gpt2-tiny, or give a command after `--`.")
+        return None, [command_line.read(secrets.conceal(list(invocation.command)), Path.cwd())]
+    if invocation.command:
+        raise UserError(f"give either {spec} or a command after `--`, not both.")
+    if Path(spec).exists() and not (Path(spec).is_dir() and spec in recipes.examples()):
+        return Path(spec).absolute(), read_drafts(Path(spec))
+    examples = recipes.examples()
+    if spec not in examples:
+        files = [path.name for path in Path.cwd().glob("*.y*ml")]
+        raise UserError(
+            f"there is no file or example named '{spec}'. {did_you_mean(spec, [*examples, *files])}"
+        )
+    return None, [dataclasses.replace(draft, directory=Path.cwd()) for draft in read_drafts(examples[spec])]

@@ -1,0 +1,83 @@
+"""Checks that a command's settings can reach its program, and that its fields have settings."""
+
+import difflib
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator
+
+from runyard.base.errors import UserError, did_you_mean
+from runyard.spec.draft import Draft
+from runyard.spec.job import Job
+from runyard.spec.settings import located
+from runyard.spec.template import fields_in, words_of
+from runyard.spec.values import Tree, flatten, has_key
+
+_READS_CONFIG = re.compile(rb"runyard\.config|from runyard import|import runyard as|RUNYARD_CONFIG")
+_SOURCE_SUFFIXES = (".py", ".sh", ".R", ".jl", ".js", ".lua", ".c", ".cc", ".cpp", ".rs", ".go")
+_MAX_FILES_SEARCHED = 5000
+
+
+def templates_of(job: Job) -> list[str]:
+    resume = [*job.resume.args, *words_of(job.resume.command)] if job.resume else []
+    return [*words_of(job.command), *job.env.values(), *resume]
+
+
+def unused_keys(job: Job) -> list[str]:
+    used = {field.key for field in fields_in(templates_of(job))}
+    return [key for key in flatten(job.config) if not any(_overlap(key, other) for other in used)]
+
+
+def check_typed_keys(job: Job, written_config: Tree, keys: Iterable[str]) -> None:
+    """Refuse a key from the command line that would change nothing."""
+    used = {field.key for field in fields_in(templates_of(job))}
+    for key in keys:
+        if key in used:
+            continue
+        if not has_key(written_config, key):
+            known = set(flatten(written_config))
+            hint = did_you_mean(key, known) if known else "The command has no settings."
+            raise UserError(f"'{key}' cannot reach the program: the command does not use it. {hint}")
+        if not any(_overlap(key, other) for other in used) and not _reads_config(job):
+            raise UserError(
+                f"'{key}' cannot reach the program: put {{{key}}} in the command, "
+                "or read it with runyard.config()."
+            )
+
+
+def check_fields(job: Job, draft: Draft) -> None:
+    """Braces that name no key are the shell's, unless they are plainly a slip."""
+    unused = unused_keys(job)
+    arguments = job.command if isinstance(job.command, list) else []
+    for field in fields_in(words_of(job.command)):
+        if has_key(job.config, field.key):
+            continue
+        is_argument = any(re.fullmatch(rf"(\S*=)?{re.escape(field.written)}", word) for word in arguments)
+        if is_argument or difflib.get_close_matches(field.key, unused, cutoff=0.75):
+            hint = did_you_mean(field.key, flatten(job.config)) if job.config else "Set it under `config:`."
+            raise UserError(located(draft.locate("command"), f"{field.written} is not a config key. {hint}"))
+
+
+def _overlap(key: str, other: str) -> bool:
+    return key == other or key.startswith(f"{other}.") or other.startswith(f"{key}.")
+
+
+def _reads_config(job: Job) -> bool:
+    words = words_of(job.command)
+    if _READS_CONFIG.search(" ".join(words).encode(errors="replace")):
+        return True
+    named = [os.path.join(job.directory, part) for word in words for part in word.split()]
+    for path in itertools.chain(named, itertools.islice(_sources(job.directory), _MAX_FILES_SEARCHED)):
+        if os.path.isfile(path) and os.access(path, os.R_OK):
+            with open(path, "rb") as file:
+                if _READS_CONFIG.search(file.read(1 << 20)):
+                    return True
+    return False
+
+
+def _sources(directory: str) -> Iterator[str]:
+    for parent, folders, files in os.walk(directory):
+        if "pyvenv.cfg" in files or "runyard-home.json" in files:
+            folders.clear()
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        yield from (os.path.join(parent, name) for name in files if name.endswith(_SOURCE_SUFFIXES))

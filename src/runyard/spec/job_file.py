@@ -1,0 +1,189 @@
+"""The native job file's keys and their types."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import msgspec
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+
+from runyard.base.places import absolute
+from runyard.base.units import parse_duration, parse_size
+from runyard.spec.draft import Draft
+from runyard.spec.job import Job, Mount, Resources, Resume
+from runyard.spec.settings import Settings, validate
+from runyard.spec.sweep import SweepSettings
+from runyard.spec.values import Spelled, Tree, as_text, has_key, lookup
+
+_SMALLEST_MEMORY = 1 << 20
+
+
+def _memory(value: Any) -> Any:
+    size = parse_size(value) if isinstance(value, str) else value
+    if isinstance(size, int | float) and size < _SMALLEST_MEMORY:
+        raise ValueError(f"{value} needs a unit, as in 16G")
+    return size
+
+
+def _pattern(text: str) -> str:
+    try:
+        named = re.compile(text).groupindex
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"{text!r} is not a regular expression: {error}") from None
+    if not named:
+        raise ValueError(f"{text!r} names no metric; write a group such as (?P<loss>[0-9.]+)")
+    return text
+
+
+def _variable_names(env: dict[str, str]) -> dict[str, str]:
+    for name in env:
+        if not name or "=" in name or "\0" in name:
+            raise ValueError(f"{name!r} cannot be the name of a variable")
+    return env
+
+
+def _mount(value: Any) -> Any:
+    return {"source": value} if isinstance(value, str) else {} if value is None else value
+
+
+def _resume(value: Any) -> Any:
+    if isinstance(value, list):
+        return {"args": value}
+    if isinstance(value, str):
+        return {"args": value.split()} if value.startswith("-") else {"command": value}
+    return {} if value is True else None if value is False else value
+
+
+Duration = Annotated[
+    float,
+    Field(gt=0),
+    BeforeValidator(lambda value: parse_duration(value) if isinstance(value, str) else value),
+]
+Several = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+
+
+class ResourceSettings(Settings):
+    nodes: PositiveInt = 1
+    gpus: NonNegativeInt | Annotated[float, Field(ge=0)] | None = None
+    cpus: PositiveInt | Annotated[float, Field(gt=0)] | None = None
+    processes: PositiveInt | None = None
+    memory: Annotated[int, BeforeValidator(_memory)] | None = None
+    time: Duration | None = None
+
+    @model_validator(mode="after")
+    def _shares_one_gpu_at_most(self) -> Self:
+        if self.gpus and self.gpus > 1 and self.gpus % 1:
+            raise ValueError(f"resources.gpus is a whole number or a fraction of one GPU, not {self.gpus}")
+        return self
+
+
+class MountSettings(Settings):
+    source: str | None = None
+    result: str | None = None
+    secret: str | None = None
+    output: bool = False
+    subpath: str | None = None
+    writable: bool = False
+
+
+class ResumeSettings(Settings):
+    args: list[str] = Field(default_factory=list)
+    command: list[str] | str | None = None
+
+
+class JobFile(Settings):
+    name: str | None = None
+    description: str = ""
+    recipe: str | None = None
+    command: list[str] | str | None = None
+    directory: str | None = None
+    config: dict[str, Any] = Field(default_factory=dict)
+    sweep: SweepSettings | None = None
+    resources: ResourceSettings = Field(default_factory=ResourceSettings)
+    env: Annotated[dict[str, str], AfterValidator(_variable_names)] = Field(default_factory=dict)
+    mounts: dict[str, Annotated[MountSettings, BeforeValidator(_mount)]] = Field(default_factory=dict)
+    image: str | None = None
+    needs: Annotated[list[str], Several] = Field(default_factory=list)
+    retries: NonNegativeInt = 0
+    resume: Annotated[ResumeSettings | None, BeforeValidator(_resume)] = None
+    hang_timeout: Duration | None = None
+    metrics: Annotated[list[Annotated[str, AfterValidator(_pattern)]], Several] = Field(default_factory=list)
+    tags: Annotated[list[str], Several] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _runs_one_thing(self) -> Self:
+        if self.recipe is not None and self.command is not None:
+            raise ValueError("give either `recipe` or `command`, not both")
+        if self.command is not None and not self.command:
+            raise ValueError("`command` is empty")
+        if self.recipe is not None and self.resume is not None:
+            raise ValueError("`resume` is for commands; a recipe always continues from its checkpoint")
+        return self
+
+    def job(self, name: str, base: Path) -> Job:
+        """The job with no config yet. `base` is what relative paths mean."""
+        mounts = {
+            path: Mount(**{**mount.model_dump(), "source": mount.source and absolute(mount.source, base)})
+            for path, mount in self.mounts.items()
+        }
+        return Job(
+            name=name,
+            name_template=self.name,
+            directory=absolute(self.directory or os.curdir, base),
+            description=self.description,
+            recipe=self.recipe,
+            command=self.command,
+            env=self.env,
+            resources=Resources(**self.resources.model_dump()),
+            mounts=mounts,
+            image=self.image,
+            needs=self.needs,
+            retries=self.retries,
+            resume=self.resume and Resume(**self.resume.model_dump()),
+            hang_timeout=self.hang_timeout,
+            metric_patterns=self.metrics,
+            tags=self.tags,
+        )
+
+
+def read_job_file(draft: Draft) -> JobFile:
+    data = {key: value for key, value in draft.data.items() if value is not None}
+    for key in ("name", "command", "needs", "tags"):
+        if key in data:
+            data[key] = _as_words(data[key])
+    if isinstance(data.get("env"), dict):
+        data["env"] = {name: "" if value is None else _as_word(value) for name, value in data["env"].items()}
+    if isinstance(resume := data.get("resume"), list):
+        data["resume"] = _as_words(resume)
+    elif isinstance(resume, dict):
+        data["resume"] = {key: _as_words(value) for key, value in resume.items() if value is not None}
+    return validate(JobFile, data, draft.locate)
+
+
+def draft_of(job: Job) -> Draft:
+    """The native form of a planned job, which plans to the same job."""
+
+    data: Tree = msgspec.to_builtins(job)
+    data.pop("spelling", None)
+    data["config"] = job.spelled_config()
+    data["name"] = data.pop("name_template", None)
+    data["metrics"] = data.pop("metric_patterns", None)
+    return Draft(data, Path(data.pop("directory")), job.name, dialect="record")
+
+
+def written(draft: Draft, key: str) -> Tree:
+    """A mapping of the draft, such as `config`, with its values as they were written."""
+    value = lookup(draft.data, key) if has_key(draft.data, key) else None
+    return (value.value if isinstance(value, Spelled) else value) or {}
+
+
+def _as_words(value: Any) -> Any:
+    items = value.value if isinstance(value, Spelled) and isinstance(value.value, list) else value
+    return [_as_word(item) for item in items] if isinstance(items, list) else _as_word(items)
+
+
+def _as_word(value: Any) -> Any:
+    if isinstance(value, dict) and list(value.values()) == [None]:  # YAML's reading of a bare {key}
+        return f"{{{next(iter(value))}}}"
+    return value if isinstance(value, dict | list) else as_text(value)

@@ -1,0 +1,220 @@
+"""Finds secrets, keeps them out of everything that is stored or shown, and puts them back for the job."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import msgspec
+
+from runyard.spec.values import Spelled, as_text, parse_scalar
+
+HANDOVER = "RUNYARD_SECRETS"  # the variable that takes them to runyard's other processes
+SHORTEST = 6  # a shorter value is too common to search other text for
+
+MARKER = re.compile(r"<secret:([\w.-]+)>")
+_ALWAYS = {
+    "secret",
+    "password",
+    "passwd",
+    "passphrase",
+    "credential",
+    "credentials",
+    "apikey",
+    "authorization",
+}
+_ABOUT_A_SECRET = {"file", "path", "dir", "name", "id", "type", "len", "length", "size", "helper", "env"}
+_LANGUAGE_TOKENS = (
+    "pad padding eos bos unk sep cls mask start end stop special max min num per placeholder image first "
+    "last next prefix suffix blank sos eot lang language initializer class instance target source"
+).split()
+_SECRET_KEYS = (
+    "api access private license auth account subscription client app master service encryption signing "
+    "wandb openai anthropic comet neptune hf hub aws azure storage sas"
+).split()
+_SHAPES = (
+    r"\b(?:hf_[A-Za-z0-9]{20,}|sk-[A-Za-z0-9_-]{20,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}"
+    r"|glpat-[\w-]{20,}|xox[abprs]-[\w-]{20,}|AKIA[0-9A-Z]{16}\b|AIza[\w-]{35})"
+)
+_VALUE = r"""(?P<value>"[^"\n]*"|'[^'\n]*'|[^\s"';&|,)}]+)"""
+_IN_TEXT = [
+    re.compile(rf"(?P<value>{_SHAPES})"),
+    re.compile(r"://[^\s/:@]*:(?P<value>[^\s/@]+)@"),
+    re.compile(r"\b(?:Bearer|Basic) (?P<value>[\w.~+/=-]{12,})"),
+    re.compile(r"[?&](?:sig|Signature|X-(?:Amz|Goog)-Signature)=(?P<value>[\w%+/=-]+)"),
+    re.compile(r"\b(?:wandb|huggingface-cli|hf auth) login (?:--\w+ )*(?P<value>\w{20,})"),
+    re.compile(rf"(?<![\w.-])(?=(?P<name>[\w.-]{{1,80}})={_VALUE})"),
+    re.compile(rf"(?<![\w-])(?=--?(?P<name>[\w.-]{{1,80}})[ \t]+(?!-){_VALUE})"),
+    re.compile(rf"""(?=["'](?P<name>[\w.-]{{1,80}})["']\s*:\s*{_VALUE})"""),
+]
+
+_UNMISTAKABLE = re.compile(rf"{_SHAPES}|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*")
+_SECRET_FILE = re.compile(
+    r"(?:.*/)?(?:\.env(?:\.(?!example|sample|template).*)?|[^/]*\.env|\.envrc|\.netrc|\.pypirc|\.npmrc"
+    r"|\.git-credentials|\.ssh/.*|\.aws/.*|id_(?:rsa|ed25519|ecdsa)|[^/]*\.(?:pem|p12|pfx)"
+    r"|\.?(?:credentials|secrets?)(?:\.(?:json|ya?ml|toml|txt|ini))?)"
+)
+
+T = TypeVar("T")
+
+
+def marker(name: str) -> str:
+    """What stands for a secret in a job. Unless runyard holds its value, the variable `name` does."""
+    return f"<secret:{name}>"
+
+
+def is_secret_name(name: str) -> bool:
+    """True for `hub_token` and `WANDB_API_KEY`; false for `max_tokens`, `tokenizer` and `pad_token`."""
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
+    if not words or words[-1] in _ABOUT_A_SECRET:
+        return False
+    last, before = words[-1], words[-2] if len(words) > 1 else ""
+    if last == "token":
+        return before not in _LANGUAGE_TOKENS
+    return bool(_ALWAYS.intersection(words)) or (last == "key" and before in _SECRET_KEYS)
+
+
+def is_secret_file(path: str) -> bool:
+    return _SECRET_FILE.fullmatch(path) is not None
+
+
+def _can_be_secret(text: str) -> bool:
+    """False for a switch, a small number, a file's path, and a reference such as `$TOKEN` or `{token}`."""
+    if not isinstance(parse_scalar(text), str) and (len(text) < SHORTEST or not text.isdigit()):
+        return False
+    is_reference = re.fullmatch(r"\$\{?\w+\}?|\$\(.*|\{[\w.:-]+\}?|<.*>|\[\w+\]|None|Bearer|Basic", text)
+    return bool(text) and not is_reference and not (text[0] in "/.~" and os.path.exists(text))
+
+
+class Secrets:
+    def __init__(self, values: Mapping[str, str] | None = None) -> None:
+        self.values = dict(values or {})
+
+    @classmethod
+    def from_environment(cls) -> "Secrets":
+        """Those that another runyard process handed over, and the environment's own."""
+        ambient = {
+            name: value
+            for name, value in os.environ.items()
+            if is_secret_name(name) and len(value) >= SHORTEST and _can_be_secret(value)
+        }
+        return cls({**ambient, **json.loads(os.environ.get(HANDOVER, "{}"))})
+
+    def handover(self) -> dict[str, str]:
+        return {HANDOVER: json.dumps(self.values)}
+
+    def conceal(self, value: Any, name: str = "") -> Any:
+        """A tree or text with markers in place of its secrets, which this object now holds."""
+        self._discover(value, name)
+        return self._hide(value, name)
+
+    def scrub(self, text: str) -> str:
+        """`text` without any secret that is already known."""
+        for name, value in self.searchable():
+            text = text.replace(value, marker(name))
+        return text
+
+    def scrub_file(self, text: str) -> str:
+        """`text` without the known secrets, or anything shaped like a service's token or a private key."""
+        return _UNMISTAKABLE.sub(marker("CREDENTIAL"), self.scrub(text))
+
+    def searchable(self) -> list[tuple[str, str]]:
+        """Longest first, since one secret can contain another."""
+        pairs = [(name, value) for name, value in self.values.items() if len(value) >= SHORTEST]
+        return sorted(pairs, key=lambda pair: -len(pair[1]))
+
+    def unresolved(self, holder: object) -> list[str]:
+        """Take what the markers in `holder` name from the environment, and list those not to be had."""
+        names = dict.fromkeys(MARKER.findall(msgspec.json.encode(holder).decode()))
+        self.values |= {name: os.environ[name] for name in names if name in os.environ} | self.values
+        return [name for name in names if name not in self.values]
+
+    def reveal(self, holder: T) -> T:
+        """A job, tree or text with its secrets back in place. Never store the result."""
+
+        def restored(text: str) -> str:
+            return MARKER.sub(lambda match: self.values.get(match[1], match[0]), text)
+
+        return msgspec.convert(_map_text(msgspec.to_builtins(holder), restored), type(holder))
+
+    def _discover(self, value: Any, name: str) -> None:
+        if isinstance(value, dict):
+            for key, item in value.items():
+                self._discover(item, name if key == "values" else key)
+        elif isinstance(value, list):
+            for before, item in zip([None, *value], value, strict=False):
+                self._discover(item, _flag_name(before, item) or name)
+        elif value is not None:
+            text = as_text(value)
+            if is_secret_name(name):
+                self._add(name, text)
+            elif (setting := re.fullmatch(r"[-+]*([\w.-]+)=(.*)", text, re.DOTALL)) and _is_argument(setting):
+                self._discover(setting[2], setting[1])
+            else:
+                self.discover_in_text(text)
+
+    def discover_in_text(self, text: str) -> None:
+        for pattern in _IN_TEXT:
+            for match in pattern.finditer(text):
+                name = match.groupdict().get("name")
+                if name is None or is_secret_name(name):
+                    found = match["value"]
+                    self._add(name or "credential", found[1:-1] if found[0] in "\"'" else found)
+
+    def _add(self, name: str, value: str) -> None:
+        if value in self.values.values() or not _can_be_secret(value):
+            return
+        stem = name = re.sub(r"\W+", "_", name).strip("_").upper()
+        for number in range(2, len(self.values) + 3):
+            if name not in self.values:
+                break
+            name = f"{stem}_{number}"
+        self.values[name] = value
+
+    def _hide(self, value: Any, name: str) -> Any:
+        if isinstance(value, dict | list):
+            hidden: Any = value.copy()
+            if isinstance(value, dict):
+                hidden.update(
+                    {key: self._hide(item, name if key == "values" else key) for key, item in value.items()}
+                )
+            else:
+                befores = [None, *value]
+                hidden[:] = [
+                    self._hide(item, _flag_name(befores[at], item) or name) for at, item in enumerate(value)
+                ]
+            return hidden
+        text = as_text(value)
+        scrubbed = self.scrub(text)
+        for known, secret in self.values.items():
+            if len(secret) < SHORTEST:  # hidden only where its name stands beside it
+                beside = rf"((?<![\w.])([\w.-]+)(?:=|[ \t]+)[\"']?){re.escape(secret)}(?![^\s\"';&|])"
+                scrubbed = marker(known) if text == secret and is_secret_name(name) else scrubbed
+                scrubbed = re.sub(beside, _hider(known), scrubbed)
+        if scrubbed != text and isinstance(value, Spelled) and isinstance(value.value, dict | list):
+            return Spelled(self._hide(value.value, name), scrubbed)
+        return value if scrubbed == text else scrubbed
+
+
+def _hider(known: str) -> Callable[[re.Match[str]], str]:
+    return lambda match: match[1] + marker(known) if is_secret_name(match[2]) else match[0]
+
+
+def _is_argument(setting: re.Match[str]) -> bool:
+    """Whether `a=b c` is one argument, and not a shell line that starts by setting a variable."""
+    return setting[0][0] in "-+" or not re.search(r"\s", setting[2])
+
+
+def _flag_name(before: Any, item: Any) -> str | None:
+    """The flag that `item` is the value of, in a list of arguments."""
+    is_flag = isinstance(before, str) and re.fullmatch(r"--?[\w.-]+", before)
+    return before if is_flag and not (isinstance(item, str) and item.startswith("--")) else None
+
+
+def _map_text(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _map_text(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_map_text(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value

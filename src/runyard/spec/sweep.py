@@ -1,0 +1,210 @@
+"""The `sweep:` section of a job file."""
+
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+
+from runyard.base.errors import UserError
+from runyard.spec.settings import Locate, Settings, located, validate
+from runyard.spec.values import Tree, plain
+
+MAX_TRIALS = 100_000
+
+
+@dataclass(frozen=True)
+class Choice:
+    values: list[Any]  # as they were written
+    weights: list[float] | None = None
+
+    def points(self) -> Sequence[Any] | None:
+        return self.values
+
+    def draw(self, generator: random.Random) -> Any:
+        return generator.choices(self.values, self.weights)[0]
+
+
+class _Distribution(Settings):
+    step: PositiveInt | PositiveFloat | None = None
+
+    def points(self) -> Sequence[Any] | None:
+        """Every possible value in order, or None if they cannot be counted."""
+        return None
+
+    def _rounded(self, value: float, origin: float = 0) -> float:
+        return value if self.step is None else _tidy(origin + round((value - origin) / self.step) * self.step)
+
+
+class Range(_Distribution):
+    """Both ends included. Two whole numbers give whole numbers; `step` counts from `low`."""
+
+    low: int | float
+    high: int | float
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _is_ordered(self) -> Self:
+        if self.low >= self.high:
+            raise ValueError(f"low ({self.low}) must be below high ({self.high})")
+        if self.log and self.low <= 0:
+            raise ValueError(f"log: true needs a positive low, not {self.low}")
+        if (step := self.spacing) is not None and (self.high - self.low) / step > 1e18:
+            raise ValueError("the range holds too many steps")
+        return self
+
+    @property
+    def spacing(self) -> float | None:
+        return self.step or (1 if isinstance(self.low, int) and isinstance(self.high, int) else None)
+
+    def points(self) -> Sequence[Any] | None:
+        if (step := self.spacing) is None:
+            return None
+        return _Steps(self.low, step, math.floor((self.high - self.low) / step + 1e-9) + 1)
+
+    def draw(self, generator: random.Random) -> Any:
+        if self.log:
+            return self.nearest(math.exp(generator.uniform(math.log(self.low), math.log(self.high))))
+        points = self.points()
+        return generator.uniform(self.low, self.high) if points is None else generator.choice(points)
+
+    def nearest(self, value: float) -> float:
+        value = min(max(value, self.low), self.high)
+        if (points := self.points()) is None or self.spacing is None:
+            return value
+        return points[min(round((value - self.low) / self.spacing), len(points) - 1)]
+
+
+class Normal(_Distribution):
+    """With `log`, the value's logarithm is normal."""
+
+    mean: float
+    deviation: PositiveFloat
+    log: bool = False
+
+    def draw(self, generator: random.Random) -> Any:
+        value = generator.normalvariate(self.mean, self.deviation)
+        return self._rounded(math.exp(min(value, 700)) if self.log else value)
+
+
+class Beta(_Distribution):
+    alpha: PositiveFloat
+    beta: PositiveFloat
+
+    def draw(self, generator: random.Random) -> Any:
+        return self._rounded(generator.betavariate(self.alpha, self.beta))
+
+
+Parameter = Choice | Range | Normal | Beta
+
+
+class EarlyStop(Settings):
+    """Asynchronous successive halving (ASHA; Li et al., 2020)."""
+
+    min_step: PositiveFloat = 1  # the first check; the others follow at multiples by `factor`
+    max_step: PositiveFloat | None = None  # no check from here on
+    factor: Annotated[float, Field(gt=1)] = 3  # about one trial in this many passes each check
+    unit: Literal["step", "report"] = "step"  # `report` counts values of the metric
+    method: Literal["asha"] = "asha"
+
+
+def _early_stop(value: Any) -> Any:
+    if value is True or isinstance(value, str):
+        return {"unit": "report", "method": "asha" if value is True else value}
+    return None if value is False else value
+
+
+def _goal(value: Any) -> Any:
+    spellings = {"min": "minimize", "minimise": "minimize", "max": "maximize", "maximise": "maximize"}
+    return spellings.get(value, value) if isinstance(value, str) else value
+
+
+class SweepSettings(Settings):
+    method: Literal["grid", "random", "bayes"] = "grid"
+    parameters: dict[str, Any]
+    metric: str | None = None
+    goal: Annotated[Literal["minimize", "maximize"], BeforeValidator(_goal)] = "minimize"
+    target: float | None = None  # no further trial starts once one has reached it
+    max_trials: PositiveInt | None = None
+    parallel: PositiveInt | None = None
+    early_stop: Annotated[EarlyStop | None, BeforeValidator(_early_stop)] = None
+    seed: int = 0
+
+    @model_validator(mode="after")
+    def _has_what_it_needs(self) -> Self:
+        if not self.parameters:
+            raise ValueError("sweep.parameters is empty")
+        users = {
+            "method: bayes": self.method == "bayes",
+            "early_stop": self.early_stop,
+            "target": self.target,
+        }
+        if self.metric is None and (user := next((name for name, on in users.items() if on), None)):
+            raise ValueError(f"{user} needs sweep.metric, such as valid/loss")
+        return self
+
+
+class _Weighted(Settings):
+    values: list[Any]
+    weights: list[Annotated[float, Field(ge=0)]] | None = None
+
+
+_KINDS: list[tuple[set[str], type[Range | Normal | Beta]]] = [
+    ({"low", "high"}, Range),
+    ({"mean", "deviation"}, Normal),
+    ({"alpha", "beta"}, Beta),
+]
+
+
+def read_parameters(section: Tree, locate: Locate, prefix: str = "") -> dict[str, Parameter]:
+    """`sweep.parameters` by dotted key. A nested mapping of parameters means the same as dotted keys."""
+    found: dict[str, Parameter] = {}
+    for name, written in section.items():
+        key = prefix + name
+        try:
+            parameter = _read_parameter(written)
+        except UserError as error:
+            message = f"the sweep parameter {key}: {error}"
+            raise UserError(located(locate(f"sweep.parameters.{key}"), message)) from None
+        found |= {key: parameter} if parameter else read_parameters(written, locate, f"{key}.")
+    return found
+
+
+def _read_parameter(written: Any) -> Parameter | None:
+    if not isinstance(written, dict):
+        written = {"values": written if isinstance(written, list) else [written]}
+    if "values" in written:
+        weights = validate(_Weighted, written).weights
+        values = getattr(written["values"], "value", written["values"])
+        if not values:
+            raise UserError("it has no values.")
+        if weights is not None and (len(weights) != len(values) or not sum(weights)):
+            raise UserError("give one weight for each value, not all zero.")
+        return Choice(list(values), weights)
+    scalars = {name for name, value in written.items() if not isinstance(plain(value), dict | list)}
+    for names, kind in _KINDS:
+        if names & scalars:
+            return validate(kind, written)
+    if scalars or not written:
+        raise UserError("write a list of values, or a range such as {low: 1e-5, high: 1e-2, log: true}.")
+    return None
+
+
+@dataclass(frozen=True)
+class _Steps(Sequence[float]):
+    first: float
+    step: float
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: Any) -> Any:
+        return _tidy(self.first + range(self.length)[index] * self.step)
+
+
+def _tidy(value: float) -> float:
+    """0.30000000000000004 as 0.3."""
+    return value if isinstance(value, int) else float(f"{value:.12g}")

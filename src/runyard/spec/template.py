@@ -1,0 +1,116 @@
+"""`{key}` and `{key:format}` in commands, names and variables. Any other braces are left alone."""
+
+import functools
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from runyard.base.errors import UserError
+from runyard.spec.job import Command, Job
+from runyard.spec.shell_quoting import quote_after
+from runyard.spec.values import Spelled, Tree, as_text, has_key, lookup, parse_scalar, plain
+
+_FIELD = re.compile(r"(?<!\$)\{(?P<escape>\{)?(?P<key>\w[\w./-]*)(?::(?P<format>[^{}\n]*))?\}(?(escape)\})")
+_MAX_WIDTH_DIGITS = 3
+
+
+class Field(NamedTuple):
+    key: str
+    format: str
+    written: str
+    escaped: bool  # `{{key}}`, which stands for the text `{key}`
+
+
+@functools.lru_cache(maxsize=4096)
+def _parse(template: str) -> tuple[str | Field, ...]:
+    parts: list[str | Field] = []
+    end = 0
+    for match in _FIELD.finditer(template):
+        field = Field(match["key"], match["format"] or "", match[0], escaped=bool(match["escape"]))
+        parts += [template[end : match.start()], field]
+        end = match.end()
+    return tuple(part for part in (*parts, template[end:]) if part)
+
+
+def fields_in(templates: Iterable[str]) -> list[Field]:
+    """Everything that is shaped like a field, whether or not a config has its key."""
+    parts = (part for template in templates for part in _parse(template))
+    return [part for part in parts if isinstance(part, Field) and not part.escaped]
+
+
+def escape(text: str, config: Tree) -> str:
+    """A template that renders as `text`, braces and all."""
+
+    def doubled(match: re.Match[str]) -> str:
+        return f"{{{match[0]}}}" if has_key(config, match["key"]) else match[0]
+
+    return _FIELD.sub(doubled, text)
+
+
+def render_text(template: str, config: Tree) -> str:
+    return _render(template, config, lambda prefix, word: word)
+
+
+def render_command(command: Command, config: Tree) -> Command:
+    """Each value arrives as text: one argument in a list, quoted for its place in a shell line."""
+    if isinstance(command, str):
+        return _render(command, config, quote_after)
+    arguments = []
+    for template in command:
+        match _parse(template):
+            case [Field(escaped=False) as field] if has_key(config, field.key):
+                arguments += _words(field, lookup(config, field.key))
+            case _:
+                arguments.append(render_text(template, config))
+    return arguments
+
+
+def command_of(job: Job) -> Command | None:
+    return None if job.command is None else render_command(job.command, job.spelled_config())
+
+
+def env_of(job: Job) -> dict[str, str]:
+    config = job.spelled_config() if job.env else {}
+    return {name: render_text(template, config) for name, template in job.env.items()}
+
+
+def words_of(command: Command | None) -> list[str]:
+    return [command] if isinstance(command, str) else list(command or [])
+
+
+def _render(template: str, config: Tree, quote: Callable[[str, str], str]) -> str:
+    text = ""
+    for part in _parse(template):
+        if isinstance(part, str):
+            text += part
+        elif not has_key(config, part.key):
+            text += part.written
+        elif part.escaped:
+            text += part.written[1:-1]
+        else:
+            words = _words(part, lookup(config, part.key))
+            text += " ".join(word if part.format == "raw" else quote(text, word) for word in words)
+    return text
+
+
+def _words(field: Field, value: Any) -> list[str]:
+    if field.format in ("", "raw", "s"):
+        return [as_text(value)]
+    bare = plain(value)
+    if field.format == "python":
+        return [str(bare)]
+    if field.format == "words":
+        items = value.value if isinstance(value, Spelled) else value
+        return [as_text(item) for item in (items if isinstance(items, list) else [value])]
+    if field.format == "flag":
+        if isinstance(bare, bool):
+            return [f"--{field.key}"] if bare else []
+        return [f"--{field.key}={as_text(value)}"]
+    if isinstance(bare, str) and field.format[-1] in "deEfFgG%":
+        bare = plain(parse_scalar(bare))
+    try:
+        if re.search(rf"\d{{{_MAX_WIDTH_DIGITS + 1}}}", field.format):
+            raise ValueError("the width is too large")
+        return [format(bare, field.format)]
+    except (ValueError, TypeError, OverflowError) as error:
+        raise UserError(f"{field.written} cannot format the value {as_text(value)}: {error}.") from None

@@ -1,0 +1,101 @@
+"""Finds what takes space and is no longer needed. Records, logs, metrics and outputs are never among it."""
+
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from runyard.base.files import remove_tree, walk_files
+from runyard.store import checkpoints
+from runyard.store.home import Home
+from runyard.store.launchers import Launcher
+from runyard.store.records import Code, DamagedRecord
+from runyard.store.snapshots import Snapshots
+from runyard.store.status import LIVE, Summary
+
+# By name, since RUNYARD_CACHE may point at a folder that holds other things too.
+CACHE_FOLDERS = ("converted", "downloads", "huggingface", "tokenizers", "tokens")
+
+
+@dataclass(frozen=True)
+class Waste:
+    kind: str
+    label: str
+    paths: list[Path]
+
+    def remove(self) -> None:
+        for path in self.paths:
+            remove_tree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+
+def size_of(paths: list[Path]) -> int:
+    """Bytes that removing them all would free: a file with another link elsewhere frees nothing."""
+    links: dict[tuple[int, int], list[os.stat_result]] = {}
+    for path in paths:
+        for file in walk_files(path) if path.is_dir() and not path.is_symlink() else [path]:
+            try:
+                status = file.lstat()
+            except FileNotFoundError:
+                continue
+            links.setdefault((status.st_dev, status.st_ino), []).append(status)
+    return sum(found[0].st_size for found in links.values() if len(found) >= found[0].st_nlink)
+
+
+def old_checkpoints(summary: Summary, *, everything: bool) -> Waste:
+    """All but the best and the last whole one, from which the run can still be resumed."""
+    run = summary.run
+    paths = sorted(run.path.glob("attempt-*/checkpoints/*"))
+    if paths and not everything:
+        paths = checkpoints.surplus(run, 1)
+        if paths and (whole := checkpoints.newest_whole(run)):
+            paths = [path for path in paths if path != whole.path]
+    return Waste("checkpoints", f"run {run.id}", paths)
+
+
+def unused_snapshots(home: Home) -> Waste:
+    """Nothing while a submission is under way, or a record unreadable: either may need any of them."""
+    store, began = Snapshots(home.path), time.time_ns()
+    nothing = Waste("snapshots", "of removed runs", [])
+    if any(launcher.is_alive() for launcher in _launchers(home)):
+        return nothing
+    try:
+        used = {code.snapshot for code in _codes(home) if code and code.snapshot}
+        contents = {entry.sha256 for name in used for entry in store.read(name).files.values()}
+    except DamagedRecord:
+        return nothing
+    paths = [path for path in store.path.glob("*.json") if path.stem not in used]
+    paths += [path for path in store.path.glob("files/*/*") if path.name not in contents]
+    return Waste(nothing.kind, nothing.label, [path for path in paths if path.stat().st_mtime_ns < began])
+
+
+def leftovers(home: Home) -> Waste:
+    """What killed processes left behind."""
+    alive = {launcher.path: launcher.is_alive() for launcher in _launchers(home)}
+    drafts = [] if any(alive.values()) else [path for path in home.path.glob(".*.tmp") if _is_idle(path)]
+    return Waste("leftovers", "of killed processes", [path for path in alive if not alive[path]] + drafts)
+
+
+def cached_data(cache: Path, summaries: list[Summary]) -> Iterator[Waste]:
+    """Downloads and prepared data, unless a recipe of this home is live and may be reading them."""
+    if cache.is_dir() and not any(item.state.status in LIVE and item.record.job.recipe for item in summaries):
+        for folder in sorted(cache.iterdir()):
+            if folder.name in CACHE_FOLDERS:
+                entries = [
+                    entry for entry in folder.iterdir() if not entry.name.startswith(".") or _is_idle(entry)
+                ]
+                yield Waste("caches", str(folder), entries)
+
+
+def _is_idle(path: Path) -> bool:
+    return time.time() - path.lstat().st_mtime > 3600
+
+
+def _launchers(home: Home) -> list[Launcher]:
+    return [Launcher(home.path, path.stem) for path in (home.path / "launchers").glob("*.json")]
+
+
+def _codes(home: Home) -> Iterator[Code | None]:
+    for run in home.runs():
+        yield from (attempt.request().code for attempt in run.attempts() if attempt.number > 0)
+    yield from (sweep.record().code for sweep in home.sweeps())

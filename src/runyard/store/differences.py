@@ -1,0 +1,106 @@
+"""How two runs differ: in settings, code, data, environment and results."""
+
+import difflib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from runyard.spec.values import flatten
+from runyard.store.records import Code
+from runyard.store.snapshots import Snapshots
+from runyard.store.status import Summary
+
+Pairs = dict[str, tuple[Any, Any]]
+
+_JOB_KEYS = ("recipe", "command", "env", "resources", "mounts", "image", "needs", "resume")
+
+
+def differences(first: Summary, second: Summary) -> dict[str, Pairs]:
+    """By section, each key that differs, with its two values. None stands for an absent one."""
+    sections = {
+        "settings": _settings,
+        "code": _code,
+        "data": _data,
+        "environment": _environment,
+        "results": _results,
+    }
+    found = {name: _differing(facts(first), facts(second)) for name, facts in sections.items()}
+    found["code"] |= {
+        path: (a and a[:12], b and b[:12]) for path, (a, b) in changed_files(first, second).items()
+    }
+    return found
+
+
+def changed_files(first: Summary, second: Summary) -> Pairs:
+    """Each file's content in the two snapshots, by its checksum. The job files count as settings."""
+    if not all(summary.record.code and summary.record.code.snapshot for summary in (first, second)):
+        return {}
+    changed = _differing(_files(first), _files(second))
+    for summary in (first, second):
+        assert summary.record.code is not None
+        if (file := summary.record.file) and Path(file).is_relative_to(summary.record.code.root):
+            changed.pop(Path(file).relative_to(summary.record.code.root).as_posix(), None)
+    return changed
+
+
+def code_patch(first: Summary, second: Summary) -> list[str]:
+    """The changed files as a unified diff."""
+    store, lines = Snapshots(first.run.path.parent), []
+    for path, checksums in changed_files(first, second).items():
+        contents = [store.content_path(sha256).read_bytes() if sha256 else b"" for sha256 in checksums]
+        if any(b"\0" in content for content in contents):
+            lines.append(f"{path} is binary, and differs")
+        else:
+            old, new = (content.decode(errors="replace").splitlines() for content in contents)
+            lines += difflib.unified_diff(
+                old, new, f"{first.run.id}/{path}", f"{second.run.id}/{path}", lineterm=""
+            )
+    return lines
+
+
+def _differing(first: Mapping[str, Any], second: Mapping[str, Any]) -> Pairs:
+    pairs = {key: (first.get(key), second.get(key)) for key in {**first, **second}}
+    return {
+        key: (a, b) for key, (a, b) in pairs.items() if a != b or isinstance(a, bool) != isinstance(b, bool)
+    }
+
+
+def _settings(summary: Summary) -> dict[str, Any]:
+    job = summary.record.job
+    keys = flatten(msgspec.to_builtins({key: getattr(job, key) or None for key in _JOB_KEYS}))
+    config = flatten(job.config)
+    return {**config, **{f"job.{key}" if key in config else key: value for key, value in keys.items()}}
+
+
+def _code(summary: Summary) -> dict[str, Any]:
+    code = summary.record.code or Code(root="", snapshot=None)
+    return {"git commit": code.commit, "run in place": bool(code.root) and code.snapshot is None}
+
+
+def _files(summary: Summary) -> dict[str, str]:
+    assert summary.record.code is not None and summary.record.code.snapshot is not None
+    snapshot = Snapshots(summary.run.path.parent).read(summary.record.code.snapshot)
+    return {path: entry.sha256 for path, entry in snapshot.files.items()}
+
+
+def _data(summary: Summary) -> dict[str, Any]:
+    return summary.record.data
+
+
+def _environment(summary: Summary) -> dict[str, Any]:
+    attempt = summary.run.latest()
+    environment, start, training = attempt.environment(), attempt.start(), attempt.training()
+    facts: dict[str, Any] = {}
+    if environment is not None:
+        facts |= {"runyard": environment.runyard, "python": environment.python, **environment.packages}
+    if start is not None:
+        facts |= {"host": start.supervisor.host, "threads": start.threads, **start.hardware}
+    if training is not None:
+        facts |= {key: training.choices.get(key) for key in ("threads", "device", "precision")}
+    return facts
+
+
+def _results(summary: Summary) -> dict[str, Any]:
+    return {**summary.metrics, "status": summary.state.status, "exit_code": summary.state.exit_code}

@@ -1,0 +1,203 @@
+"""A pack: runs with their checkpoints, outputs and code in one tar file, to be continued elsewhere."""
+
+import io
+import os
+import shutil
+import tarfile
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import msgspec
+
+from runyard.base.console import notice
+from runyard.base.errors import UserError
+from runyard.base.files import claim_folder, file_digest, replacing, sync, walk_files
+from runyard.spec.job import Job
+from runyard.spec.values import assign
+from runyard.store import records
+from runyard.store.home import Home
+from runyard.store.records import FORMAT, Code, DamagedRecord, Labels, Record
+from runyard.store.run import Run
+from runyard.store.snapshots import Snapshots
+from runyard.store.status import LIVE, state_of
+
+_INDEX = "runyard-pack.json"
+
+
+class _Index(Record, kw_only=True):
+    format: int = FORMAT
+    runs: list[int]
+    data: dict[str, str]  # where in the pack each of a recipe's data paths is
+    checksums: dict[str, str]
+
+
+def pack(runs: list[Run], target: Path, *, with_data: bool) -> list[Run]:
+    """Returns the runs packed: these, and those that they need."""
+    runs = _with_needs(runs)
+    members: dict[str, Path] = {}
+    data: dict[str, str] = {}
+    for run in runs:
+        if (status := state_of(run).status) in LIVE:
+            raise UserError(f"run {run.id} is still {status}; wait for it or cancel it first.")
+        members |= {f"runs/{run.id}/{path.relative_to(run.path)}": path for path in _files_of(run)}
+        members |= {str(path.relative_to(run.path.parent)): path for path in _code_of(run)}
+        for path in _data_paths(run.record().job):
+            if with_data and os.path.exists(path):
+                place = data.setdefault(path, f"data/{len(data)}/{Path(path).name}")
+                files = [file for file in walk_files(Path(path)) if file.is_file()] or [Path(path)]
+                members |= {
+                    os.path.normpath(f"{place}/{file.relative_to(path)}"): file.resolve() for file in files
+                }
+            else:
+                notice(f"note: {path} is not in the pack" + ("." if with_data else "; --with-data adds it."))
+    checksums = {name: file_digest(path) for name, path in members.items() if not path.is_symlink()}
+    index = records.encode(_Index(runs=[run.id for run in runs], data=data, checksums=checksums))
+    mode: Any = "w:gz" if target.name.endswith((".gz", ".tgz")) else "w"
+    with replacing(target) as draft, tarfile.open(draft, mode) as archive:
+        header = tarfile.TarInfo(_INDEX)
+        header.size = len(index)
+        archive.addfile(header, io.BytesIO(index))
+        for name, path in members.items():
+            archive.add(path, name)
+    return runs
+
+
+def unpack(source: Path, home: Home) -> list[Run]:
+    """Add a pack's runs to `home` under new numbers. Nothing is added unless the whole pack is sound."""
+    if not source.is_file():
+        raise UserError(f"there is no file {source}.")
+    home.create()
+    with tempfile.TemporaryDirectory(prefix=".import", suffix=".tmp", dir=home.path) as scratch:
+        folder = Path(scratch)
+        try:
+            index = _extract(source, folder)
+            arrivals = [Run(folder / "runs" / str(number)) for number in index.runs]
+            for run in arrivals:
+                run.record()
+        except (tarfile.TarError, EOFError, DamagedRecord, msgspec.DecodeError) as error:
+            reason = str(error).splitlines()[0].replace(f"{scratch}/", "").rstrip(":.")
+            raise UserError(f"{source} is not a whole runyard pack: {reason}.") from None
+        _adopt_snapshots(Snapshots(folder), Snapshots(home.path))
+        numbers = dict(zip(index.runs, home.reserve_runs(len(arrivals)), strict=True))
+        for run in arrivals:
+            final = home.path / str(numbers[run.id])
+            moved = _adopt_data(run, folder, index.data, final)
+            _renumber(run, numbers, moved, source)
+            claim_folder(run.path, final)
+        return home.existing(numbers.values())
+
+
+def _with_needs(runs: list[Run]) -> list[Run]:
+    found = {run.id: run for run in runs}
+    waiting = list(runs)
+    while waiting:
+        run = waiting.pop()
+        numbers = {number for needed in run.record().needs.values() for number in needed} - found.keys()
+        waiting += (needed_runs := Home.of(run).existing(numbers))
+        found |= {needed.id: needed for needed in needed_runs}
+    return [found[number] for number in sorted(found)]
+
+
+def _files_of(run: Run) -> Iterator[Path]:
+    """Links that leave the run's folder would mean nothing elsewhere, and are never followed."""
+    for path in walk_files(run.path):
+        if path.is_symlink():
+            if not path.readlink().is_absolute() and path.resolve().is_relative_to(run.path.resolve()):
+                yield path
+        elif path.is_file():
+            yield path
+
+
+def _code_of(run: Run) -> Iterator[Path]:
+    store = Snapshots(run.path.parent)
+    codes = [attempt.request().code for attempt in run.attempts() if attempt.number > 0]
+    if codes[-1] is not None and codes[-1].snapshot is None:
+        notice(f"warning: run {run.id} ran in place, so the pack holds none of its code.")
+    for name in {code.snapshot for code in codes if code and code.snapshot}:
+        yield store.manifest_path(name)
+        yield from (store.content_path(entry.sha256) for entry in store.read(name).files.values())
+
+
+def _data_paths(job: Job) -> list[str]:
+    given = [job.config["data"].get(split) for split in ("train", "valid", "test")] if job.recipe else []
+    return [path for value in given if value for path in (value if isinstance(value, list) else [value])]
+
+
+def _extract(source: Path, folder: Path) -> _Index:
+    with tarfile.open(source) as archive:
+        first = archive.next()
+        if first is None or first.name != _INDEX or (content := archive.extractfile(first)) is None:
+            raise DamagedRecord(f"it has no {_INDEX}")
+        index = msgspec.json.decode(content.read(), type=_Index)
+        if index.format > FORMAT:
+            raise UserError(f"{source} was packed by a newer runyard; upgrade to import it.")
+        archive.extractall(folder, filter="data")  # refuses paths and links that lead outside
+    store = Snapshots(folder)
+    snapshots = [store.read(path.stem) for path in store.path.glob("*.json")]
+    named = [
+        path
+        for item in snapshots
+        for path in (*item.files, *item.links, *item.folders, *item.data, *item.linked)
+    ]
+    for name in (*index.checksums, *index.data.values(), *named):
+        if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
+            raise DamagedRecord(f"the path {name} leads outside it")
+    for name, sha256 in index.checksums.items():
+        if not (folder / name).is_file() or file_digest(folder / name) != sha256:
+            raise DamagedRecord(f"{name} is missing or damaged")
+        sync(folder / name)
+    return index
+
+
+def _adopt_snapshots(arriving: Snapshots, store: Snapshots) -> None:
+    """Each is stored under the checksum of what it holds, so a pack cannot replace another's code."""
+    for path in arriving.path.glob("files/*/*"):
+        store.add_content(path.read_bytes())
+    for path in arriving.path.glob("*.json"):
+        store.add_manifest(path.read_bytes())
+
+
+def _adopt_data(run: Run, folder: Path, packed: dict[str, str], final: Path) -> dict[str, str]:
+    moved = {}
+    for path in set(_data_paths(run.record().job)) & packed.keys():
+        place = Path(packed[path]).parent
+        shutil.copytree(folder / place, run.path / place, dirs_exist_ok=True)
+        moved[path] = str(final / packed[path])
+    return moved
+
+
+def _renumber(run: Run, numbers: dict[int, int], moved: dict[str, str], source: Path) -> None:
+    record, labels = run.record(), run.labels()
+    job, code = _rehomed(record.job, record.code, moved)
+    parent = record.parent
+    note = f"Imported from {source.name}, where it was run {record.id}"
+    if parent is not None and parent.id not in numbers:
+        note, parent = f"{note}, a fork of run {parent.id}", None
+    changes = {
+        "id": numbers[run.id],
+        "parent": parent and msgspec.structs.replace(parent, id=numbers[parent.id]),
+        "needs": {
+            name: [numbers[old] for old in olds if old in numbers] for name, olds in record.needs.items()
+        },
+    }
+    run.write_record(
+        msgspec.structs.replace(record, job=job, code=code, trial=None, file=None, identity="", **changes)
+    )
+    tags, notes = (labels.tags, labels.notes) if labels else (job.tags, [])
+    records.write(run.path / "labels.json", Labels(tags=tags, notes=[*notes, f"{note}."]))
+
+
+def _rehomed(job: Job, code: Code | None, moved: dict[str, str]) -> tuple[Job, Code | None]:
+    """Where the project's folder does not exist, the current one takes its place as the source of data."""
+    for split in ("train", "valid", "test") if moved else ():
+        value = job.config["data"].get(split)
+        value = (
+            [moved.get(path, path) for path in value] if isinstance(value, list) else moved.get(value, value)
+        )
+        job = job.but(config=assign(job.config, f"data.{split}", value))
+    if code is None or os.path.isdir(code.root):
+        return job, code
+    directory = os.path.normpath(Path.cwd() / os.path.relpath(job.directory, code.root))
+    return job.but(directory=directory), msgspec.structs.replace(code, root=os.getcwd())

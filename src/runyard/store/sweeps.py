@@ -1,0 +1,80 @@
+"""A sweep's folder: its definition, its runs, and what its trials tell each other."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from runyard.base.errors import UserError
+from runyard.base.files import claim_file
+from runyard.store import records
+from runyard.store.records import FORMAT, Code, Record
+
+
+class Halving(Record, kw_only=True):
+    min_step: float
+    max_step: float | None
+    factor: float
+    unit: Literal["step", "report"]
+
+
+class SweepRecord(Record, kw_only=True):
+    """`sweep-N.json`. Enlarging a sweep writes the next version, and the highest one counts."""
+
+    format: int = FORMAT
+    version: int = 1
+    name: str
+    created: float
+    method: str
+    keys: list[str]
+    metric: str | None = None
+    goal: str = "minimize"
+    target: float | None = None
+    parallel: int | None = None
+    early_stop: Halving | None = None
+    runs: list[int]  # by slot; some may be an earlier sweep's, which had the same settings, code and data
+    blueprint: dict[str, Any]
+    code: Code | None = None
+    file: str | None = None
+
+    def cost(self, value: float | None) -> float:
+        """A value of the metric, signed so that lower is better. A missing or NaN one is worst."""
+        return float("inf") if value is None else -value if self.goal == "maximize" else value
+
+
+@dataclass(frozen=True)
+class Sweep:
+    home: Path
+    number: int
+
+    @property
+    def label(self) -> str:
+        return f"s{self.number}"
+
+    @property
+    def path(self) -> Path:
+        return self.home / "sweeps" / str(self.number)
+
+    @property
+    def target_path(self) -> Path:
+        """Exists once a trial has reached the sweep's target."""
+        return self.path / "target-reached"
+
+    def exists(self) -> bool:
+        return (self.path / "sweep-1.json").exists()
+
+    def record(self) -> SweepRecord:
+        version = max(int(path.stem.removeprefix("sweep-")) for path in self.path.glob("sweep-*.json"))
+        return records.require(self.path / f"sweep-{version}.json", SweepRecord)
+
+    def publish(self, record: SweepRecord) -> None:
+        if not claim_file(self.path / f"sweep-{record.version}.json", records.encode(record)):
+            raise UserError(f"someone else has just changed sweep {self.label}; look at it and try again.")
+
+    def report_rung(self, rung: int, run: int, value: float | None) -> list[float | None]:
+        """Record a trial's metric at a check of early stopping. Returns every trial's value there."""
+        folder = self.path / "rungs" / str(rung)
+        folder.mkdir(parents=True, exist_ok=True)
+        records.write(folder / f"{run}.json", [value])
+        names = [name for name in os.listdir(folder) if not name.startswith(".")]
+        return [records.require(folder / name, list[float | None])[0] for name in names]

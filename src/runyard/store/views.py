@@ -1,0 +1,101 @@
+"""A run as plain data, for `--json` and for notebooks."""
+
+import datetime
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from runyard.spec.template import command_of, env_of
+from runyard.spec.values import flatten
+from runyard.store.checkpoints import checkpoints
+from runyard.store.run import Attempt
+from runyard.store.status import Summary, attempt_state
+
+
+def describe_run(summary: Summary) -> dict[str, Any]:
+    record, state = summary.record, summary.state
+    return {
+        "id": summary.run.id,
+        "name": record.job.name,
+        "status": state.status,
+        "exit_code": state.exit_code,
+        "reason": state.reason,
+        "path": summary.run.folder,
+        "parent": record.parent and record.parent.id,
+        "parent_step": record.parent and record.parent.step,
+        "sweep": record.trial and f"s{record.trial.sweep}",
+        "recipe": record.job.recipe,
+        "created": timestamp(record.created),
+        "seconds": state.seconds,
+        "tags": summary.tags,
+        "notes": summary.notes,
+        "config": record.job.config,
+        "metrics": summary.metrics,
+    }
+
+
+def describe_fully(summary: Summary) -> dict[str, Any]:
+    run, record, job = summary.run, summary.record, summary.record.job
+    attempts = [attempt for attempt in run.attempts() if attempt.number > 0]
+    trainings = [training for attempt in attempts if (training := attempt.training())]
+    patch = attempts[-1].patch_path
+    return msgspec.to_builtins(
+        {
+            **describe_run(summary),
+            "description": job.description,
+            "command": command_of(job),
+            "env": env_of(job),
+            "resources": job.resources,
+            "file": record.file,
+            "output": str(run.output_dir),
+            "code": record.code,
+            "uncommitted_changes": str(patch) if patch.exists() else None,
+            "data": record.data,
+            "needs": record.needs,
+            "environment": attempts[-1].environment(),
+            "exact": not trainings[-1].inexact if trainings else None,
+            "inexact_because": trainings[-1].inexact if trainings else [],
+            "choices": trainings[-1].choices if trainings else {},
+            "checkpoints": [found.step for found in checkpoints(run)],
+            "attempts": [_describe_attempt(attempt) for attempt in attempts],
+        }
+    )
+
+
+def varying_settings(summaries: Sequence[Summary]) -> dict[str, list[Any]]:
+    """Each config key whose value differs among the runs that have it, with every run's value or None."""
+    configs = [flatten(summary.record.job.config) for summary in summaries]
+    first: dict[str, Any] = {}
+    varying: set[str] = set()
+    for config in configs:
+        for key, value in config.items():
+            seen = first.setdefault(key, value)
+            if seen != value or (type(seen) is bool) != (type(value) is bool):
+                varying.add(key)
+    return {key: [config.get(key) for config in configs] for key in first if key in varying}
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.datetime.fromtimestamp(seconds, datetime.UTC).isoformat(timespec="seconds")
+
+
+def _describe_attempt(attempt: Attempt) -> dict[str, Any]:
+    state, start, request = attempt_state(attempt), attempt.start(), attempt.request()
+    return {
+        "number": attempt.number,
+        "status": state.status,
+        "exit_code": state.exit_code,
+        "reason": state.reason,
+        "submitted": timestamp(request.submitted),
+        "started": start and timestamp(start.time),
+        "ended": state.outcome and timestamp(state.outcome.time),
+        "seconds": state.seconds,
+        "host": start and start.supervisor.host,
+        "supervisor_pid": start and start.supervisor.pid,
+        "threads": start and start.threads,
+        "gpus": start and start.gpus,
+        "hardware": start and start.hardware,
+        "snapshot": request.code and request.code.snapshot,
+        "log": str(attempt.log_path),
+    }

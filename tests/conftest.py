@@ -1,0 +1,32 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("support")
+
+from support import Runyard  # noqa: E402
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The reference data and files, which are not part of the repository."""
+    folder = Path(__file__).parents[2] / "shared"
+    if not folder.is_dir():
+        if os.environ.get("CI"):
+            pytest.fail(f"{folder} is missing, and CI may not skip the tests that need it")
+        pytest.skip("needs the reference files in ../shared")
+    return folder
+
+
+@pytest.fixture
+def runyard(tmp_path):
+    driver = Runyard(tmp_path, tmp_path / "cache")
+    yield driver
+    driver.close()
