@@ -158,6 +158,7 @@ def test_run_sh(shared, name, newline):
         "time srun -N 2 accelerate launch --config_file a.yaml t.py",
         "nohup uv run deepspeed t.py",
         "$(which python) t.py",
+        "[ -f data ] || python prepare.py; [ -d out ] || exit 1; python t.py",
         "python -m pip install x; python -c 'print(1)'; python t.py",
     ],
 )

@@ -4,7 +4,7 @@ s3fs and gcsfs must only ever run in there, since by default they contact cloud 
 
     with isolated_network() as network, Bucket(network, "gs", tmp_path / "server") as bucket:
         bucket.put("train.tok16", local_file)
-        network.run([sys.executable, "-m", "runyard", "run", ...], env=bucket.env, cwd=tmp_path)
+        network.run([RUNYARD, "run", ...], env=bucket.env, cwd=tmp_path)
 """
 
 import contextlib
@@ -21,6 +21,7 @@ from pathlib import Path
 
 import pytest
 
+RUNYARD = Path(sys.executable).with_name("runyard")
 SERVER_PORT, RELAY_PORT = 9023, 9024  # free, since each namespace is new
 
 _OUTSIDE_SETTINGS = ("AWS_", "GOOGLE_", "CLOUDSDK_", "GCSFS_", "FSSPEC_", "STORAGE_EMULATOR")

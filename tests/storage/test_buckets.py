@@ -4,7 +4,7 @@ import json
 import sys
 
 import pytest
-from storage.emulators import RELAY_PORT, Bucket, Relay, client_settings, isolated_network
+from storage.emulators import RELAY_PORT, RUNYARD, Bucket, Relay, client_settings, isolated_network
 from storage.fake_training import new_attempt, resume, save, send, weights
 
 from runyard.base import storage
@@ -122,6 +122,15 @@ def lose_the_server_for_good(bucket, relay, folder):
     with pytest.raises(RunyardError, match=f"the checkpoint at step 1 did not reach {bucket.url}/run1"):
         mirror.finish(patience=0, timeout=1)
     assert checkpoints.newest_whole(attempt.run).step == 1
+
+
+def test_the_command_line_reads_from_a_bucket(network, tmp_path):
+    (tmp_path / "a.tok16").write_bytes(bytes.fromhex("883ce30350c4"))
+    with Bucket(network, "gs", tmp_path / "server") as bucket:
+        bucket.put("data/a.tok16", tmp_path / "a.tok16")
+        env = {**bucket.env, "RUNYARD_CACHE": str(tmp_path / "cache")}
+        done = network.run([RUNYARD, "data", "inspect", "gs://bucket/data/*.tok16", "--json"], env)
+    assert [facts["start"] for facts in json.loads(done.stdout)] == [[15496, 995, 50256]]
 
 
 @pytest.mark.parametrize(("scheme", "package", "extra"), [("gs", "gcsfs", "gcs"), ("s3", "s3fs", "s3")])

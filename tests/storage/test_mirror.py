@@ -63,6 +63,7 @@ def test_a_new_home_continues_from_the_folder_alone(tmp_path, url, attempt):
     log(attempt, 31)
     mirror.finish()
     assert steps_in(url) == [20, 30]
+    assert len(list(Path(url).glob("*/step-*"))) == 2
     assert not list(attempt.path.glob("uploading/*"))
     shutil.rmtree(tmp_path / "first")
 

@@ -392,7 +392,9 @@ class Follower:
         self._note(line, f"{what} is not followed.")
 
     def _stop(self, line: int) -> None:
-        if not self.variables.doubt or (self.launches and self.launches[-1].variables.doubt):
+        # A branch that may launch and then stop leaves open which launch is the last, and gets refused.
+        doubt = self.variables.doubt
+        if not doubt or (self.launches and self.launches[-1].variables.doubt is doubt):
             raise Stop(line)
         self._note(line, "runyard takes it that the script does not stop here.")
 

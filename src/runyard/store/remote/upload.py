@@ -64,7 +64,8 @@ class Writer:
         score, best = min((self._score(checkpoint), checkpoint) for checkpoint in counted)
         kept = set(counted[: max(keep, 1)]) | ({best} if score < math.inf else set())
         for checkpoint in listing.keys() - kept:
-            for name in sorted(listing[checkpoint], key=lambda name: name != MANIFEST):
+            # The manifest first, so that no half checkpoint counts; then from the deepest folder outwards.
+            for name in sorted(listing[checkpoint], key=lambda name: (name != MANIFEST, -name.count("/"))):
                 storage.remove(self.folder.at(checkpoint.name, name))
 
     def _score(self, checkpoint: RemoteCheckpoint) -> float:
