@@ -1,6 +1,7 @@
 """`plan`, and the arguments that it shares with `run`."""
 
 import functools
+import itertools
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -9,10 +10,11 @@ import click
 import msgspec
 
 from runyard.base.console import notice
+from runyard.base.errors import UserError
 from runyard.base.units import count, format_duration, format_size
 from runyard.cli.completion import complete_specs
 from runyard.cli.output import cell, command_line, format_table, json_option, print_json, visible
-from runyard.spec.job import Job
+from runyard.spec.job import Job, Mount
 from runyard.spec.template import command_of, env_of
 from runyard.spec.values import as_text, flatten
 
@@ -42,7 +44,21 @@ def takes_a_plan(function: Callable[..., Any]) -> Callable[..., Any]:
     @click.option(
         "--max-trials", type=click.IntRange(min=1), metavar="N", help="Run at most N trials of a sweep."
     )
-    @click.option("--recipe", metavar="NAME", help="Run this recipe: gpt2, or module:Class for your own.")
+    @click.option(
+        "--recipe",
+        metavar="NAME",
+        help="Run this recipe, such as gpt2 or your own module:Class, with the file's settings or the flags after --.",
+    )
+    @click.option(
+        "--config", "configs", multiple=True, metavar="NAME", help="Take this named config. May be repeated."
+    )
+    @click.option(
+        "--mount",
+        "mounts",
+        multiple=True,
+        metavar="PATH=LOCAL",
+        help="Show LOCAL to the job at the absolute PATH; add :rw or :ro to choose. May be repeated.",
+    )
     @click.option(
         "--on", type=click.Choice(["local"]), default="local", help="Where to run.", expose_value=False
     )
@@ -52,6 +68,8 @@ def takes_a_plan(function: Callable[..., Any]) -> Callable[..., Any]:
         sweeps: tuple[str, ...],
         max_trials: int | None,
         recipe: str | None,
+        configs: tuple[str, ...],
+        mounts: tuple[str, ...],
         **rest: Any,
     ) -> Any:
         from runyard.plan.planner import Invocation, make_plan
@@ -65,6 +83,8 @@ def takes_a_plan(function: Callable[..., Any]) -> Callable[..., Any]:
             sweeps=sweeps,
             max_trials=max_trials,
             recipe=recipe,
+            configs=[name for names in configs for name in names.split(",")],
+            mounts=mounts,
         )
 
         def own_recipe_jobs(*arguments: Any) -> list[Job]:
@@ -74,7 +94,7 @@ def takes_a_plan(function: Callable[..., Any]) -> Callable[..., Any]:
 
         made = make_plan(invocation, own_recipe_jobs)
         for note in made.notes:
-            notice(f"note: {note}")
+            notice(f"note: {visible(note)}")
         return function(made, **rest)
 
     return with_plan
@@ -82,18 +102,25 @@ def takes_a_plan(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @click.command(cls=JobCommand)
 @takes_a_plan
+@click.option("--as-yaml", is_flag=True, help="Print the native job file that plans to the same jobs.")
 @json_option
-def plan(made: "Plan", as_json: bool) -> None:
+def plan(made: "Plan", as_yaml: bool, as_json: bool) -> None:
     """Show the jobs that `run` would start with the same arguments, and start nothing.
 
     No data is read, so this works for a file whose data, variables or hardware are elsewhere.
     """
-    if as_json:
+    if as_yaml and as_json:
+        raise UserError("give either --as-yaml or --json.")
+    if as_yaml:
+        from runyard.plan import native_form
+
+        click.echo(native_form.as_yaml(made).encode(), nl=False)
+    elif as_json:
         print_json([describe_job(job) for job in made.jobs])
     else:
         print("\n\n".join(map(_format_group, made.groups)))
     for item in [*made.missing, *_missing_here(made)]:
-        notice(f"`run` still needs {item}")
+        notice(f"`run` still needs {visible(item)}")
 
 
 def describe_job(job: Job) -> dict[str, Any]:
@@ -128,11 +155,24 @@ def job_facts(job: Job) -> list[tuple[str, str]]:
         *(("command", line) for line in (command_line(command).splitlines() if command else [])),
         ("resources", " ".join(f"{key}={value}" for key, value in resources.items() if value is not None)),
         *(("env", f"{name}={value}") for name, value in env_of(job).items()),
-        *(("mount", f"{path} {as_text(msgspec.to_builtins(mount))}") for path, mount in job.mounts.items()),
+        *(("mount", f"{path} {_holding(mount)}") for path, mount in job.mounts.items()),
         ("image", job.image or ""),
         ("needs", ", ".join(job.needs)),
     ]
     return [(label, visible(text)) for label, text in facts if text]
+
+
+def _holding(mount: Mount) -> str:
+    kinds = [
+        mount.source,
+        mount.result and f"the result of {mount.result}",
+        mount.secret,
+        mount.output and "the run's output",
+        mount.dataset and f"the dataset {mount.dataset}, not yet given",
+    ]
+    part = f", its part {mount.subpath}" if mount.subpath else ""
+    mode = "" if mount.output else " (writable)" if mount.writable else " (read-only)"
+    return f"= {next(filter(None, kinds), 'not yet given')}{part}{mode}"
 
 
 def config_lines(config: dict[str, Any]) -> list[tuple[str, str]]:
@@ -144,25 +184,37 @@ def _format_group(group: "Group") -> str:
     if not group.is_sweep:
         return f"{visible(first.name)}\n{format_table(None, job_facts(first) + config_lines(first.config), '  ')}"
     keys = list(group.blueprint.parameters)
+    commands = [command_line(command_of(job) or "").splitlines() for job in group.jobs]
+    common = _common_start(commands)
     shared = [line for line in job_facts(first) if line[0] != "command"]
+    shared += [("command", visible(line)) for line in commands[0][:common]]
     shared += [line for line in config_lines(first.config) if line[0] not in keys]
     rows = [
         [
             str(number),
             visible(job.name),
             *(cell(as_text(trial[key])) for key in keys),
-            visible(command_line(command_of(job) or "")),
+            visible("\n".join(lines[common:])),
         ]
-        for number, (job, trial) in enumerate(zip(group.jobs, group.trials, strict=True), start=1)
+        for number, (job, trial, lines) in enumerate(
+            zip(group.jobs, group.trials, commands, strict=True), start=1
+        )
     ]
-    table = format_table(["trial", "name", *keys, "command" if first.command else ""], rows)
+    table = format_table(
+        ["trial", "name", *keys, "then" if common else "command" if first.command else ""], rows
+    )
     return "\n".join(
         filter(None, [f"A sweep of {count(len(rows), 'job')}", format_table(None, shared, "  "), table])
     )
 
 
+def _common_start(commands: list[list[str]]) -> int:
+    """How many lines all the commands begin with, such as their setup. The last line is never counted."""
+    columns = zip(*(lines[:-1] for lines in commands), strict=False)
+    return sum(1 for _ in itertools.takewhile(lambda column: len(set(column)) == 1, columns))
+
+
 def _missing_here(made: "Plan") -> list[str]:
-    from runyard.base.errors import UserError
     from runyard.launch.machine import this_machine
 
     missing = []
@@ -173,4 +225,11 @@ def _missing_here(made: "Plan") -> list[str]:
             this_machine().check(job)
         except UserError as error:
             missing.append(f"another machine, or smaller resources: {error}")
+        if job.mounts:
+            from runyard.launch.mounts import check_can_mount
+
+            try:
+                check_can_mount(job)
+            except UserError as error:
+                missing.append(f"a way to mount: {error}")
     return list(dict.fromkeys(missing))

@@ -3,6 +3,7 @@
 import functools
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from runyard import recipes
 from runyard.base.errors import UserError, did_you_mean
@@ -13,8 +14,8 @@ from runyard.spec.job import Job
 from runyard.spec.job_file import JobFile, read_job_file, written
 from runyard.spec.settings import Settings, located
 from runyard.spec.sweep import Parameter, read_parameters
-from runyard.spec.template import escape, fields_in, render_text
-from runyard.spec.values import Tree, assign, flatten, from_json, has_key, to_json
+from runyard.spec.template import can_fill, env_of, escape, fields_in, render_name
+from runyard.spec.values import Tree, assign, flatten, from_json, has_key, merge, to_json
 
 
 @dataclass(frozen=True)
@@ -50,20 +51,58 @@ class Blueprint:
         job = self._bare_job
         settings = [*values.items(), *((override.key, override.value) for override in self.overrides)]
         if job.recipe is None:
-            config = written(self.draft, "config")
-            for key, value in settings:
-                typed = self._is_typed(key)
-                config = assign(
-                    config, key, from_here(value, self.typed_in, job.directory) if typed else value
-                )
-            job = job.with_config(config)
+            job = self._with_free_config(job, settings, job.directory)
+        elif self.draft.original is not None:
+            return self._translated(job, settings, config_class or self._built_in_config_class)
         else:
             config = self._recipe_config
             for key, value in settings:
                 config = set_setting(config, key, value)
             kind = config_class or self._built_in_config_class
-            job = job.but(config=complete(kind, config, self._locate, self._base_of))
-        return job if job.name_template is None else job.but(name=self._name(job.name_template, job.config))
+            job = job.but(config=complete(kind, config, self._locate, self.base_of))
+        return job if job.name_template is None else job.but(name=self._name(job.name_template, job))
+
+    def _with_free_config(self, job: Job, settings: list[tuple[str, Any]], directory: str) -> Job:
+        config = written(self.draft, "config")
+        for key, value in settings:
+            config = assign(
+                config, key, from_here(value, self.typed_in, directory) if self._is_typed(key) else value
+            )
+        return job.with_config(config)
+
+    def _translated(self, job: Job, settings: list[tuple[str, Any]], kind: type[Settings]) -> Job:
+        """A key of the file's is set before the translation, and one of the recipe's after it."""
+        from runyard.plan import stand_in
+
+        assert self.draft.original is not None
+        own = written(self.draft, "config")
+        on_top = [
+            (key, value)
+            for key, value in settings
+            if self._is_typed(key) and not has_key(own, key) and key.partition(".")[0] in kind.model_fields
+        ]
+        earlier = [setting for setting in settings if setting not in on_top]
+        original = self._with_free_config(job, earlier, self.draft.original["directory"])
+        try:
+            translation, base = stand_in.translate(original, self.draft, kind, self.typed_keys)
+        except UserError as error:
+            raise UserError(located(self.draft.locate("command"), str(error))) from None
+        config: Tree = {}
+        for key, value in [*translation.config.items(), *on_top]:
+            config = set_setting(config, key, value)
+
+        def is_on_top(key: str) -> bool:
+            return any(key == typed or key.startswith(f"{typed}.") for typed, _ in on_top)
+
+        def locate(key: str) -> str:
+            source = f", from {translation.sources[key]}" if key in translation.sources else ""
+            return COMMAND_LINE if is_on_top(key) else self.draft.locate("command") + source
+
+        config = complete(kind, config, locate, lambda key: self.typed_in if is_on_top(key) else base)
+        both = original.but(config=merge(config, original.config))
+        name = job.name if job.name_template is None else self._name(job.name_template, both)
+        job = job.but(name=name, name_template=None, config=config, env=env_of(original))
+        return stand_in.finished(job, translation)
 
     def to_json(self) -> Tree:
         draft = {**vars(self.draft), "directory": str(self.draft.directory), "notes": [], "missing": []}
@@ -79,7 +118,7 @@ class Blueprint:
     @functools.cached_property
     def _bare_job(self) -> Job:
         job = self.file.job(self.draft.default_name, self.draft.directory)
-        if job.recipe is None and job.command is None:
+        if job.recipe is None and "command" not in self.draft.data:  # an empty one is for `run` to ask for
             message = "the job needs `recipe:` (such as gpt2) or `command:`."
             raise UserError(located(self.draft.locate(""), message))
         if job.name_template is not None or not self.parameters:
@@ -100,14 +139,14 @@ class Blueprint:
         except UserError as error:
             raise UserError(located(self.draft.locate("recipe"), str(error))) from None
 
-    def _name(self, template: str, config: Tree) -> str:
+    def _name(self, template: str, job: Job) -> str:
         if self.draft.dialect == "native":
             for part in fields_in([template]):
-                if not has_key(config, part.key):
-                    hint = did_you_mean(part.key, flatten(config))
+                if not can_fill(part.key, job.config):
+                    hint = did_you_mean(part.key, flatten(job.config))
                     message = f"{part.written} in the name is not a config key. {hint}"
                     raise UserError(located(self.draft.locate("name"), message))
-        return render_text(template, config)
+        return render_name(template, job)
 
     @functools.cached_property
     def typed_keys(self) -> list[str]:
@@ -123,7 +162,7 @@ class Blueprint:
             return COMMAND_LINE
         return self.place_of_parameter(key) if key in self.parameters else self.draft.locate(f"config.{key}")
 
-    def _base_of(self, key: str) -> Path:
+    def base_of(self, key: str) -> Path:
         return self.typed_in if self._is_typed(key) else self.draft.directory
 
 

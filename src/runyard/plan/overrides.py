@@ -53,7 +53,7 @@ def parse_sweep(word: str) -> Override:
         return Override(key, flow)
     quoted = re.compile(r"""(["'])(.*,.*|)\1""", re.DOTALL)
     return Override(
-        key, [match[2] if (match := quoted.fullmatch(item)) else parse_value(item) for item in items]
+        key, [found[2] if (found := quoted.fullmatch(item)) else parse_value(item) for item in items]
     )
 
 
@@ -69,6 +69,9 @@ def apply_job_overrides(draft: Draft, overrides: Sequence[Override]) -> tuple[Dr
         value = override.value
         if head == "directory" or (head == "mounts" and rest):
             value = absolute(as_text(value), Path.cwd())
+        elif head == "env":
+            start = absolute(as_text(data.get("directory") or os.curdir), draft.directory)
+            value = from_here(value, Path.cwd(), start)
         if rest and head in ("env", "mounts"):  # names and paths may hold dots
             data = {**data, head: {**written(dataclasses.replace(draft, data=data), head), rest: value}}
         elif key.startswith("sweep.parameters."):
@@ -112,7 +115,9 @@ def _split(word: str) -> tuple[str, str]:
 def _job_key(key: str, draft: Draft) -> str | None:
     """A config key wins over the job key of the same name, which `job.` in front then reaches."""
     config = written(draft, "config")
-    if isinstance(config, dict) and has_key(config, key):
+    if any(
+        isinstance(keys, dict) and has_key(keys, key) for keys in (config, written(draft, "sweep.parameters"))
+    ):
         return None
     key = key.removeprefix("job.")
     head = key.partition(".")[0]

@@ -1,6 +1,7 @@
 """From what `run` was given to jobs: dialect, job keys, sweep, config overrides, validation."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,16 +10,19 @@ from runyard import recipes
 from runyard.base.errors import UserError, did_you_mean
 from runyard.plan import reach, trials
 from runyard.plan.blueprint import Blueprint
+from runyard.plan.mounting import apply_mounts
 from runyard.plan.overrides import Override, apply_job_overrides, parse_overrides, parse_sweep
-from runyard.spec.dialects import command_line, read_drafts
+from runyard.plan.readiness import idle_mounts, missing_for
+from runyard.spec.dialects import Request, command_line, read_drafts
 from runyard.spec.draft import COMMAND_LINE, Draft
 from runyard.spec.job import Job
 from runyard.spec.job_file import draft_of, written
+from runyard.spec.run_fields import FIELD, MEANINGS
 from runyard.spec.secrets import Secrets
 from runyard.spec.settings import located
 from runyard.spec.sweep import MAX_TRIALS
-from runyard.spec.template import command_of, env_of
-from runyard.spec.values import Tree
+from runyard.spec.template import command_of, env_of, words_of
+from runyard.spec.values import Tree, as_text, assign, flatten, has_key
 
 OwnRecipeJobs = Callable[[Blueprint, list[Tree]], list[Job]]
 """Makes the jobs of a user's own recipe, whose config class only the worker may import."""
@@ -34,6 +38,8 @@ class Invocation:
     sweeps: Sequence[str] = ()
     max_trials: int | None = None
     recipe: str | None = None
+    configs: Sequence[str] = ()  # the named configs to take from the file
+    mounts: Sequence[str] = ()  # PATH=LOCAL
 
 
 @dataclass(frozen=True)
@@ -65,22 +71,62 @@ class Plan:
 def make_plan(invocation: Invocation, own_recipe_jobs: OwnRecipeJobs) -> Plan:
     plan = Plan()
     overrides = conceal(_all_overrides(invocation), plan.secrets)
-    plan.file, drafts = _read(invocation, plan.secrets)
+    plan.file, drafts = _read(invocation, overrides, plan.secrets)
     total = 0
-    for draft in drafts:
-        draft = dataclasses.replace(draft, data=plan.secrets.conceal(draft.data))
-        blueprint = Blueprint(*apply_job_overrides(draft, overrides))
-        plan.notes += draft.notes
+    for draft in apply_mounts(drafts, invocation.mounts):
+        blueprint = _blueprint(draft, overrides, invocation, plan.secrets)
+        plan.notes += blueprint.draft.notes
         plan.missing += draft.missing
         values = trial_values(blueprint, plan)
         if (total := total + len(values)) > MAX_TRIALS:
             raise UserError(f"the file makes more than {MAX_TRIALS:,} jobs, which is the limit.")
-        plan.groups.append(Group(blueprint, values, make_jobs(blueprint, values, own_recipe_jobs)))
+        jobs = make_jobs(blueprint, values, own_recipe_jobs, plan.notes)
+        plan.groups.append(Group(blueprint, values, jobs))
         plan.notes += _notes_on(plan.groups[-1])
+        plan.missing += missing_for(jobs[0], blueprint.draft)
     for name in plan.secrets.unresolved([group.jobs[0] for group in plan.groups]):
         plan.missing.append(f"the secret {name}, from a variable of that name.")
-    plan.notes, plan.missing = list(dict.fromkeys(plan.notes)), list(dict.fromkeys(plan.missing))
+    plan.notes = list(map(plan.secrets.scrub, dict.fromkeys(plan.notes)))
+    plan.missing = list(dict.fromkeys(plan.missing))
     return plan
+
+
+def _blueprint(
+    draft: Draft, overrides: list[Override], invocation: Invocation, secrets: Secrets
+) -> Blueprint:
+    as_filed = dataclasses.replace(draft, data=secrets.conceal(draft.data))
+    draft, overrides = apply_job_overrides(as_filed, overrides)
+    if draft.dialect == "graphcore":
+        draft = _with_global_batch(draft, overrides)
+    if invocation.recipe is None:
+        return Blueprint(draft, overrides)
+    if "command" in draft.data and "recipe" not in draft.data:
+        from runyard.plan.stand_in import stand_in
+
+        is_used = draft.dialect in ("script", COMMAND_LINE) or draft.locate("command") == COMMAND_LINE
+        flags = [] if is_used else secrets.conceal(list(invocation.command))
+        return Blueprint(stand_in(draft, as_filed, invocation.recipe, flags), overrides)
+    if invocation.command:
+        raise UserError(
+            f"{invocation.spec} has no program for the flags after `--`; give settings as KEY=VALUE."
+        )
+    return Blueprint(apply_job_overrides(draft, [Override("job.recipe", invocation.recipe)])[0], overrides)
+
+
+def _with_global_batch(draft: Draft, overrides: list[Override]) -> Draft:
+    from runyard.spec.dialects.graphcore import batch_of, is_batch_key
+
+    config = written(draft, "config")
+    for override in overrides:
+        config = assign(config, override.key, override.value)
+    try:
+        batch = batch_of(config)
+    except UserError as error:
+        raise UserError(located(draft.locate(""), f"{draft.default_name}: {error}")) from None
+    varies = any(map(is_batch_key, written(draft, "sweep.parameters")))
+    if batch is None or varies or "description" in draft.data:
+        return draft
+    return dataclasses.replace(draft, data={**draft.data, "description": str(batch)})
 
 
 def revise(job: Job, overrides: Sequence[Override], own_recipe_jobs: OwnRecipeJobs | None = None) -> Job:
@@ -110,13 +156,30 @@ def trial_values(blueprint: Blueprint, plan: Plan) -> list[Tree]:
         raise UserError(located(blueprint.draft.locate("sweep"), str(error))) from None
 
 
-def make_jobs(blueprint: Blueprint, values: list[Tree], own_recipe_jobs: OwnRecipeJobs | None) -> list[Job]:
+def make_jobs(
+    blueprint: Blueprint,
+    values: list[Tree],
+    own_recipe_jobs: OwnRecipeJobs | None,
+    notes: list[str] | None = None,
+) -> list[Job]:
+    """What a translation has to say is added to `notes`."""
     if blueprint.has_own_recipe:
         assert own_recipe_jobs is not None
-        return own_recipe_jobs(blueprint, values)
-    jobs = [blueprint.job(trial) for trial in values]
-    if jobs[0].command is not None:
-        known = {**written(blueprint.draft, "config"), **dict.fromkeys(_swept_in_file(blueprint))}
+        jobs = own_recipe_jobs(blueprint, values)
+    else:
+        jobs = [blueprint.job(trial) for trial in values]
+    if blueprint.draft.original is not None:
+        if notes is not None:
+            notes += dict.fromkeys(note for job in jobs for note in job.notes)
+        jobs = [job.but(notes=[]) for job in jobs]
+    _check_run_fields(jobs[0], blueprint.draft)
+    known = {**written(blueprint.draft, "config"), **dict.fromkeys(_swept_in_file(blueprint))}
+    if jobs[0].command is None and jobs[0].recipe is None:
+        if unknown := next((key for key in blueprint.typed_keys if not has_key(known, key)), None):
+            raise UserError(
+                f"'{unknown}' is not a setting of the file. {did_you_mean(unknown, flatten(known))}"
+            )
+    elif jobs[0].command is not None:
         reach.check_typed_keys(jobs[0], known, blueprint.typed_keys)
         if blueprint.draft.dialect == "native":
             reach.check_fields(jobs[0], blueprint.draft)
@@ -141,10 +204,25 @@ def _check_renders(job: Job, draft: Draft) -> None:
         )
 
 
+def _check_run_fields(job: Job, draft: Draft) -> None:
+    for key, texts in (("command", words_of(job.command)), ("env", list(job.env.values()))):
+        for found in FIELD.finditer(" ".join(texts)):
+            if found[1] not in MEANINGS:
+                problem = f"{found[0]} is not a fact of a run. {did_you_mean(found[1], MEANINGS)}"
+                raise UserError(located(draft.locate(key), problem))
+            if key == "command" and isinstance(job.command, str):
+                problem = f"a shell line cannot hold {found[0]}; pass it through `env:`."
+                raise UserError(located(draft.locate(key), problem))
+
+
 def _notes_on(group: Group) -> list[str]:
     job, notes = group.jobs[0], []
     if job.image is not None:
         notes.append(f"The image {job.image} is not used: the job runs in the current environment.")
+    if paths := idle_mounts(job):
+        notes.append(
+            f"Not mounted, since the job does not name it: {', '.join(paths)}. --mount PATH=LOCAL adds it."
+        )
     if job.command is not None and (unused := reach.unused_keys(job)):
         notes.append(f"The command does not use {', '.join(unused)}; a script can read runyard.config().")
     return notes
@@ -159,23 +237,32 @@ def _all_overrides(invocation: Invocation) -> list[Override]:
     return [*swept, *limit, *parse_overrides(invocation.overrides)]
 
 
-def _read(invocation: Invocation, secrets: Secrets) -> tuple[Path | None, list[Draft]]:
-    spec = invocation.spec
+def _read(
+    invocation: Invocation, overrides: list[Override], secrets: Secrets
+) -> tuple[Path | None, list[Draft]]:
+    spec, words = invocation.spec, secrets.conceal(list(invocation.command))
+    if spec is None and invocation.configs:
+        raise UserError("--config chooses among a file's named configs, so name the file.")
     if spec is None and invocation.recipe is not None:
-        name = invocation.recipe.rpartition(":")[2]
-        return None, [Draft({"recipe": invocation.recipe}, Path.cwd(), name, places={"": COMMAND_LINE})]
+        name, data = invocation.recipe.rpartition(":")[2], {"command": words} if words else {}
+        return None, [Draft(data, Path.cwd(), name, COMMAND_LINE, {"": COMMAND_LINE})]
     if spec is None:
-        if not invocation.command:
+        if not words:
             raise UserError("name a job file or an example, such as gpt2-tiny, or give a command after `--`.")
-        return None, [command_line.read(secrets.conceal(list(invocation.command)), Path.cwd())]
-    if invocation.command:
-        raise UserError(f"give either {spec} or a command after `--`, not both.")
-    if Path(spec).exists() and not (Path(spec).is_dir() and spec in recipes.examples()):
-        return Path(spec).absolute(), read_drafts(Path(spec))
+        return None, [command_line.read(words, Path.cwd())]
+    env = {
+        item.key.removeprefix("env."): as_text(item.value)
+        for item in overrides
+        if item.key.startswith("env.")
+    }
+    request = Request(invocation.configs, words, invocation.recipe is not None, env)
+    if os.path.exists(spec) and not (Path(spec).is_dir() and spec in recipes.examples()):
+        return Path(spec).absolute(), read_drafts(Path(spec), request)
     examples = recipes.examples()
     if spec not in examples:
         files = [path.name for path in Path.cwd().glob("*.y*ml")]
         raise UserError(
             f"there is no file or example named '{spec}'. {did_you_mean(spec, [*examples, *files])}"
         )
-    return None, [dataclasses.replace(draft, directory=Path.cwd()) for draft in read_drafts(examples[spec])]
+    drafts = read_drafts(examples[spec], request)
+    return None, [dataclasses.replace(draft, directory=Path.cwd()) for draft in drafts]

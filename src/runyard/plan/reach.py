@@ -10,10 +10,11 @@ from runyard.base.errors import UserError, did_you_mean
 from runyard.spec.draft import Draft
 from runyard.spec.job import Job
 from runyard.spec.settings import located
-from runyard.spec.template import fields_in, words_of
+from runyard.spec.template import can_fill, fields_in, words_of
 from runyard.spec.values import Tree, flatten, has_key
 
 _READS_CONFIG = re.compile(rb"runyard\.config|from runyard import|import runyard as|RUNYARD_CONFIG")
+_WHOLE_CONFIG = re.compile(r"\{\*:(?:json|flags)\}|<run:(?:wandb_)?config>")
 _SOURCE_SUFFIXES = (".py", ".sh", ".R", ".jl", ".js", ".lua", ".c", ".cc", ".cpp", ".rs", ".go")
 _MAX_FILES_SEARCHED = 5000
 
@@ -23,7 +24,13 @@ def templates_of(job: Job) -> list[str]:
     return [*words_of(job.command), *job.env.values(), *resume]
 
 
+def gets_whole_config(job: Job) -> bool:
+    return any(_WHOLE_CONFIG.search(template) for template in templates_of(job))
+
+
 def unused_keys(job: Job) -> list[str]:
+    if gets_whole_config(job):
+        return []
     used = {field.key for field in fields_in(templates_of(job))}
     return [key for key in flatten(job.config) if not any(_overlap(key, other) for other in used)]
 
@@ -38,7 +45,7 @@ def check_typed_keys(job: Job, written_config: Tree, keys: Iterable[str]) -> Non
             known = set(flatten(written_config))
             hint = did_you_mean(key, known) if known else "The command has no settings."
             raise UserError(f"'{key}' cannot reach the program: the command does not use it. {hint}")
-        if not any(_overlap(key, other) for other in used) and not _reads_config(job):
+        if not (any(_overlap(key, other) for other in used) or gets_whole_config(job) or _reads_config(job)):
             raise UserError(
                 f"'{key}' cannot reach the program: put {{{key}}} in the command, "
                 "or read it with runyard.config()."
@@ -50,7 +57,7 @@ def check_fields(job: Job, draft: Draft) -> None:
     unused = unused_keys(job)
     arguments = job.command if isinstance(job.command, list) else []
     for field in fields_in(words_of(job.command)):
-        if has_key(job.config, field.key):
+        if can_fill(field.key, job.config):
             continue
         is_argument = any(re.fullmatch(rf"(\S*=)?{re.escape(field.written)}", word) for word in arguments)
         if is_argument or difflib.get_close_matches(field.key, unused, cutoff=0.75):

@@ -33,7 +33,7 @@ def expand(settings: SweepSettings, parameters: dict[str, Parameter], trials: in
         _within_limit(size)
         return [dict(zip(parameters, values, strict=True)) for values in itertools.product(*axes)]
     generator = random.Random(settings.seed)
-    chosen: set[int] = set()
+    chosen = set(range(_within_limit(trials) if settings.keep == "first" else 0))
     while len(chosen) < _within_limit(trials):
         chosen.add(generator.randrange(size))
     return [dict(zip(parameters, _point(axes, index), strict=True)) for index in sorted(chosen)]

@@ -6,6 +6,7 @@ from pathlib import Path
 from runyard.spec.values import Tree
 
 COMMAND_LINE = "command line"
+UNSET = "???"  # a config value that the command line must supply
 
 
 @dataclass
@@ -17,6 +18,7 @@ class Draft:
     places: dict[str, str] = field(default_factory=dict)  # `file:line` by dotted key; "" is the whole job
     notes: list[str] = field(default_factory=list)  # what was translated, or has no effect here
     missing: list[str] = field(default_factory=list)  # what `run` still needs; `plan` only lists it
+    original: Tree | None = None  # the program that `recipe` stands in for; `config` is then that program's
 
     def locate(self, key: str) -> str:
         """Where a dotted key, or else its nearest parent, was written."""

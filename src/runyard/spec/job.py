@@ -28,6 +28,8 @@ class Mount(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     output: bool = False  # the run's own output folder
     subpath: str | None = None
     writable: bool = False
+    dataset: str | None = None  # its name where the file came from, by which `--mount` can find it
+    optional: bool = False  # the job can run without it
 
 
 class Resume(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -56,6 +58,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     hang_timeout: float | None = None
     metric_patterns: list[str] = []
     tags: list[str] = []
+    notes: list[str] = []  # from translating another program's flags; the planner takes them out
 
     def spelled_config(self) -> Tree:
         """`config` with each value as it was written."""

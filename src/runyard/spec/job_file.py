@@ -8,11 +8,12 @@ from typing import Annotated, Any, Self
 import msgspec
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
+from runyard.base.errors import UserError
 from runyard.base.places import absolute
 from runyard.base.units import parse_duration, parse_size
 from runyard.spec.draft import Draft
 from runyard.spec.job import Job, Mount, Resources, Resume
-from runyard.spec.settings import Settings, validate
+from runyard.spec.settings import Settings, located, validate
 from runyard.spec.sweep import SweepSettings
 from runyard.spec.values import Spelled, Tree, as_text, has_key, lookup
 
@@ -41,6 +42,13 @@ def _variable_names(env: dict[str, str]) -> dict[str, str]:
         if not name or "=" in name or "\0" in name:
             raise ValueError(f"{name!r} cannot be the name of a variable")
     return env
+
+
+def _mount_points(mounts: dict[str, Any]) -> dict[str, Any]:
+    for path in mounts:
+        if not path.startswith("/") or not path.strip("/.") or "\0" in path:
+            raise ValueError(f"a mount needs an absolute path below /, not {path!r}")
+    return mounts
 
 
 def _mount(value: Any) -> Any:
@@ -85,6 +93,16 @@ class MountSettings(Settings):
     output: bool = False
     subpath: str | None = None
     writable: bool = False
+    dataset: str | None = None
+    optional: bool = False
+
+    @model_validator(mode="after")
+    def _holds_one_thing(self) -> Self:
+        if sum(map(bool, (self.source, self.result, self.secret, self.output))) > 1:
+            raise ValueError("a mount takes only one of source, result, secret and output")
+        if self.subpath and (self.subpath.startswith("/") or ".." in self.subpath.split("/")):
+            raise ValueError(f"the subpath {self.subpath} must stay inside what is mounted")
+        return self
 
 
 class ResumeSettings(Settings):
@@ -102,7 +120,9 @@ class JobFile(Settings):
     sweep: SweepSettings | None = None
     resources: ResourceSettings = Field(default_factory=ResourceSettings)
     env: Annotated[dict[str, str], AfterValidator(_variable_names)] = Field(default_factory=dict)
-    mounts: dict[str, Annotated[MountSettings, BeforeValidator(_mount)]] = Field(default_factory=dict)
+    mounts: Annotated[
+        dict[str, Annotated[MountSettings, BeforeValidator(_mount)]], AfterValidator(_mount_points)
+    ] = Field(default_factory=dict)
     image: str | None = None
     needs: Annotated[list[str], Several] = Field(default_factory=list)
     retries: NonNegativeInt = 0
@@ -138,9 +158,9 @@ class JobFile(Settings):
             resources=Resources(**self.resources.model_dump()),
             mounts=mounts,
             image=self.image,
-            needs=self.needs,
+            needs=list(dict.fromkeys([*self.needs, *(one.result for one in mounts.values() if one.result)])),
             retries=self.retries,
-            resume=self.resume and Resume(**self.resume.model_dump()),
+            resume=Resume(**self.resume.model_dump()) if self.resume else None,
             hang_timeout=self.hang_timeout,
             metric_patterns=self.metrics,
             tags=self.tags,
@@ -158,6 +178,9 @@ def read_job_file(draft: Draft) -> JobFile:
         data["resume"] = _as_words(resume)
     elif isinstance(resume, dict):
         data["resume"] = {key: _as_words(value) for key, value in resume.items() if value is not None}
+    if isinstance(sweep := data.get("sweep"), dict) and sweep.get("method") == "custom":
+        problem = "a custom sweep takes its values from a controller, which runyard lacks"
+        raise UserError(located(draft.locate("sweep.method"), f"{problem}; set sweep.method=random."))
     return validate(JobFile, data, draft.locate)
 
 

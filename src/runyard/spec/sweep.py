@@ -39,11 +39,15 @@ class _Distribution(Settings):
 
 
 class Range(_Distribution):
-    """Both ends included. Two whole numbers give whole numbers; `step` counts from `low`."""
+    """Both ends included. Two whole numbers give whole numbers; `step` counts from `low`.
+
+    With `round`, a value is drawn from the whole range and then rounded to a multiple of that.
+    """
 
     low: int | float
     high: int | float
     log: bool = False
+    round: PositiveInt | PositiveFloat | None = None
 
     @model_validator(mode="after")
     def _is_ordered(self) -> Self:
@@ -51,13 +55,16 @@ class Range(_Distribution):
             raise ValueError(f"low ({self.low}) must be below high ({self.high})")
         if self.log and self.low <= 0:
             raise ValueError(f"log: true needs a positive low, not {self.low}")
-        if (step := self.spacing) is not None and (self.high - self.low) / step > 1e18:
+        if self.step and self.round:
+            raise ValueError("give either step or round, not both")
+        if (step := self.spacing or self.round) is not None and (self.high - self.low) / step > 1e18:
             raise ValueError("the range holds too many steps")
         return self
 
     @property
     def spacing(self) -> float | None:
-        return self.step or (1 if isinstance(self.low, int) and isinstance(self.high, int) else None)
+        is_whole = isinstance(self.low, int) and isinstance(self.high, int) and not self.round
+        return self.step or (1 if is_whole else None)
 
     def points(self) -> Sequence[Any] | None:
         if (step := self.spacing) is None:
@@ -67,11 +74,14 @@ class Range(_Distribution):
     def draw(self, generator: random.Random) -> Any:
         if self.log:
             return self.nearest(math.exp(generator.uniform(math.log(self.low), math.log(self.high))))
-        points = self.points()
-        return generator.uniform(self.low, self.high) if points is None else generator.choice(points)
+        if (points := self.points()) is None:
+            return self.nearest(generator.uniform(self.low, self.high))
+        return generator.choice(points)
 
     def nearest(self, value: float) -> float:
         value = min(max(value, self.low), self.high)
+        if self.round:
+            return _tidy(round(value / self.round) * self.round)
         if (points := self.points()) is None or self.spacing is None:
             return value
         return points[min(round((value - self.low) / self.spacing), len(points) - 1)]
@@ -128,6 +138,7 @@ class SweepSettings(Settings):
     goal: Annotated[Literal["minimize", "maximize"], BeforeValidator(_goal)] = "minimize"
     target: float | None = None  # no further trial starts once one has reached it
     max_trials: PositiveInt | None = None
+    keep: Literal["sample", "first"] = "sample"  # which points of a grid `max_trials` leaves
     parallel: PositiveInt | None = None
     early_stop: Annotated[EarlyStop | None, BeforeValidator(_early_stop)] = None
     seed: int = 0

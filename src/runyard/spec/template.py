@@ -1,6 +1,8 @@
 """`{key}` and `{key:format}` in commands, names and variables. Any other braces are left alone."""
 
 import functools
+import hashlib
+import json
 import re
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -8,9 +10,14 @@ from typing import Any, NamedTuple
 from runyard.base.errors import UserError
 from runyard.spec.job import Command, Job
 from runyard.spec.shell_quoting import quote_after
-from runyard.spec.values import Spelled, Tree, as_text, has_key, lookup, parse_scalar, plain
+from runyard.spec.values import Spelled, Tree, as_text, has_key, leaves, lookup, parse_scalar, plain
 
-_FIELD = re.compile(r"(?<!\$)\{(?P<escape>\{)?(?P<key>\w[\w./-]*)(?::(?P<format>[^{}\n]*))?\}(?(escape)\})")
+WHOLE_CONFIG = "*"
+_FIELD = re.compile(
+    r"(?<!\$)\{(?P<escape>\{)?(?P<key>\w[\w./-]*|\*(?=:(?:json|flags|hash)\}))"
+    r"(?::(?P<format>[^{}\n]*))?\}(?(escape)\})"
+)
+_KEEP = ":keep}"  # `{key:keep}` is the text `{key}`, whatever the config holds
 _MAX_WIDTH_DIGITS = 3
 
 
@@ -27,7 +34,8 @@ def _parse(template: str) -> tuple[str | Field, ...]:
     end = 0
     for match in _FIELD.finditer(template):
         field = Field(match["key"], match["format"] or "", match[0], escaped=bool(match["escape"]))
-        parts += [template[end : match.start()], field]
+        is_kept = match[0].endswith(_KEEP)
+        parts += [template[end : match.start()], match[0].removesuffix(_KEEP) + "}" if is_kept else field]
         end = match.end()
     return tuple(part for part in (*parts, template[end:]) if part)
 
@@ -42,9 +50,32 @@ def escape(text: str, config: Tree) -> str:
     """A template that renders as `text`, braces and all."""
 
     def doubled(match: re.Match[str]) -> str:
-        return f"{{{match[0]}}}" if has_key(config, match["key"]) else match[0]
+        return f"{{{match[0]}}}" if can_fill(match["key"], config) else match[0]
 
     return _FIELD.sub(doubled, text)
+
+
+def keep_braces(template: str, config: Tree) -> str:
+    """The same template, with the fields that `config` cannot fill marked as meant to be text."""
+
+    def kept(match: re.Match[str]) -> str:
+        is_settled = match["escape"] or can_fill(match["key"], config) or match[0].endswith(_KEEP)
+        return match[0] if is_settled else match[0][:-1] + _KEEP
+
+    return _FIELD.sub(kept, template)
+
+
+def can_fill(key: str, config: Tree) -> bool:
+    return key == WHOLE_CONFIG or has_key(config, key)
+
+
+def render_name(template: str, job: Job) -> str:
+    """A name shows each value in its usual form, unless `{key:raw}` asks for it as it was written."""
+    if job.spelling and ":raw}" in template:
+        spelling = {field.key for field in fields_in([template]) if field.format == "raw"}
+        job = job.but(spelling={key: text for key, text in job.spelling.items() if key in spelling})
+        return render_text(template, job.spelled_config())
+    return render_text(template, job.config)
 
 
 def render_text(template: str, config: Tree) -> str:
@@ -58,8 +89,8 @@ def render_command(command: Command, config: Tree) -> Command:
     arguments = []
     for template in command:
         match _parse(template):
-            case [Field(escaped=False) as field] if has_key(config, field.key):
-                arguments += _words(field, lookup(config, field.key))
+            case [Field(escaped=False) as field] if can_fill(field.key, config):
+                arguments += _filled(field, config)
             case _:
                 arguments.append(render_text(template, config))
     return arguments
@@ -83,14 +114,27 @@ def _render(template: str, config: Tree, quote: Callable[[str, str], str]) -> st
     for part in _parse(template):
         if isinstance(part, str):
             text += part
-        elif not has_key(config, part.key):
+        elif not can_fill(part.key, config):
             text += part.written
         elif part.escaped:
             text += part.written[1:-1]
         else:
-            words = _words(part, lookup(config, part.key))
+            words = _filled(part, config)
             text += " ".join(word if part.format == "raw" else quote(text, word) for word in words)
     return text
+
+
+def _filled(field: Field, config: Tree) -> list[str]:
+    if field.key != WHOLE_CONFIG:
+        return _words(field, lookup(config, field.key))
+    if field.format == "json":
+        return [json.dumps(plain(config))]
+    if field.format == "hash":
+        return [hashlib.sha256(json.dumps(plain(config), sort_keys=True).encode()).hexdigest()[:8]]
+    given = [(key, value) for key, value in leaves(config) if plain(value) is not None]
+    return [
+        word for key, value in given for word in (f"--{key}", *_words(field._replace(format="words"), value))
+    ]
 
 
 def _words(field: Field, value: Any) -> list[str]:
@@ -98,7 +142,7 @@ def _words(field: Field, value: Any) -> list[str]:
         return [as_text(value)]
     bare = plain(value)
     if field.format == "python":
-        return [str(bare)]
+        return [as_text(value) if type(bare) in (int, float) else str(bare)]
     if field.format == "words":
         items = value.value if isinstance(value, Spelled) else value
         return [as_text(item) for item in (items if isinstance(items, list) else [value])]

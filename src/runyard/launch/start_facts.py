@@ -1,0 +1,58 @@
+"""Fills `<run:output>` and the like into a job's arguments and variables as it starts."""
+
+import functools
+import math
+import socket
+from pathlib import Path
+
+import yaml
+
+from runyard.base.files import write_atomic
+from runyard.spec.job import Job
+from runyard.spec.run_fields import FIELD
+from runyard.spec.template import env_of
+from runyard.store.records import RunRecord
+from runyard.store.run import Attempt
+
+
+def with_facts(argv: list[str], cwd: Path, job: Job, attempt: Attempt, record: RunRecord) -> list[str]:
+    """The arguments with their fields filled, after an `env` that sets the variables that have any."""
+
+    @functools.cache
+    def fact(name: str) -> str:
+        if name == "wandb_config":
+            return _wandb_config(attempt)
+        if name == "port":
+            return _free_port()
+        known = {
+            "output": attempt.run.output_dir,
+            "config": attempt.path / "config.json",
+            "id": attempt.run.id,
+            "name": record.job.name,
+            "directory": cwd,
+            "gpus": math.ceil(job.resources.gpus or 0),
+            "nodes": job.resources.nodes,
+            "node_rank": 0,
+            "leader": "localhost",
+        }
+        return str(known[name])
+
+    def filled(text: str) -> str:
+        return FIELD.sub(lambda match: fact(match[1]), text)
+
+    variables = [f"{name}={filled(value)}" for name, value in env_of(job).items() if FIELD.search(value)]
+    argv = list(map(filled, argv)) if isinstance(job.command, list) else argv
+    return ["/usr/bin/env", "--", *variables, *argv] if variables else argv
+
+
+def _wandb_config(attempt: Attempt) -> str:
+    path = attempt.path / "wandb-config.yaml"
+    entries = {key: {"value": value} for key, value in attempt.request().job.config.items()}
+    write_atomic(path, yaml.safe_dump({"wandb_version": 1, **entries}).encode())
+    return str(path)
+
+
+def _free_port() -> str:
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return str(listener.getsockname()[1])

@@ -1,0 +1,43 @@
+"""Shell scripts: run as they are, or, for a recipe, followed to their Python command."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from runyard.spec.dialects.section import stem_of
+from runyard.spec.draft import Draft
+from runyard.spec.pasted import SavedText
+
+_SHEBANG = re.compile(r"\s*#!.*\b(?:ba|da|z|k)?sh\b")
+_YAML_KEY = re.compile(r"^[\w-]+:(?:\s|$)", re.MULTILINE)
+
+
+def is_script(text: str, path: Path) -> bool:
+    is_named_so = re.search(r"\.(?:sh|bash|sbatch|slurm)(?:\.txt)?$", path.name, re.IGNORECASE)
+    return bool(_SHEBANG.match(text[:100_000]) or (is_named_so and not _YAML_KEY.search(text)))
+
+
+def read(saved: SavedText, path: Path, arguments: Sequence[str]) -> list[Draft]:
+    """bash runs it whatever its first line says, since many `#!/bin/sh` scripts use `source`."""
+    is_intact = not saved.notes and path.is_file() and path.read_bytes() == saved.text.encode()
+    program = [os.path.join(os.curdir, path.name)] if is_intact else ["-c", saved.text.strip(), path.name]
+    data = {"command": ["bash", *program, *arguments]}
+    return [Draft(data, path.absolute().parent, stem_of(path), "script", {"": str(path)}, list(saved.notes))]
+
+
+def read_python_command(
+    saved: SavedText, path: Path, arguments: Sequence[str], env: dict[str, str]
+) -> list[Draft]:
+    from runyard.spec.launch_script import read_launch_script
+
+    script = read_launch_script(saved.text, path, {**os.environ, **env}, arguments)
+    data = {
+        "command": ["python", script.program, *(word.text for word in script.flags)],
+        "directory": str(script.directory),
+        "env": {name: word.text for name, word in script.env.items()},
+    }
+    if count := re.search(r"--(?:nproc.per.node|num.gpus|num.processes)[ =](\d+)", " ".join(script.wrapper)):
+        data["resources"] = {"gpus": int(count[1])}
+    places = {"": str(path), "command": f"{path}:{script.line}"}
+    return [Draft(data, path.absolute().parent, stem_of(path), "script", places, saved.notes + script.notes)]
