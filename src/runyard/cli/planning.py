@@ -47,7 +47,7 @@ def takes_a_plan(function: Callable[..., Any]) -> Callable[..., Any]:
     @click.option(
         "--recipe",
         metavar="NAME",
-        help="Run this recipe, such as gpt2 or your own module:Class, with the file's settings or the flags after --.",
+        help="Run this recipe (gpt2, or module:Class) with the file's settings or the flags after --.",
     )
     @click.option(
         "--config", "configs", multiple=True, metavar="NAME", help="Take this named config. May be repeated."
@@ -182,7 +182,8 @@ def config_lines(config: dict[str, Any]) -> list[tuple[str, str]]:
 def _format_group(group: "Group") -> str:
     first = group.jobs[0]
     if not group.is_sweep:
-        return f"{visible(first.name)}\n{format_table(None, job_facts(first) + config_lines(first.config), '  ')}"
+        lines = job_facts(first) + config_lines(first.config)
+        return f"{visible(first.name)}\n{format_table(None, lines, '  ')}"
     keys = list(group.blueprint.parameters)
     commands = [command_line(command_of(job) or "").splitlines() for job in group.jobs]
     common = _common_start(commands)

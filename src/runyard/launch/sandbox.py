@@ -1,7 +1,7 @@
-"""The two steps around bubblewrap, each of which replaces itself with the next. Run by path, with no imports.
+"""The two steps around bubblewrap, each of which replaces itself with the next. Run by path.
 
-runyard signals every process of a job. bubblewrap would die of that at once, and end the job before it had saved,
-so it is started with those signals ignored, and they are restored for the job inside it.
+runyard signals every process of a job. bubblewrap would die of that at once, and end the job before it had
+saved, so it is started with those signals ignored, and they are restored for the job inside it.
 """
 
 import os
@@ -12,7 +12,7 @@ _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal
 
 
 def _outside(argv: list[str]) -> list[str]:
-    """After `--ro-bind-data` stands a variable's name. Its value is handed over in memory, never on a disk."""
+    """After `--ro-bind-data` stands a variable's name. Its value is handed over in memory."""
     for number in _SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     for at in range(argv.index("--")):

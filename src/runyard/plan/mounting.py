@@ -19,7 +19,7 @@ _MODES = {":rw": True, ":ro": False}
 
 
 def apply_mounts(drafts: list[Draft], words: Sequence[str]) -> list[Draft]:
-    """A path goes to the jobs that expect it, or else to all; a dataset's name to wherever that is mounted."""
+    """A path goes to the jobs that expect it, or else to all; a dataset to wherever it is mounted."""
     tables = [_table(draft) for draft in drafts]
     for word in words:
         target, equals, local = word.partition("=")

@@ -72,7 +72,7 @@ def _config(group: Group) -> Tree:
 
 
 def _without_blanks(config: Tree, swept: set[str]) -> Tree:
-    """A swept key needs a place in `config` only to keep a dotted name whole, or the order of a JSON object."""
+    """A swept key needs a place in `config` only to keep a dotted name whole, or the keys in order."""
     needs_places = any("." in key for key in swept) or any(value is not None for value in config.values())
     return config if needs_places else {key: value for key, value in config.items() if key not in swept}
 

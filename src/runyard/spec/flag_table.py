@@ -158,7 +158,7 @@ def through_mounts(path: str, mounts: Mapping[str, Mount]) -> str:
 def _named(
     tree: Mapping[str, Any], rules: Mapping[str, Rule], prefix: str = "", written: str = ""
 ) -> Iterator[tuple[str, tuple[str, Any]]]:
-    """Each setting's name in the table, its name as written, and its value. A rule may take a whole section."""
+    """Each setting's name in the table, its name as written, and its value. A rule may take a section."""
     for key, value in tree.items():
         if isinstance(value, dict) and flag_name(prefix + key) not in rules:
             yield from _named(value, rules, f"{prefix}{key}.")

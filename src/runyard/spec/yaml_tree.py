@@ -71,6 +71,10 @@ def load_yaml(
     return builder.document.value if builder.document else None
 
 
+def _line_of(event: Any) -> int:
+    return event.start_mark.line + 1
+
+
 def places_of(tree: Any, source: str, prefix: str = "") -> dict[str, str]:
     """`file:line` for each dotted key of a loaded tree. Lists of scalars count as one value."""
     places = {}
@@ -100,7 +104,7 @@ class _Builder:
         self._reading.append(source)
         try:
             for event in yaml.parse(text, Loader=_Loader):
-                self._take(event, included_at or event.start_mark.line + 1)
+                self._take(event, included_at or _line_of(event))
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             start = error.context_mark.line + 1 if error.context_mark else line

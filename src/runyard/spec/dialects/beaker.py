@@ -202,7 +202,7 @@ def _argv(section: Section, key: str) -> list[str]:
 
 
 def _secret_variable(secret: str) -> str:
-    """A workspace secret may be named `hf-token`, which no shell can export; `HF_TOKEN` then stands for it."""
+    """A secret may be named `hf-token`, which no shell can export; `HF_TOKEN` then stands for it."""
     if secret in os.environ and re.fullmatch(r"[\w.-]+", secret):
         return secret
     exportable = re.sub(r"\W", "_", secret).upper()
@@ -242,12 +242,11 @@ def _resources(section: Section, nodes: int | None = None, time: float | None = 
 
 def _timeout(task: Section) -> float | None:
     seconds = task.parsed("timeout", parse_duration)
-    if seconds and type(number := plain(task.raw("timeout"))) is int:
-        if (seconds := number / 1e9) < 1:
-            raise task.error(
-                "timeout", f"is in nanoseconds when it has no unit; for seconds, write {number}s."
-            )
-    return seconds or None
+    if not seconds or type(number := plain(task.raw("timeout"))) is not int:
+        return seconds or None
+    if number < 1e9:
+        raise task.error("timeout", f"is in nanoseconds when it has no unit; for seconds, write {number}s.")
+    return number / 1e9
 
 
 def _in_order(drafts: list[Draft]) -> list[Draft]:

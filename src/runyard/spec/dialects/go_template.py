@@ -10,5 +10,5 @@ HIDDEN = re.compile("\ue000(Env|Parameter)\ue000(\\w+)\ue001")
 
 
 def hide_actions(text: str) -> str:
-    """Each action as characters that YAML takes for text, so that no value can change the file's structure."""
+    """Each action as characters that YAML takes for text, so that no value can change the structure."""
     return _ACTION.sub(lambda match: f"\ue000{match[1] or match[3]}\ue000{match[2] or match[4]}\ue001", text)

@@ -41,7 +41,7 @@ class Batch:
 
 
 def read(tree: LinedDict, path: Path, chosen: Sequence[str] = (), words: Sequence[str] = ()) -> list[Draft]:
-    """`words` are a command to run for each config, or only flags; either way its flags override the config."""
+    """`words` are a command to run for each config, or only flags. Flags override the config."""
     reading = Reading(path, "graphcore")
     top = Section(tree, reading)
     top.asked.update(tree)
@@ -90,7 +90,9 @@ def batch_of(config: Tree) -> Batch | None:
 
     def count(*names: str) -> int | None:
         key, value = next((settings[name] for name in names if name in settings), ("", None))
-        if key and not (type(value) in (int, float) and value >= 1 and value % 1 == 0):
+        if key and not (
+            isinstance(value, int | float) and value is not True and value >= 1 and not value % 1
+        ):
             raise UserError(f"{key} should be a whole number from 1 up, not {as_text(value)[:80]}.")
         return value and int(value)
 
@@ -105,7 +107,7 @@ def batch_of(config: Tree) -> Batch | None:
 
 
 def _with_numbers(value: Any, key: str) -> Any:
-    """The programs pass text through each flag's type, so "3e-4" is a number. A precision of "16.16" is not."""
+    """The programs give text each flag's type, so "3e-4" is a number. A precision of "16.16" is not."""
     if isinstance(value, dict):
         return {name: _with_numbers(item, name) for name, item in value.items()}
     if isinstance(value, list):

@@ -1,5 +1,6 @@
 """Rebuilds the indentation that a copy from a web page lost, where the format's keys leave one reading."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -73,14 +74,14 @@ def lacks_indentation(lines: list[Line], outline: Outline) -> bool:
         return any(line.continued_on for line in lines)
     return any(
         after.key and not after.is_item and (line.key if line.is_item else _opens_mapping(line, outline))
-        for line, after in zip(lines, lines[1:], strict=False)
+        for line, after in itertools.pairwise(lines)
     )
 
 
 def depths_by_outline(lines: list[Line], outline: Outline, source: str) -> list[int]:
     """Follows every reading that the outline allows, and takes the likeliest if there is just one."""
     shapes: dict[int, Any] = {id(outline): outline}
-    readings = {(_Open(id(outline)),): _Reading(0, ())}
+    readings: dict[tuple[_Open, ...], _Reading] = {(_Open(id(outline)),): _Reading(0, ())}
     for line in lines:
         following: dict[tuple[_Open, ...], _Reading] = {}
         for stack, reading in readings.items():
@@ -95,8 +96,8 @@ def depths_by_outline(lines: list[Line], outline: Outline, source: str) -> list[
         readings = following
     best = None
     for stack, reading in readings.items():
-        if (cost := _closing_cost(stack, shapes)) is not None:
-            best = _better(best, reading._replace(cost=reading.cost + cost))
+        if (closing := _closing_cost(stack, shapes)) is not None:
+            best = _better(best, reading._replace(cost=reading.cost + closing))
     if best is None:
         raise unsettled(source, lines[-1], "leaves a section incomplete")
     if best.rival:
@@ -108,7 +109,7 @@ def depths_by_outline(lines: list[Line], outline: Outline, source: str) -> list[
 
 
 def depths_of_named_configs(lines: list[Line], source: str) -> list[int]:
-    """Graphcore's keys are the program's own, so a config is known by its anchor, its `<<` or a repeated key."""
+    """Graphcore's keys are free, so a config is known by its anchor, its `<<` or a repeated key."""
     depths, seen = [], set[str | None]()
     for at, line in enumerate(lines):
         after = lines[at + 1] if at + 1 < len(lines) else None
@@ -137,7 +138,7 @@ def indented(text: str, lines: list[Line], depths: list[int]) -> str:
 
 def unsettled(source: str, line: Line, problem: str) -> UserError:
     return UserError(
-        f"{source}:{line.number}: the file has lost its indentation, as text copied from a web page does, and "
+        f"{source}:{line.number}: the file has lost its indentation, as text from a web page does, and "
         f"'{line.key or line.value[:40]}' {problem}. Indent the file, or download the raw one."
     )
 

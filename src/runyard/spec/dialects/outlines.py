@@ -1,7 +1,7 @@
 """Which keys each format allows under which: what it takes to tell a flattened file's nesting.
 
-A mapping lists its keys, with `ANY` for names that the user chooses and `NEEDS` for those it must have. A list
-holds the shape of its entries, a tuple the alternatives, and None stands for a value on the key's own line.
+A mapping lists its keys, with `ANY` for names that the user chooses and `NEEDS` for those it must have. A
+list holds the shape of its entries, a tuple the alternatives, and None is a value on the key's own line.
 """
 
 from typing import Any
@@ -99,6 +99,5 @@ def native(has_recipe: bool) -> Outline:
         env=_FREE,
         mounts={ANY: (None, _keys("source dataset result secret output subpath writable optional"))},
         resume=(_WORDS, _keys("", args=_WORDS, command=_WORDS)),
-        **dict.fromkeys(("needs", "metrics", "tags"), _WORDS),
-    )
+    ) | dict.fromkeys(("needs", "metrics", "tags"), _WORDS)
     return {**job, "jobs": [job]}

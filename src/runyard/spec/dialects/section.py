@@ -192,7 +192,7 @@ def numeric(value: Any) -> Any:
 
 
 def as_python_reads(value: Any) -> Any:
-    """A value as a Python tool would print it back: `0.00001` as 1e-05, but `1e-5`, text to PyYAML, as it is."""
+    """A value as a Python tool prints it back: `0.00001` as 1e-05, but `1e-5`, text to PyYAML, as it is."""
     if isinstance(value, Spelled):
         return value if re.fullmatch(r"[-+]?\d+[eE][-+]?\d+|[-+\d.]+[eE]\d+", value.text) else value.value
     return value if isinstance(value, str) else plain(value)

@@ -50,7 +50,7 @@ def read(tree: LinedDict, path: Path, command: Sequence[str] = ()) -> list[Draft
     leaves = list(_leaves(parameters, (), is_grid=method == "grid"))
     config = _config(leaves)
     name = top.text("name") or stem_of(path)
-    data = {
+    data: Tree = {
         "description": top.text("description"),
         "command": _command(top, list(command), leaves, config),
         "directory": _directory(top),
