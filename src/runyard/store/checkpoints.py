@@ -17,12 +17,12 @@ from runyard.store.run import Attempt, Run, counted_steps
 MANIFEST = "manifest.json"
 
 
-class StoredFile(Record, frozen=True, kw_only=True):
+class StoredFile(Record, kw_only=True):
     size: int
     sha256: str
 
 
-class Manifest(Record, frozen=True, kw_only=True):
+class Manifest(Record, kw_only=True):
     format: int = FORMAT
     step: int
     score: float | None = None  # the validation result at this step, signed so that lower is better
@@ -90,6 +90,7 @@ def publishing(attempt: Attempt, step: int, score: float | None = None) -> Itera
         sync(final.parent)
         sync(attempt.path)
     except OSError as error:
+        attempt.ensure_newest()  # a newer attempt clears this one's draft away
         raise RunyardError(f"could not write the checkpoint {final}: {error.strerror or error}.") from error
     finally:
         shutil.rmtree(draft, ignore_errors=True)

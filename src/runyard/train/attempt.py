@@ -114,10 +114,11 @@ class TrainingAttempt:
     def _introduce(self, training: Training) -> None:
         parameters = sum(weight.numel() for weight in self.learner.weights.trained.values())
         hardware = self.hardware
+        epochs = self.total_steps and self.total_steps / self.recipe.steps_per_epoch()
         notice(
             f"{parameters:,} parameters on {hardware.device} in {hardware.precision}, "
             f"{count(hardware.threads, 'thread')}; {self.total_steps:,} steps "
-            f"({self.total_steps / self.recipe.steps_per_epoch():,.2f} epochs)"
+            f"({epochs:,.2f} epochs)"
         )
         if training.start_step:
             notice(f"Continuing from the checkpoint at step {training.start_step}.")

@@ -79,7 +79,12 @@ class Recipe(Generic[C]):
     def splits_to_read(self, splits: Sequence[str]) -> list[str]:
         """The settings that hold these splits. Without `data.valid`, that split comes from `data.train`."""
         given = [split for split in splits if split != "train" and self.config.data.patterns(split)]
-        needs_train = "train" in splits or ("valid" in splits and "valid" not in given)
+        only_evaluates = (
+            self.source is not None and self.config.train.steps == 0 and not self.config.data.train
+        )
+        needs_train = ("train" in splits and not only_evaluates) or (
+            "valid" in splits and "valid" not in given
+        )
         return ["train", *given] if needs_train else given
 
     def size(self, split: str) -> int:

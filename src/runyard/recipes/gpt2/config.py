@@ -8,6 +8,8 @@ from pydantic import Field, PositiveInt, field_validator, model_validator
 from runyard.nn.architecture import Activation, Architecture, Norm, Positions
 from runyard.train.config import DataConfig, Fraction, ModelConfig, RecipeConfig
 
+BPE_SIZE = 4096
+
 # The vocabulary is left out, since it follows from the tokenizer.
 SHAPE_DEFAULTS = {
     field.name: field.default for field in dataclasses.fields(Architecture) if field.name != "vocab_size"
@@ -16,7 +18,7 @@ SHAPE_DEFAULTS = {
 
 class TextData(DataConfig):
     tokenizer: Literal["chars", "bytes", "bpe", "gpt2"] | None = None  # None follows train.init_from
-    vocab_size: Annotated[int, Field(ge=257)] = 4096  # of a `bpe` tokenizer that is trained on the data
+    vocab_size: Annotated[int, Field(ge=257, le=2**24)] | None = None  # of `bpe`; None is BPE_SIZE
     encoding: str = "utf-8"
     max_held_back_tokens: Annotated[int, Field(ge=2)] | None = 250_000
 
@@ -28,6 +30,12 @@ class TextData(DataConfig):
         except (LookupError, ValueError):
             raise ValueError(f"'{encoding}' is not an encoding such as utf-8, cp1252 or latin-1") from None
         return encoding
+
+    @model_validator(mode="after")
+    def _size_is_for_bpe(self) -> Self:
+        if self.vocab_size is not None and self.tokenizer != "bpe":
+            raise ValueError("data.vocab_size sizes a tokenizer that is trained; add data.tokenizer=bpe")
+        return self
 
 
 class GPTModel(ModelConfig):

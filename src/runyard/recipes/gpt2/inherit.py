@@ -40,6 +40,8 @@ def inherited_tokenizer(
         kind = assets.get("tokenizer", "gpt2" if tokenizer.size == Architecture.vocab_size else "bpe")
         if wanted not in (None, kind):
             raise _clash(source, {"data.tokenizer": (wanted, kind)})
+        if config.data.vocab_size not in (None, size := assets.get("bpe_size", tokenizer.size)):
+            raise _clash(source, {"data.vocab_size": (config.data.vocab_size, size)})
     elif wanted == "bytes":
         kind, tokenizer = wanted, tokenizers.Bytes()
     elif wanted == "gpt2" or (wanted is None and vocab_size == Architecture.vocab_size):

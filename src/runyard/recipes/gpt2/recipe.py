@@ -13,7 +13,7 @@ from runyard.data import token_cache, tokenizers
 from runyard.data.token_cache import Corpus
 from runyard.data.tokenizers import Ids, Tokenizer
 from runyard.nn.architecture import Architecture
-from runyard.recipes.gpt2.config import SHAPE_DEFAULTS, GPT2Config
+from runyard.recipes.gpt2.config import BPE_SIZE, SHAPE_DEFAULTS, GPT2Config
 from runyard.recipes.gpt2.inherit import inherited_architecture, inherited_tokenizer
 from runyard.recipes.gpt2.windows import Windows
 from runyard.train.batches import Batch, Draw
@@ -125,7 +125,8 @@ class GPT2Recipe(Recipe[GPT2Config]):
             case "chars":
                 return token_cache.fit_characters(corpus)
             case "bpe":
-                return token_cache.fit_byte_pairs(corpus, self.config.data.vocab_size)
+                self.assets["bpe_size"] = self.config.data.vocab_size or BPE_SIZE  # a short text gives fewer
+                return token_cache.fit_byte_pairs(corpus, self.assets["bpe_size"])
             case "bytes":
                 return tokenizers.Bytes()
             case _:

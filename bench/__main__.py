@@ -1,0 +1,35 @@
+"""python -m bench [step] [loss] [tokenize]: measure the trainer on an otherwise idle machine."""
+
+from pathlib import Path
+
+import click
+
+from bench import peak, time_to_loss, tokenizing, trainer_step
+
+_SHAKESPEARE = Path(__file__).parents[2] / "shared/data/tinyshakespeare/input.txt"
+_ROWS = ("step", "loss", "tokenize")
+
+
+@click.command()
+@click.argument("rows", nargs=-1, type=click.Choice(_ROWS))
+@click.option("--pairs", type=click.IntRange(1), help="Alternating pairs. [default: 5 for step, 3 for loss]")
+@click.option(
+    "--text",
+    type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path),
+    default=_SHAKESPEARE,
+    help="The input.txt of tinyshakespeare.",
+)
+@click.option("--megabytes", type=click.IntRange(1), default=1000, show_default=True, help="To tokenize.")
+def main(rows: tuple[str, ...], pairs: int | None, text: Path, megabytes: int) -> None:
+    """Measure the given rows, or all of them, and print the ratios."""
+    rows = rows or _ROWS
+    rates = peak.report()
+    if "step" in rows:
+        trainer_step.report(text, pairs or 5, rates)
+    if "loss" in rows:
+        time_to_loss.report(text, pairs or 3)
+    if "tokenize" in rows:
+        tokenizing.report(text, megabytes)
+
+
+main()

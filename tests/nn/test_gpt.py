@@ -1,0 +1,136 @@
+"""The model's own kernels beside plain PyTorch, and cached decoding beside uncached."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from runyard.nn import loss
+from runyard.nn.activations import activate
+from runyard.nn.architecture import Architecture
+from runyard.nn.attention import attend, rotate
+from runyard.nn.cpu_attention import banded_causal_attention
+from runyard.nn.decoding import choose_tokens, generate
+from runyard.nn.gpt import GPT
+from runyard.nn.norms import EPSILON, rms_normalize
+
+MODERN = {
+    "positions": "rotary",
+    "norm": "rms",
+    "qk_norm": True,
+    "activation": "relu2",
+    "token_shift": True,
+    "bias": False,
+    "tie_embeddings": False,
+}
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def random_model(options):
+    model = GPT(Architecture(vocab_size=50, context=12, layers=2, width=16, heads=2, **options)).eval()
+    for weight in model.parameters():
+        torch.nn.init.normal_(weight, std=0.4)
+    return model
+
+
+def assert_same_function(ours, reference, *inputs, **tolerances):
+    inputs = [tensor.requires_grad_() for tensor in inputs]
+    outputs = [function(*inputs) for function in (ours, reference)]
+    upstream = torch.randn_like(outputs[0])
+    results = [(output, *torch.autograd.grad(output, inputs, upstream)) for output in outputs]
+    torch.testing.assert_close(*results, **tolerances)
+
+
+@pytest.mark.parametrize("vocabulary", [7, 64, 1000])
+@pytest.mark.parametrize("rows_at_a_time", [4, 1000])
+def test_the_chunked_loss_is_cross_entropy(monkeypatch, vocabulary, rows_at_a_time):
+    monkeypatch.setattr(loss, "_CPU_CHUNK", rows_at_a_time * vocabulary)
+    monkeypatch.setattr(loss, "_CPU_BLOCK", 3 * vocabulary)
+    targets = torch.randint(vocabulary, (2, 11))
+    targets[1, 4:] = loss.IGNORE
+    assert_same_function(
+        lambda hidden, weight: loss.linear_cross_entropy(hidden, weight, targets),
+        lambda hidden, weight: F.cross_entropy((hidden @ weight.T).mT, targets, reduction="sum"),
+        torch.randn(2, 11, 8),
+        torch.randn(vocabulary, 8),
+        rtol=1e-5,
+        atol=1e-5,
+    )
+
+
+def test_logits_far_from_zero_cost_no_accuracy_in_bf16():
+    hidden, weight = torch.randn(500, 16).bfloat16(), (torch.randn(99, 16) / 4).bfloat16()
+    hidden[:, 0], weight[:, 0] = 200, -1
+    targets = torch.randint(99, (500,))
+    exact = F.cross_entropy(hidden.float() @ weight.float().T, targets)
+    assert abs(loss.linear_cross_entropy(hidden, weight, targets) / 500 - exact) < 1e-3
+
+
+@pytest.mark.parametrize("length", [2, 128, 300])
+def test_banded_attention_is_causal_attention(length):
+    assert_same_function(
+        banded_causal_attention,
+        lambda *parts: F.scaled_dot_product_attention(*parts, is_causal=True),
+        *(torch.randn(2, length, 3, 8, dtype=torch.float64).transpose(1, 2) for _ in range(3)),
+    )
+
+
+def test_rms_norm_and_squared_relu_are_their_formulas():
+    assert_same_function(rms_normalize, lambda x: F.rms_norm(x, (9,), eps=EPSILON), torch.randn(4, 5, 9))
+    assert_same_function(lambda x: activate("relu2", x), lambda x: x.relu() ** 2, torch.randn(4, 9))
+
+
+def test_rotation_is_multiplication_by_a_complex_phase():
+    x = torch.randn(2, 5, 8)
+    phases = torch.exp(1j * torch.arange(3, 8)[:, None] * 10000 ** (-torch.arange(4) / 4))
+    turned = torch.complex(*x.chunk(2, -1)) * phases
+    torch.testing.assert_close(rotate(x, start=3), torch.cat([turned.real, turned.imag], -1))
+
+
+def test_a_mask_and_earlier_keys_combine_with_causality():
+    queries, keys, values = torch.randn(1, 1, 2, 4), torch.randn(1, 1, 4, 4), torch.randn(1, 1, 4, 4)
+    mixed = attend(queries, keys, values, causal=True, mask=torch.tensor([True, False, True, True]))
+    for row, visible in enumerate([[0, 2], [0, 2, 3]]):
+        shares = (keys[0, 0, visible] @ queries[0, 0, row] / 2).softmax(0)
+        torch.testing.assert_close(mixed[0, 0, row], shares @ values[0, 0, visible])
+
+
+@pytest.mark.parametrize("options", [{}, MODERN], ids=["gpt2", "modern"])
+def test_the_cache_gives_the_logits_of_a_whole_pass(options):
+    model, tokens = random_model(options), torch.randint(50, (2, 12))
+    cache = model.new_cache(12)
+    with torch.no_grad():  # no part has seen its future, so this shows causality too
+        parts = [model.head.logits(model.hidden(part, cache)) for part in tokens.split([5, 1, 4, 1, 1], 1)]
+        torch.testing.assert_close(torch.cat(parts, 1), model.logits(tokens))
+
+
+@pytest.mark.parametrize("options", [{}, MODERN], ids=["gpt2", "modern"])
+@pytest.mark.parametrize("sampling", [{"temperature": 0}, {"top_k": 9, "top_p": 0.9}, {"temperature": 2}])
+@pytest.mark.parametrize("given", [1, 20])
+def test_cached_and_uncached_sampling_agree_past_the_context(options, sampling, given):
+    model, prompts = random_model(options), torch.randint(50, (3, given))
+    cached, uncached = (generate(model, prompts, 30, seed=5, cached=on, **sampling) for on in (True, False))
+    assert cached.tolist() == uncached.tolist()
+    if sampling.get("temperature") != 0:
+        assert generate(model, prompts, 30, seed=6, **sampling).tolist() != cached.tolist()
+
+
+@pytest.mark.parametrize(
+    ("temperature", "top_k", "top_p", "shares"),
+    [
+        (1, None, 1, [1, 4, 2, 3, 0]),
+        (0.5, None, 1, [1, 16, 4, 9, 0]),
+        (1, 2, 1, [0, 4, 0, 3, 0]),
+        (1, 99, 0.75, [0, 4, 2, 3, 0]),
+        (1, None, 0.01, [0, 1, 0, 0, 0]),
+        (1e-300, None, 1, [0, 1, 0, 0, 0]),
+    ],
+)
+def test_tokens_are_drawn_in_proportion(temperature, top_k, top_p, shares):
+    logits = torch.tensor([0.1, 0.4, 0.2, 0.3, 0.0]).log().expand(20_000, 5)
+    chosen = choose_tokens(logits, torch.Generator().manual_seed(0), temperature, top_k, top_p)
+    found, expected = chosen.bincount(minlength=5) / 20_000, torch.tensor(shares) / sum(shares)
+    torch.testing.assert_close(found, expected, rtol=0.06, atol=0)
