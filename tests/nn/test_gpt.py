@@ -131,6 +131,6 @@ def test_cached_and_uncached_sampling_agree_past_the_context(options, sampling, 
 )
 def test_tokens_are_drawn_in_proportion(temperature, top_k, top_p, shares):
     logits = torch.tensor([0.1, 0.4, 0.2, 0.3, 0.0]).log().expand(20_000, 5)
-    chosen = choose_tokens(logits, torch.Generator().manual_seed(0), temperature, top_k, top_p)
+    chosen = choose_tokens(logits, torch.rand(20_000, dtype=torch.float64), temperature, top_k, top_p)
     found, expected = chosen.bincount(minlength=5) / 20_000, torch.tensor(shares) / sum(shares)
     torch.testing.assert_close(found, expected, rtol=0.06, atol=0)

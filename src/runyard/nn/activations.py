@@ -6,11 +6,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from runyard.nn.architecture import Activation
+from runyard.nn.architecture import BlockActivation
 
 
-def activate(kind: Activation, x: Tensor) -> Tensor:
-    return F.gelu(x, approximate="tanh") if kind == "gelu" else _SquaredReLU.apply(x)
+def activate(kind: BlockActivation, x: Tensor) -> Tensor:
+    match kind:
+        case "gelu":
+            return F.gelu(x, approximate="tanh")
+        case "exact_gelu":
+            return F.gelu(x)
+        case "relu":
+            return x.relu()
+        case "relu2":
+            return _SquaredReLU.apply(x)
 
 
 class _SquaredReLU(torch.autograd.Function):

@@ -1,4 +1,4 @@
-"""The shape of a GPT. Loads without torch."""
+"""The shapes of a block and of a GPT. Loads without torch."""
 
 import json
 from dataclasses import dataclass
@@ -9,7 +9,8 @@ from runyard.base.errors import UserError
 
 Positions = Literal["learned", "rotary"]
 Norm = Literal["layer", "rms"]
-Activation = Literal["gelu", "relu2"]
+Activation = Literal["gelu", "relu2"]  # "gelu" is GPT-2's approximation with tanh
+BlockActivation = Activation | Literal["exact_gelu", "relu"]
 
 # What a Hugging Face config must say, or leave out, for its model to be the one that runyard builds.
 _GPT2_AS_PUBLISHED = {
@@ -20,6 +21,28 @@ _GPT2_AS_PUBLISHED = {
     "scale_attn_by_inverse_layer_idx": (False,),
     "add_cross_attention": (False,),
 }
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlockShape:
+    """The defaults are GPT-2's block."""
+
+    width: int
+    heads: int
+    mlp_width: int | None = None  # None is four times the width
+    causal: bool = True
+    cross_attention: bool = False
+    post_norm: bool = False
+    norm: Norm = "layer"
+    norm_epsilon: float = 1e-5  # of layer norm
+    activation: BlockActivation = "gelu"
+    bias: bool = True
+    rotary: bool = False
+    qk_norm: bool = False
+    token_shift: bool = False
+    residual_dropout: float = 0.0
+    attention_dropout: float = 0.0
+    activation_dropout: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +61,20 @@ class Architecture:
     token_shift: bool = False
     bias: bool = True
     tie_embeddings: bool = True
+
+    def block(self, dropout: float = 0.0) -> BlockShape:
+        return BlockShape(
+            width=self.width,
+            heads=self.heads,
+            norm=self.norm,
+            activation=self.activation,
+            bias=self.bias,
+            rotary=self.positions == "rotary",
+            qk_norm=self.qk_norm,
+            token_shift=self.token_shift,
+            residual_dropout=dropout,
+            attention_dropout=dropout,
+        )
 
     @classmethod
     def from_hugging_face(cls, path: Path) -> Self:

@@ -1,9 +1,12 @@
 """Multi-head attention: causal or not, masked, over itself or another sequence, with a cache.
 
-B batch, T queries, S keys, H heads, E head size, D width. In a mask, True means "may attend".
+B batch, T queries, S keys, H heads, E head size, D width, N packed tokens.
+In a mask, True means "may attend".
 """
 
 import functools
+from dataclasses import dataclass
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +14,9 @@ from torch import Tensor, nn
 
 from runyard.nn import cpu_attention
 from runyard.nn.norms import rms_normalize
+from runyard.nn.packing import Packing
+
+_SHORT = 128  # keys
 
 
 class KeyValues:
@@ -31,6 +37,34 @@ class KeyValues:
         all_values[:, :, start : self.length] = values
         return all_keys[:, :, : self.length], all_values[:, :, : self.length]
 
+    def select(self, rows: Tensor) -> None:
+        """Keep these rows of the batch, in this order. A row may repeat."""
+        if self._buffers is not None:
+            keys, values = (part[:, :, : self.length].index_select(0, rows) for part in self._buffers)
+            self._buffers, self.length = None, 0
+            self.extend(keys, values)
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """The sequences that cross-attention reads."""
+
+    states: Tensor  # (B, S, D)
+    present: Tensor  # (B, S), False at padding
+
+    def __getitem__(self, rows: Tensor) -> Self:
+        return type(self)(self.states[rows], self.present[rows])
+
+
+class EncodedKeyValues:
+    """One layer's keys and values of an `Encoded`, computed at their first use."""
+
+    def __init__(self) -> None:
+        self.parts: tuple[Tensor, ...] = ()
+
+    def select(self, rows: Tensor) -> None:
+        self.parts = tuple(part.index_select(0, rows) for part in self.parts)
+
 
 def attend(
     queries: Tensor,
@@ -50,7 +84,19 @@ def attend(
     trains_in_bf16 = queries.requires_grad and queries.dtype == keys.dtype == values.dtype == torch.bfloat16
     if causal and queries.is_cpu and trains_in_bf16 and not dropout and length <= cpu_attention.MAX_LENGTH:
         return cpu_attention.banded_causal_attention(queries, keys, values)
+    if not causal and queries.is_cpu and trains_in_bf16 and seen <= _SHORT:
+        return _short_attention(queries, keys, values, mask, dropout)
     return F.scaled_dot_product_attention(queries, keys, values, mask, dropout, is_causal=causal)
+
+
+def _short_attention(
+    queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, dropout: float
+) -> Tensor:
+    """Over sentences in bf16 on a CPU, the fused kernel's backward pass takes up to eight times as long."""
+    scores = (queries * queries.shape[-1] ** -0.5) @ keys.mT  # (B, H, T, S)
+    if mask is not None:
+        scores = scores + scores.new_zeros(mask.shape).masked_fill_(~mask, -torch.inf)
+    return F.dropout(scores.softmax(-1), dropout) @ values
 
 
 def rotate(x: Tensor, start: int) -> Tensor:
@@ -89,18 +135,79 @@ class SelfAttention(nn.Module):
         self.qkv = nn.Linear(width, 3 * width, bias)
         self.out = nn.Linear(width, width, bias)
 
-    def forward(self, x: Tensor, cache: KeyValues | None = None, mask: Tensor | None = None) -> Tensor:
-        parts = self.qkv(x).unflatten(-1, (3, self.heads, -1)).unbind(2)
-        queries, keys, values = (part.transpose(1, 2) for part in parts)  # (B, H, T, E)
+    def forward(
+        self,
+        x: Tensor,
+        cache: KeyValues | None = None,
+        mask: Tensor | None = None,
+        *,
+        packing: Packing | None = None,
+        slot: Tensor | None = None,
+    ) -> Tensor:
+        """`x` is (B, T, D), or (N, D) with `packing`, which then masks the padding.
+
+        `slot`, (B, D), goes before the keys and the values as it is, unless the cache holds it already.
+        """
+        queries, keys, values = _split_heads(self.qkv(x), 3, self.heads, packing)
         if x.is_cpu and (self.qk_norm or self.rotary):  # a CPU is slow over short, scattered rows
             queries, keys = queries.contiguous(), keys.contiguous()
         if self.qk_norm:
             queries, keys = rms_normalize(queries), rms_normalize(keys)
+        start = 0 if cache is None else cache.length
         if self.rotary:
-            start = 0 if cache is None else cache.length
-            queries, keys = rotate(queries, start), rotate(keys, start)
+            first = start or int(slot is not None)
+            queries, keys = rotate(queries, first), rotate(keys, first)
+        if packing is not None and not self.causal:  # a causal query never reaches the padding after it
+            mask = packing.mask if mask is None else mask & packing.mask
+        if slot is not None:
+            mask = None if mask is None else F.pad(mask, (1, 0), value=True)
+            if not start:
+                extra = slot.to(keys.dtype).unflatten(-1, (self.heads, 1, -1))  # (B, H, 1, E)
+                keys, values = torch.cat([extra, keys], 2), torch.cat([extra, values], 2)
         if cache is not None:
             keys, values = cache.extend(keys, values)
         dropout = self.dropout if self.training else 0.0
         mixed = attend(queries, keys, values, causal=self.causal, mask=mask, dropout=dropout)
-        return self.out(mixed.transpose(1, 2).flatten(2))
+        return self.out(_join_heads(mixed, packing))
+
+
+class CrossAttention(nn.Module):
+    def __init__(self, width: int, heads: int, *, bias: bool = True, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.heads, self.dropout = heads, dropout
+        self.query = nn.Linear(width, width, bias)
+        self.key_value = nn.Linear(width, 2 * width, bias)
+        self.out = nn.Linear(width, width, bias)
+
+    def forward(
+        self,
+        x: Tensor,
+        encoded: Encoded,
+        cache: EncodedKeyValues | None = None,
+        *,
+        packing: Packing | None = None,
+    ) -> Tensor:
+        """`x` is (B, T, D), or (N, D) with `packing`."""
+        (queries,) = _split_heads(self.query(x), 1, self.heads, packing)
+        if cache is None:
+            keys, values = self._project(encoded)
+        else:
+            cache.parts = cache.parts or tuple(part.contiguous() for part in self._project(encoded))
+            keys, values = cache.parts
+        mask, dropout = encoded.present[:, None, None, :], self.dropout if self.training else 0.0
+        mixed = attend(queries, keys, values, causal=False, mask=mask, dropout=dropout)
+        return self.out(_join_heads(mixed, packing))
+
+    def _project(self, encoded: Encoded) -> list[Tensor]:
+        return _split_heads(self.key_value(encoded.states), 2, self.heads, None)
+
+
+def _split_heads(x: Tensor, parts: int, heads: int, packing: Packing | None) -> list[Tensor]:
+    """From (B, T, parts * D) or (N, parts * D) to `parts` of (B, H, T, E)."""
+    padded = x if packing is None else packing.unpack(x)
+    return [part.transpose(1, 2) for part in padded.unflatten(-1, (parts, heads, -1)).unbind(2)]
+
+
+def _join_heads(x: Tensor, packing: Packing | None) -> Tensor:
+    padded = x.transpose(1, 2).flatten(2)
+    return padded if packing is None else packing.pack(padded)

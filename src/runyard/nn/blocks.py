@@ -1,23 +1,29 @@
-"""The pre-norm transformer block."""
+"""The transformer block, for encoders and decoders alike.
+
+B batch, T tokens, D width, N packed tokens.
+"""
 
 import torch
 from torch import Tensor, nn
 
 from runyard.nn.activations import activate
-from runyard.nn.architecture import Activation, Architecture
-from runyard.nn.attention import KeyValues, SelfAttention
+from runyard.nn.architecture import BlockShape
+from runyard.nn.attention import CrossAttention, Encoded, EncodedKeyValues, KeyValues, SelfAttention
 from runyard.nn.norms import make_norm
+from runyard.nn.packing import Packing
 
 
 class FeedForward(nn.Module):
-    def __init__(self, width: int, activation: Activation, bias: bool = True) -> None:
+    def __init__(self, shape: BlockShape) -> None:
         super().__init__()
-        self.activation = activation
-        self.up = nn.Linear(width, 4 * width, bias)
-        self.down = nn.Linear(4 * width, width, bias)
+        inner = shape.mlp_width or 4 * shape.width
+        self.activation = shape.activation
+        self.up = nn.Linear(shape.width, inner, shape.bias)
+        self.dropout = nn.Dropout(shape.activation_dropout)
+        self.down = nn.Linear(inner, shape.width, shape.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.down(activate(self.activation, self.up(x)))
+        return self.down(self.dropout(activate(self.activation, self.up(x))))
 
 
 class BlockCache:
@@ -25,31 +31,74 @@ class BlockCache:
 
     def __init__(self, capacity: int) -> None:
         self.attention = KeyValues(capacity)
+        self.encoded = EncodedKeyValues()
         self.last_inputs: dict[str, Tensor] = {}  # of each branch, for the token shift
+
+    def select(self, rows: Tensor) -> None:
+        """Keep these rows of the batch, in this order. A row may repeat, as in beam search."""
+        self.attention.select(rows)
+        self.encoded.select(rows)
+        self.last_inputs = {branch: inputs[rows] for branch, inputs in self.last_inputs.items()}
 
 
 class Block(nn.Module):
-    def __init__(self, shape: Architecture, dropout: float = 0.0) -> None:
+    def __init__(self, shape: BlockShape) -> None:
         super().__init__()
-        self.token_shift = shape.token_shift
-        self.attention_norm = make_norm(shape.norm, shape.width, shape.bias)
+        self.token_shift, self.post_norm = shape.token_shift, shape.post_norm
+        self.attention_norm = _norm(shape)
         self.attention = SelfAttention(
             shape.width,
             shape.heads,
-            causal=True,
+            causal=shape.causal,
             bias=shape.bias,
-            rotary=shape.positions == "rotary",
+            rotary=shape.rotary,
             qk_norm=shape.qk_norm,
-            dropout=dropout,
+            dropout=shape.attention_dropout,
         )
-        self.mlp_norm = make_norm(shape.norm, shape.width, shape.bias)
-        self.mlp = FeedForward(shape.width, shape.activation, shape.bias)
-        self.dropout = nn.Dropout(dropout)
+        if shape.cross_attention:
+            self.cross_norm = _norm(shape)
+            self.cross = CrossAttention(
+                shape.width, shape.heads, bias=shape.bias, dropout=shape.attention_dropout
+            )
+        self.mlp_norm = _norm(shape)
+        self.mlp = FeedForward(shape)
+        self.dropout = nn.Dropout(shape.residual_dropout)
 
-    def forward(self, x: Tensor, cache: BlockCache | None = None, mask: Tensor | None = None) -> Tensor:
-        inputs = self._shifted(self.attention_norm(x), "attention", cache)
-        x = x + self.dropout(self.attention(inputs, cache.attention if cache else None, mask))
-        return x + self.dropout(self.mlp(self._shifted(self.mlp_norm(x), "mlp", cache)))
+    def forward(
+        self,
+        x: Tensor,
+        cache: BlockCache | None = None,
+        mask: Tensor | None = None,
+        *,
+        packing: Packing | None = None,
+        slot: Tensor | None = None,
+        encoded: Encoded | None = None,
+        first_only: bool = False,
+    ) -> Tensor:
+        """`x` and the result are (B, T, D), or (N, D) with `packing`. `SelfAttention` explains `slot`.
+
+        With `first_only` the result is (B, D): the feed-forward layer skips all tokens but the first.
+        """
+        if self.token_shift and (packing is not None or first_only):
+            raise ValueError("the token shift needs whole, padded sequences")
+        inputs = self._shifted(self._enter(x, self.attention_norm), "attention", cache)
+        mixed = self.attention(inputs, cache.attention if cache else None, mask, packing=packing, slot=slot)
+        x = self._leave(x, mixed, self.attention_norm)
+        if encoded is not None:
+            inputs = self._enter(x, self.cross_norm)
+            read = self.cross(inputs, encoded, cache.encoded if cache else None, packing=packing)
+            x = self._leave(x, read, self.cross_norm)
+        if first_only:
+            x = (x if packing is None else packing.unpack(x))[:, 0]
+        inputs = self._shifted(self._enter(x, self.mlp_norm), "mlp", cache)
+        return self._leave(x, self.mlp(inputs), self.mlp_norm)
+
+    def _enter(self, x: Tensor, norm: nn.Module) -> Tensor:
+        return x if self.post_norm else norm(x)
+
+    def _leave(self, x: Tensor, branch: Tensor, norm: nn.Module) -> Tensor:
+        x = x + self.dropout(branch)
+        return norm(x) if self.post_norm else x
 
     def _shifted(self, x: Tensor, branch: str, cache: BlockCache | None) -> Tensor:
         """Half of the channels come from the token before, as in RWKV. It halves the steps on characters."""
@@ -60,3 +109,7 @@ class Block(nn.Module):
         if cache is not None:
             first, cache.last_inputs[branch] = cache.last_inputs.get(branch, first), passed[:, -1:]
         return torch.cat([own, torch.cat([first, passed[:, :-1]], 1)], -1)
+
+
+def _norm(shape: BlockShape) -> nn.Module:
+    return make_norm(shape.norm, shape.width, shape.bias, shape.norm_epsilon)

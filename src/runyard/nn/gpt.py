@@ -47,7 +47,7 @@ class GPT(nn.Module):
         super().__init__()
         self.context = shape.context
         self.embed = Embed(shape, dropout)
-        self.blocks = nn.ModuleList(Block(shape, dropout) for _ in range(shape.layers))
+        self.blocks = nn.ModuleList(Block(shape.block(dropout)) for _ in range(shape.layers))
         self.head = Head(shape, self.embed.tokens)
         self._initialize()
 

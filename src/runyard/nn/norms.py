@@ -40,5 +40,5 @@ class RMSNorm(nn.Module):
         return rms_normalize(x)
 
 
-def make_norm(kind: Norm, width: int, bias: bool) -> nn.Module:
-    return nn.LayerNorm(width, EPSILON, bias=bias) if kind == "layer" else RMSNorm()
+def make_norm(kind: Norm, width: int, bias: bool, epsilon: float = EPSILON) -> nn.Module:
+    return nn.LayerNorm(width, epsilon, bias=bias) if kind == "layer" else RMSNorm()
