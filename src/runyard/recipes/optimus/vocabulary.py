@@ -1,0 +1,81 @@
+"""The encoder's and the decoder's tokenizers, which put markers around each sentence."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+import tokenizers
+from tokenizers.implementations import BertWordPieceTokenizer
+
+from runyard.base.errors import UserError
+from runyard.data.tokenizers import FILE, Tokenizer
+from runyard.train.sources import Source
+
+ENCODER_MARKERS = ("[CLS]", "[SEP]")
+DECODER_MARKERS = ("<PAD>", "<BOS>", "<EOS>")
+
+
+class Vocabulary:
+    """Its file is in the format of the `tokenizers` library, and adds the markers by itself."""
+
+    def __init__(self, inner: tokenizers.Tokenizer) -> None:
+        inner.no_padding()
+        inner.no_truncation()
+        inner.encode_special_tokens = True  # a marker that is written in a sentence is only text
+        self._inner = inner
+        self.size: int = inner.get_vocab_size()
+        self.start, self.end = inner.encode("").ids
+
+    @classmethod
+    def of_byte_pairs(cls, tokenizer: Tokenizer, markers: Sequence[str]) -> Self:
+        """`markers` become the last ids, and the last two of them go around a sentence."""
+        inner = tokenizers.Tokenizer.from_str(tokenizer.to_json())
+        inner.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=True)
+        inner.add_special_tokens(list(markers))
+        return cls(_marking(inner, *markers[-2:]))
+
+    @classmethod
+    def of_bert(cls, source: Source) -> Self:
+        path = source.file(FILE) or source.file("vocab.txt")
+        if path is None:
+            raise UserError(f"{source.name} has no {FILE} and no vocab.txt.")
+        settings = None if path.name == FILE else source.file("tokenizer_config.json")
+        try:
+            if path.name == FILE:
+                text = path.read_text(encoding="utf-8")
+            else:
+                lower = json.loads(settings.read_bytes()).get("do_lower_case", True) if settings else True
+                text = BertWordPieceTokenizer(str(path), lowercase=lower).to_str()
+            return cls(_marking(tokenizers.Tokenizer.from_str(text), *ENCODER_MARKERS))
+        except Exception as error:  # the library raises plain Exceptions
+            raise UserError(f"{path} is not a BERT's tokenizer: {error}") from None
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls(tokenizers.Tokenizer.from_file(str(path)))
+
+    def save(self, path: Path) -> None:
+        path.write_text(self._inner.to_str(), encoding="utf-8")
+
+    def digest(self) -> str:
+        return hashlib.sha256(self._inner.to_str().encode()).hexdigest()
+
+    def encode(self, sentences: Sequence[str]) -> list[list[int]]:
+        return [encoding.ids for encoding in self._inner.encode_batch_fast(list(sentences))]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """On one line, whatever white space the tokens hold."""
+        return " ".join(self._inner.decode(list(ids)).split())
+
+    def never_generated(self) -> list[int]:
+        """Every marker but the one that ends a sentence."""
+        added = self._inner.get_added_tokens_decoder()
+        return [index for index, token in added.items() if token.special and index != self.end]
+
+
+def _marking(inner: tokenizers.Tokenizer, start: str, end: str) -> tokenizers.Tokenizer:
+    ids = [(marker, inner.token_to_id(marker)) for marker in (start, end)]
+    inner.post_processor = tokenizers.processors.TemplateProcessing(f"{start} $A {end}", special_tokens=ids)
+    return inner
