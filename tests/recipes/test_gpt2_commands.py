@@ -37,11 +37,11 @@ def test_a_model_is_evaluated_sampled_and_built_on_without_its_data(runyard):
     assert set("".join(samples)) <= set(prose())
     assert "30" in runyard.refuses("sample", 1, "--at", 12)
 
-    other = ["data.valid=other.txt", "train.batch_size=4", "resources.cpus=1"]
+    other = ["data.train=other.txt", "data.valid=other.txt", "train.batch_size=4", "resources.cpus=1"]
     runyard("run", "--recipe", "gpt2", "train.init_from=1@best", "train.steps=0", *other)
     assert untimed(stored(runyard, 2))[0]["valid/loss"] == logged["test/loss"]
     shutil.rmtree(runyard.home / "1")
-    runyard("resume", 2, "train.steps=2", "data.train=other.txt")
+    runyard("resume", 2, "train.steps=2")
     assert steps_saved(stored(runyard, 2))[-1] == 2
 
 

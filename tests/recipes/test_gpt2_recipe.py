@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import transformers
-from train.training import GPT2, TINY, changed, prose
+from train.training import GPT2, TINY, InProcess, changed, prose, untimed
 
 from runyard.base.errors import UserError
 from runyard.data import tokenizers
@@ -80,6 +80,14 @@ def test_a_shorter_context_keeps_the_first_positions(tmp_path):
     ours, ids = initial_model(starting_from(tmp_path, **{"model.context": 8})), torch.randint(600, (1, 8))
     assert ours.context == 8
     torch.testing.assert_close(ours.logits(ids), theirs(ids).logits)
+
+
+def test_starting_weights_are_evaluated_without_training_text(tmp_path):
+    saved_by_transformers(tmp_path)
+    (book := tmp_path / "book.txt").write_text("x" * 50)
+    config = {"train": {"init_from": str(tmp_path), "steps": 0}, "data": {"valid": str(book)}}
+    (row,) = untimed(InProcess(tmp_path / "runs", GPT2, config).train().run)
+    assert (row["step"], row["valid/tokens"]) == (0, 49)
 
 
 def test_ids_that_the_tokenizer_lacks_are_never_sampled(tmp_path):

@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from train.training import ending, stored
+from train.training import contents, ending, stored
 
 from runyard.base.errors import UserError
 from runyard.recipes import recipe_class
@@ -24,7 +24,33 @@ def test_the_example_learns_and_resumes_exactly_from_its_recorded_code(runyard):
     runyard("resume", 1)
     assert 0 < run.latest().training().start_step <= 75
     assert ending(run) == unbroken
-    assert runyard.json("eval", 1)["valid/loss"] == unbroken[1][-1]["valid/loss"]
+    runyard.write("few.txt", "italian finestra\ngerman schmetterling\n")  # its own list of languages differs
+    assert runyard.json("eval", 1, "data.valid=few.txt")["valid/accuracy"] == 1
+
+
+def test_a_secret_setting_reaches_the_recipe_but_no_file(runyard):
+    shutil.copytree(EXAMPLE, runyard.project, dirs_exist_ok=True)
+    runyard.write(
+        "guarded.py",
+        """
+        import languages
+        from runyard.base.errors import UserError
+
+        class Config(languages.Config):
+            api_key: str = ""
+
+        class Guarded(languages.Languages):
+            Config = Config
+
+            def build_model(self):
+                raise UserError(f"{self.config.api_key} ends in {self.config.api_key[-3:]}")
+        """,
+    )
+    runyard(
+        "run", "--recipe", "guarded:Guarded", "data.train=words.txt", "api_key=made-up-0123456789", code=None
+    )
+    assert "ends in 789" in stored(runyard, 1).latest().outcome().reason
+    assert not [name for name, content in contents(runyard.home).items() if b"made-up-0123456789" in content]
 
 
 def test_the_manual_shows_the_example_as_it_is():

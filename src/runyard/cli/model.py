@@ -75,19 +75,22 @@ def evaluate(run: str, overrides: tuple[str, ...], at: str, as_json: bool) -> No
 
 
 def _ask(operation: str, reference: str, at: str, words: list[str], **request: Any) -> Any:
+    from runyard.launch.recorded import revised_job
     from runyard.launch.worker_calls import call_worker_for
     from runyard.plan.overrides import parse_overrides
-    from runyard.plan.planner import revise
+    from runyard.plan.planner import conceal
+    from runyard.spec.secrets import Secrets
     from runyard.store.home import Home
 
     run = Home.find().run(reference)
     job = run.record().job
     if job.recipe is None:
         raise UserError(f"run {run.id} ran a command, not a recipe, so runyard cannot load its model.")
-    if overrides := parse_overrides(words):
-        for key in (override.key.removeprefix("config.") for override in overrides):
-            if key.startswith(("train.", "optim.", "resources.")) and key not in _EVAL_KEYS:
-                raise UserError(f"{key} has no effect on an evaluation; `runyard fork` trains with it.")
-        job = revise(job, overrides)
+    secrets = Secrets.from_environment()
+    overrides = conceal(parse_overrides(words), secrets)
+    for key in (override.key.removeprefix("config.") for override in overrides):
+        if key.startswith(("train.", "optim.", "resources.")) and key not in _EVAL_KEYS:
+            raise UserError(f"{key} has no effect on an evaluation; `runyard fork` trains with it.")
+    job = revised_job(run, overrides, secrets, current_code=False)
     request.update(run=run.folder, at=at, recipe=job.recipe, config=job.config)
-    return call_worker_for(run, operation, request)
+    return call_worker_for(run, operation, request, secrets)

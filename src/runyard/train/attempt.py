@@ -10,6 +10,7 @@ from runyard.base.console import notice
 from runyard.base.errors import RunyardError, UserError
 from runyard.base.units import count
 from runyard.optim.schedules import DECAYING
+from runyard.spec.secrets import Secrets
 from runyard.store import checkpoints
 from runyard.store.metrics import MetricsWriter
 from runyard.store.records import Training
@@ -32,7 +33,8 @@ class TrainingAttempt:
         checkpoint = checkpoints.newest_whole(attempt.run)
         if checkpoint is None and record.parent is not None and record.parent.step is not None:
             raise RunyardError(f"this fork has no whole checkpoint; fork run {record.parent.id} again.")
-        self.recipe = open_recipe(recipe_class, attempt.request().job.config, checkpoint)
+        settings = Secrets.from_environment().reveal(attempt.request().job.config)
+        self.recipe = open_recipe(recipe_class, settings, checkpoint)
         if changed := changed_data(record.data, self.recipe.prepare()):
             raise UserError(
                 f"{' and '.join(changed)} changed since run {record.id} was made. Restore the data, "

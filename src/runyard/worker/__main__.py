@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import os
 import signal
 import sys
 
@@ -26,7 +27,15 @@ def answer(operation: str, request_descriptor: int, reply_descriptor: int) -> in
     return code
 
 
+def tune_before_torch_loads() -> None:
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages for large tensors
+    if "OMP_WAIT_POLICY" not in os.environ:
+        # By default a waiting thread spins for milliseconds, on the core that a busy machine needs.
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+
+
 def main(operation: str, *arguments: str) -> int:
+    tune_before_torch_loads()
     if operation == "train":
         from runyard.worker.train import train
 

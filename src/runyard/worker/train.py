@@ -8,6 +8,7 @@ import signal
 from runyard.base.console import notice
 from runyard.base.errors import RunyardError
 from runyard.recipes import recipe_class
+from runyard.spec.secrets import Secrets
 from runyard.store.run import Attempt
 
 
@@ -49,7 +50,6 @@ def train(folder: str) -> int:
 
 
 def _train(attempt: Attempt, signals: StopSignals) -> int:
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages for large tensors; torch reads it once
     gc.disable()  # importing torch makes many objects and little garbage
     from runyard.train.attempt import TrainingAttempt
 
@@ -62,6 +62,7 @@ def _train(attempt: Attempt, signals: StopSignals) -> int:
 
 
 def _fail(attempt: Attempt, message: str, exit_code: int = 1) -> int:
+    message = Secrets.from_environment().scrub(message)
     notice(f"error: {message}")
     with contextlib.suppress(OSError):  # the failure may be a full disk
         attempt.failure_path.write_text(message, encoding="utf-8", errors="backslashreplace")
