@@ -14,6 +14,8 @@ from runyard.spec.template import escape, keep_braces
 from runyard.spec.values import Tree, as_text, assign, flatten, has_key, lookup
 from runyard.spec.yaml_writer import dump_yaml
 
+_RESOLVED = ("directory", "mounts")
+
 
 def as_yaml(plan: Plan) -> str:
     jobs = [job for group in plan.groups for job in _jobs_of(group)]
@@ -45,9 +47,6 @@ def _jobs_of(group: Group) -> list[Tree]:
             keep_braces(word, known) if lone.fullmatch(word) else word for word in first.command
         ]
     return [_in_order(data)]
-
-
-_RESOLVED = ("directory", "mounts")
 
 
 def _as_planned(job: Job) -> Tree:
@@ -104,8 +103,12 @@ def _sweep(group: Group) -> Tree | None:
 
 
 def _is_path(value: Any) -> bool:
-    items = value if isinstance(value, list) else [value]
-    return bool(items) and all(isinstance(item, str) and os.path.isabs(item) for item in items)
+    """Whether it is an absolute path, or a list that holds one."""
+    return (
+        any(map(_is_path, value))
+        if isinstance(value, list)
+        else isinstance(value, str) and os.path.isabs(value)
+    )
 
 
 def _in_order(data: Tree) -> Tree:

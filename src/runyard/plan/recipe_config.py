@@ -45,6 +45,8 @@ def complete(kind: type[Settings], config: Tree, locate: Locate, base_of: Callab
 def _resolved(value: Any, rule: IsPath, base: Path) -> Any:
     if isinstance(value, list):
         return [_resolved(item, rule, base) for item in value]
+    if isinstance(value, dict):
+        return {key: _resolved(item, rule, base) for key, item in value.items()}
     bare = value.value if isinstance(value, Spelled) else value
     if bare is None or bare == "" or isinstance(bare, bool | dict):
         return value

@@ -122,7 +122,7 @@ def finished(job: Job, translation: Translation) -> Job:
         ]:
             point = mount_over(text, job.mounts)
             if FIELD.search(text) or (point and (job.mounts[point].result or job.mounts[point].secret)):
-                raise UserError(f"{key} would be {text}, which only the original's job has; set {key}=PATH.")
+                raise UserError(f"{key} would be {text}, which only the original has; set {key}=PATH.")
             if point and not (job.mounts[point].source or job.mounts[point].output):
                 waiting[point] = Mount(dataset=job.mounts[point].dataset)
     notes = list(translation.notes)

@@ -44,8 +44,9 @@ def draws(parameters: dict[str, Parameter], seed: int) -> Iterator[Tree]:
     generator = random.Random(seed)
     size = grid_size(parameters)
     seen: set[tuple[str, ...]] = set()
+    is_weighted = any(isinstance(one, Choice) and one.weights for one in parameters.values())
     while True:
-        for _ in range(_REDRAWS):
+        for _ in range(1 if is_weighted else _REDRAWS):  # avoiding repeats would even out the weights
             values = {key: parameter.draw(generator) for key, parameter in parameters.items()}
             texts = tuple(map(as_text, values.values()))
             if texts not in seen:

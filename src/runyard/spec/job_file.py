@@ -149,7 +149,7 @@ class JobFile(Settings):
         }
         return Job(
             name=name,
-            name_template=self.name,
+            name_template=self.name or None,
             directory=absolute(self.directory or os.curdir, base),
             description=self.description,
             recipe=self.recipe,

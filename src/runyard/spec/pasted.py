@@ -172,5 +172,6 @@ def _without_numbers(lines: list[str]) -> list[str] | None:
         margin = min((len(rest) - len(rest.lstrip()) for rest in rests.values() if rest.strip()), default=0)
         return [rests.get(at, "")[margin:] for at in range(len(lines))]
     if 2 * len(alone) >= len(filled) and len(alone) == len(numbered):
-        return ["" if at in numbered else line for at, line in enumerate(lines)]
+        # A blank line in their place would break a value that goes on over several.
+        return [line for at, line in enumerate(lines) if at not in numbered]
     return None

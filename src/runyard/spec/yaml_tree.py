@@ -15,6 +15,7 @@ MAX_DEPTH = 100
 MAX_EXPANDED_SIZE = 20_000_000  # once aliases are followed: characters, plus _NODE_SIZE a value
 _NODE_SIZE = 10
 _MAX_INCLUDE_DEPTH = 10
+_TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _CORE_TAG = "tag:yaml.org,2002:"
@@ -107,6 +108,8 @@ class _Builder:
                 self._take(event, included_at or _line_of(event))
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
+            if "nesting depth" in (error.problem or ""):  # some builds of libyaml look ahead and see it first
+                raise self._error(included_at or line, _TOO_DEEP) from None
             start = error.context_mark.line + 1 if error.context_mark else line
             context = f" ({error.context}, from line {start})" if error.context else ""
             hint = "; text that starts with * or & needs quotes" if re.search("alias|anchor", context) else ""
@@ -222,7 +225,7 @@ class _Builder:
 
     def _check_depth(self, added: int, line: int) -> None:
         if len(self._open) + added > MAX_DEPTH:
-            raise self._error(line, f"values are nested more than {MAX_DEPTH} deep")
+            raise self._error(line, _TOO_DEEP)
 
     def _error(self, line: int, problem: str) -> UserError:
         return UserError(f"{self._source}:{line}: {problem}.")

@@ -41,7 +41,7 @@ def _read(document: Document, path: Path, request: Request) -> list[Draft]:
     if document.dialect == "graphcore":
         from runyard.spec.dialects import graphcore
 
-        return graphcore.read(document.tree, path, request.configs, request.words)
+        return graphcore.read(document.tree, path, request.configs, request.words, request.for_recipe)
     if request.configs:
         raise _no_named_configs(path)
     command = () if request.for_recipe else request.words  # a recipe takes the words as flags

@@ -1,5 +1,6 @@
 """From a file's text to its tree and its format, mending what copying and saving did to the YAML."""
 
+import contextlib
 import os
 import re
 from dataclasses import dataclass
@@ -85,21 +86,16 @@ def _reindented(text: str, source: str, notes: list[str]) -> str:
     else:
         foreign = {"beaker": outlines.BEAKER, "amulet": outlines.AMULET, "wandb": outlines.WANDB}
         outline = foreign.get(dialect) or outlines.native(has_recipe="recipe" in keys)
-        if not indentation.lacks_indentation(lines, outline) or _is_valid_flow(text, lines):
+        if not indentation.lacks_indentation(lines, outline):
             return text
         depths = indentation.depths_by_outline(lines, outline, source)
     notes.append(f"{source}: the indentation was lost, and has been rebuilt from the keys. Check the plan.")
     return indentation.indented(text, lines, depths)
 
 
-def _is_valid_flow(text: str, lines: list[indentation.Line]) -> bool:
-    """Whether the only sign of lost indentation is a value over several lines that YAML reads as it is."""
-    if not all(line.value for line in lines):
-        return False
-    try:
-        return isinstance(load_yaml(text, ""), dict) and not any(line.value[0] in "|>" for line in lines)
-    except UserError:
-        return False
+def _expanded(line: str, width: int) -> str:
+    rest = line.lstrip("\t")
+    return " " * width * (len(line) - len(rest)) + rest
 
 
 def _without_tabs(text: str, source: str, notes: list[str]) -> str:
@@ -109,11 +105,9 @@ def _without_tabs(text: str, source: str, notes: list[str]) -> str:
     place, readings = f"{source}:{line_at(text, first.start())}", []
     if not re.search(r"^ +[^\s#]", text, re.MULTILINE):
         for width in (2, 4, 8):
-            spaced = re.sub(r"^\t+", lambda tabs, n=width: " " * n * len(tabs[0]), text, flags=re.MULTILINE)  # type: ignore[misc]
-            try:
+            spaced = "\n".join(_expanded(line, width) for line in text.split("\n"))
+            with contextlib.suppress(UserError):
                 readings.append((load_yaml(spaced, source, duplicates=[], include=_included), spaced))
-            except UserError:
-                continue
     if not readings or any(tree != readings[0][0] for tree, _ in readings):
         raise UserError(f"{place}: this line is indented with a tab, whose width is unknown; use spaces.")
     notes.append(f"{place}: tabs were read as indentation, from this line on.")

@@ -40,7 +40,13 @@ class Batch:
         return f"global batch {self.size} = {factors}{rounded}"
 
 
-def read(tree: LinedDict, path: Path, chosen: Sequence[str] = (), words: Sequence[str] = ()) -> list[Draft]:
+def read(
+    tree: LinedDict,
+    path: Path,
+    chosen: Sequence[str] = (),
+    words: Sequence[str] = (),
+    for_recipe: bool = False,
+) -> list[Draft]:
     """`words` are a command to run for each config, or only flags. Flags override the config."""
     reading = Reading(path, "graphcore")
     top = Section(tree, reading)
@@ -63,12 +69,14 @@ def read(tree: LinedDict, path: Path, chosen: Sequence[str] = (), words: Sequenc
         places = {"": holder.place(name), **places_of(configs[name], str(path), "config.")}
         config = _with_flags(_with_numbers(configs[name], ""), words, places)
         command = None
-        if words and not words[0].startswith("-"):
+        if words and words[0].startswith("-") and not for_recipe:
+            _check_all_taken(words, config)
+        elif words and not words[0].startswith("-"):
             command = [
                 word if has_key(config, "config") else word.replace("{config}", name) for word in words
             ]
             places["command"] = COMMAND_LINE
-        drafts.append(reading.draft({"command": command, "config": config}, name, places))
+        drafts.append(reading.draft({"command": command, "config": config}, name or "unnamed", places))
     return reading.finish(drafts)
 
 
@@ -115,6 +123,14 @@ def _with_numbers(value: Any, key: str) -> Any:
     if isinstance(plain(value), bool):
         return spelled(plain(value), str(plain(value)))
     return value if _HOLDS_TEXT.search(key) else numeric(value)
+
+
+def _check_all_taken(words: Sequence[str], config: Tree) -> None:
+    known = [flag_name(key) for key in flatten(config)]
+    for flag in split_flags(words):
+        if flag.name not in known:
+            hint = did_you_mean(f"--{flag.name}", [f"--{name}" for name in known])
+            raise UserError(f"{flag.written} is not a setting of the config. {hint}")
 
 
 def _with_flags(config: Tree, words: Sequence[str], places: dict[str, str]) -> Tree:

@@ -13,6 +13,7 @@ MAX_LINES = 3000
 _MOST_READINGS = 100
 _FREE_KEY_COST, _EMPTY_SECTION_COST = 1, 3  # a key of the format's is likelier than a name that equals it
 
+_OPENERS = ("[", "{", '"', "'")
 _LINE = re.compile(
     r"""(?P<dash>-(?:[ \t]+|$))?(?:(?P<key>(?!--)[\w./+<@-]+|'[^']*'|"[^"]*")[ \t]*:(?:[ \t]+|$))?"""
     r"(?:(?P<anchor>&\S+)[ \t]*)?(?P<value>.*)"
@@ -71,7 +72,7 @@ def lacks_indentation(lines: list[Line], outline: Outline) -> bool:
     """False for a file that means something as it is, with every key at the top level."""
     keys = [line.key for line in lines if not line.is_item]
     if len(set(keys)) == len(keys) and all(key in outline for key in keys):
-        return any(line.continued_on for line in lines)
+        return any(line.continued_on and not line.value.startswith(_OPENERS) for line in lines)
     return any(
         after.key and not after.is_item and (line.key if line.is_item else _opens_mapping(line, outline))
         for line, after in itertools.pairwise(lines)
@@ -145,7 +146,7 @@ def unsettled(source: str, line: Line, problem: str) -> UserError:
 
 def _still_open(value: str) -> str:
     """The brackets and the quote that a value leaves for its next lines to close."""
-    if not value.startswith(("[", "{", '"', "'")):
+    if not value.startswith(_OPENERS):
         return ""
     brackets = ""
     for token in _FLOW_TOKEN.finditer(value):
