@@ -35,6 +35,7 @@ class Runyard:
         assert code is None or result.returncode == code, (
             f"exit {result.returncode}\n{result.stdout}\n{result.stderr}"
         )
+        assert "runyard/cli/main.py" not in result.stderr, result.stderr
         assert code != 2 or "Traceback" not in result.stderr, result.stderr
         return result
 

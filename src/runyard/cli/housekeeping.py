@@ -133,29 +133,30 @@ def gc(references: tuple[str, ...], dry_run: bool, all_checkpoints: bool, as_jso
 )
 @click.option("--with-data", is_flag=True, help="Add a recipe's data files.")
 def pack(references: tuple[str, ...], output: Path | None, with_data: bool) -> None:
-    """Write runs, with their checkpoints, outputs and code, to one file that a colleague can import and resume."""
+    """Write runs, with their checkpoints, outputs and code, to one file for a colleague to resume."""
     if output is None and len(references) > 1 and references[-1].endswith(_ARCHIVES):
         references, output = references[:-1], Path(references[-1])
     runs = Home.find().select(references)
     output = output or Path(f"run-{runs[0].id}.tar")
-    if output.exists() or not output.parent.is_dir():
-        raise UserError(
-            f"{output} {'already exists' if output.exists() else 'is in no existing folder'}; name another with -o."
-        )
+    if output.exists():
+        raise UserError(f"{output} already exists; name another file with -o.")
+    if not output.parent.is_dir():
+        raise UserError(f"there is no folder {output.parent}.")
     packed = packing.pack(runs, output, with_data=with_data)
-    notice(
-        f"Packed {count(len(packed), 'run')}, {format_size(output.stat().st_size)}. To use it: runyard import {output.name}"
-    )
+    notice(f"Packed {count(len(packed), 'run')}, {format_size(output.stat().st_size)}.")
     print(output)
 
 
 @click.command("import")
 @click.argument("file", type=click.Path(path_type=Path))
 def import_(file: Path) -> None:
-    """Add the runs of a pack to this home, and print their new numbers.
+    """Add the runs of a pack, or of an UnsupervisedMT train.log, to this home, and print their numbers.
 
     Importing runs nothing. Resuming runs the pack's code, so trust it as you would any script.
     """
-    for run in packing.unpack(file, Home.find()):
+    from runyard.recipes.umt.importing import import_log, is_umt_log
+
+    read = import_log if file.is_file() and is_umt_log(file) else packing.unpack
+    for run in read(file, Home.find()):
         notice(f"Imported {visible(run.record().job.name)} as run {run.id}.")
         print(run.id)

@@ -32,6 +32,7 @@ _SECTIONS = {
     "Use a model": {
         "sample": ("model:sample", "Generate from a run's model."),
         "eval": ("model:evaluate", "Evaluate a run's model."),
+        "export": ("model:export", "Write a run's model to a folder."),
     },
     "Manage": {
         "wait": ("managing:wait", "Wait for runs to end."),
@@ -41,7 +42,7 @@ _SECTIONS = {
         "rm": ("housekeeping:rm", "Remove runs."),
         "gc": ("housekeeping:gc", "Free the space of old checkpoints, snapshots and caches."),
         "pack": ("housekeeping:pack", "Write a run, with its code, to one file."),
-        "import": ("housekeeping:import_", "Add a packed run to this home."),
+        "import": ("housekeeping:import_", "Add a packed run, or an UnsupervisedMT log, to this home."),
         "data": ("data:data", "Inspect and convert data files."),
         "completion": ("completion:completion", "Print the script that completes commands in a shell."),
     },

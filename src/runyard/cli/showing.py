@@ -1,5 +1,6 @@
 """`show` and `metrics`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -41,7 +42,7 @@ def show(reference: str, as_json: bool) -> None:
         f"run {summary.run.id} ({visible(described['name'])}): {state.status}"
         + (f", {visible(state.reason)}" if state.reason else "")
     )
-    sections = {
+    sections: dict[str, Sequence[Sequence[str]]] = {
         "": job_facts(summary.record.job)
         + [(label, visible(text)) for label, text in _facts(summary, described) if text],
         "config": config_lines(described["config"]),

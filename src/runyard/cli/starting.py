@@ -1,10 +1,14 @@
 """`run`, `resume` and `fork`."""
 
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from runyard.base.console import notice
 from runyard.base.errors import UserError
+from runyard.base.places import absolute, is_url
 from runyard.cli.completion import complete_runs
 from runyard.cli.output import json_option
 from runyard.cli.planning import JobCommand, takes_a_plan
@@ -13,6 +17,7 @@ if TYPE_CHECKING:
     from runyard.launch.submission import Submission
     from runyard.plan.overrides import Override
     from runyard.plan.planner import Plan
+    from runyard.store.home import Home
 
 _detach_option = click.option(
     "--detach", "-d", is_flag=True, help="Return at once; the runs go on without this terminal."
@@ -79,7 +84,7 @@ def resume(
 
     A recipe goes on from its last checkpoint, to the same bits as an unbroken run. A command goes on
     as its `resume:` says, or starts over. Resources, micro-batch and a greater length may change;
-    for any other change, use `fork`.
+    for any other change, use `fork`. RUN may also be a run's train.model_dir, such as gs://bucket/run0.
     """
     from runyard.cli.foreground import carry_out
     from runyard.launch.enlarging import resume_sweep
@@ -88,6 +93,7 @@ def resume(
     references, submission, overrides = _begin(words)
     options = ResumeOptions(overrides, current_code=code == "current", force=force)
     home = submission.home
+    references = [_brought_home(reference, home) for reference in references]
     sweeps = [sweep for reference in references if (sweep := home.sweep(reference))]
     if (max_trials or added) and len(sweeps) != 1:
         raise UserError(
@@ -123,6 +129,17 @@ def fork(words: tuple[str, ...], at: str | None, code: str, detach: bool, as_jso
         raise UserError(f"'{references[1]}' is not KEY=VALUE; fork takes one run.")
     fork_run(submission, submission.home.run(references[0]), overrides, at=at, current_code=code == "current")
     return carry_out(submission, detached=detach, as_json=as_json)
+
+
+def _brought_home(reference: str, home: "Home") -> str:
+    """A `model_dir` in place of a run is copied into the home, as a run that goes on from it."""
+    if not (is_url(reference) or (os.sep in reference and os.path.isdir(reference))):
+        return reference
+    from runyard.store.remote import download_run
+
+    run = download_run(absolute(reference, Path.cwd()), home)
+    notice(f"Run {run.id} continues {reference}.")
+    return str(run.id)
 
 
 def _begin(words: tuple[str, ...]) -> tuple[list[str], "Submission", list["Override"]]:

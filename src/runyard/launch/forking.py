@@ -4,12 +4,14 @@ import functools
 import time
 from collections.abc import Sequence
 
+from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.launch.machine import this_machine
-from runyard.launch.preparation import check_runnable, recipe_data, with_starting_run
+from runyard.launch.preparation import check_runnable, model_dir_of, recipe_data, with_starting_run
 from runyard.launch.recorded import code_for, revised_job
 from runyard.launch.submission import Submission
 from runyard.plan.overrides import Override
+from runyard.spec.values import assign
 from runyard.store import checkpoints
 from runyard.store.records import Parent, RunRecord
 from runyard.store.run import Run
@@ -29,6 +31,9 @@ def fork_run(
     job = with_starting_run(
         revised_job(parent, overrides, secrets, current_code=current_code), submission.home
     )
+    if model_dir_of(job) and model_dir_of(job) == model_dir_of(origin.job):
+        notice(f"note: {model_dir_of(job)} is run {parent.id}'s; train.model_dir=... gives the fork its own.")
+        job = job.but(config=assign(job.config, "train.model_dir", None))
     check_runnable(job, secrets)
     checkpoint = None if at is None else checkpoints.choose(parent, at)
     code, patch = code_for(submission, parent, origin, job, current=current_code)
@@ -38,7 +43,7 @@ def fork_run(
             [job], secrets, code_of=None if current_code else parent, continuing=continuing, at=step
         )[0]
     else:
-        data = submission.command_data(job, code)
+        data = submission.fingerprints.of_command(job, code)
     record = RunRecord(
         id=submission.home.reserve_runs(1)[0],
         created=time.time(),
@@ -46,13 +51,13 @@ def fork_run(
         code=code,
         data=data,
         file=origin.file,
-        parent=Parent(id=parent.id, step=checkpoint and checkpoint.step),
+        parent=Parent(id=parent.id, step=checkpoint.step if checkpoint else None),
         needs=_needs_of(submission, origin, job.needs),
     )
     # The parent's thread count is part of what gave its bits.
     same_resources = (job.resources, job.env) == (origin.job.resources, origin.job.env)
     threads = parent.latest().request().threads if same_resources else this_machine().threads_for(job, 1)
-    inherit = checkpoint and functools.partial(checkpoints.inherit, checkpoint)
+    inherit = functools.partial(checkpoints.inherit, checkpoint) if checkpoint else None
     submission.runs.append(submission.create(record, threads, patch, inherit))
 
 

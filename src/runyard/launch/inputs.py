@@ -1,5 +1,6 @@
 """The files that a command names, and fingerprints that show when its data has changed."""
 
+import functools
 import hashlib
 import itertools
 import os
@@ -11,7 +12,8 @@ from runyard.base.files import file_digest, walk_files
 from runyard.spec.job import Job
 from runyard.spec.template import command_of, env_of, words_of
 from runyard.spec.values import flatten
-from runyard.store.snapshots import Snapshot
+from runyard.store.records import Code
+from runyard.store.snapshots import Snapshot, Snapshots
 
 _HASHED_BYTES = 8 << 20  # of each input; past that, sizes and modification times stand for content
 _LISTED_FILES = 20_000
@@ -37,24 +39,30 @@ class Fingerprints:
     def __init__(self, home: Path) -> None:
         self._home = home
         self._known: dict[str, str] = {}
+        self._project = functools.cache(self._read_project)
 
-    def of_command(self, job: Job, root: str, snapshot: Snapshot | None) -> dict[str, str]:
+    def of_command(self, job: Job, code: Code | None) -> dict[str, str]:
         """By path: what the job names or mounts, and the project's data. Code is counted elsewhere."""
-        kept = {*snapshot.files, *snapshot.folders, *snapshot.linked} if snapshot else set()
-        paths = [path for path in named_paths(job) if os.path.relpath(path, root) not in kept]
-        paths += [mount.source for mount in job.mounts.values() if mount.source and not mount.writable]
-        paths += [os.path.join(root, path) for path in snapshot.data] if snapshot else []
-        paths += [path for path in snapshot.links.values() if os.path.isabs(path)] if snapshot else []
-        paths += [
-            path for name in ("data", "datasets") if os.path.isdir(path := os.path.join(root, "..", name))
-        ]
-        inputs = {os.path.normpath(path) for path in paths}
+        assert code is not None
+        root = Path(code.root)
+        kept, project_data = self._project(root, code.snapshot)
+        named = [path for path in named_paths(job) if os.path.relpath(path, root) not in kept]
+        mounted = [mount.source for mount in job.mounts.values() if mount.source and not mount.writable]
+        return {**project_data, **self._of_all([*named, *mounted], root)}
+
+    def _read_project(self, root: Path, name: str | None) -> tuple[set[str], dict[str, str]]:
+        """The paths that are code, and the fingerprints of the data that any job of the project may read."""
+        snapshot = Snapshots(self._home).read(name) if name else Snapshot(files={})
+        paths = [str(root / path) for path in snapshot.data]
+        paths += [path for path in snapshot.links.values() if os.path.isabs(path)]
+        paths += [str(path) for folder in ("data", "datasets") if (path := root.parent / folder).is_dir()]
+        return {*snapshot.files, *snapshot.folders, *snapshot.linked}, self._of_all(paths, root)
+
+    def _of_all(self, paths: list[str], root: Path) -> dict[str, str]:
         return {
-            os.path.relpath(path, root) if Path(path).is_relative_to(Path(root).parent) else path: self._of(
-                path
-            )
-            for path in sorted(inputs)
-            if self._is_data(Path(path), Path(root))
+            os.path.relpath(path, root) if Path(path).is_relative_to(root.parent) else path: self._of(path)
+            for path in sorted(paths)
+            if self._is_data(Path(path), root)
         }
 
     def _is_data(self, path: Path, root: Path) -> bool:

@@ -23,13 +23,13 @@ def search_path(*entries: str | None) -> str:
 
 def place_of(run: Run, job: Job, code: Code) -> tuple[Path, dict[str, str]]:
     """The folder that the job starts in, made if need be, and the variables that point Python at it."""
+    hooked = search_path(_PYTHON_HOOK, env_of(job).get("PYTHONPATH", os.environ.get("PYTHONPATH")))
     if code.snapshot is None:
-        return Path(job.directory), {}
+        return Path(job.directory), {"PYTHONPATH": hooked}
     workspace = Workspace(run, code)
     workspace.fill(named_paths(job))
-    given = env_of(job).get("PYTHONPATH", os.environ.get("PYTHONPATH"))
     return workspace.mirror_of(job.directory), {
-        "PYTHONPATH": search_path(_PYTHON_HOOK, given),
+        "PYTHONPATH": hooked,
         "RUNYARD_PROJECT": code.root,
         "RUNYARD_PROJECT_COPY": str(workspace.project),
     }

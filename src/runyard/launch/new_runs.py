@@ -3,7 +3,6 @@
 import functools
 import graphlib
 import time
-from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,13 +14,20 @@ from runyard.base.units import count
 from runyard.base.version import VERSION
 from runyard.launch.machine import this_machine
 from runyard.launch.own_recipe import own_recipe_jobs
-from runyard.launch.preparation import check_runnable, identity, needs_code, recipe_data, with_starting_run
+from runyard.launch.preparation import (
+    check_runnable,
+    model_dir_of,
+    needs_code,
+    recipe_data,
+    with_starting_run,
+)
+from runyard.launch.reuse import EarlierRuns, identity
 from runyard.launch.submission import Submission
 from runyard.plan.planner import Group, Invocation, Plan, make_plan
 from runyard.spec.values import plain, without
 from runyard.store.records import Code, RunRecord, Trial
 from runyard.store.run import Run
-from runyard.store.status import LIVE, SETTLED, state_of
+from runyard.store.status import LIVE, state_of
 from runyard.store.sweeps import Halving, Sweep, SweepRecord
 
 
@@ -51,8 +57,10 @@ class RunMaker:
     def __init__(self, submission: Submission, *, again: bool = False, in_place: bool = False) -> None:
         self._submission = submission
         self._home = submission.home
+        self._earlier = EarlierRuns(self._home)
         self._again = again
         self._in_place = in_place
+        self._model_dirs: set[str] = set()
         self._by_file: dict[Path, list[Batch]] = {}
 
     def submit(self, plan: Plan) -> None:
@@ -80,13 +88,18 @@ class RunMaker:
         jobs = [with_starting_run(job, self._home) for job in batch.group.jobs]
         for job in jobs:
             check_runnable(job, submission.secrets)
+            if (model_dir := model_dir_of(job)) in self._model_dirs:
+                raise UserError(
+                    f"several jobs would write to {model_dir}; give each its own train.model_dir."
+                )
+            self._model_dirs.update(filter(None, [model_dir]))
         data = recipe_data(jobs, submission.secrets, code_of=code_of) if jobs[0].recipe else None
         if code is None and needs_code(jobs[0]):
             captured = submission.capture(jobs[0], batch.file, in_place=self._in_place)
             code, batch.patch = captured.code, captured.patch
         for slot, job in enumerate(jobs):
-            found = data[slot] if data else submission.command_data(job, code)
-            file = batch.file and str(batch.file)
+            found = data[slot] if data else submission.fingerprints.of_command(job, code)
+            file = str(batch.file) if batch.file else None
             batch.records.append(RunRecord(id=0, created=0, job=job, code=code, data=found, file=file))
 
     def add_trials(
@@ -95,9 +108,13 @@ class RunMaker:
         """Enlarge a sweep: `kept` are its runs so far."""
         records = self._identified(batch, needs, first_slot=len(kept))
         version = msgspec.structs.replace(
-            self._sweep_record(batch), version=earlier.version + 1, name=earlier.name, created=earlier.created
+            self._sweep_record(batch),
+            version=earlier.version + 1,
+            name=earlier.name,
+            created=earlier.created,
+            runs=kept,
         )
-        self._make_runs(batch, records, [None] * len(records), (sweep, version, kept))
+        self._make_runs(batch, records, [None] * len(records), (sweep, version))
 
     def _batches(self, plan: Plan, needed: bool) -> list[Batch]:
         if plan.missing:
@@ -139,7 +156,11 @@ class RunMaker:
             for name, found in batch.needs.items()
         }
         records = self._identified(batch, needs, first_slot=0)
-        reused = [self._take_equal(record, batch) if batch.reuses else None for record in records]
+        reused = [
+            self._earlier.take(record, or_live=not batch.group.is_sweep) if batch.reuses else None
+            for record in records
+        ]
+        self._submission.watched += [run for run in reused if run and state_of(run).status in LIVE]
         if numbers := [str(run.id) for run in reused if run is not None]:
             shown = ", ".join(numbers[:10]) + (", ..." if len(numbers) > 10 else "")
             how = " --again repeats them." if batch.group.is_sweep else ""
@@ -147,9 +168,11 @@ class RunMaker:
                 f"Skipping {count(len(numbers), 'job')} that already succeeded with the same "
                 f"settings, code and data (run {shown}).{how}"
             )
-        sweep = (self._home.create_sweep(), self._sweep_record(batch), []) if batch.group.is_sweep else None
-        self._make_runs(batch, records, reused, sweep)
-        self._submission.sweeps += [sweep[0]] if sweep else []
+        if not batch.group.is_sweep:
+            self._make_runs(batch, records, reused, None)
+            return
+        self._submission.sweeps.append(sweep := self._home.create_sweep())
+        self._make_runs(batch, records, reused, (sweep, self._sweep_record(batch)))
 
     def _identified(self, batch: Batch, needs: dict[str, list[int]], first_slot: int) -> list[RunRecord]:
         settings = batch.group.blueprint.file.sweep
@@ -159,7 +182,7 @@ class RunMaker:
             zip(batch.records, batch.group.trials, strict=True), first_slot
         ):
             job, code = record.job, record.code
-            search = None
+            search: object = None
             if settings is not None and is_adaptive:  # the values are unknown, so the slot stands for them
                 config = functools.reduce(without, values, job.config)
                 job = job.but(name=batch.name, config=config, spelling={})
@@ -167,9 +190,7 @@ class RunMaker:
             elif settings is not None and settings.early_stop is not None:
                 search = (None, settings.model_dump(include={"metric", "goal", "early_stop"}))
             known = code is None or code.digest is not None  # code that runs in place may be anything
-            same = (
-                identity(job, code.digest if code else VERSION, record.data, needs, search) if known else ""
-            )
+            same = identity(job, code.digest if code else VERSION, needs, search) if known else ""
             trial = (
                 Trial(sweep=0, slot=slot, values=None if is_adaptive else plain(values)) if settings else None
             )
@@ -181,15 +202,15 @@ class RunMaker:
         batch: Batch,
         records: list[RunRecord],
         reused: list[Run | None],
-        sweep: tuple[Sweep, SweepRecord, list[int]] | None,
+        sweep: tuple[Sweep, SweepRecord] | None,
     ) -> None:
         fresh = iter(self._home.reserve_runs(reused.count(None)))
         numbers = [next(fresh) if run is None else run.id for run in reused]
         at_once = len(records)
         if sweep is not None:
-            folder, rules, kept = sweep
-            folder.publish(msgspec.structs.replace(rules, runs=kept + numbers))
-            at_once = min(len(kept) + at_once, rules.parallel or this_machine().cpus)
+            folder, rules = sweep
+            folder.publish(msgspec.structs.replace(rules, runs=rules.runs + numbers))
+            at_once = min(len(rules.runs) + at_once, rules.parallel or this_machine().cpus)
         for record, run, number, planned in zip(records, reused, numbers, batch.records, strict=True):
             if run is None:
                 trial = (
@@ -205,33 +226,15 @@ class RunMaker:
     def _sweep_record(self, batch: Batch) -> SweepRecord:
         blueprint, settings = batch.group.blueprint, batch.group.blueprint.file.sweep
         assert settings is not None
+        halving = settings.early_stop
         return SweepRecord(
             name=batch.name,
             created=time.time(),
             keys=list(blueprint.parameters),
-            early_stop=settings.early_stop and Halving(**settings.early_stop.model_dump(exclude={"method"})),
+            early_stop=Halving(**halving.model_dump(exclude={"method"})) if halving else None,
             runs=[],
             blueprint=blueprint.to_json(),
             code=batch.records[0].code,
             file=batch.records[0].file,
             **settings.model_dump(include={"method", "metric", "goal", "target", "parallel"}),
         )
-
-    def _take_equal(self, record: RunRecord, batch: Batch) -> Run | None:
-        """An earlier run that succeeded, or for a needed job, one that is under way."""
-        candidates = self._by_identity.get(record.identity, [])
-        while candidates:
-            state = state_of(run := candidates.pop())
-            ran = state.exit_code is not None
-            if (state.status in SETTLED and ran) or (state.status in LIVE and not batch.group.is_sweep):
-                self._submission.watched += [run] if state.status in LIVE else []
-                return run
-        return None
-
-    @functools.cached_property
-    def _by_identity(self) -> dict[str, list[Run]]:
-        found = defaultdict(list)
-        for run, record in self._home.records():
-            if record.identity:
-                found[record.identity].append(run)
-        return found

@@ -1,11 +1,7 @@
 """What is settled before any run is made: that the job fits, its data is sound, and what it consists of."""
 
-import hashlib
 import os
 from pathlib import Path
-from typing import Any
-
-import msgspec
 
 from runyard.base.errors import UserError
 from runyard.launch.machine import this_machine
@@ -32,6 +28,10 @@ def check_runnable(job: Job, secrets: Secrets) -> None:
             f"{job.name} needs a secret that runyard does not keep: set the variable {' and '.join(names)}, "
             "or give the setting again as KEY=VALUE."
         )
+
+
+def model_dir_of(job: Job) -> str | None:
+    return job.config["train"].get("model_dir") if job.recipe else None
 
 
 def with_starting_run(job: Job, home: Home) -> Job:
@@ -67,9 +67,3 @@ def recipe_data(
         return call_worker_for(code_of, "prepare", request, secrets)
     code_in = Path(first.directory) if needs_code(first) else None
     return call_worker("prepare", request, code_in=code_in, env=env_of(first), secrets=secrets)
-
-
-def identity(job: Job, *others: Any) -> str:
-    """Equal for jobs that would compute the same: names, labels and resources do not count."""
-    settings = (job.recipe, job.command, job.config, job.env, job.mounts, job.image, job.metric_patterns)
-    return hashlib.sha256(msgspec.json.encode([settings, others], order="sorted")).hexdigest()[:32]

@@ -21,6 +21,8 @@ from runyard.store.run import Run
 
 def revised_job(run: Run, overrides: Sequence[Override], secrets: Secrets, *, current_code: bool) -> Job:
     record = run.record()
+    if record.job.recipe is None and record.job.command is None:
+        raise UserError(f"run {run.id} was imported from a log, so it has nothing to run.")
     recover_secrets(record.job, record.file, secrets)
     if (environment := run.latest().environment()) is not None:
         for name in set(environment.secrets) - os.environ.keys() - secrets.values.keys():

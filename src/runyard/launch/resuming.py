@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+import psutil
 
 from runyard.base.console import notice
 from runyard.base.errors import UserError
@@ -14,6 +15,7 @@ from runyard.launch.machine import this_machine
 from runyard.launch.preparation import check_runnable, recipe_data
 from runyard.launch.process_tree import processes_of
 from runyard.launch.recorded import code_for, revised_job
+from runyard.launch.reuse import EarlierRuns
 from runyard.launch.submission import Submission
 from runyard.plan.overrides import Override
 from runyard.spec.job import Job
@@ -27,7 +29,8 @@ from runyard.store.status import LIVE, SETTLED, attempt_state
 
 _FREE_JOB_KEYS = {"resources", "retries", "hang_timeout", "resume", "mounts", "name", "spelling", "config"}
 _FREE_RECIPE_KEYS = re.compile(
-    r"parallel\..*|train\.(?:micro_batch_size|device|compile|keep_checkpoints|checkpoint_.*)|data\.(?:train|valid|test)"
+    r"parallel\..*|train\.(?:micro_batch_size|device|compile|keep_checkpoints|checkpoint_.*|model_dir)"
+    r"|data\.(?:train|valid|test)"
 )
 _LENGTH = re.compile(r"(?:.*[._-])?(?:steps|epochs|iters|iterations)")
 
@@ -69,8 +72,7 @@ def _check(submission: Submission, run: Run, options: ResumeOptions, alone: bool
     last, record = run.latest(), run.record()
     status = attempt_state(last).status
     if status in LIVE and not (options.force or _is_frozen(last)):
-        is_orphan = not Launcher(submission.home.path, last.request().launcher).is_alive()
-        if alone and (options.overrides or options.current_code or not is_orphan):
+        if alone and (options.overrides or options.current_code or not _is_orphan(last)):
             raise UserError(
                 f"run {run.id} is still {status}. Follow it with `runyard logs -f {run.id}`, or cancel it."
             )
@@ -82,30 +84,31 @@ def _check(submission: Submission, run: Run, options: ResumeOptions, alone: bool
         job = record.job
         check_runnable(job, submission.secrets)
         return _Continuation(last, record, code_for(submission, run, record, job, current=False)[1])
-    if (
-        status in SETTLED
-        and not options.overrides
-        and not (alone and (status == "stopped" or _lost_its_end(run)))
-    ):
+    is_finished = status in SETTLED and not (alone and (status == "stopped" or _lost_its_end(run)))
+    job = record.job
+    if options.overrides or not is_finished:
+        job = revised_job(run, options.overrides, submission.secrets, current_code=options.current_code)
+    if not _check_changes(run, record.job, job) and is_finished:
         if alone:
-            longer = (
-                f" To train it further: runyard resume {run.id} train.steps=N" if record.job.recipe else ""
-            )
+            longer = f" To train it further: runyard resume {run.id} train.steps=N" if job.recipe else ""
             notice(f"Run {run.id} is already done.{longer}")
-        return None
-    job = revised_job(run, options.overrides, submission.secrets, current_code=options.current_code)
-    is_longer = _check_changes(run, record.job, job)
-    if status in SETTLED and not is_longer and not (alone and (status == "stopped" or _lost_its_end(run))):
-        if alone:
-            notice(f"Run {run.id} is already done.")
         return None
     check_runnable(job, submission.secrets)
     code, patch = code_for(submission, run, record, job, current=options.current_code)
-    _check_data(submission, run, record, job, options)
-    if job.command is not None and job.resume is None and (last.path / "config.json").exists() and not alone:
-        notice(f"Run {run.id} has no `resume:`, so its command starts over.")
+    data = record.data
+    if job.recipe is not None:
+        _check_recipe_data(submission, run, job, options)
+    elif job.resume is not None:
+        now = submission.fingerprints.of_command(record.job, record.code)
+        if changed := EarlierRuns(submission.home).changed(run, now):
+            notice(f"warning: {', '.join(changed)} changed since run {run.id} was made.")
+    else:
+        data = submission.fingerprints.of_command(job, code)
+        if not alone and (last.path / "config.json").exists():  # its own log says so too
+            notice(f"Run {run.id} has no `resume:`, so its command starts over.")
     same = record.identity if (job.config, code) == (record.job.config, record.code) else ""
-    return _Continuation(last, msgspec.structs.replace(record, job=job, code=code, identity=same), patch)
+    revised = msgspec.structs.replace(record, job=job, code=code, data=data, identity=same)
+    return _Continuation(last, revised, patch)
 
 
 def _check_changes(run: Run, before: Job, after: Job) -> bool:
@@ -133,23 +136,14 @@ def _check_changes(run: Run, before: Job, after: Job) -> bool:
     return is_longer
 
 
-def _check_data(
-    submission: Submission, run: Run, record: RunRecord, job: Job, options: ResumeOptions
-) -> None:
-    if job.recipe is not None:
-        now = recipe_data(
-            [job], submission.secrets, code_of=None if options.current_code else run, continuing=run
-        )[0]
-    else:
-        now = submission.command_data(record.job, record.code)
-    changed = ", ".join(sorted(key for key in record.data if now.get(key) != record.data[key]))
-    if changed and job.recipe is not None:
+def _check_recipe_data(submission: Submission, run: Run, job: Job, options: ResumeOptions) -> None:
+    code_of = None if options.current_code else run
+    (now,) = recipe_data([job], submission.secrets, code_of=code_of, continuing=run)
+    if changed := EarlierRuns(submission.home).changed(run, now):
         raise UserError(
-            f"{changed} changed since run {run.id} was made, so it cannot continue. Restore the data, "
-            f"or train on it as it is now with: runyard fork {run.id}"
+            f"{' and '.join(changed)} changed since run {run.id} was made, so it cannot continue. "
+            f"Restore the data, or train on it as it is now with: runyard fork {run.id}"
         )
-    if changed:
-        notice(f"warning: {changed} changed since run {run.id} was made.")
 
 
 def _is_less(new: Any, old: Any) -> bool:
@@ -158,10 +152,14 @@ def _is_less(new: Any, old: Any) -> bool:
     return not (isinstance(new, int | float) and isinstance(old, int | float) and new >= old)
 
 
+def _is_orphan(attempt: Attempt) -> bool:
+    """Running on this machine, with its launcher gone."""
+    start, launcher = attempt.start(), Launcher(attempt.run.path.parent, attempt.request().launcher)
+    return start is not None and start.supervisor.is_local and not launcher.is_alive()
+
+
 def _is_frozen(attempt: Attempt) -> bool:
     """Stopped by a signal on this machine, so that it can be seen not to be running."""
-    import psutil
-
     start = attempt.start()
     if start is None or not start.supervisor.is_local:
         return False

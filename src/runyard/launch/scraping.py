@@ -32,6 +32,7 @@ class Scraper:
         self._attempt = attempt
         self._patterns = [re.compile(pattern) for pattern in patterns]
         self._steps = StepCounter(first_step)
+        self._file_steps = StepCounter(first_step)
         self._writer: MetricsWriter | None = None
         self._names: set[str] = set()
         self._last_step = 0
@@ -47,7 +48,7 @@ class Scraper:
         end = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
         lines, self._partial = text[:end], text[end:][:LONGEST_LINE]
         if self._patterns or b"=" in lines or b"{" in lines or self._in_traceback or b"Traceback" in lines:
-            found = map(self._values_in, _LINE_END.split(lines.decode(errors="replace")))
+            found = map(self._values_in, filter(None, _LINE_END.split(lines.decode(errors="replace"))))
             self._write([self._steps.row(values) for values in found if values])
 
     def poll_files(self) -> None:
@@ -85,7 +86,7 @@ class Scraper:
             content = json.loads(path.read_bytes())
             self._metrics_file_stamp = stamp
             if isinstance(content, dict):  # the latest results, so they belong after all that came before
-                row = self._steps.row(numbers_in(content))
+                row = self._file_steps.row(numbers_in(content))
                 self._write([{**row, "step": max(row["step"], self._last_step)}])
             elif isinstance(content, list):  # a whole history, written again each time
                 steps = StepCounter()

@@ -15,9 +15,8 @@ from runyard.spec.secrets import Secrets
 from runyard.store import records
 from runyard.store.home import Home
 from runyard.store.launchers import Launcher
-from runyard.store.records import Code, Request, RunRecord
+from runyard.store.records import Request, RunRecord
 from runyard.store.run import PATCH, Attempt, Run
-from runyard.store.snapshots import Snapshot, Snapshots
 from runyard.store.sweeps import Sweep
 
 if TYPE_CHECKING:
@@ -56,10 +55,9 @@ class Submission:
             )
         return self._captured[key]
 
-    def command_data(self, job: Job, code: Code | None) -> dict[str, str]:
-        assert code is not None
-        snapshot = self._snapshot(code.snapshot) if code.snapshot else None
-        return self._fingerprints.of_command(job, code.root, snapshot)
+    @functools.cached_property
+    def fingerprints(self) -> Fingerprints:
+        return Fingerprints(self.home.path)
 
     def create(
         self, record: RunRecord, threads: int | None, patch: str, fill: Callable[[Path], None] | None = None
@@ -97,14 +95,6 @@ class Submission:
         records.write(attempt_folder / "environment.json", describe_environment(job, self.secrets))
         if patch:
             write_atomic(attempt_folder / PATCH, patch.encode())
-
-    @functools.cached_property
-    def _fingerprints(self) -> Fingerprints:
-        return Fingerprints(self.home.path)
-
-    @functools.cached_property
-    def _snapshot(self) -> Callable[[str], Snapshot]:
-        return functools.cache(Snapshots(self.home.path).read)
 
 
 def patch_of(attempt: Attempt) -> str:

@@ -11,6 +11,7 @@ from runyard.base.errors import RunyardError
 from runyard.base.files import link_or_copy
 from runyard.base.processes import ProcessId
 from runyard.launch.execution import Execution, Verdict
+from runyard.launch.inputs import Fingerprints
 from runyard.launch.job_log import JobLog
 from runyard.launch.machine import describe_hardware
 from runyard.launch.process_tree import end_leftovers
@@ -36,29 +37,39 @@ def supervise(attempt: Attempt, gpus: list[str] | None) -> None:
         return
     for retries_left in reversed(range(request.job.retries + 1)):
         verdict = _execute(attempt, start, secrets, signals)
-        seconds, metrics = time.time() - start.time, last_values(attempt.run)
+        outcome = Outcome(
+            status=verdict.status,
+            exit_code=verdict.exit_code,
+            reason=verdict.reason,
+            time=time.time(),
+            seconds=time.time() - start.time,
+            metrics=last_values(attempt.run),
+            wrote=_changed_inputs(attempt),
+        )
         start = msgspec.structs.replace(start, time=time.time())
-        wanted = (
-            verdict.may_retry
-            and retries_left
-            and signals.received is None
-            and not attempt.cancel_path.exists()
-        )
+        is_unwanted = signals.received is not None or attempt.cancel_path.exists()
         # The retry is claimed first, so that nobody who waits for the run takes this outcome for its end.
-        retry = _claim_retry(attempt, start) if wanted else None
-        attempt.write_outcome(
-            Outcome(
-                status=verdict.status,
-                exit_code=verdict.exit_code,
-                reason=verdict.reason,
-                time=time.time(),
-                seconds=seconds,
-                metrics=metrics,
-            )
+        retry = (
+            _claim_retry(attempt, start) if verdict.may_retry and retries_left and not is_unwanted else None
         )
+        attempt.write_outcome(outcome)
         if retry is None:
             return
         attempt = retry
+
+
+def _changed_inputs(attempt: Attempt) -> dict[str, str]:
+    """A path among a command's arguments may be where it writes, and then it is no data of the next run's."""
+    try:
+        record = attempt.run.record()
+        now = (
+            Fingerprints(attempt.run.path.parent).of_command(record.job, record.code)
+            if record.job.command
+            else {}
+        )
+    except (RunyardError, OSError):
+        return {}
+    return {path: fingerprint for path, fingerprint in now.items() if record.data.get(path) != fingerprint}
 
 
 def _execute(attempt: Attempt, start: Start, secrets: Secrets, signals: Signals) -> Verdict:

@@ -11,7 +11,11 @@ if TYPE_CHECKING:
     from runyard.train.config import RecipeConfig
     from runyard.train.recipe import Recipe
 
-BUILT_IN = {"gpt2": "runyard.recipes.gpt2.recipe:GPT2Recipe"}
+BUILT_IN = {
+    "gpt2": "runyard.recipes.gpt2.recipe:GPT2Recipe",
+    "optimus": "runyard.recipes.optimus.recipe:OptimusRecipe",
+    "umt": "runyard.recipes.umt.recipe:UMTRecipe",
+}
 
 
 def examples() -> dict[str, Path]:

@@ -27,7 +27,7 @@ class Runs(list[RunInfo]):
 
 
 def runs(*references: str | int, home: str | os.PathLike[str] | None = None) -> Runs:
-    """All runs, or those that numbers, names, ranges and sweeps mean. The home is found as commands find it."""
+    """All runs, or those that numbers, names, ranges and sweeps mean, from the usual home or another."""
     found = Home.find() if home is None else Home(Path(home).expanduser().absolute())
     chosen = found.select(map(str, references)) if references else found.runs()
     result = Runs()

@@ -59,8 +59,8 @@ def pack(runs: list[Run], target: Path, *, with_data: bool) -> list[Run]:
         header = tarfile.TarInfo(_INDEX)
         header.size = len(index)
         archive.addfile(header, io.BytesIO(index))
-        for name, path in members.items():
-            archive.add(path, name)
+        for name, file in members.items():
+            archive.add(file, name)
     return runs
 
 

@@ -15,7 +15,7 @@ FORMAT = 1
 
 Ending = Literal["done", "failed", "interrupted", "cancelled", "stopped"]
 Status = Literal["queued", "running", "lost"] | Ending
-Values = dict[str, float | None]
+Values = dict[str, int | float | None]
 """Metric values. JSON has no NaN or infinity, so those are stored as null."""
 
 
@@ -23,8 +23,8 @@ class DamagedRecord(RunyardError):
     pass
 
 
-class Record(msgspec.Struct, frozen=True, kw_only=True):
-    pass
+class Record(msgspec.Struct):
+    """Something stored as JSON. A field added later needs a default, so that older files still open."""
 
 
 class Code(Record, kw_only=True):
@@ -58,7 +58,7 @@ class RunRecord(Record, kw_only=True):
     job: Job
     code: Code | None = None  # None for a built-in recipe, whose code is runyard's own
     data: dict[str, str] = {}  # a fingerprint for each input
-    identity: str = ""  # equal for runs with the same settings, code and data
+    identity: str = ""  # equal for runs with the same settings and code
     file: str | None = None
     parent: Parent | None = None
     trial: Trial | None = None
@@ -113,6 +113,7 @@ class Outcome(Record, kw_only=True):
     time: float
     seconds: float = 0.0
     metrics: Values | None = None  # the run's last values, so that listing reads no history
+    wrote: dict[str, str] = {}  # the inputs that had changed by the end, with their new fingerprints
 
 
 class Labels(Record, kw_only=True):

@@ -23,7 +23,7 @@ class State(NamedTuple):
 
     @property
     def exit_code(self) -> int | None:
-        return self.outcome and self.outcome.exit_code
+        return self.outcome.exit_code if self.outcome else None
 
 
 class Summary(NamedTuple):

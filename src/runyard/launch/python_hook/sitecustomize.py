@@ -37,6 +37,8 @@ def _run_the_hook_that_this_hides() -> None:
         sys.modules[__name__] = this
 
 
+if "WANDB_SWEEP_PARAM_PATH" in os.environ:
+    __import__("runyard_wandb").install()
 sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
 if "RUNYARD_PROJECT_COPY" in os.environ:
     _redirect_imports()

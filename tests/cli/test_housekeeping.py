@@ -1,0 +1,131 @@
+import io
+import shutil
+import tarfile
+
+import pytest
+
+from support import Runyard
+
+TINY = [
+    "gpt2-tiny",
+    "data.train=book.txt",
+    "model.layers=1",
+    "model.width=16",
+    "train.batch_size=2",
+    "resources.cpus=1",
+]
+
+
+@pytest.fixture
+def colleague(tmp_path):
+    driver = Runyard(tmp_path / "elsewhere", tmp_path / "elsewhere/cache")
+    yield driver
+    driver.close()
+
+
+def test_rm_refuses_live_runs_follows_no_links_and_frees_no_number(runyard, tmp_path):
+    precious = tmp_path / "precious"
+    precious.mkdir()
+    (precious / "file").write_text("keep")
+    runyard("run", "--", "sh", "-c", f'ln -s {precious} "$RUNYARD_OUTPUT/link"; ln -s {precious}/file .')
+    runyard("run", "-d", "--", "sleep", "600")
+    assert "runyard cancel 2" in runyard.refuses("rm", "1-2")
+    runyard("cancel", "2")
+    runyard("rm", "1-2")
+    assert runyard.run_folders() == [] and (precious / "file").read_text() == "keep"
+    assert runyard.json("run", "--", "true")[0]["id"] == 3
+
+
+def test_rm_of_a_sweep_spares_the_trials_that_it_took_over(runyard):
+    runyard("run", "--sweep", "x=1", "--", "true", "x=0")
+    runyard("run", "--sweep", "x=1,2", "--", "true", "x=0")
+    runyard("rm", "s2")
+    assert [run["id"] for run in runyard.json("ls")] == [1]
+
+
+def test_gc_frees_what_it_showed_and_keeps_what_matters(runyard, tmp_path):
+    runyard.write("book.txt", "to be or not to be\n" * 200)
+    runyard("run", *TINY, "train.steps=4", "train.checkpoint_every=1", "train.keep_checkpoints=9")
+    runyard.write("t.sh", "echo result > made.txt")
+    runyard("run", "--", "sh", "t.sh")
+    runyard.write("t.sh", "echo only in a removed run")
+    runyard("run", "--", "sh", "t.sh")
+    runyard("rm", "3")
+    (tmp_path / "cache/not-runyards").write_text("keep")
+
+    def sizes():
+        return {
+            path: path.stat().st_size
+            for folder in (runyard.home, tmp_path / "cache")
+            for path in folder.rglob("*")
+            if path.is_file()
+        }
+
+    before, history = sizes(), runyard.json("metrics", "1")
+    shown = runyard.json("gc", "--dry-run")
+    assert sizes() == before
+    assert {item["kind"] for item in shown} == {"checkpoints", "code copies", "snapshots", "caches"}
+    assert runyard.json("gc") == shown
+    assert sum(before.values()) - sum(sizes().values()) == sum(item["bytes"] for item in shown)
+    assert runyard.json("metrics", "1") == history
+    assert runyard.json("show", "1")["checkpoints"][-1] == 4
+    assert (runyard.home / "2/work/project/made.txt").exists() and (tmp_path / "cache/not-runyards").exists()
+    runyard("fork", "2")
+    runyard("resume", "1", "train.steps=5")
+
+
+def test_a_packed_command_resumes_elsewhere_with_its_code_files_and_needs(runyard, colleague, tmp_path):
+    runyard.write("t.sh", '[ -e half ] || { touch half; exit 1; }; cat "$RUNYARD_NEED_FIRST/x" data.txt')
+    runyard.write(".gitignore", "data.txt")
+    runyard.write("data.txt", "mine")
+    runyard.write(
+        "job.yaml",
+        """
+        jobs:
+        - {name: first, command: 'echo x > $RUNYARD_OUTPUT/x'}
+        - {name: second, command: sh t.sh, needs: first}
+        """,
+    )
+    runyard("run", "job.yaml", code=1)
+    runyard("pack", "second", "-o", tmp_path / "run.tar.gz")
+    shutil.rmtree(runyard.project)
+    shutil.rmtree(runyard.home)
+    colleague("run", "--", "true")
+    assert colleague("import", tmp_path / "run.tar.gz").stdout == "2\n3\n"
+    colleague.write("data.txt", "theirs")
+    assert colleague("resume", "3").stdout.endswith("x\ntheirs")
+
+
+def test_a_packed_recipe_continues_elsewhere_to_the_same_bits(runyard, colleague, tmp_path):
+    runyard.write("book.txt", "to be or not to be\n" * 200)
+    runyard("run", *TINY, "train.steps=3", "optim.schedule=constant")
+    runyard("pack", "1", tmp_path / "run.tar", "--with-data")
+    runyard("resume", "1", "train.steps=6")
+    (runyard.project / "book.txt").unlink()
+    colleague("import", tmp_path / "run.tar")
+    colleague("resume", "1", "train.steps=6")
+    ours, theirs = (
+        next(driver.home.glob("1/*/checkpoints/step-*6/model.safetensors")) for driver in (runyard, colleague)
+    )
+    assert ours.read_bytes() == theirs.read_bytes()
+
+
+@pytest.mark.parametrize("fault", ["cut off", "altered", "escaping", "not a pack"])
+def test_a_bad_pack_adds_nothing(runyard, colleague, tmp_path, fault):
+    runyard("run", "--", "echo", "some words")
+    pack = tmp_path / "run.tar"
+    runyard("pack", "1", "-o", pack)
+    if fault == "escaping":
+        with tarfile.open(pack, "a") as archive:
+            archive.addfile(tarfile.TarInfo("../../outside"), io.BytesIO())
+    else:
+        content = pack.read_bytes()
+        pack.write_bytes(
+            {
+                "cut off": content[:4096],
+                "altered": content.replace(b"some words\n", b"SOME WORDS\n"),
+                "not a pack": b"hello",
+            }[fault]
+        )
+    assert "not a whole runyard pack" in colleague.refuses("import", pack)
+    assert not list(tmp_path.rglob("outside"))

@@ -1,0 +1,8 @@
+import pytest
+
+from gated import Board
+
+
+@pytest.fixture
+def board(runyard):
+    return Board(runyard)
