@@ -1,5 +1,6 @@
 import ast
 import json
+import shlex
 
 import numpy as np
 import pytest
@@ -54,6 +55,12 @@ def test_variables(plan, monkeypatch):
     assert planned.job["command"] == f"echo mine 2 $HOME $(pwd) {plan.folder} ${{ABSENT_ONE}}"
     assert planned.missing.startswith("the variable ABSENT_ONE, which job.yaml:4 uses")
     assert len(planned.plan.missing) == 1 and "no effect: IDLE_ONE." in planned.notes
+
+
+def test_the_files_folder_stays_one_word(plan):
+    (folder := plan.folder / "my {x} $HOME's").mkdir()
+    for text in (search("cat $CONFIG_DIR/a", "[1]"), 'jobs: [{sku: C1, command: cat "$CONFIG_DIR/a"}]'):
+        assert shlex.split(plan(text, name=folder / "job.yaml").job["command"]) == ["cat", f"{folder}/a"]
 
 
 def test_format_strings(plan, monkeypatch):

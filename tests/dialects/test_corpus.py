@@ -1,6 +1,7 @@
 """Real files from public repositories. They are planned, and never run."""
 
 import csv
+import itertools
 import shlex
 
 import pytest
@@ -43,7 +44,8 @@ def test_every_file_plans_to_its_expected_jobs_or_is_refused_with_the_cause(plan
         if expected != "open":
             assert len(planned.plan.jobs) == int(expected), path
         if expected == "open" or int(expected) > 200:
-            assert len((planned := plan(path, max_trials=7)).jobs) == 7
+            planned = plan(path, max_trials=7)
+            assert len(planned.jobs) == 7
         plan.keeps_in_native_form(planned)
 
 
@@ -217,7 +219,7 @@ def test_unquoted_go_templates(corpus, monkeypatch):
 
 def test_numbers_and_booleans_in_a_command(corpus):
     command = corpus("default_experiment.yaml").job["command"]
-    after = dict(zip(command, command[1:], strict=False))
+    after = dict(itertools.pairwise(command))
     flags = ("--master_port", "--learning_rate", "--add_task_name", "--evaluation_strategy")
     assert [after[flag] for flag in flags] == ["10086", "5e-5", "False", "no"]
 

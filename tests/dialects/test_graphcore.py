@@ -42,7 +42,7 @@ def test_a_command_is_planned_for_each_config(plan, samples):
 def test_a_given_global_batch_sets_the_accumulation(plan):
     described = plan("a: {micro-batch-size: 3, num-replicas: 2, global-batch-size: 20}").job["description"]
     assert described == "global batch 18 = micro-batch 3 x accumulation 3 x replicas 2 (rounded from 20)"
-    popxl = "release:\n  a: {training: {global_batch_size: 20}, execution: {micro_batch_size: 3, data_parallel: 2}}"
+    popxl = "release:\n  a: {global_batch_size: 20, execution: {micro_batch_size: 3, data_parallel: 2}}"
     assert "job.yaml:2: a: global_batch_size 20 is not a multiple" in plan.refuses(popxl)
 
 
@@ -58,6 +58,11 @@ def test_a_given_global_batch_sets_the_accumulation(plan):
 )
 def test_mistakes(plan, samples, overrides, options, cause):
     assert cause in plan.refuses(samples["graphcore"], *overrides, **options)
+
+
+def test_configs_without_a_base_are_known_by_their_common_keys(plan):
+    assert plan("slow: {rate: 1}\nfast: {rate: 2}").each("name") == ["slow", "fast"]
+    assert "unknown key" in plan.refuses("model: {depth: 1}\ntrain: {rate: 2}")
 
 
 def test_config_is_refused_for_other_formats(plan, samples):

@@ -22,6 +22,12 @@ def test_a_local_path_that_is_not_there_is_listed(plan):
     assert f"{plan.folder}/absent does not exist" in plan(NATIVE, mounts=["/data=absent"]).missing
 
 
+def test_a_recipe_reads_through_its_mounts(plan):
+    planned = plan("recipe: gpt2\nconfig: {data: {train: /data/a.txt}}", mounts=["/data=."])
+    assert planned.job["config"]["data"]["train"] == f"{plan.folder}/a.txt"
+    plan.keeps_in_native_form(planned)
+
+
 def test_a_result_mount_makes_its_job_needed(plan):
     planned = plan("jobs: [{name: a}, {name: b, mounts: {/in: {result: a}}}]\ncommand: ls")
     assert planned.each("needs") == [[], ["a"]]

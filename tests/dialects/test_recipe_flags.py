@@ -150,9 +150,8 @@ def test_a_shell_line_in_a_list(translate):
 
 @pytest.mark.parametrize("more", ["", "program: t.py", "command: [python, t.py, '${args_json}']"])
 def test_a_wandb_sweep_with_flags_and_recipe_keys(translate, more):
-    planned = translate(
-        f"method: grid\nparameters: {{learning_rate: {{values: [1e-3, 1]}}, train.seed: {{value: 4}}}}\n{more}"
-    )
+    parameters = "{learning_rate: {values: [1e-3, 1]}, train.seed: {value: 4}}"
+    planned = translate(f"method: grid\nparameters: {parameters}\n{more}")
     assert (section(planned, "optim", "lr"), section(planned, "train", "seed")) == ([1e-3, 1], [4, 4])
 
 
@@ -238,7 +237,7 @@ def test_a_users_own_recipe_trains_from_a_philly_file(runyard):
 
         class Mine(Languages):
             flags = FlagTable(
-                {"lr": To("optim.lr"), "data": To("data.train"), "batch": Derived(), "out": NoEffect("it is known")},
+                dict(lr=To("optim.lr"), data=To("data.train"), batch=Derived(), out=NoEffect("unused")),
                 derive=lambda values, original, translation: translation.set_batch(values["batch"]),
             )
         """,

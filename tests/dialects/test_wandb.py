@@ -93,6 +93,13 @@ def test_nested_parameters_are_swept_one_by_one(plan):
     ]
 
 
+def test_numbers_written_as_text(plan):
+    text = "  gpu: {value: '0'}\n  sizes: {values: ['8', '8,8']}\n  a.b: {parameters: {c: {values: [1e-4]}}}"
+    planned = plan(sweep("{values: ['1e-5', '0.50']}", "grid", text))
+    assert planned.jobs[0]["config"] == {"x": 1e-5, "gpu": "0", "sizes": "8", "a.b": {"c": 1e-4}}
+    assert planned.jobs[-1]["command"][3] == "--x=0.50" and "quoted numbers of parameters.x" in planned.notes
+
+
 def test_a_hydra_name_keeps_its_prefix(plan):
     text = "method: grid\ncommand: [go, '${args_no_hyphens}']\nparameters: {+model@a: {values: [1e-4]}}"
     assert plan(text).job["command"] == ["go", "+model@a=1e-4"]

@@ -7,6 +7,7 @@ from typing import Any
 
 from runyard import recipes
 from runyard.base.errors import UserError, did_you_mean
+from runyard.plan.mounting import with_local_paths
 from runyard.plan.overrides import Override, from_here
 from runyard.plan.recipe_config import complete, nested, set_setting
 from runyard.spec.draft import COMMAND_LINE, Draft
@@ -59,7 +60,8 @@ class Blueprint:
             for key, value in settings:
                 config = set_setting(config, key, value)
             kind = config_class or self._built_in_config_class
-            job = job.but(config=complete(kind, config, self._locate, self.base_of))
+            config = complete(kind, config, self._locate, self.base_of)
+            job = job.but(config=with_local_paths(config, job.mounts) if job.mounts else config)
         return job if job.name_template is None else job.but(name=self._name(job.name_template, job))
 
     def _with_free_config(self, job: Job, settings: list[tuple[str, Any]], directory: str) -> Job:

@@ -10,7 +10,7 @@ from typing import Any
 from runyard.base.errors import UserError, did_you_mean
 from runyard.base.places import absolute
 from runyard.spec.draft import Draft
-from runyard.spec.flag_table import mount_over
+from runyard.spec.flag_table import mount_over, through_mounts
 from runyard.spec.job import Job, Mount
 from runyard.spec.secrets import MARKER, marker
 from runyard.spec.values import Tree
@@ -52,6 +52,15 @@ def lacking_mounts(job: Job) -> list[str]:
             by_name = f", or --mount {mount.dataset}=LOCAL" if mount.dataset else ""
             lacking.append(f"a local file or folder for {path}: --mount {path}=LOCAL{by_name}")
     return lacking
+
+
+def with_local_paths(value: Any, mounts: dict[str, Mount]) -> Any:
+    """A recipe's config, for reading without the mounts, as it is when its data is checked."""
+    if isinstance(value, dict):
+        return {key: with_local_paths(item, mounts) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_local_paths(item, mounts) for item in value]
+    return through_mounts(value, mounts) if isinstance(value, str) else value
 
 
 def is_open(mount: Mount) -> bool:

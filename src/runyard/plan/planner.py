@@ -96,10 +96,10 @@ def _blueprint(
 ) -> Blueprint:
     as_filed = dataclasses.replace(draft, data=secrets.conceal(draft.data))
     draft, overrides = apply_job_overrides(as_filed, overrides)
-    if draft.dialect == "graphcore":
-        draft = _with_global_batch(draft, overrides)
     if invocation.recipe is None:
-        return Blueprint(draft, overrides)
+        return Blueprint(
+            _with_global_batch(draft, overrides) if draft.dialect == "graphcore" else draft, overrides
+        )
     if "command" in draft.data and "recipe" not in draft.data:
         from runyard.plan.stand_in import stand_in
 

@@ -7,20 +7,20 @@ import posixpath
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 from runyard import recipes
 from runyard.base.errors import UserError
 from runyard.plan import reach
+from runyard.plan.mounting import is_open, with_local_paths
 from runyard.spec.dialects import graphcore
 from runyard.spec.draft import COMMAND_LINE, Draft
-from runyard.spec.flag_table import Original, Translation, mount_over, through_mounts
+from runyard.spec.flag_table import Original, Translation, mount_over
 from runyard.spec.job import Command, Job, Mount
 from runyard.spec.job_file import read_job_file
 from runyard.spec.run_fields import FIELD
 from runyard.spec.settings import Settings, setting_keys
 from runyard.spec.template import command_of, env_of
-from runyard.spec.values import Tree, as_text, flatten, lookup, plain
+from runyard.spec.values import Tree, as_text, flatten, lookup
 
 Translator = Callable[[Original], Translation]
 
@@ -114,22 +114,22 @@ def translate(job: Job, draft: Draft, kind: type[Settings], typed: Sequence[str]
 
 def finished(job: Job, translation: Translation) -> Job:
     """The recipe reads local paths, so of the mounts only those stay that its config still waits for."""
-    config = _map_text(job.config, lambda text: through_mounts(text, job.mounts))
+    config = with_local_paths(job.config, job.mounts)
     waiting: dict[str, Mount] = {}
     for key, value in flatten(config).items():
         for text in [
             item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str)
         ]:
             point = mount_over(text, job.mounts)
-            if FIELD.search(text) or (point and (job.mounts[point].result or job.mounts[point].secret)):
+            if FIELD.search(text) or (point and not (job.mounts[point].source or is_open(job.mounts[point]))):
                 raise UserError(f"{key} would be {text}, which only the original has; set {key}=PATH.")
-            if point and not (job.mounts[point].source or job.mounts[point].output):
+            if point and is_open(job.mounts[point]):
                 waiting[point] = Mount(dataset=job.mounts[point].dataset)
     notes = list(translation.notes)
     if translation.devices > job.resources.nodes * (job.resources.processes or 1):
         notes.append(
-            f"The original runs on {translation.devices} devices. This run goes ahead on fewer, and keeps the "
-            f"global batch of {config['train']['batch_size']} by accumulating."
+            f"The original runs on {translation.devices} devices. This run goes ahead on fewer, and keeps "
+            f"the global batch of {config['train']['batch_size']} by accumulating."
         )
     needs = list(dict.fromkeys(job.needs + translation.needs))
     return job.but(config=config, mounts=waiting, env=_own_variables(job.env), needs=needs, notes=notes)
@@ -197,11 +197,3 @@ def _from_shell(original: Original, line: str, notes: list[str]) -> Original:
         env={**original.env, **{name: shown(word.text) for name, word in script.env.items()}},
         directory=script.directory,
     )
-
-
-def _map_text(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _map_text(item, change) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_map_text(item, change) for item in value]
-    return change(value) if isinstance(value, str) else plain(value)

@@ -82,10 +82,20 @@ def lookup(tree: Mapping[str, Any], key: str) -> Any:
     """The value at a dotted key. A name that itself holds dots is found too. Raises KeyError."""
     if key in tree:
         return tree[key]
-    head, _, rest = key.partition(".")
-    if not rest or not isinstance(tree.get(head), dict):
-        raise KeyError(key)
-    return lookup(tree[head], rest)
+    for head, rest in _branches(tree, key):
+        try:
+            return lookup(tree[head], rest)
+        except KeyError:
+            continue
+    raise KeyError(key)
+
+
+def _branches(tree: Mapping[str, Any], key: str) -> Iterator[tuple[str, str]]:
+    """Each way to split a dotted key into the name of a mapping in `tree` and the rest."""
+    dot = -1
+    while (dot := key.find(".", dot + 1)) >= 0:
+        if isinstance(tree.get(key[:dot]), dict):
+            yield key[:dot], key[dot + 1 :]
 
 
 def has_key(tree: Mapping[str, Any], key: str) -> bool:
@@ -98,6 +108,10 @@ def has_key(tree: Mapping[str, Any], key: str) -> bool:
 
 def assign(tree: Mapping[str, Any], key: str, value: Any) -> Tree:
     """A tree with `value` at a dotted key. `tree` is unchanged, and shares what was not touched."""
+    if key not in tree:
+        for head, rest in _branches(tree, key):
+            if has_key(tree[head], rest):
+                return {**tree, head: assign(tree[head], rest, value)}
     head, _, rest = key.partition(".")
     branch = tree.get(head)
     if not rest or key in tree or (branch is not None and not isinstance(branch, dict)):

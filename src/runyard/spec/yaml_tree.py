@@ -221,7 +221,9 @@ class _Builder:
     def _grow(self, size: int, line: int) -> None:
         self._size += size
         if self._size > MAX_EXPANDED_SIZE:
-            raise self._error(line, "with its aliases expanded, the file is larger than the limit of 20 MB")
+            raise self._error(
+                line, "with aliases expanded, the file is over the limit of 20 MB or 2 million values"
+            )
 
     def _check_depth(self, added: int, line: int) -> None:
         if len(self._open) + added > MAX_DEPTH:

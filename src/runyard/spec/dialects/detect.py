@@ -30,9 +30,11 @@ def dialect_of(tree: Any, has_anchors: bool = False) -> str:
     if keys & _NATIVE:
         return "native"
     if "jobs" in keys or "search" in keys:
-        return "amulet" if keys & _AMULET or _are_amulet_jobs(tree["jobs"]) else "native"
+        return "amulet" if _are_amulet_jobs(tree.get("jobs"), bool(keys & _AMULET)) else "native"
     configs = [value for value in tree.values() if isinstance(value, dict)]
-    if 2 * len(configs) > len(tree) and (has_anchors or "defaults" in keys or _has_graphcore_key(configs)):
+    are_alike = len(configs) > 1 and set.intersection(*map(set, configs)) and not keys & _AMULET
+    is_marked = has_anchors or "defaults" in keys or are_alike or _has_graphcore_key(configs)
+    if 2 * len(configs) > len(tree) and is_marked:
         return "graphcore"
     return "amulet" if len(keys & _AMULET) > 1 else "native"
 
@@ -51,15 +53,17 @@ def dialect_of_flattened(keys: Collection[str]) -> str:
     return "native"
 
 
-def _are_amulet_jobs(jobs: Any) -> bool:
+def _are_amulet_jobs(jobs: Any, beside_amulet_keys: bool) -> bool:
     """Both formats allow a list as `command`: Amulet's holds shell lines, and the native one words."""
     jobs = [job for job in jobs if isinstance(job, dict)] if isinstance(jobs, list) else []
+    if any(job.keys() & _AMULET_JOB for job in jobs):
+        return True
     if any(job.keys() & (_NATIVE - {"command"}) for job in jobs):
         return False
     commands = [job.get("command") for job in jobs]
     programs = [command[0] for command in commands if isinstance(command, list) and command]
     return (
-        any(job.keys() & _AMULET_JOB for job in jobs)
+        beside_amulet_keys
         or any(isinstance(program, str) and re.match(r"[^\s/]+\s", program) for program in programs)
         or any(re.search(r"\$\$\{?(?:AMLT|PT)_", text) for text in texts_in(commands))
     )

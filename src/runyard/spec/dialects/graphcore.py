@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from runyard.base.errors import UserError, did_you_mean
-from runyard.spec.dialects.section import Reading, Section, numeric
+from runyard.spec.dialects.section import Reading, Section, holds_text, numeric
 from runyard.spec.draft import COMMAND_LINE, Draft
 from runyard.spec.flag_words import flag_name, split_flags, truth
 from runyard.spec.values import Tree, as_text, assign, flatten, has_key, plain, spelled
@@ -17,9 +17,6 @@ MICRO_BATCH = ("micro_batch_size", "batch_size")
 ACCUMULATION = ("gradient_accumulation", "gradient_accumulation_count", "gradient_accumulation_steps")
 REPLICAS = ("replication_factor", "replicas", "num_replicas", "data_parallel", "num_localreplica")
 _BATCH_KEYS = (*MICRO_BATCH, *ACCUMULATION, *REPLICAS, "global_batch_size")
-_HOLDS_TEXT = re.compile(
-    r"(?:^|[_-])(?:precision|name|version|path|dir|folder|file|type|tag|id)$", re.IGNORECASE
-)
 _NOT_TRAINING = re.compile(r"(?:^|\.)(?:val|eval|test|infer)[^.]*\.", re.IGNORECASE)
 
 
@@ -115,14 +112,14 @@ def batch_of(config: Tree) -> Batch | None:
 
 
 def _with_numbers(value: Any, key: str) -> Any:
-    """The programs give text each flag's type, so "3e-4" is a number. A precision of "16.16" is not."""
+    """The programs give text each flag's type, so "3e-4" is a number."""
     if isinstance(value, dict):
         return {name: _with_numbers(item, name) for name, item in value.items()}
     if isinstance(value, list):
         return [_with_numbers(item, key) for item in value]
     if isinstance(plain(value), bool):
         return spelled(plain(value), str(plain(value)))
-    return value if _HOLDS_TEXT.search(key) else numeric(value)
+    return value if holds_text(key) else numeric(value)
 
 
 def _check_all_taken(words: Sequence[str], config: Tree) -> None:

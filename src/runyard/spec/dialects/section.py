@@ -14,6 +14,10 @@ from runyard.spec.values import Spelled, Tree, as_text, parse_scalar, plain
 from runyard.spec.yaml_tree import LinedDict, LinedList
 
 _SUFFIXES = re.compile(r"(?:\.(?:ya?ml|json|sh))?(?:\.(?:txt|md))?$", re.IGNORECASE)
+_HOLDS_TEXT = re.compile(
+    r"(?:^|[_.-])(?:precision|name|version|path|dir|folder|file|type|tag|id|gpu|device|split)s?$",
+    re.IGNORECASE,
+)
 _MOST_HINTS = 50  # finding a near key is slow, and a file may hold any number of unknown ones
 
 T = TypeVar("T")
@@ -189,6 +193,11 @@ def numeric(value: Any) -> Any:
     if isinstance(value, str) and type(plain(number := parse_scalar(value))) in (int, float):
         return number
     return value
+
+
+def holds_text(key: str) -> bool:
+    """Whether quoted digits under this key are more likely a name, such as the precision "16.16"."""
+    return _HOLDS_TEXT.search(key) is not None
 
 
 def as_python_reads(value: Any) -> Any:

@@ -10,7 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from runyard.base.errors import UserError
-from runyard.spec.dialects.section import Reading, Section, as_python_reads, numeric, stem_of, to_number
+from runyard.spec.dialects.section import (
+    Reading,
+    Section,
+    as_python_reads,
+    holds_text,
+    numeric,
+    stem_of,
+    to_number,
+)
 from runyard.spec.draft import Draft
 from runyard.spec.run_fields import run_field
 from runyard.spec.secrets import is_secret_name, marker
@@ -84,9 +92,21 @@ def _leaves(group: Section, outer: tuple[str, ...], is_grid: bool) -> Iterator[_
                 raise parameter.error("parameters", "is empty.")
             yield from _leaves(inner, path, is_grid)
         elif (kind := _kind(parameter)) == "constant":
-            yield _Leaf(path, parameter.place(), value=as_python_reads(parameter.raw("value")))
+            yield _Leaf(path, parameter.place(), value=_read(parameter, [parameter.raw("value")])[0])
         else:
             yield _Leaf(path, parameter.place(), swept=_swept(parameter, kind, is_grid))
+
+
+def _read(parameter: Section, written: list[Any]) -> list[Any]:
+    """Numbers that were written as text are numbers in the config, and the same text on the command line."""
+    values = [as_python_reads(value) for value in written]
+    numbers = [numeric(value) for value in values]
+    if holds_text(parameter.label("")) or any(isinstance(number, str) for number in numbers):
+        return values
+    if any(isinstance(value, str) and "e" not in value.lower() for value in values):
+        note = f"the quoted numbers of {parameter.label('')} are numbers in the config."
+        parameter.reading.notes.append(f"{parameter.place()}: {note}")
+    return numbers
 
 
 def _kind(parameter: Section) -> str:
@@ -157,7 +177,7 @@ def _given(parameter: Section, key: str, default: float | None = None) -> float:
 def _choice(parameter: Section, is_grid: bool) -> Any:
     if not isinstance(values := parameter.raw("values"), list) or not values:
         raise parameter.error("values", "should be a list with at least one value.")
-    values = [as_python_reads(value) for value in values]
+    values = _read(parameter, values)
     if not (written := parameter.words("probabilities")):
         return values
     if is_grid:

@@ -29,7 +29,7 @@ def read(tree: LinedDict, path: Path) -> list[Draft]:
         variables.defaults[name] = defaults.text(name) or ""
         if len(variables.defaults[name]) > _MAX_DEFAULT_LENGTH:
             raise defaults.error(name, f"is longer than {_MAX_DEFAULT_LENGTH:,} characters.")
-    experiment = _Experiment(top)
+    experiment = _Experiment(top, variables)
     jobs = top.sections("jobs")
     drafts = [experiment.draft(job, f"{stem_of(path)}-{number}") for number, job in enumerate(jobs, start=1)]
     if jobs and ("timestamp" in tree or any("id" in job.tree for job in jobs)) and top.raw("search"):
@@ -50,8 +50,8 @@ def read(tree: LinedDict, path: Path) -> list[Draft]:
 class _Experiment:
     """What the jobs of one file share."""
 
-    def __init__(self, top: Section) -> None:
-        self._reading = top.reading
+    def __init__(self, top: Section, variables: Variables) -> None:
+        self._reading, self._fill_line = top.reading, variables.fill_line
         self._description = top.text("description")
         self._name = top.text("exp_name") or stem_of(top.reading.path)
         top.raw("requires")
@@ -60,7 +60,7 @@ class _Experiment:
         auth.no_effect(*(key for key in auth.tree if key != "docker"))
         self._image = _image(environment) or _image(auth.section("docker"))
         environment.no_effect("image_setup", "conda_yaml_file", "skip_conda_packages_on_sing")
-        self._setup, self._env = environment.words("setup"), environment.variables("env")
+        self._setup, self._env = self._lines(environment, "setup"), environment.variables("env")
         code.no_effect("remote_dir", "code_upload", "code_zip", "storage_id", "ignore")
         local = code.text("local_dir")
         self._directory, self._code_place = (
@@ -80,7 +80,7 @@ class _Experiment:
             data = {"name": name, "sweep": search.sweep()}
             places |= search.places
         else:
-            fallback_name, lines, data = job.text("name") or fallback_name, job.words("command"), {}
+            fallback_name, lines, data = job.text("name") or fallback_name, self._lines(job, "command"), {}
         if not "".join(lines).strip():
             raise job.error("command", "is required.")
         submit = job.section("submit_args")
@@ -100,6 +100,9 @@ class _Experiment:
             "image": self._image,
         }
         return self._reading.draft(data, fallback_name, places | {"resources": job.place("sku")})
+
+    def _lines(self, section: Section, key: str) -> list[str]:
+        return [self._fill_line(line, place) for line, place in section.written_words(key)]
 
     def _resources(self, job: Section, submit: Section) -> tuple[Tree, bool]:
         """The resources, and whether the command starts on every node."""

@@ -69,7 +69,8 @@ class Search:
         return f"{name}_{self._auto(unnamed, 3)}"
 
     def template(self, written: str, place: str, job_name: str | None) -> str:
-        text = self._variables.fill(_SHELL_VARIABLE.sub(r"{\g<0>}", written), place, _doubled)
+        fill = self._variables.fill if job_name is None else self._variables.fill_line
+        text = fill(_SHELL_VARIABLE.sub(r"{\g<0>}", written), place, _doubled)
         try:
             parts = list(string.Formatter().parse(text))
         except ValueError as error:

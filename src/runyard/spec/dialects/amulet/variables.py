@@ -7,6 +7,7 @@ from typing import Any
 
 from runyard.spec.dialects.section import Reading, texts_in
 from runyard.spec.secrets import is_secret_name, marker
+from runyard.spec.shell_quoting import quote_after
 
 _REFERENCE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
 
@@ -23,6 +24,17 @@ class Variables:
             return protect(self._value(name, place)) if (name := match[1] or match[2]) else "$"
 
         return _REFERENCE.sub(filled, text)
+
+    def fill_line(self, line: str, place: str, protect: Callable[[str], str] = str) -> str:
+        """For a shell line. A variable may stand for several words, but the file's folder is always one."""
+
+        def quoted(match: re.Match[str]) -> str:
+            if "CONFIG_DIR" not in match.groups():
+                return match[0]
+            folder = quote_after(line[: match.start()].replace("$$", "$"), str(self._reading.folder))
+            return protect(folder).replace("$", "$$")
+
+        return self.fill(_REFERENCE.sub(quoted, line), place, protect)
 
     def unset_elsewhere(self, tree: Any) -> list[str]:
         """The unset variables that only keys without effect use."""
