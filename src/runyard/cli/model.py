@@ -1,11 +1,13 @@
 """`sample` and `eval`: use the model that a run trained."""
 
-import math
+import json
+import os
 from typing import Any
 
 import click
 
 from runyard.base.errors import UserError
+from runyard.train.sampling import Sampling
 
 _at = click.option("--at", default="last", show_default=True, help="The checkpoint: last, best or a step.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
@@ -19,42 +21,36 @@ _EVAL_KEYS = (
 )
 
 
-@click.command()
-@click.argument("run")
+@click.command(
+    params=Sampling.click_options(), add_help_option=False, context_settings={"ignore_unknown_options": True}
+)
+@click.argument("words", metavar="RUN", nargs=-1, type=click.UNPROCESSED)
 @_at
-@click.option("--prompt", default="", help="The text to continue.")
-@click.option("--length", type=click.IntRange(1), default=200, show_default=True, help="Tokens to add.")
-@click.option("--count", type=click.IntRange(1), default=1, show_default=True, help="How many samples.")
-@click.option(
-    "--temperature",
-    type=click.FloatRange(0),
-    default=0.8,
-    show_default=True,
-    help="0 takes the likeliest token.",
-)
-@click.option("--top-k", type=click.IntRange(0), help="Draw from only this many of the likeliest tokens.")
-@click.option(
-    "--top-p",
-    type=click.FloatRange(0, 1, min_open=True),
-    default=1.0,
-    help="Draw from only the likeliest tokens whose probabilities add up to this.",
-)
-@click.option("--seed", type=click.IntRange(0, 2**63 - 1), default=0, show_default=True)
 @_json
-def sample(run: str, at: str, as_json: bool, **options: Any) -> None:
-    """Generate text with a run's model."""
+@click.option("-h", "--help", "wants_help", is_flag=True, help="Show this, or with RUN its recipe's options.")
+@click.pass_context
+def sample(
+    context: click.Context, /, words: tuple[str, ...], at: str, as_json: bool, wants_help: bool, **usual: Any
+) -> None:
+    """Generate with a run's model. Some recipes have other options: see `runyard sample RUN --help`."""
     from runyard.cli.output import print_json
 
-    for name in ("temperature", "top_p"):
-        if not math.isfinite(options[name]):
-            raise UserError(f"--{name.replace('_', '-')} must be a finite number.")
-    if any("\ud800" <= letter <= "\udfff" for letter in options["prompt"]):
-        raise UserError("--prompt has bytes that are not UTF-8.")
-    texts = _ask("sample", run, at, [], options={**options, "top_k": options["top_k"] or None})
+    if wants_help and not words:
+        click.echo(context.get_help())
+        return
+    if not words or words[0].startswith("-"):
+        raise UserError("name the run first, as in: runyard sample last --prompt 'Once upon'")
+    given = [
+        f"--{name.replace('_', '-')}={value}"
+        for name, value in usual.items()
+        if context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
+    ]
+    reply = _ask("sample", words[0], at, [], words=[*given, *words[1:]], folder=os.getcwd(), help=wants_help)
     if as_json:
-        print_json(texts)
-    else:
-        click.echo(f"\n{'-' * 40}\n".join(texts))
+        print_json(reply["results"])
+    elif results := reply["results"]:
+        texts = (result if isinstance(result, str) else json.dumps(result) for result in results)
+        click.echo(reply["separator"].join(texts))
 
 
 @click.command("eval")
@@ -74,7 +70,7 @@ def evaluate(run: str, overrides: tuple[str, ...], at: str, as_json: bool) -> No
         click.echo(f"{name:<{max(map(len, results))}}  {'not finite' if value is None else f'{value:.7g}'}")
 
 
-def _ask(operation: str, reference: str, at: str, words: list[str], **request: Any) -> Any:
+def _ask(operation: str, reference: str, at: str, assignments: list[str], /, **request: Any) -> Any:
     from runyard.launch.recorded import revised_job
     from runyard.launch.worker_calls import call_worker_for
     from runyard.plan.overrides import parse_overrides
@@ -87,7 +83,7 @@ def _ask(operation: str, reference: str, at: str, words: list[str], **request: A
     if job.recipe is None:
         raise UserError(f"run {run.id} ran a command, not a recipe, so runyard cannot load its model.")
     secrets = Secrets.from_environment()
-    overrides = conceal(parse_overrides(words), secrets)
+    overrides = conceal(parse_overrides(assignments), secrets)
     for key in (override.key.removeprefix("config.") for override in overrides):
         if key.startswith(("train.", "optim.", "resources.")) and key not in _EVAL_KEYS:
             raise UserError(f"{key} has no effect on an evaluation; `runyard fork` trains with it.")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runyard.base.errors import UserError
+from runyard.data.formats.files import open_data
 
 BLOCK_BYTES = 2**20
 
@@ -24,7 +25,7 @@ _REMEDY = (
 
 def read_text(path: Path, encoding: str = "utf-8", block_bytes: int = BLOCK_BYTES) -> Iterator[str]:
     """The file's text with `\\n` line ends. A byte-order mark overrides `encoding` and is dropped."""
-    with path.open("rb") as file:
+    with open_data(path) as file:
         start = file.read(4)
         mark, encoding = next((pair for pair in _MARKS if start.startswith(pair[0])), (b"", encoding))
         file.seek(len(mark))

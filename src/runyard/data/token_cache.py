@@ -58,7 +58,7 @@ class Corpus:
 
 
 def fit_characters(corpus: Corpus) -> Tokenizer:
-    entry = _entry(
+    entry = cache_entry(
         "tokenizers", corpus, "chars", lambda draft: tokenizers.Characters.fit(corpus.texts()).save(draft)
     )
     return tokenizers.load(entry / tokenizers.FILE)
@@ -70,7 +70,7 @@ def fit_byte_pairs(corpus: Corpus, size: int) -> Tokenizer:
         sample = itertools.islice(corpus.texts(), 0, None, 1 + corpus.size() // _BPE_SAMPLE_BYTES)
         tokenizers.BytePairs.fit(sample, size).save(draft)
 
-    return tokenizers.load(_entry("tokenizers", corpus, f"bpe {size}", fit) / tokenizers.FILE)
+    return tokenizers.load(cache_entry("tokenizers", corpus, f"bpe {size}", fit) / tokenizers.FILE)
 
 
 def tokenize(corpus: Corpus, tokenizer: Tokenizer) -> Ids:
@@ -88,7 +88,7 @@ def tokenize(corpus: Corpus, tokenizer: Tokenizer) -> Ids:
                     unknown += int(np.count_nonzero(ids == tokenizer.unknown))
         (draft / "unknown").write_text(str(unknown))
 
-    entry = _entry("tokens", corpus, tokenizer.digest(), write)
+    entry = cache_entry("tokens", corpus, tokenizer.digest(), write)
     if unknown := int((entry / "unknown").read_text()):
         notice(
             f"warning: {corpus.key} has {count(unknown, 'character')} that the tokenizer lacks, "
@@ -106,7 +106,7 @@ def _encode(corpus: Corpus, tokenizer: Tokenizer) -> Iterator[Ids]:
         yield from tokenizer.encode_stream(document)
 
 
-def _entry(shelf: str, corpus: Corpus, method: str, fill: Callable[[Path], None]) -> Path:
+def cache_entry(shelf: str, corpus: Corpus, method: str, fill: Callable[[Path], None]) -> Path:
     """The cache's folder for this work, filled if need be. It appears whole, and the first writer wins."""
     key = hashlib.sha256(f"{_LAYOUT} {corpus.fingerprint} {corpus.encoding} {method}".encode())
     entry = cache_dir() / shelf / key.hexdigest()[:32]
@@ -144,3 +144,6 @@ def _is_whole(entry: Path) -> bool:
         return json.loads((entry / _SIZES).read_text()).items() <= _sizes(entry).items()
     except (OSError, ValueError):
         return False
+
+
+_entry = cache_entry

@@ -3,6 +3,7 @@
 N tokens, D width, V vocabulary.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -18,52 +19,72 @@ _CPU_BLOCK = 2**19  # logits in float32 at a time: few enough to stay in the pro
 _ALIGNMENT = 64
 
 
-def linear_cross_entropy(hidden: Tensor, weight: Tensor, targets: Tensor) -> Tensor:
-    """The float32 sum of the cross-entropies of `hidden @ weight.T`, (..., D) by (V, D)."""
+def linear_cross_entropy(
+    hidden: Tensor, weight: Tensor, targets: Tensor, bias: Tensor | None = None, smoothing: float = 0.0
+) -> Tensor:
+    """The float32 sum of the cross-entropies of `hidden @ weight.T + bias`, (..., D) by (V, D).
+
+    `smoothing` is the share of each target that is spread evenly over the vocabulary.
+    """
     hidden, targets = hidden.flatten(0, -2), targets.flatten()
-    if torch.is_grad_enabled() and (hidden.requires_grad or weight.requires_grad):
-        return _LinearCrossEntropy.apply(hidden, weight, targets)
-    return _loss_and_gradients(hidden, weight, targets, with_gradients=False)[0]
+    if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in (hidden, weight, bias)):
+        return _LinearCrossEntropy.apply(hidden, weight, bias, targets, smoothing)
+    return token_cross_entropies(hidden, weight, targets, bias, smoothing).sum()
+
+
+@torch.no_grad()
+def token_cross_entropies(
+    hidden: Tensor, weight: Tensor, targets: Tensor, bias: Tensor | None = None, smoothing: float = 0.0
+) -> Tensor:
+    """(N,) in float32, with 0 for an ignored target. It has no gradient."""
+    chunks = _logits(hidden.flatten(0, -2), _conditioned(weight), bias, targets.flatten(), len(weight))
+    return torch.cat(
+        [_score(logits, wanted, len(weight), smoothing, with_gradients=False) for _, logits, wanted in chunks]
+    )
 
 
 class _LinearCrossEntropy(torch.autograd.Function):
     """The loss is a scalar, so its gradients can be found while each chunk's logits are at hand."""
 
     @staticmethod
-    def forward(ctx: Any, hidden: Tensor, weight: Tensor, targets: Tensor) -> Tensor:
-        loss, ctx.gradients = _loss_and_gradients(hidden, weight, targets, with_gradients=True)
-        return loss
+    def forward(
+        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float
+    ) -> Tensor:
+        vocabulary, weight = len(weight), _conditioned(weight)
+        losses, hidden_gradients, bias_gradients, weight_gradient = [], [], [], None
+        for states, logits, wanted in _logits(hidden, weight, bias, targets, vocabulary):
+            losses.append(_score(logits, wanted, vocabulary, smoothing, with_gradients=True))
+            hidden_gradients.append(logits @ weight)
+            if weight_gradient is not None:
+                weight_gradient.addmm_(logits.T, states)
+            elif ctx.needs_input_grad[1]:
+                weight_gradient = logits.T @ states
+            if ctx.needs_input_grad[2]:
+                bias_gradients.append(logits.sum(0)[:vocabulary])
+        ctx.gradients = (
+            torch.cat(hidden_gradients),
+            None if weight_gradient is None else weight_gradient[:vocabulary],
+            torch.stack(bias_gradients).sum(0) if bias_gradients else None,
+        )
+        return torch.cat(losses).sum()
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         gradients, ctx.gradients = ctx.gradients, None  # scaled in place, so good for one pass only
-        return *(gradient.mul_(scale) for gradient in gradients), None
+        return *(None if gradient is None else gradient.mul_(scale) for gradient in gradients), None, None
 
 
-def _loss_and_gradients(
-    hidden: Tensor, weight: Tensor, targets: Tensor, *, with_gradients: bool
-) -> tuple[Tensor, tuple[Tensor, ...]]:
-    vocabulary = len(weight)
-    weight = _conditioned(weight)
+def _logits(
+    hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, vocabulary: int
+) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Each chunk's states, logits and targets. `weight` is conditioned."""
     rows = max(1, (_CPU_CHUNK if hidden.is_cpu else _GPU_CHUNK) // vocabulary)
-    chunks = -(-len(hidden) // rows)
-    loss = hidden.new_zeros((), dtype=torch.float32)
-    hidden_gradients, weight_gradient = [], None
+    chunks = max(1, -(-len(hidden) // rows))
+    padded_bias = None if bias is None else F.pad(bias, (0, len(weight) - vocabulary))
     for states, wanted in zip(hidden.chunk(chunks), targets.chunk(chunks), strict=True):
-        logits = states @ weight.T
+        logits = F.linear(states, weight, padded_bias)
         logits[:, vocabulary:] = -torch.inf
-        block = max(1, _CPU_BLOCK // vocabulary) if hidden.is_cpu else rows
-        for part, part_wanted in zip(logits.split(block), wanted.split(block), strict=True):
-            loss += _score(part, part_wanted, with_gradients)
-        if with_gradients:
-            hidden_gradients.append(logits @ weight)
-            if weight_gradient is None:
-                weight_gradient = logits.T @ states
-            else:
-                weight_gradient.addmm_(logits.T, states)
-    if weight_gradient is None:
-        return loss, ()
-    return loss, (torch.cat(hidden_gradients), weight_gradient[:vocabulary])
+        yield states, logits, wanted
 
 
 def _conditioned(weight: Tensor) -> Tensor:
@@ -79,13 +100,23 @@ def _conditioned(weight: Tensor) -> Tensor:
     return result
 
 
-def _score(logits: Tensor, targets: Tensor, with_gradients: bool) -> Tensor:
-    """The summed loss of these rows. With gradients, `logits` is overwritten by its own."""
-    scored = (targets != IGNORE)[:, None]
-    index = targets.clamp(min=0)[:, None]
-    log_probabilities = F.log_softmax(logits, -1, dtype=torch.float32)
-    picked = log_probabilities.gather(1, index)
-    if with_gradients:
-        gradient = log_probabilities.exp_().scatter_(1, index, picked.expm1())
-        logits.copy_(gradient if logits.is_cpu and scored.all() else gradient.mul_(scored))
-    return -torch.where(scored, picked, 0.0).sum()
+def _score(
+    logits: Tensor, targets: Tensor, vocabulary: int, smoothing: float, *, with_gradients: bool
+) -> Tensor:
+    """The loss of each row. With gradients, `logits` is overwritten by its own."""
+    block = max(1, _CPU_BLOCK // vocabulary if logits.is_cpu else len(logits))
+    losses = []
+    for part, wanted in zip(logits.split(block), targets.split(block), strict=True):
+        scored = (wanted != IGNORE)[:, None]
+        index = wanted.clamp(min=0)[:, None]
+        log_probabilities = F.log_softmax(part, -1, dtype=torch.float32)
+        likelihood = picked = log_probabilities.gather(1, index)
+        if smoothing:
+            likelihood = picked.lerp(log_probabilities[:, :vocabulary].mean(-1, keepdim=True), smoothing)
+        if with_gradients:
+            gradient = log_probabilities.exp_().scatter_(1, index, picked.expm1() + smoothing)
+            if smoothing:
+                gradient[:, :vocabulary] -= smoothing / vocabulary
+            part.copy_(gradient if part.is_cpu and scored.all() else gradient.mul_(scored))
+        losses.append(torch.where(scored, -likelihood, 0.0))
+    return torch.cat(losses).flatten()

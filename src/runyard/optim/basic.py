@@ -4,6 +4,7 @@ They have a `torch.optim.Optimizer`'s `param_groups`, `state` and `step` but do 
 creating one imports the compiler, which takes over a second.
 """
 
+import math
 from collections import defaultdict
 from typing import Any, Protocol
 
@@ -70,6 +71,9 @@ class Adam(GroupOptimizer):
         self.betas, self.epsilon, self.decoupled = betas, epsilon, decoupled
 
     def update(self, group: Group, gradients: dict[Tensor, Tensor]) -> None:
+        self._update(group, gradients, self.epsilon)
+
+    def _update(self, group: Group, gradients: dict[Tensor, Tensor], epsilon: float) -> None:
         weights = list(gradients)
         for weight in weights:
             if "step" not in self.state[weight]:
@@ -88,6 +92,24 @@ class Adam(GroupOptimizer):
             beta2=self.betas[1],
             lr=group["lr"],
             weight_decay=group["weight_decay"],
-            eps=self.epsilon,
+            eps=epsilon,
             maximize=False,
         )
+
+
+class TensorFlowAdam(Adam):
+    """Adds epsilon before the bias correction, which is the same as adding a larger one after it."""
+
+    def __init__(
+        self, groups: list[Group], betas: tuple[float, float], epsilon: float, *, decoupled: bool = True
+    ) -> None:
+        super().__init__(groups, betas, epsilon, decoupled=decoupled)
+        self._steps: dict[Tensor, int] = {}  # a copy of the state's counts, since reading those stalls a GPU
+
+    def update(self, group: Group, gradients: dict[Tensor, Tensor]) -> None:
+        by_step: defaultdict[int, dict[Tensor, Tensor]] = defaultdict(dict)
+        for weight, gradient in gradients.items():
+            self._steps[weight] = (self._steps.get(weight) or int(self.state[weight].get("step", 0))) + 1
+            by_step[self._steps[weight]][weight] = gradient
+        for step, same_age in by_step.items():
+            self._update(group, same_age, self.epsilon / math.sqrt(1 - self.betas[1] ** step))

@@ -72,6 +72,10 @@ class OptimConfig(Settings):
     beta1: Fraction | None = None  # None is 0.9, but 0 for adafactor
     beta2: Fraction = 0.999
     epsilon: PositiveFloat = 1e-8
+    epsilon_style: Literal["pytorch", "tensorflow"] = "pytorch"  # Adam adds it after, or before, correcting
+    decay_type: Literal["pow", "adam"] = "pow"  # how adafactor forgets: by decay_exponent, or by beta2
+    decay_exponent: NonNegativeFloat = 0.8
+    decay_vectors: bool = False  # whether weight decay applies to biases and gains too
     momentum: Fraction | None = None  # None is 0 for sgd and 0.95 for muon
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.data.order import derive_seed
 from runyard.train.batches import Draw, Objective
@@ -36,9 +37,16 @@ class Learner:
         if not self.weights.trained:
             raise UserError(f"the model of {type(recipe).__name__} has no parameters to train.")
         groups = parameter_groups(
-            self.model, self.weights.trained, recipe.lr_multiple, config.optim.weight_decay
+            self.model,
+            self.weights.trained,
+            recipe.lr_multiple,
+            config.optim.weight_decay,
+            part=recipe.clip_group,
+            decay_vectors=config.optim.decay_vectors,
         )
-        self.optimizer = build_optimizer(config.optim, groups, hardware.precision)
+        self.optimizer = recipe.optimizer(groups, hardware.precision) or build_optimizer(
+            config.optim, groups, hardware.precision
+        )
         self.micro_batch_size: int = config.train.micro_batch_size or config.train.batch_size
         if config.train.compile:
             # Blocks share their compiled code, so this takes seconds where a whole model takes minutes.
@@ -52,7 +60,7 @@ class Learner:
         losses, norms, metrics, count = [], [], {}, 0.0
         for objective in self.recipe.objectives(step):
             means, counted = self._accumulate(objective, step)
-            norms.append(self.weights.clip_gradients(self.recipe.config.optim.clip))
+            norms.append(self.weights.clip_gradients(self.recipe.config.optim.clip, self.recipe.clip_group))
             self.optimizer.step()
             self.weights.finish_update()
             losses.append(
@@ -108,6 +116,12 @@ class Learner:
         finally:
             self.model.train()
         return {f"{split}/{name}": float(value) for name, value in self.recipe.summarize(rows).items()}
+
+
+def warn_about(recipe: Recipe[Any], split: str, results: dict[str, float], step: int) -> None:
+    own = {name.removeprefix(f"{split}/"): value for name, value in results.items()}
+    for warning in recipe.warnings(split, own, step):
+        notice(f"warning: {warning}")
 
 
 def _seed_for(draw: Draw, purpose: str) -> None:

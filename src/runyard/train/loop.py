@@ -15,7 +15,7 @@ from runyard.store.metrics import MetricsWriter
 from runyard.store.run import Attempt
 from runyard.train import saving
 from runyard.train.config import RecipeConfig
-from runyard.train.learner import Learner
+from runyard.train.learner import Learner, warn_about
 from runyard.train.progress import Progress
 
 
@@ -118,10 +118,11 @@ class Loop:
         self._read_metrics()
         step, means = self.progress.step, self.progress.means()
         tokens_per_s, seconds_per_step = self._speed.take()
-        self.metrics.write(step, {**means, "lr": rate, "tokens_per_s": tokens_per_s})
+        row = {**means, "lr": rate, "tokens_per_s": tokens_per_s, **self.recipe.logged(step)}
+        self.metrics.write(step, row)
         left = format_duration(seconds_per_step * (self.total_steps - step))
         notice(
-            f"step {step}/{self.total_steps}  loss {means['train/loss']:.4f}  lr {rate:.2e}  "
+            f"step {step}/{self.total_steps}  loss {means['train/loss']:.4f}  lr {row['lr']:.2e}  "
             f"{tokens_per_s:,.0f} tokens/s  {left} left"
         )
 
@@ -149,6 +150,7 @@ class Loop:
             self.progress.evaluations[-1].update(results)
             self.metrics.write(step, results)
             notice(f"At step {step}: " + "  ".join(f"{key} {value:.6g}" for key, value in results.items()))
+            warn_about(self.recipe, splits[0], results, step)
             evaluated = True
         return evaluated
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from runyard.optim.adafactor import Adafactor
-from runyard.optim.basic import SGD, Adam, Group, Optimizer
+from runyard.optim.basic import SGD, Adam, Group, Optimizer, TensorFlowAdam
 from runyard.optim.muon import Muon
 from runyard.train.config import OptimConfig
 
@@ -15,24 +15,30 @@ _PLAIN_NUMBER = ":number"  # marks state that was a Python number, such as a ste
 
 
 def parameter_groups(
-    model: nn.Module, weights: Mapping[str, Tensor], lr_multiple: Callable[[str], float], weight_decay: float
+    model: nn.Module,
+    weights: Mapping[str, Tensor],
+    lr_multiple: Callable[[str], float],
+    weight_decay: float,
+    *,
+    part: Callable[[str], str] = lambda name: "",
+    decay_vectors: bool = False,
 ) -> list[Group]:
-    """Groups that share a rate and a kind. Biases and gains, which have one dimension, do not decay."""
+    """Groups that share a rate, a part and a kind. Biases and gains are vectors: they have one dimension."""
     tables = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
     members = defaultdict(list)
     for name, weight in weights.items():
         is_matrix = weight.ndim > 1
-        members[lr_multiple(name), is_matrix, is_matrix and model.get_parameter(name) not in tables].append(
-            weight
-        )
+        is_hidden = is_matrix and model.get_parameter(name) not in tables
+        members[lr_multiple(name), part(name), is_matrix, is_hidden].append(weight)
     return [
         {
             "params": params,
             "lr_multiple": multiple,
-            "weight_decay": weight_decay if is_matrix else 0.0,
+            "part": part_name,
+            "weight_decay": weight_decay if is_matrix or decay_vectors else 0.0,
             "hidden_matrices": is_hidden,
         }
-        for (multiple, is_matrix, is_hidden), params in members.items()
+        for (multiple, part_name, is_matrix, is_hidden), params in members.items()
     ]
 
 
@@ -42,9 +48,17 @@ def build_optimizer(config: OptimConfig, groups: list[Group], precision: str) ->
         case "sgd":
             return SGD(groups, config.momentum or 0.0)
         case "adam" | "adamw":
-            return Adam(groups, betas, config.epsilon, decoupled=config.name == "adamw")
+            kind = TensorFlowAdam if config.epsilon_style == "tensorflow" else Adam
+            return kind(groups, betas, config.epsilon, decoupled=config.name == "adamw")
         case "adafactor":
-            return Adafactor(groups, config.lr, beta1=config.beta1 or 0.0)
+            return Adafactor(
+                groups,
+                config.lr,
+                beta1=config.beta1 or 0.0,
+                beta2=config.beta2,
+                decay_type=config.decay_type,
+                decay_exponent=config.decay_exponent,
+            )
         case "muon":
             momentum = 0.95 if config.momentum is None else config.momentum
             dtype = torch.bfloat16 if precision == "bf16" else torch.float32

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import json
 import math
+import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from runyard.base.errors import UserError
 from runyard.data.files import find_files, fingerprint
 from runyard.data.order import derive_seed, shuffled_ids
+from runyard.store.checkpoints import MANIFEST
 from runyard.train.batches import Batch, Draw, Objective
 from runyard.train.config import SPLITS, RecipeConfig
-from runyard.train.sources import Source
+from runyard.train.sampling import SampleOptions
+from runyard.train.sampling import Sampling as Sampling
+from runyard.train.sources import TRAINING_STATE, Source
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
+
+    from runyard.optim.basic import Group, Optimizer
 
 C = TypeVar("C", bound=RecipeConfig)
 Row = dict[str, Any]
@@ -25,25 +30,13 @@ Row = dict[str, Any]
 _ASSETS = "assets.json"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Sampling:
-    """The options of `runyard sample`."""
-
-    prompt: str = ""
-    length: int = 200
-    count: int = 1
-    temperature: float = 1.0
-    top_k: int | None = None
-    top_p: float = 1.0
-    seed: int = 0
-
-
 class Recipe(Generic[C]):
     """A subclass writes `read`, `build_model` and `batch`. Everything else has a default."""
 
     Config: ClassVar[type[RecipeConfig]] = RecipeConfig
-    metric: ClassVar[str] = "loss"  # the validation result that picks the best checkpoint
-    higher_is_better: ClassVar[bool] = False
+    Options: ClassVar[type[SampleOptions]] = Sampling  # of `runyard sample`
+    metric: str = "loss"  # the validation result that picks the best checkpoint
+    higher_is_better: bool = False
     bf16_weights: ClassVar[bool] = False  # whether the model can run wholly in bf16; if not, autocast is used
 
     def __init__(self, config: C, source: Source | None = None) -> None:
@@ -141,6 +134,14 @@ class Recipe(Generic[C]):
         """The rate of the parameter with this name, as a multiple of `optim.lr`."""
         return 1.0
 
+    def clip_group(self, parameter: str) -> str:
+        """Parameters with the same answer have their gradients clipped together."""
+        return ""
+
+    def optimizer(self, groups: list[Group], precision: str) -> Optimizer | None:
+        """Another optimizer than `optim.name`'s. Each group's `part` is its clip group."""
+        return None
+
     def rate_factor(self, evaluations: Sequence[Row]) -> float:
         """A further factor on every rate, from the validation results so far: a plateau schedule."""
         return 1.0
@@ -163,8 +164,23 @@ class Recipe(Generic[C]):
             for name in rows[0]
         }
 
-    def sample(self, model: nn.Module, options: Sampling) -> list[str]:
+    def logged(self, step: int) -> dict[str, float]:
+        """More values for the row that is logged after `step` steps. They replace the trainer's own."""
+        return {}
+
+    def warnings(self, split: str, results: Row, step: int) -> Sequence[str]:
+        """What to tell the user about `summarize`'s results after `step` steps."""
+        return ()
+
+    def sample(self, model: nn.Module, options: Any) -> Sequence[Any]:
+        """Texts, or other JSON values. `options` is an instance of `Options`."""
         raise self._missing("sample")
+
+    def export(self, source: Source, folder: Path) -> None:
+        """Write the checkpoint's weights, and what loading them needs, into an empty folder."""
+        for file in Path(source.location).iterdir():
+            if file.name not in (*TRAINING_STATE, MANIFEST):
+                (shutil.copytree if file.is_dir() else shutil.copyfile)(file, folder / file.name)
 
     def _missing(self, method: str) -> UserError:
         return UserError(f"the recipe {type(self).__name__} has no '{method}' method.")

@@ -9,11 +9,8 @@ from runyard.base.console import notice
 from runyard.train.learner import Learner
 from runyard.train.optimizers import optimizer_tensors, restore_optimizer
 from runyard.train.progress import Progress
-from runyard.train.sources import WEIGHTS
+from runyard.train.sources import OPTIMIZER, PROGRESS, WEIGHTS
 from runyard.train.tensor_files import read_tensors, write_tensors
-
-OPTIMIZER = "optimizer.safetensors"
-PROGRESS = "progress.json"
 
 
 def save(folder: Path, learner: Learner, progress: Progress) -> None:

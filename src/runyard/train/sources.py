@@ -12,6 +12,7 @@ from runyard.store.checkpoints import MANIFEST, Checkpoint, choose
 from runyard.store.run import Run
 
 WEIGHTS = "model.safetensors"
+TRAINING_STATE = OPTIMIZER, PROGRESS = ("optimizer.safetensors", "progress.json")
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """A model's weights: loading them by name, and their float32 masters under bf16."""
 
 import contextlib
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -71,14 +72,19 @@ class Weights:
                 parameter.grad = None
 
     @torch.no_grad()
-    def clip_gradients(self, limit: float | None) -> Tensor:
-        """Scale the gradients down to a joint norm of `limit`. Returns the norm that they had."""
-        gradients = [weight.grad for weight in self.trained.values() if weight.grad is not None]
-        norm = torch.nn.utils.get_total_norm(gradients, foreach=self._device != "mps")
-        # Asking whether there is anything to do is free on a CPU, but would stall a GPU.
-        if limit is not None and (not norm.is_cpu or norm > limit):
-            torch._foreach_mul_(gradients, (limit / norm).clamp(max=1.0))
-        return norm
+    def clip_gradients(self, limit: float | None, group_of: Callable[[str], str] = lambda name: "") -> Tensor:
+        """Scale each group's gradients down to a norm of `limit`. Returns the joint norm that all had."""
+        groups = defaultdict(list)
+        for name, weight in self.trained.items():
+            if weight.grad is not None:
+                groups[group_of(name)].append(weight.grad)
+        norms = []
+        for gradients in groups.values():
+            norms.append(norm := torch.nn.utils.get_total_norm(gradients, foreach=self._device != "mps"))
+            # Asking whether there is anything to do is free on a CPU, but would stall a GPU.
+            if limit is not None and (not norm.is_cpu or norm > limit):
+                torch._foreach_mul_(gradients, (limit / norm).clamp(max=1.0))
+        return norms[0] if len(norms) == 1 else torch.nn.utils.get_total_norm(norms, foreach=False)
 
     @torch.no_grad()
     def finish_update(self) -> None:

@@ -8,7 +8,7 @@ from runyard.recipes import recipe_class
 from runyard.store import checkpoints
 from runyard.store.run import Run
 from runyard.train.hardware import choose_hardware
-from runyard.train.learner import Learner
+from runyard.train.learner import Learner, warn_about
 from runyard.train.setup import changed_data, open_recipe
 
 _SPLITS = ("valid", "test")
@@ -30,4 +30,8 @@ def handle(request: dict[str, Any]) -> dict[str, float]:
     hardware = choose_hardware(recipe.config.train, None, trainings[-1].choices if trainings else {})
     hardware.activate()
     learner = Learner(recipe, hardware)
-    return {name: value for split in splits for name, value in (learner.evaluate(split) or {}).items()}
+    results = {}
+    for split in splits:
+        results.update(found := learner.evaluate(split) or {})
+        warn_about(recipe, split, found, checkpoint.step)
+    return results

@@ -1,24 +1,40 @@
-"""Generates text from a run's checkpoint. It needs none of the run's data."""
+"""Generates from a run's checkpoint. It needs none of the run's data."""
 
+from pathlib import Path
 from typing import Any
+
+import click
 
 from runyard.recipes import recipe_class
 from runyard.store import checkpoints
 from runyard.store.run import Run
-from runyard.train.hardware import choose_hardware, seed_generators
-from runyard.train.learner import initial_model
-from runyard.train.recipe import Sampling
+from runyard.train.recipe import Recipe
+from runyard.train.sampling import SampleOptions
 from runyard.train.setup import open_recipe
 
 
-def handle(request: dict[str, Any]) -> list[str]:
+def handle(request: dict[str, Any]) -> dict[str, Any]:
+    """The results and what separates them, or with `help` the text that lists the recipe's options."""
+    recipe_type = recipe_class(request["recipe"])
+    if request["help"]:
+        command = click.Command("sample", params=recipe_type.Options.click_options(), add_help_option=False)
+        usage = "runyard sample RUN [--at CHECKPOINT] [--json]"
+        return {"results": [command.get_help(click.Context(command, info_name=usage))], "separator": ""}
+    options = recipe_type.Options.parse(request["words"], Path(request["folder"]))
     checkpoint = checkpoints.choose(Run(request["run"]), request["at"])
-    recipe = open_recipe(recipe_class(request["recipe"]), request["config"], checkpoint, continued=False)
+    recipe = open_recipe(recipe_type, request["config"], checkpoint, continued=False)
+    return {"results": _sample(recipe, options), "separator": options.separator}
+
+
+def _sample(recipe: Recipe[Any], options: SampleOptions) -> list[Any]:
+    """Torch loads only now, so that a wrong option is reported at once."""
+    from runyard.train.hardware import choose_hardware, seed_generators
+    from runyard.train.learner import initial_model
+
     # A model that was trained on a GPU must be usable on a laptop.
     anywhere = recipe.config.train.model_copy(update={"device": "auto", "precision": "fp32"})
     hardware = choose_hardware(anywhere, threads=None, earlier={})
     hardware.activate()
     model = initial_model(recipe).to(hardware.device).eval().requires_grad_(False)
-    options = Sampling(**request["options"])
     seed_generators(options.seed)
-    return recipe.sample(model, options)
+    return list(recipe.sample(model, options))

@@ -18,7 +18,8 @@ from runyard.recipes.gpt2.inherit import inherited_architecture, inherited_token
 from runyard.recipes.gpt2.windows import Windows
 from runyard.train.batches import Batch, Draw
 from runyard.train.config import SPLITS
-from runyard.train.recipe import Recipe, Row, Sampling
+from runyard.train.recipe import Recipe, Row
+from runyard.train.sampling import Sampling
 from runyard.train.sources import Source
 
 if TYPE_CHECKING:
@@ -114,7 +115,7 @@ class GPT2Recipe(Recipe[GPT2Config]):
             options.length,
             seed=options.seed,
             temperature=options.temperature,
-            top_k=options.top_k,
+            top_k=options.top_k or None,
             top_p=options.top_p,
             banned=without_text,
         )
