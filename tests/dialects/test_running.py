@@ -276,3 +276,8 @@ def test_the_native_form_plans_to_the_same_jobs_from_another_folder(runyard, tmp
     arguments = ("specs/job.yaml", "data.train=a.txt", "optim.lr=1e-4", "--sweep", "train.seed=1,2")
     (tmp_path / "native.yaml").write_text(runyard("plan", *arguments, "--as-yaml").stdout)
     assert runyard.json("plan", "native.yaml", cwd=tmp_path) == runyard.json("plan", *arguments)
+
+
+def test_a_piped_file_starts_in_the_current_folder(runyard):
+    said = runyard("plan", "/dev/stdin", "--as-yaml", input="tasks: [{command: [ls]}]").stdout
+    assert f"directory: {runyard.project}\n" in said

@@ -257,7 +257,10 @@ def _read(
     }
     request = Request(invocation.configs, words, invocation.recipe is not None, env)
     if os.path.exists(spec) and not (Path(spec).is_dir() and spec in recipes.examples()):
-        return Path(spec).absolute(), read_drafts(Path(spec), request)
+        drafts = read_drafts(Path(spec), request)
+        if os.path.isfile(spec):
+            return Path(spec).absolute(), drafts
+        return None, [dataclasses.replace(draft, directory=Path.cwd()) for draft in drafts]  # from a pipe
     examples = recipes.examples()
     if spec not in examples:
         files = [path.name for path in Path.cwd().glob("*.y*ml")]
