@@ -9,6 +9,7 @@ demo: .venv/.installed
 install: .venv/.installed
 
 test: .venv/.installed-dev
+	@.venv/bin/python -m compileall -q src  # the tests start runyard thousands of times
 	.venv/bin/python -m pytest
 
 lint: .venv/.installed-dev

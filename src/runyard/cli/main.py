@@ -1,5 +1,6 @@
 """The `runyard` command. Each subcommand's module is imported only when it is used."""
 
+import gc
 import importlib
 import os
 import signal
@@ -89,6 +90,7 @@ def runyard() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # long listings and plans make many objects and next to no garbage
     for stream in (sys.stdout, sys.stderr):  # names and samples can hold what the locale cannot show
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -33,6 +33,8 @@ def visible(text: str) -> str:
 
 def cell(value: Any) -> str:
     """A metric or a setting, for a person to read."""
+    if isinstance(value, str):
+        return visible(value)
     if isinstance(value, float):
         return f"{value:.5g}" if abs(value) < 1e5 else f"{value:.0f}" if abs(value) < 1e12 else f"{value:.4e}"
     return "" if value is None else visible(as_text(value))
@@ -44,14 +46,8 @@ def command_line(command: Command) -> str:
 
 def format_table(header: Sequence[str] | None, rows: Sequence[Sequence[str]], indent: str = "") -> str:
     lines = [list(map(visible, header)), *rows] if header else rows
-    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
-    return "\n".join(
-        indent
-        + "  ".join(
-            [text + " " * (width - _width(text)) for text, width in zip(line, widths, strict=True)]
-        ).rstrip()
-        for line in lines
-    )
+    columns = map(_padded, zip(*lines, strict=True))
+    return "\n".join(indent + "  ".join(line).rstrip() for line in zip(*columns, strict=True))
 
 
 def print_csv(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
@@ -66,9 +62,13 @@ def _csv_cell(value: Any) -> str:
     return "" if value is None else as_text(value)
 
 
+def _padded(column: Sequence[str]) -> list[str]:
+    widths = list(map(len if "".join(column).isascii() else _width, column))
+    widest = max(widths)
+    return [text + " " * (widest - width) for text, width in zip(column, widths, strict=True)]
+
+
 def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
     return sum(
         0 if unicodedata.combining(letter) else 1 + (unicodedata.east_asian_width(letter) in "WF")
         for letter in text

@@ -137,12 +137,18 @@ def write(path: Path, record: object) -> None:
 def read(path: str | os.PathLike[str], kind: type[R]) -> R | None:
     """The record in a file, or None if there is no such file."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return msgspec.json.decode(file.readall(), type=kind)
+        descriptor = os.open(path, os.O_RDONLY)  # half the system calls of `open`, which long listings feel
     except (FileNotFoundError, NotADirectoryError):
         return None
+    try:
+        parts = []
+        while part := os.read(descriptor, 1 << 16):
+            parts.append(part)
+        return msgspec.json.decode(b"".join(parts), type=kind)
     except msgspec.DecodeError as error:
         raise DamagedRecord(f"{path} is damaged: {error}") from None
+    finally:
+        os.close(descriptor)
 
 
 def require(path: str | os.PathLike[str], kind: type[R]) -> R:

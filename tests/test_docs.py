@@ -1,0 +1,47 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import runyard as api
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+
+
+@pytest.mark.parametrize(
+    ("page", "jobs"),
+    [("README.md", 4), ("docs/job-files.md", 1), ("docs/sweeps.md", 40), ("docs/queue.md", 2)],
+)
+def test_the_job_files_shown_plan(runyard, page, jobs):
+    runyard.write("job.yaml", blocks(page, "yaml")[0])
+    assert len(runyard.json("plan", "job.yaml")) == jobs
+
+
+def test_the_api_page_names_all_that_is_exported_and_its_examples_run(runyard):
+    text = (ROOT / "docs/api.md").read_text()
+    assert [name for name in api.__all__ if f"`{name}" not in text or getattr(api, name) is None] == []
+    script, notebook = blocks("docs/api.md", "python")
+    runyard.write("train.py", script)
+    runyard("run", "--sweep", "steps=2,3", "--", "python", "train.py", "steps=1")
+    assert (
+        runyard("run", "--", "python", "-c", f"{notebook}print(len(results), len(curves))").stdout == "2 5\n"
+    )
