@@ -1,0 +1,1 @@
+"""Unsupervised translation (Lample et al., 2018): denoising and back-translation."""

@@ -1,0 +1,77 @@
+"""Reads what a config names: its texts, their vocabulary, and the data sets to train and evaluate on."""
+
+from collections.abc import Sequence
+
+from runyard.base.errors import UserError
+from runyard.data.token_cache import Corpus
+from runyard.recipes.umt import directions
+from runyard.recipes.umt.config import UMTConfig
+from runyard.recipes.umt.datasets import DataSet, check_readable, make_set, tokenizer_kind
+from runyard.recipes.umt.directions import Route, Side
+from runyard.recipes.umt.texts import Text, find_corpus, read_corpus
+from runyard.recipes.umt.vocabulary import Vocabulary, fit_vocabulary
+
+
+class Preparation:
+    def __init__(self, config: UMTConfig, vocabulary: Vocabulary | None) -> None:
+        """Without a `vocabulary`, one is made from the training data."""
+        self.config = config
+        self._corpora: dict[Side, Corpus] = {}
+        self._texts: dict[Side, Text] = {}
+        self._sets: dict[tuple[Sequence[Side], str], DataSet] = {}
+        if vocabulary is None:
+            self._kind = tokenizer_kind(config.data, [self._corpus(side) for side in self._training_sides()])
+            vocabulary = fit_vocabulary(config, self._kind, self.training_texts())
+        self._kind, self.vocabulary = vocabulary.kind, vocabulary
+
+    def training_texts(self) -> list[Text]:
+        return [self._text(side) for side in self._training_sides()]
+
+    def training_sets(self) -> dict[str, DataSet]:
+        """By objective."""
+        self._training_sides()
+        return {
+            direction.name: self._set(directions.training_sides(self.config.data, direction), "train")
+            for direction in directions.training_directions(self.config)
+        }
+
+    def evaluation_sets(self, split: str) -> dict[Route, DataSet]:
+        routes = directions.evaluation_routes(self.config, split)
+        return {route: self._set(sides, split).by_length() for route, sides in routes.items()}
+
+    def fingerprints(self) -> dict[str, str]:
+        """Of each setting whose files were read. With XX, one for each language."""
+        return {
+            f"{side.key} ({side.language})" if side.is_template else side.key: corpus.fingerprint
+            for side, corpus in self._corpora.items()
+        }
+
+    def _training_sides(self) -> list[Side]:
+        data, trained = self.config.data, directions.training_directions(self.config)
+        if not (
+            sides := [side for direction in trained for side in directions.training_sides(data, direction)]
+        ):
+            raise UserError(
+                "data.train is not set. Add data.train=train.XX, where XX stands for each of data.langs "
+                f"({','.join(data.langs)}), or give --mono_dataset."
+            )
+        return sorted(set(sides))
+
+    def _corpus(self, side: Side) -> Corpus:
+        if side not in self._corpora:
+            self._corpora[side] = find_corpus(side, self.config.data.encoding)
+        return self._corpora[side]
+
+    def _text(self, side: Side) -> Text:
+        if side not in self._texts:
+            check_readable(corpus := self._corpus(side), self.config.data, self._kind)
+            self._texts[side] = read_corpus(corpus, side.language, already_split=self._kind == "pieces")
+        return self._texts[side]
+
+    def _set(self, sides: Sequence[Side], split: str) -> DataSet:
+        if (mirrored := self._sets.get((sides[::-1], split))) is not None:
+            return DataSet(mirrored.texts[::-1], mirrored.encoded[::-1], mirrored.lines)
+        if (sides, split) not in self._sets:
+            texts = [self._text(side) for side in sides]
+            self._sets[sides, split] = make_set(sides, texts, self.vocabulary, self.config.data, split)
+        return self._sets[sides, split]
