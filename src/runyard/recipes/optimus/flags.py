@@ -130,6 +130,6 @@ FLAGS = FlagTable(
         "logging_steps": 50,
         **dict.fromkeys(("do_train", "do_eval", "evaluate_during_training", "no_cuda", "fp16"), False),
     },
-    config={"data.shuffle": False},
+    config={"data.shuffle": False, "optim.epsilon_style": "tensorflow"},
     derive=_derive,
 )

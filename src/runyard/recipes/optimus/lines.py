@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from runyard.base.errors import UserError
 from runyard.data.text import read_text
@@ -11,17 +10,12 @@ from runyard.recipes.optimus.config import SentenceData
 _INVISIBLE = "\N{ZERO WIDTH NO-BREAK SPACE}"  # the byte-order mark, which joining files leaves inside one
 
 
-class Line(NamedTuple):
-    place: str  # file:number
-    text: str
-
-
 def tidy(sentence: str) -> str:
     """With single spaces between its words, and none around them."""
     return " ".join(sentence.replace(_INVISIBLE, "").split())
 
 
-def read_lines(files: Iterable[Path], data: SentenceData) -> Iterator[Line]:
+def read_lines(files: Iterable[Path], data: SentenceData) -> Iterator[str]:
     """Every line, tidied, the empty ones too."""
     for file in files:
         for number, text in enumerate(_split(read_text(file, data.encoding)), start=1):
@@ -29,7 +23,7 @@ def read_lines(files: Iterable[Path], data: SentenceData) -> Iterator[Line]:
                 _, tab, text = text.partition("\t")
                 if not tab:
                     raise UserError(f"{file}:{number}: data.labelled is on, but no tab follows a label here.")
-            yield Line(f"{file}:{number}", tidy(text))
+            yield tidy(text)
 
 
 def is_too_long(sentence: str, max_words: int | None) -> bool:

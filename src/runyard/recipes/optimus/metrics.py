@@ -4,26 +4,21 @@ B sentences in a batch, n in the split, K draws, Z latent size. Everything is in
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from runyard.recipes.optimus.model import SentenceVAE, kl_by_dimension
-from runyard.recipes.optimus.sentences import Padded, Sentences
+from runyard.recipes.optimus.model import SentenceVAE, kl_by_dimension, on_device
+from runyard.recipes.optimus.sentences import Sentences
 from runyard.train.batches import Draw
 from runyard.train.recipe import Row
 
-ACTIVE_VARIANCE = 0.01
-
+_ACTIVE_VARIANCE = 0.01
+_LEAST_GAIN = 0.1  # nats a sentence
 _TOKENS_AT_A_TIME = 4096
 _PAIRS_AT_A_TIME = 2**22
-
-
-def on_device(padded: Padded, model: SentenceVAE) -> tuple[Tensor, Tensor]:
-    device = next(model.parameters()).device
-    return torch.as_tensor(padded[0], device=device), torch.as_tensor(padded[1], device=device)
 
 
 def measure(model: SentenceVAE, sentences: Sentences, draw: Draw, draws: int) -> Row:
@@ -64,6 +59,7 @@ def summarize(rows: Sequence[Row]) -> dict[str, float]:
         "kl": means["kl"],
         "perplexity": _exp(means["nll_marginal"] / means["tokens"]),
         "perplexity_predicted": _exp(means["nll_marginal"] / (means["tokens"] - 1)),
+        "sentences": len(found["tokens"]),
         "tokens": float(found["tokens"].sum()),
         "mi": mutual_information(found["mean"], found["log_variance"], found["latent"]),
         "au": active_units(found["mean"]),
@@ -72,13 +68,25 @@ def summarize(rows: Sequence[Row]) -> dict[str, float]:
     }
 
 
+def collapse_warning(results: Mapping[str, float]) -> str | None:
+    """Free bits can keep units active that the decoder never reads, so its use of them is checked too."""
+    gain = results["nll_other_code"] - results["nll_own_code"]
+    if results["sentences"] < 2 or (results["au"] and gain >= _LEAST_GAIN):
+        return None
+    return (
+        f"the posterior has collapsed, or is yet to be learned: {results['au']:.0f} latent units are active, "
+        f"and a sentence's own code gains {gain:.2f} nats over another's. Train for longer, raise "
+        "model.dim_target_kl or model.ratio_zero, or lower model.beta."
+    )
+
+
 def log_mean_exp(values: Tensor, dim: int) -> Tensor:
     return values.logsumexp(dim) - math.log(values.shape[dim])
 
 
 def active_units(means: Tensor) -> int:
     """How many dimensions of the posterior means, (n, Z), vary across sentences (Burda et al., 2016)."""
-    return int((means.var(0) >= ACTIVE_VARIANCE).sum()) if len(means) > 1 else 0
+    return int((means.var(0) >= _ACTIVE_VARIANCE).sum()) if len(means) > 1 else 0
 
 
 def mutual_information(means: Tensor, log_variances: Tensor, latents: Tensor) -> float:

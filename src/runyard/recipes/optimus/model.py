@@ -13,12 +13,10 @@ from runyard.nn.bert import Bert
 from runyard.nn.bert_shape import BertShape
 from runyard.nn.blocks import BlockCache
 from runyard.nn.gpt import GPT
-from runyard.nn.loss import IGNORE
+from runyard.nn.loss import IGNORE, token_cross_entropies
 from runyard.nn.packing import Packing
 from runyard.recipes.optimus.config import OptimusModel
-
-_LOGITS_AT_A_TIME = 2**22
-_FEWEST_ROWS = 256  # for an efficient product
+from runyard.recipes.optimus.sentences import Padded
 
 
 def kl_by_dimension(mean: Tensor, log_variance: Tensor) -> Tensor:
@@ -58,7 +56,7 @@ class Decoder(nn.Module):
         self.context = shape.context - self.first_position
 
     def total_loss(self, tokens: Tensor, present: Tensor, latents: Tensor) -> Tensor:
-        """The sum of `sentence_losses`, found without holding the logits."""
+        """The sum of `sentence_losses`, with its gradient, found without holding the logits."""
         states, targets, _ = self._predict(tokens, present, latents)
         return self.gpt.head(states, targets)
 
@@ -66,13 +64,12 @@ class Decoder(nn.Module):
         """-log p(x | z), (B,), over every token after the first."""
         states, targets, packing = self._predict(tokens, present, latents)
         states, table = self.gpt.head.norm(states), self.gpt.head.tokens.weight
-        table = table - table.mean(0)  # GPT-2's logits lie near -100, where bf16 counts in halves
-        rows = max(_FEWEST_ROWS, _LOGITS_AT_A_TIME // len(table) // _FEWEST_ROWS * _FEWEST_ROWS)
-        losses = [
-            F.cross_entropy(F.linear(part, table).float(), wanted, ignore_index=IGNORE, reduction="none")
-            for part, wanted in zip(states.split(rows), targets.split(rows), strict=True)
-        ]
-        return packing.unpack(torch.cat(losses)).sum(1)
+        if states.requires_grad:  # the chunked loss has a gradient only for its plain sum
+            logits = F.linear(states, table - table.mean(0))  # centred, or bf16 would round them coarsely
+            losses = F.cross_entropy(logits.float(), targets, ignore_index=IGNORE, reduction="none")
+        else:
+            losses = token_cross_entropies(states, table, targets)
+        return packing.unpack(losses).sum(1)
 
     def hidden(self, tokens: Tensor, latents: Tensor, cache: list[BlockCache] | None = None) -> Tensor:
         """(B, T, D). With a cache, `tokens` continue the ones that it has seen."""
@@ -158,6 +155,11 @@ class SentenceVAE(nn.Module):
             "kl": kl.sum(),
             "beta": nll.new_tensor(beta * len(noise)),
         }
+
+
+def on_device(padded: Padded, model: SentenceVAE) -> tuple[Tensor, Tensor]:
+    device = next(model.parameters()).device
+    return torch.as_tensor(padded[0], device=device), torch.as_tensor(padded[1], device=device)
 
 
 def _projection(inputs: int, outputs: int) -> nn.Linear:

@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from runyard.base.console import notice
 from runyard.data.buckets import LengthBuckets
 from runyard.data.token_cache import Corpus
 from runyard.recipes.optimus.config import OptimusConfig
+from runyard.recipes.optimus.options import LatentOptions
 from runyard.recipes.optimus.schedule import kl_weight
 from runyard.recipes.optimus.sentences import Sentences, fit_byte_pairs, notice_once, read_sentences
 from runyard.recipes.optimus.stacks import Stacks
@@ -33,6 +34,7 @@ _SUMS = ("loss", "nll", "kl", "beta")
 
 class OptimusRecipe(Recipe[OptimusConfig]):
     Config = OptimusConfig
+    Options = LatentOptions
     metric = "elbo"
     bf16_weights = True
 
@@ -67,7 +69,7 @@ class OptimusRecipe(Recipe[OptimusConfig]):
         return len(self.sentences.get(split, ()))
 
     def steps_per_epoch(self) -> float:
-        return self._buckets.per_epoch
+        return self._buckets.per_epoch if self.size("train") else 0
 
     def draw(self, objective: str, step: int) -> Draw:
         ids = self._buckets.ids(step)
@@ -118,6 +120,17 @@ class OptimusRecipe(Recipe[OptimusConfig]):
         from runyard.recipes.optimus.metrics import summarize
 
         return summarize(rows)
+
+    def warnings(self, split: str, results: Row, step: int) -> Sequence[str]:
+        from runyard.recipes.optimus.metrics import collapse_warning
+
+        return [warning] if (warning := collapse_warning(results)) else []
+
+    def sample(self, model: nn.Module, options: LatentOptions) -> Sequence[Any]:
+        from runyard.recipes.optimus.latent_space import LatentSpace
+        from runyard.recipes.optimus.sampling import sample
+
+        return sample(LatentSpace(cast("SentenceVAE", model), self.stacks), options)
 
     @functools.cached_property
     def _buckets(self) -> LengthBuckets:

@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.data import tokenizers
-from runyard.data.token_cache import Corpus
-from runyard.data.token_cache import _entry as cache_entry
+from runyard.data.token_cache import Corpus, cache_entry
 from runyard.recipes.optimus.config import SentenceData
-from runyard.recipes.optimus.lines import Line, is_too_long, read_lines
+from runyard.recipes.optimus.lines import is_too_long, read_lines
 from runyard.recipes.optimus.stacks import Stacks
 
 _SIDES = ("encoder", "decoder")
@@ -69,7 +68,7 @@ def fit_byte_pairs(corpus: Corpus, data: SentenceData) -> tokenizers.Tokenizer:
         lines = itertools.islice(
             read_lines(corpus.files, data), 0, None, 1 + corpus.size() // _TOKENIZER_SAMPLE_BYTES
         )
-        texts = (f" {text}\n" for _, text in lines if text and not is_too_long(text, data.max_words))
+        texts = (f" {text}\n" for text in lines if text and not is_too_long(text, data.max_words))
         tokenizers.BytePairs.fit(texts, data.vocab_size).save(draft)
 
     method = f"sentence bpe {data.vocab_size} {data.max_words} {data.labelled}"
@@ -120,8 +119,8 @@ def _write(draft: Path, corpus: Corpus, data: SentenceData, stacks: Stacks) -> N
     (draft / "tally.json").write_text(json.dumps(tally))
 
 
-def _usable(lines: Iterable[Line], data: SentenceData, tally: dict[str, int]) -> Iterator[str]:
-    for _, text in lines:
+def _usable(lines: Iterable[str], data: SentenceData, tally: dict[str, int]) -> Iterator[str]:
+    for text in lines:
         if not text:
             tally["empty"] += 1
         elif is_too_long(text, data.max_words):

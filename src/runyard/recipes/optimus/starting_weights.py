@@ -20,8 +20,9 @@ def initialize(model: SentenceVAE, stacks: Stacks) -> None:
         tensors = bert_weights.from_hugging_face(read_tensors(bert.weight_files()))
         load_weights(model.encoder.bert, tensors, bert.name)
     else:  # at 0.02, a narrow encoder's means start so far below the noise that the decoder ignores them
-        for layer in (model.encoder.bert.pooler, model.encoder.posterior):
-            nn.init.normal_(layer.weight, std=stacks.encoder.width**-0.5)
+        for layer in model.encoder.modules():
+            if isinstance(layer, nn.Linear):
+                nn.init.normal_(layer.weight, std=layer.in_features**-0.5)
     if (gpt2 := stacks.decoder_source) is not None:
         gpt = model.decoder.gpt
         load_weights(gpt, _with_markers(gpt, gpt2, tied=stacks.decoder.tie_embeddings), gpt2.name)

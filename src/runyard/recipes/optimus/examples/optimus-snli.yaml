@@ -21,3 +21,4 @@ config:
   optim:
     lr: 5e-5
     schedule: linear
+    epsilon_style: tensorflow
