@@ -111,7 +111,7 @@ def test_a_schedule_that_falls_short_or_is_stretched_draws_a_warning(new_run, ca
 
 
 def test_a_collapse_draws_a_warning_and_free_bits_prevent_it(new_run, capsys):
-    settings = {"train.steps": 120, "train.batch_size": 12, "data.valid_fraction": 0.3, "model.layers": 1}
+    settings = {"train.steps": 240, "train.batch_size": 12, "data.valid_fraction": 0.3, "model.layers": 1}
     settings |= {"model.beta": 20, "model.ratio_zero": 0, "model.ratio_increase": 0, "model.dropout": 0}
     settings |= {"optim.name": "muon", "optim.lr": 0.005}
     collapsed = untimed(new_run({**settings, "model.dim_target_kl": 0}).train().run)[-1]

@@ -51,7 +51,8 @@ class LatentSpace:
     ) -> list[str]:
         """A sentence of at most `length` tokens for each of `codes`."""
         decoder, vocabulary = self._model.decoder, self._stacks.decoder_vocabulary
-        device, sentences = next(decoder.parameters()).device, []
+        device = next(decoder.parameters()).device
+        sentences: list[str] = []
         for start in range(0, len(codes), _BATCH_SIZE):
             batch = codes[start : start + _BATCH_SIZE]
             tokens = generate(

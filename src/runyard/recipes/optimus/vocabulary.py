@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 import tokenizers
-from tokenizers.implementations import BertWordPieceTokenizer
+from tokenizers.implementations.bert_wordpiece import BertWordPieceTokenizer
 
 from runyard.base.errors import UserError
 from runyard.data.tokenizers import FILE, Tokenizer
