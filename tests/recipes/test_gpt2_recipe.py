@@ -16,7 +16,7 @@ from runyard.nn.gpt2_weights import from_hugging_face
 from runyard.recipes.gpt2.windows import Windows
 from runyard.train.batches import Draw
 from runyard.train.learner import initial_model
-from runyard.train.recipe import Sampling
+from runyard.train.sampling import Sampling
 from runyard.train.setup import open_recipe
 
 
@@ -120,6 +120,7 @@ def test_weights_that_do_not_fit_are_refused(tmp_path, changes, config, removed,
     with pytest.raises(UserError, match=message):
         recipe = starting_from(tmp_path, **changes)
         recipe.check_source(recipe.source)
+        recipe.tokenizer.encode("text")
 
 
 def test_the_validation_loss_scores_every_held_back_token_once(tmp_path):

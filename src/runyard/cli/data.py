@@ -61,6 +61,19 @@ def convert(
 
 @data.command()
 @_sources
+@click.argument("folder")
+def export(sources: tuple[str, ...], folder: str) -> None:
+    """Write all tokens as one record to FOLDER/NAME.tfrecords, as main_gpt2.py's --export_dataset does."""
+    from runyard.data.convert import Reading, export_dataset, source_files
+
+    if is_url(folder):
+        raise UserError(f"FOLDER must be local, not {folder}. Write it here and then upload it.")
+    path = export_dataset(source_files(sources), Path(folder), Reading())
+    click.echo(f"{path}: {format_size(path.stat().st_size)}")
+
+
+@data.command()
+@_sources
 @_field
 @_encoding
 @click.option(

@@ -1,4 +1,4 @@
-"""`sample` and `eval`: use the model that a run trained."""
+"""`sample`, `eval` and `export`: use the model that a run trained."""
 
 import json
 import os
@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from runyard.base.errors import UserError
+from runyard.base.places import is_url
 from runyard.train.sampling import Sampling
 
 _at = click.option("--at", default="last", show_default=True, help="The checkpoint: last, best or a step.")
@@ -57,17 +58,30 @@ def sample(
 @click.argument("run")
 @click.argument("overrides", metavar="[KEY=VALUE]...", nargs=-1)
 @_at
+@click.option("--stride", type=click.IntRange(1), help="For gpt2: start a window every this many tokens.")
 @_json
-def evaluate(run: str, overrides: tuple[str, ...], at: str, as_json: bool) -> None:
+def evaluate(run: str, overrides: tuple[str, ...], at: str, stride: int | None, as_json: bool) -> None:
     """Evaluate a run's model, on its own data or on other data: data.valid=other.txt."""
     from runyard.cli.output import print_json
 
-    results = _ask("eval", run, at, list(overrides))
+    results = _ask("eval", run, at, [*overrides, *([f"eval.stride={stride}"] if stride else [])])
     if as_json:
         print_json(results)
         return
     for name, value in results.items():
         click.echo(f"{name:<{max(map(len, results))}}  {'not finite' if value is None else f'{value:.7g}'}")
+
+
+@click.command()
+@click.argument("run")
+@click.argument("folder")
+@_at
+def export(run: str, folder: str, at: str) -> None:
+    """Write a run's model to a new folder: model.safetensors, and all that is needed to load it."""
+    if is_url(folder):
+        raise UserError(f"FOLDER must be local, not {folder}. Write it here and then upload it.")
+    step = _ask("export", run, at, [], folder=os.path.realpath(folder))
+    click.echo(f"{folder}: the model at step {step}")
 
 
 def _ask(operation: str, reference: str, at: str, assignments: list[str], /, **request: Any) -> Any:

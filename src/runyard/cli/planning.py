@@ -20,6 +20,7 @@ from runyard.spec.values import as_text, flatten
 
 if TYPE_CHECKING:
     from runyard.plan.planner import Group, Plan
+    from runyard.train.memory import Estimate
 
 
 class JobCommand(click.Command):
@@ -116,7 +117,7 @@ def plan(made: "Plan", as_yaml: bool, as_json: bool) -> None:
 
         click.echo(native_form.as_yaml(made).encode(), nl=False)
     elif as_json:
-        print_json([describe_job(job) for job in made.jobs])
+        print_json([{**describe_job(job), "estimate": _estimate(job)} for job in made.jobs])
     else:
         print("\n\n".join(map(_format_group, made.groups)))
     for item in [*made.missing, *_missing_here(made)]:
@@ -179,16 +180,35 @@ def config_lines(config: dict[str, Any]) -> list[tuple[str, str]]:
     return [(visible(key), visible(as_text(value))) for key, value in flatten(config).items()]
 
 
+def _estimate(job: Job) -> "Estimate | None":
+    if job.recipe is None or ":" in job.recipe:  # only the worker may import a user's own recipe
+        return None
+    from runyard.recipes import config_class
+
+    return config_class(job.recipe).model_validate(job.config).estimate()
+
+
+def _estimate_lines(jobs: list[Job]) -> list[tuple[str, str]]:
+    """Of the job that needs the most memory."""
+    if not (estimates := [found for job in jobs if (found := _estimate(job))]):
+        return []
+    most = max(estimates, key=lambda estimate: estimate.memory)
+    which = " (the largest job)" if len(set(estimates)) > 1 else ""
+    memory = f"about {format_size(most.memory)} with a micro-batch of {most.micro_batch_size}{which}"
+    return [*([("parameters", f"{most.parameters:,}{which}")] if most.parameters else []), ("memory", memory)]
+
+
 def _format_group(group: "Group") -> str:
     first = group.jobs[0]
     if not group.is_sweep:
-        lines = job_facts(first) + config_lines(first.config)
+        lines = job_facts(first) + _estimate_lines([first]) + config_lines(first.config)
         return f"{visible(first.name)}\n{format_table(None, lines, '  ')}"
     keys = list(group.blueprint.parameters)
     commands = [command_line(command_of(job) or "").splitlines() for job in group.jobs]
     common = _common_start(commands)
     shared = [line for line in job_facts(first) if line[0] != "command"]
     shared += [("command", visible(line)) for line in commands[0][:common]]
+    shared += _estimate_lines(group.jobs)
     shared += [line for line in config_lines(first.config) if line[0] not in keys]
     rows = [
         [

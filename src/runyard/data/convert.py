@@ -11,14 +11,12 @@ import numpy as np
 
 from runyard.base.errors import UserError
 from runyard.base.files import temporary_name
-from runyard.base.places import is_url
 from runyard.data import tokenizers
 from runyard.data.files import find_files
-from runyard.data.formats import DOCUMENT_FORMATS, TOKEN_FORMATS, format_of, open_tokens, read_documents
+from runyard.data.formats import TOKEN_FORMATS, format_of, open_tokens
 from runyard.data.formats.ids import Ids, pieces
 from runyard.data.formats.writing import KEEP_DOCUMENTS, output_format, write_tokens
-from runyard.data.remote import fetch
-from runyard.data.text import read_text
+from runyard.data.text import documents_in
 
 _MOST_IDS_HELD = 1 << 26  # a longer text becomes several documents
 _SHOWN_IDS, _SHOWN_CHARACTERS = 12, 60
@@ -53,15 +51,11 @@ class Reading:
         return found
 
     def texts(self, path: Path) -> Iterable[Iterable[str]]:
-        """Each document's text, in pieces."""
-        if format_of(path) in DOCUMENT_FORMATS:
-            return ([text] for text in read_documents(path, self.field, self.encoding))
-        return [read_text(path, self.encoding)]
+        return documents_in(path, self.field, self.encoding)
 
 
 def source_files(patterns: Sequence[str]) -> list[Path]:
-    found = (fetch(pattern) if is_url(pattern) else find_files("SOURCE", [pattern]) for pattern in patterns)
-    return [file for files in found for file in files]
+    return find_files("SOURCE", patterns)
 
 
 def convert(files: Sequence[Path], target: Path, reading: Reading) -> int:

@@ -38,7 +38,12 @@ def fingerprint(files: Sequence[Path]) -> str:
 
 def _matches(key: str, pattern: str) -> list[Path]:
     if is_url(pattern):
-        raise UserError(f"{key}: {pattern} is a URL. Download it and give the local path.")
+        from runyard.data.remote import fetch
+
+        try:
+            return fetch(pattern)
+        except UserError as error:
+            raise UserError(f"{key}: {error}") from None
     if os.path.exists(pattern):  # a real name may hold [ or *
         return [Path(pattern)]
     literal = next(parent for parent in Path(pattern).absolute().parents if os.path.isdir(parent))

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runyard.base.errors import UserError
-from runyard.data.formats.files import open_data
+from runyard.data.formats.documents import read_documents
+from runyard.data.formats.files import DOCUMENT_FORMATS, format_of, open_data
 
 BLOCK_BYTES = 2**20
 
@@ -21,6 +22,13 @@ _REMEDY = (
     "If it is text, name its encoding, such as data.encoding={example}; "
     "if not, leave it out with a glob such as 'folder/*.txt'."
 )
+
+
+def documents_in(path: Path, field: str = "text", encoding: str = "utf-8") -> Iterator[Iterator[str]]:
+    """Each document's text, in pieces: one for each row of JSON Lines or Parquet, or else the whole file."""
+    if format_of(path) in DOCUMENT_FORMATS:
+        return (iter([text]) for text in read_documents(path, field, encoding))
+    return iter([read_text(path, encoding)])
 
 
 def read_text(path: Path, encoding: str = "utf-8", block_bytes: int = BLOCK_BYTES) -> Iterator[str]:

@@ -19,7 +19,8 @@ from runyard.base.units import count, format_size
 from runyard.data import tokenizers
 from runyard.data.cache_folders import cache_folder
 from runyard.data.files import find_files, fingerprint
-from runyard.data.text import read_text
+from runyard.data.formats import DOCUMENT_FORMATS, format_of
+from runyard.data.text import documents_in
 from runyard.data.tokenizers import Ids, Tokenizer
 
 _LAYOUT = 1  # part of every key; raise it when the same text would give other entries
@@ -30,17 +31,18 @@ _NOTICEABLE_BYTES = 16 * 2**20
 
 @dataclass(frozen=True)
 class Corpus:
-    """The text files of one setting, such as `data.train`. Each file is a document."""
+    """The files of one setting, such as `data.train`."""
 
     key: str
     files: list[Path]
     encoding: str
     fingerprint: str
+    field: str = "text"  # of JSON Lines and Parquet
 
     @classmethod
-    def find(cls, key: str, patterns: list[str], encoding: str = "utf-8") -> Self:
+    def find(cls, key: str, patterns: list[str], encoding: str = "utf-8", field: str = "text") -> Self:
         files = find_files(key, patterns)
-        return cls(key, files, encoding, fingerprint(files))
+        return cls(key, files, encoding, fingerprint(files), field)
 
     @property
     def name(self) -> str:
@@ -51,7 +53,7 @@ class Corpus:
         return sum(file.stat().st_size for file in self.files)
 
     def documents(self) -> Iterator[Iterator[str]]:
-        return (read_text(file, self.encoding) for file in self.files)
+        return (text for file in self.files for text in documents_in(file, self.field, self.encoding))
 
     def texts(self) -> Iterator[str]:
         return itertools.chain.from_iterable(self.documents())
@@ -109,6 +111,9 @@ def _encode(corpus: Corpus, tokenizer: Tokenizer) -> Iterator[Ids]:
 def cache_entry(shelf: str, corpus: Corpus, method: str, fill: Callable[[Path], None]) -> Path:
     """The cache's folder for this work, filled if need be. It appears whole, and the first writer wins."""
     key = hashlib.sha256(f"{_LAYOUT} {corpus.fingerprint} {corpus.encoding} {method}".encode())
+    for index, file in enumerate(corpus.files):
+        if format_of(file) in DOCUMENT_FORMATS:  # the same bytes under another name would be plain text
+            key.update(f" {index} {corpus.field}".encode())
     entry = cache_dir() / shelf / key.hexdigest()[:32]
     draft = temporary_name(entry)
     try:
@@ -144,6 +149,3 @@ def _is_whole(entry: Path) -> bool:
         return json.loads((entry / _SIZES).read_text()).items() <= _sizes(entry).items()
     except (OSError, ValueError):
         return False
-
-
-_entry = cache_entry

@@ -19,6 +19,7 @@ from runyard.data.hub import model_file
 Ids = NDArray[np.integer[Any]]
 
 FILE = "tokenizer.json"
+OWN_FILE = "runyard-tokenizer.json"  # in an export, whose FILE is for other programs
 GPT2 = "openai-community/gpt2"
 END_OF_TEXT = "<|endoftext|>"
 
@@ -42,6 +43,10 @@ class Tokenizer(ABC):
     def to_json(self) -> str:
         """What `load` reads."""
 
+    @abstractmethod
+    def portable(self) -> tokenizers.Tokenizer:
+        """The same ids from the `tokenizers` library."""
+
     def encode_stream(self, texts: Iterable[str]) -> Iterator[Ids]:
         """The ids of the joined texts, however they were cut, in bounded memory."""
         return map(self.encode, texts)
@@ -64,6 +69,13 @@ class Bytes(Tokenizer):
 
     def to_json(self) -> str:
         return json.dumps({"kind": "bytes"})
+
+    def portable(self) -> tokenizers.Tokenizer:
+        # GPT-2 spells a printable byte as itself, and the others as the code points from 256 up.
+        letters = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+        others = iter(letter for letter in letters if ord(letter) >= self.size)
+        ids = {chr(byte) if chr(byte) in letters else next(others): byte for byte in range(self.size)}
+        return _byte_level(tokenizers.models.BPE(ids, []))
 
 
 class Characters(Tokenizer):
@@ -92,6 +104,12 @@ class Characters(Tokenizer):
 
     def to_json(self) -> str:
         return json.dumps({"kind": "chars", "alphabet": self._alphabet})
+
+    def portable(self) -> tokenizers.Tokenizer:
+        ids = {letter: index for index, letter in enumerate([*self._alphabet, "<unk>"])}
+        inner = tokenizers.Tokenizer(tokenizers.models.BPE(ids, [], unk_token="<unk>"))
+        inner.decoder = tokenizers.decoders.Fuse()
+        return inner
 
 
 class BytePairs(Tokenizer):
@@ -128,6 +146,9 @@ class BytePairs(Tokenizer):
     def to_json(self) -> str:
         return self._inner.to_str()
 
+    def portable(self) -> tokenizers.Tokenizer:
+        return self._inner
+
     def _encode_pieces(self, pieces: list[str]) -> Ids:
         encodings = self._inner.encode_batch_fast(pieces, add_special_tokens=False)
         return np.concatenate([np.array(encoding.ids, np.int32) for encoding in encodings])
@@ -152,10 +173,14 @@ def load(path: Path) -> Tokenizer:
 
 
 def pretrained(model: str) -> Tokenizer | None:
-    """The tokenizer of a checkpoint, a Hugging Face folder or a Hugging Face name, if it has one."""
+    """The tokenizer of a checkpoint, an OpenAI or Hugging Face folder or a Hugging Face name, if it has one."""
+    if (own := Path(model, OWN_FILE)).is_file():
+        return load(own)
     if (path := model_file(model, FILE)) is not None:
         return load(path)
     vocabulary, merges = model_file(model, "vocab.json"), model_file(model, "merges.txt")
+    if Path(model, "encoder.json").is_file():
+        vocabulary, merges = Path(model, "encoder.json"), model_file(model, "vocab.bpe")
     if vocabulary is None or merges is None:
         return None
     try:

@@ -1,4 +1,4 @@
-"""Hugging Face's GPT-2 tensors under the names and layout of `GPT`."""
+"""Hugging Face's GPT-2 tensors under the names and layout of `GPT`, and back."""
 
 from collections.abc import Iterable, Iterator
 
@@ -32,3 +32,15 @@ def from_hugging_face(tensors: Iterable[tuple[str, Tensor]], *, tied: bool) -> I
             yield f"blocks.{layer}.{_BLOCK_MODULES.get(inner, inner)}.{kind}", tensor.t()
         elif not (tied and module == "lm_head"):
             yield f"{_MODULES.get(module, module)}.{kind}", tensor
+
+
+def to_hugging_face(tensors: Iterable[tuple[str, Tensor]]) -> Iterator[tuple[str, Tensor]]:
+    """Under the names of `GPT2LMHeadModel`."""
+    theirs = {ours: name for name, ours in (_MODULES | _BLOCK_MODULES).items()}
+    for name, tensor in tensors:
+        module, _, kind = name.rpartition(".")
+        if module.startswith("blocks."):
+            _, layer, inner = module.split(".", 2)
+            yield f"transformer.h.{layer}.{theirs[inner]}.{kind}", tensor.t()
+        else:
+            yield f"{'' if module == 'head.tokens' else 'transformer.'}{theirs[module]}.{kind}", tensor

@@ -72,6 +72,9 @@ class Bundle:
         if header.get(2):
             raise UserError(f"{self.index} was written on a big-endian machine, which runyard cannot read.")
         self._shards = header.get(1, 0)
+        self.shards = [
+            self._shard(number) for number in sorted({entry.shard for entry in self._entries.values()})
+        ]
         self.shapes = {name: entry.shape for name, entry in self._entries.items()}
 
     def read(self, name: str) -> torch.Tensor:
@@ -82,7 +85,7 @@ class Bundle:
             raise UserError(f"{self.index}: the variable {name} {what}, which runyard cannot read.")
         if entry.size != math.prod(entry.shape) * entry.dtype.itemsize:
             raise UserError(f"{self.index} is damaged: the size of {name} does not fit its shape.")
-        shard = Path(f"{self.prefix}.data-{entry.shard:05}-of-{self._shards:05}")
+        shard = self._shard(entry.shard)
         try:
             if (size := shard.stat().st_size) < entry.offset + entry.size:
                 raise UserError(f"{shard} is cut off: {name} lies beyond its {size:,} bytes.")
@@ -96,6 +99,9 @@ class Bundle:
         if not data:
             return torch.empty(entry.shape, dtype=entry.dtype)
         return torch.frombuffer(bytearray(data), dtype=entry.dtype).reshape(entry.shape)
+
+    def _shard(self, number: int) -> Path:
+        return Path(f"{self.prefix}.data-{number:05}-of-{self._shards:05}")
 
 
 def _table(content: bytes) -> Iterator[tuple[bytes, memoryview]]:

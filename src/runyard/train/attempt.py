@@ -1,27 +1,31 @@
 """One attempt at a run: find where it stands, set the trainer up there, record the choices, and train."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from runyard.base.console import notice
 from runyard.base.errors import RunyardError, UserError
-from runyard.base.units import count
+from runyard.base.units import count, format_size
 from runyard.optim.schedules import DECAYING
 from runyard.spec.secrets import Secrets
-from runyard.store import checkpoints
+from runyard.spec.settings import validate
+from runyard.store import checkpoints, remote
 from runyard.store.metrics import MetricsWriter
 from runyard.store.records import Training
 from runyard.store.run import Attempt
-from runyard.train import saving
-from runyard.train.hardware import Hardware, choose_hardware
+from runyard.train import memory, saving
+from runyard.train.hardware import choose_hardware
 from runyard.train.learner import Learner
 from runyard.train.loop import Loop
-from runyard.train.progress import Progress
 from runyard.train.recipe import Recipe
-from runyard.train.setup import changed_data, evaluation_interval, open_recipe, total_steps
+from runyard.train.setup import changed_data, evaluation_interval, open_recipe, saved_progress, total_steps
+
+_PATIENCE_AFTER_A_SIGNAL_SECONDS = 20.0
+_HOPELESS = 1.5  # an estimate this many times the memory is beyond its error
 
 
 class TrainingAttempt:
@@ -30,36 +34,41 @@ class TrainingAttempt:
     def __init__(self, attempt: Attempt, recipe_class: type[Recipe[Any]]) -> None:
         self.attempt = attempt
         record = attempt.run.record()
-        checkpoint = checkpoints.newest_whole(attempt.run)
+        self.resumed = checkpoint = checkpoints.newest_whole(attempt.run)
         if checkpoint is None and record.parent is not None and record.parent.step is not None:
             raise RunyardError(f"this fork has no whole checkpoint; fork run {record.parent.id} again.")
         settings = Secrets.from_environment().reveal(attempt.request().job.config)
+        train = validate(recipe_class.Config, settings).train
+        # Listed before the download, so that whoever takes the folder over meanwhile counts as a stranger.
+        takes_over = checkpoint is None and train.continues_model_dir
+        self._predecessors = remote.writers_of(train.model_dir) if train.model_dir and takes_over else []
         self.recipe = open_recipe(recipe_class, settings, checkpoint)
         if changed := changed_data(record.data, self.recipe.prepare()):
             raise UserError(
                 f"{' and '.join(changed)} changed since run {record.id} was made. Restore the data, "
                 f"or train on it as it is now with: runyard fork {record.id}"
             )
-        self.total_steps = total_steps(self.recipe, checkpoint.step if checkpoint else 0)
-        self.earlier, self.hardware = self._choose_hardware()
+        self.progress = saved_progress(self.recipe, is_own=checkpoint is not None)
+        self.total_steps = total_steps(self.recipe, self.progress)
+        self.earlier, reusable = self._earlier_choices()
+        start = attempt.start()
+        self.hardware = choose_hardware(train, start.threads if start else None, reusable)
         self.hardware.activate()
+        self._check_memory()
         self.learner = Learner(self.recipe, self.hardware)
-        self.progress = Progress(optimizer=self.recipe.config.optim.name)
-        if checkpoint is not None:
-            self.progress = saving.restore(checkpoint.path, self.learner)
-            if (
-                checkpoint.is_inherited
-                and self.progress.step >= self.total_steps
-                and self.progress.evaluation()
-            ):
-                self.progress.evaluations.pop()  # a fork that takes no step is there to be evaluated
+        saving.restore(self.learner, self.progress)
+        if train.micro_batch_size == "auto":
+            self.learner.micro_batch_size = reusable.get("micro_batch_size") or self._fitting_micro_batch()
+        is_anothers = checkpoint is None or checkpoint.is_inherited
+        if is_anothers and self.progress.step >= self.total_steps and self.progress.evaluation():
+            self.progress.evaluations.pop()  # a fork that takes no step is there to be evaluated
 
     def run(self, interrupted: Callable[[], bool]) -> bool:
         """Returns whether the run is finished."""
         training = self._training()
         self.attempt.write_training(training)
         self._introduce(training)
-        with MetricsWriter(self.attempt) as metrics:
+        with self._mirrored(interrupted) as mirror, MetricsWriter(self.attempt) as metrics:
             finished = Loop(
                 self.attempt,
                 self.learner,
@@ -68,6 +77,8 @@ class TrainingAttempt:
                 total_steps=self.total_steps,
                 eval_every=training.choices["eval_every"],
                 interrupted=interrupted,
+                resumed=self.resumed,
+                mirror=mirror,
             ).run()
         if finished:
             self._point_to_best()
@@ -76,16 +87,62 @@ class TrainingAttempt:
             notice(f"Interrupted at step {self.progress.step}{saved}.")
         return finished
 
-    def _choose_hardware(self) -> tuple[Training | None, Hardware]:
-        """Also returns the record of the last attempt that trained."""
-        start = self.attempt.start()
-        earlier, reusable = None, {}
-        for other in self.attempt.run.attempts():
+    @contextlib.contextmanager
+    def _mirrored(self, interrupted: Callable[[], bool]) -> Iterator[remote.Mirror | None]:
+        train = self.recipe.config.train
+        if not train.model_dir:
+            yield None
+            return
+        remote.remember(self.attempt.path, self._predecessors)
+        mirror = remote.Mirror(self.attempt, train.model_dir, train.keep_checkpoints)
+        try:
+            yield mirror
+        except Exception:
+            with contextlib.suppress(RunyardError):  # the first failure is the one to report
+                mirror.finish(patience=0)
+            raise
+        if interrupted():
+            mirror.finish(patience=_PATIENCE_AFTER_A_SIGNAL_SECONDS)
+        else:
+            mirror.finish()
+
+    def _earlier_choices(self) -> tuple[Training | None, dict[str, Any]]:
+        """The record of the last attempt that trained, and those of its choices that still hold."""
+        job = self.attempt.request().job
+        for other in reversed(self.attempt.run.attempts()):
             if 0 < other.number < self.attempt.number and (training := other.training()) is not None:
-                earlier, reusable = training, dict(training.choices)
-                if other.request().job.resources.cpus != self.attempt.request().job.resources.cpus:
+                before, reusable = other.request().job, dict(training.choices)
+                if before.resources.cpus != job.resources.cpus:
                     reusable.pop("threads", None)  # the user asked for another number
-        return earlier, choose_hardware(self.recipe.config.train, start.threads if start else None, reusable)
+                was_auto = before.config["train"]["micro_batch_size"] == "auto"
+                if not was_auto or before.resources.memory != job.resources.memory:
+                    reusable.pop("micro_batch_size", None)
+                return training, reusable
+        return None, {}
+
+    def _check_memory(self) -> None:
+        """Linux kills a process that takes too much, and then it can say nothing."""
+        estimate = self.recipe.config.estimate(self.hardware.precision)
+        if estimate is None or self.hardware.device != "cpu" or not self.total_steps:
+            return
+        total = memory.total_memory()
+        sizes = f"this run needs about {format_size(estimate.memory)}, and there are {format_size(total)}"
+        if estimate.memory > _HOPELESS * total:
+            raise RunyardError(f"out of memory: {sizes}. {memory.REMEDY}")
+        if estimate.memory > total:
+            notice(f"warning: {sizes}, so it may run out of memory. {memory.REMEDY}")
+
+    def _fitting_micro_batch(self) -> int:
+        from runyard.train.micro_batch import choose_micro_batch
+
+        if not self.total_steps:
+            return 1
+        with torch.compiler.set_stance("force_eager"):
+            size = choose_micro_batch(
+                self.learner, self.hardware.device, self.attempt.request().job.resources.memory
+            )
+        notice(f"train.micro_batch_size=auto chose {size}.")
+        return size
 
     def _training(self) -> Training:
         optim = self.recipe.config.optim
@@ -124,6 +181,12 @@ class TrainingAttempt:
         )
         if training.start_step:
             notice(f"Continuing from the checkpoint at step {training.start_step}.")
+        optim = self.recipe.config.optim
+        end = training.choices["schedule_steps"]
+        if end and end < self.total_steps and not optim.final_lr_fraction:
+            notice(
+                f"warning: the rate is 0 from step {end:,} (optim.schedule_steps), so later steps change nothing."
+            )
         for reason in training.inexact:
             notice(f"warning: this run will not match an unbroken one bit for bit: {reason}.")
 

@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -14,7 +15,18 @@ from pydantic import (
 
 from runyard.optim.schedules import Schedule
 from runyard.spec.settings import PathOrName, PathText, Settings
+from runyard.train.memory import Estimate
 
+
+def _known_encoding(encoding: str) -> str:
+    try:
+        "a".encode(encoding)
+    except (LookupError, ValueError):
+        raise ValueError(f"'{encoding}' is not an encoding such as utf-8, cp1252 or latin-1") from None
+    return encoding
+
+
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Paths = PathText | list[PathText]
 """Files, folders or globs."""
@@ -27,7 +39,8 @@ class TrainConfig(Settings):
     steps: NonNegativeInt | None = None
     epochs: NonNegativeFloat | None = None
     batch_size: PositiveInt = 32
-    micro_batch_size: PositiveInt | None = None  # None takes the whole batch at once
+    micro_batch_size: PositiveInt | Literal["auto"] | None = None  # None takes the whole batch at once
+    activation_checkpointing: bool = False
     seed: NonNegativeInt = 0
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
@@ -38,6 +51,9 @@ class TrainConfig(Settings):
     checkpoint_minutes: PositiveFloat | None = 15.0
     keep_checkpoints: PositiveInt = 2
     init_from: PathOrName | None = None
+    restore: Literal["weights", "everything"] = "weights"  # of init_from
+    count_from_restored: bool = False  # the length counts from the step that `everything` restored
+    model_dir: PathText | None = None  # a bucket or folder that gets a copy of the run
 
     @model_validator(mode="before")
     @classmethod
@@ -51,6 +67,18 @@ class TrainConfig(Settings):
         if self.steps is not None and self.epochs is not None:
             raise ValueError("train.steps and train.epochs both set the length; keep one")
         return self
+
+    @model_validator(mode="after")
+    def _has_something_to_restore(self) -> Self:
+        if self.restore == "everything" and not self.init_from:
+            raise ValueError("train.restore=everything needs train.init_from")
+        return self
+
+    @property
+    def continues_model_dir(self) -> bool:
+        """Whether the run goes on from the very folder that it writes to."""
+        same = (self.model_dir or "").rstrip("/") == (self.init_from or "").rstrip("/")
+        return same and self.restore == "everything"
 
     @field_validator("precision", mode="before")
     @classmethod
@@ -99,3 +127,7 @@ class RecipeConfig(Settings):
     optim: OptimConfig = Field(default_factory=OptimConfig)
     data: DataConfig = Field(default_factory=DataConfig)
     model: ModelConfig = Field(default_factory=ModelConfig)
+
+    def estimate(self, precision: str | None = None) -> Estimate | None:
+        """The model's size and peak memory, if the settings alone decide them."""
+        return None

@@ -47,8 +47,7 @@ def choose_hardware(config: TrainConfig, threads: int | None, earlier: Mapping[s
     device: str = config.device
     if device == "auto":
         device = "cuda" if _is_present("cuda") and earlier.get("device") != "cpu" else "cpu"
-    elif not _is_present(device):
-        raise UserError(f"train.device is {device}, but PyTorch finds no such device. Use train.device=cpu.")
+    require_device(device)
     precision: str = config.precision
     if precision == "auto":
         precision = "bf16" if has_fast_bf16(device) and earlier.get("precision") != "fp32" else "fp32"
@@ -57,6 +56,11 @@ def choose_hardware(config: TrainConfig, threads: int | None, earlier: Mapping[s
     if 0 < earlier.get("threads", 0) <= max(usable_cpus(), threads or 0):
         threads = earlier["threads"]
     return Hardware(device, precision, threads or usable_cpus())
+
+
+def require_device(device: str) -> None:
+    if not _is_present(device):
+        raise UserError(f"train.device is {device}, but PyTorch finds no such device. Use train.device=cpu.")
 
 
 def has_fast_bf16(device: str) -> bool:

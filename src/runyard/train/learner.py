@@ -14,15 +14,18 @@ from runyard.train.batches import Draw, Objective
 from runyard.train.hardware import Hardware, seed_generators
 from runyard.train.optimizers import build_optimizer, parameter_groups
 from runyard.train.recipe import Recipe
-from runyard.train.weights import Weights, load_weights
+from runyard.train.recomputing import recompute_blocks
+from runyard.train.weights import SkipInitialization, Weights, load_weights
 
 
 def initial_model(recipe: Recipe[Any]) -> nn.Module:
     """On the CPU, so that a seed gives the same weights on any device; loaded if the recipe has a source."""
     seed_generators(derive_seed(recipe.config.train.seed, "model"))
-    model = recipe.build_model()
-    if recipe.source is not None:
-        load_weights(model, recipe.weights(recipe.source), recipe.source.name)
+    if recipe.source is None:
+        return recipe.build_model()
+    with SkipInitialization():
+        model = recipe.build_model()
+    load_weights(model, recipe.weights(recipe.source), recipe.source.name)
     return model
 
 
@@ -47,7 +50,10 @@ class Learner:
         self.optimizer = recipe.optimizer(groups, hardware.precision) or build_optimizer(
             config.optim, groups, hardware.precision
         )
-        self.micro_batch_size: int = config.train.micro_batch_size or config.train.batch_size
+        wanted = config.train.micro_batch_size
+        self.micro_batch_size: int = 1 if wanted == "auto" else wanted or config.train.batch_size
+        if config.train.activation_checkpointing:
+            recompute_blocks(self.model)
         if config.train.compile:
             # Blocks share their compiled code, so this takes seconds where a whole model takes minutes.
             for module in getattr(self.model, "blocks", [self.model]):
@@ -59,7 +65,8 @@ class Learner:
             group["lr"] = rate * group["lr_multiple"]
         losses, norms, metrics, count = [], [], {}, 0.0
         for objective in self.recipe.objectives(step):
-            means, counted = self._accumulate(objective, step)
+            draw = self.recipe.draw(objective.name, step)
+            means, counted = self._accumulate(objective, list(draw.parts(self.micro_batch_size)))
             norms.append(self.weights.clip_gradients(self.recipe.config.optim.clip, self.recipe.clip_group))
             self.optimizer.step()
             self.weights.finish_update()
@@ -72,9 +79,13 @@ class Learner:
         totals = {"train/loss": torch.stack(losses).sum(), "grad_norm": torch.stack(norms).max()}
         return {**metrics, **totals}, count
 
-    def _accumulate(self, objective: Objective, step: int) -> tuple[dict[str, Tensor], float]:
+    def trial_pass(self, samples: int) -> None:
+        """Forward and backward for each of the first step's objectives, without an update."""
+        for objective in self.recipe.objectives(0):
+            self._accumulate(objective, [next(self.recipe.draw(objective.name, 0).parts(samples))])
+
+    def _accumulate(self, objective: Objective, draws: list[Draw]) -> tuple[dict[str, Tensor], float]:
         """Each sum is divided by its count over the whole batch, so micro-batches add up to one large one."""
-        draws = list(self.recipe.draw(objective.name, step).parts(self.micro_batch_size))
         batches = []
         for draw in draws:
             _seed_for(draw, "batch")
@@ -91,7 +102,6 @@ class Learner:
             torch.stack(
                 [shares[name] * weight for name, weight in objective.weights.items()]
             ).sum().backward()
-            self.weights.collect_gradients()
             for name, share in shares.items():
                 parts[name].append(share.detach())
         means = {name: torch.stack(shares).sum() for name, shares in parts.items()}

@@ -11,7 +11,9 @@ from runyard.base.errors import RunyardError, UserError, did_you_mean
 from runyard.base.units import format_duration
 from runyard.optim.schedules import rate_factor
 from runyard.store import checkpoints
+from runyard.store.checkpoints import Checkpoint
 from runyard.store.metrics import MetricsWriter
+from runyard.store.remote import Mirror
 from runyard.store.run import Attempt
 from runyard.train import saving
 from runyard.train.config import RecipeConfig
@@ -34,9 +36,12 @@ class Loop:
         total_steps: int,
         eval_every: int | None,
         interrupted: Callable[[], bool],
+        resumed: Checkpoint | None,
+        mirror: Mirror | None,
     ) -> None:
         self.attempt, self.learner, self.progress, self.metrics = attempt, learner, progress, metrics
         self.total_steps, self.eval_every, self.interrupted = total_steps, eval_every, interrupted
+        self.resumed, self.mirror = resumed, mirror
         self.recipe = learner.recipe
         self.config: RecipeConfig = learner.recipe.config
         self._unread: list[tuple[int, dict[str, Tensor]]] = []
@@ -46,9 +51,15 @@ class Loop:
 
     def run(self) -> bool:
         """Train to the end and return True, or save and return False once interrupted."""
-        self._close_step(is_saved=self.progress.step > 0)  # an evaluation may have been cut short
+        self._close_step(
+            is_saved=self.resumed is not None and self.progress.step > 0
+        )  # an evaluation may be due
+        if self.mirror and self.resumed and self._is_saved:
+            self.mirror.upload(self.resumed)  # does nothing if this step has just been saved again
         while not self._is_last_step() and not self.interrupted():
             self.attempt.ensure_newest()
+            if self.mirror:
+                self.mirror.check()
             self._train_step()
             self._close_step(is_saved=False)
         if self.progress.step > 0 and not self._is_saved:
@@ -166,6 +177,9 @@ class Loop:
         score = self._score()
         with checkpoints.publishing(self.attempt, self.progress.step, score) as folder:
             saving.save(folder, self.learner, self.progress)
+        if self.mirror:
+            step = self.progress.step
+            self.mirror.upload(Checkpoint(checkpoints.folder_for(self.attempt.path, step), step))
         checkpoints.prune(self.attempt, self.config.train.keep_checkpoints)
         self._best_score = min(self._best_score, math.inf if score is None else score)
         self._is_saved, self._saved_at = True, time.monotonic()

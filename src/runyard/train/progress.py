@@ -9,6 +9,7 @@ class Progress(msgspec.Struct, kw_only=True):
     """`progress.json`. Positions in the data, rates and randomness all follow from it and the config."""
 
     step: int = 0
+    restored_step: int = 0  # where the run began, if it restored everything from `train.init_from`
     optimizer: str
     evaluations: list[dict[str, Any]] = []  # a row for each evaluation, with its step
     unlogged: dict[str, tuple[float, int]] = {}  # each metric's sum and count since the last log step

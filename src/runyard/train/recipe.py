@@ -17,7 +17,7 @@ from runyard.train.batches import Batch, Draw, Objective
 from runyard.train.config import SPLITS, RecipeConfig
 from runyard.train.sampling import SampleOptions
 from runyard.train.sampling import Sampling as Sampling
-from runyard.train.sources import TRAINING_STATE, Source
+from runyard.train.sources import ASSETS, TRAINING_STATE, ForeignState, Source
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -26,8 +26,6 @@ if TYPE_CHECKING:
 
 C = TypeVar("C", bound=RecipeConfig)
 Row = dict[str, Any]
-
-_ASSETS = "assets.json"
 
 
 class Recipe(Generic[C]):
@@ -45,7 +43,7 @@ class Recipe(Generic[C]):
         self.source = source
         self.samples: dict[str, Sequence[Any]] = {}  # by split, once prepared
         self.assets: dict[str, Any] = {}  # JSON that travels with the weights, such as a vocabulary
-        if source is not None and source.is_checkpoint and (saved := source.file(_ASSETS)) is not None:
+        if source is not None and source.is_checkpoint and (saved := source.file(ASSETS)) is not None:
             self.assets = json.loads(saved.read_bytes())
 
     # Data
@@ -116,13 +114,19 @@ class Recipe(Generic[C]):
 
     def check_source(self, source: Source) -> None:
         """Refuse, before any run is made, weights that do not fit."""
-        from runyard.train.weights import load_weights
+        from runyard.train.weights import SkipInitialization, load_weights
 
-        load_weights(self.build_model(), self.weights(source), source.name)
+        with SkipInitialization():
+            model = self.build_model()
+        load_weights(model, self.weights(source), source.name)
+
+    def foreign_state(self, source: Source) -> ForeignState:
+        """For `train.restore=everything`, from a checkpoint that another program wrote."""
+        raise source.only_weights()
 
     def save_assets(self, folder: Path) -> None:
         """Add to a checkpoint whatever is needed to use its weights without the data."""
-        (folder / _ASSETS).write_text(json.dumps(self.assets, indent=1), encoding="utf-8")
+        (folder / ASSETS).write_text(json.dumps(self.assets, indent=1), encoding="utf-8")
 
     # Optimization
 

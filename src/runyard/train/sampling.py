@@ -15,7 +15,6 @@ import click
 from click.core import ParameterSource
 
 from runyard.base.errors import UserError
-from runyard.data.text import read_text
 
 
 def option(default: Any, help: str = "", *, flag: str | None = None, **arguments: Any) -> Any:
@@ -82,6 +81,8 @@ class Sampling(SampleOptions):
 
 def input_lines(path: Path | None) -> list[str]:
     """The lines of a text file, without their ends. None or `-` is standard input."""
+    from runyard.data.text import read_text  # needs numpy, which `sample --help` must not wait for
+
     if path is None or str(path) == "-":
         return _piped_lines(sys.stdin.buffer.read(), "standard input")
     try:

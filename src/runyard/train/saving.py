@@ -21,12 +21,17 @@ def save(folder: Path, learner: Learner, progress: Progress) -> None:
     learner.recipe.save_assets(folder)
 
 
-def restore(folder: Path, learner: Learner) -> Progress:
-    """The weights are already in place: the learner was built from this folder."""
-    progress = msgspec.convert(json.loads((folder / PROGRESS).read_bytes()), Progress)
-    if (name := learner.recipe.config.optim.name) == progress.optimizer:
-        restore_optimizer(learner.optimizer, learner.weights.trained, read_tensors([folder / OPTIMIZER]))
-    else:
+def restore(learner: Learner, progress: Progress) -> None:
+    """The optimizer's state, from the source that gave the learner its weights."""
+    source, name = learner.recipe.source, learner.recipe.config.optim.name
+    if source is None or not source.continued:
+        return
+    if name != progress.optimizer:
         notice(f"The checkpoint was trained with {progress.optimizer}, so {name} starts with no history.")
         progress.optimizer = name
-    return progress
+        return
+    if source.has_training_state:
+        moments = read_tensors([Path(source.location, OPTIMIZER)])
+    else:
+        moments = learner.recipe.foreign_state(source).moments
+    restore_optimizer(learner.optimizer, learner.weights.trained, moments)

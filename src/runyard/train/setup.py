@@ -1,14 +1,19 @@
 """From a job's settings to a recipe that is ready to use. Loads without torch."""
 
+import json
 import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from runyard.base.errors import UserError
 from runyard.spec.settings import validate
 from runyard.store.checkpoints import Checkpoint
+from runyard.train.progress import Progress
 from runyard.train.recipe import Recipe
-from runyard.train.sources import Source
+from runyard.train.sources import PROGRESS, Source
 
 _MOST_EVALUATIONS = 10
 _STEPS_PER_VALID_BATCH = 7  # a forward pass is a third of a step, so evaluating adds about 5%
@@ -25,15 +30,33 @@ def open_recipe(
     config = validate(recipe_class.Config, settings)
     if checkpoint is not None:
         return recipe_class(config, Source.of(checkpoint, continued=continued))
-    return recipe_class(config, Source.named(config.train.init_from) if config.train.init_from else None)
+    if not (train := config.train).init_from:
+        return recipe_class(config, None)
+    return recipe_class(config, Source.named(train.init_from, continued=train.restore == "everything"))
 
 
-def total_steps(recipe: Recipe[Any], start: int = 0) -> int:
+def saved_progress(recipe: Recipe[Any], *, is_own: bool) -> Progress:
+    """Where training begins. `is_own` says that the source is this run's checkpoint, not `train.init_from`."""
+    source, optimizer = recipe.source, recipe.config.optim.name
+    if source is None or not source.continued:
+        return Progress(optimizer=optimizer)
+    if source.has_training_state:
+        progress = msgspec.convert(json.loads(Path(source.location, PROGRESS).read_bytes()), Progress)
+    else:
+        progress = Progress(step=recipe.foreign_state(source).step, optimizer=optimizer)
+    if not is_own:
+        progress.restored_step = progress.step
+    return progress
+
+
+def total_steps(recipe: Recipe[Any], progress: Progress | None = None) -> int:
     train = recipe.config.train
     steps = train.steps
     if steps is None:
         steps = math.ceil(round(train.epochs * recipe.steps_per_epoch(), 6))
-    if 0 < steps < start:
+    if progress is not None and steps and train.count_from_restored:
+        steps += progress.restored_step
+    if progress is not None and 0 < steps < (start := progress.step):
         raise UserError(
             f"the checkpoint is at step {start}, past this run's {steps} steps. Steps count from the start "
             f"of training: set train.steps above {start}, or to 0 to evaluate only."

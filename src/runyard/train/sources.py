@@ -1,18 +1,36 @@
-"""Where starting weights come from: a run, a checkpoint folder, a Hugging Face folder or name."""
+"""Where starting weights come from: a run, a model's folder here or at a URL, or a Hugging Face name."""
 
-import json
+from __future__ import annotations
+
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from runyard.base.errors import UserError
+from runyard.base.places import is_url
+from runyard.base.storage import is_web, shown
+from runyard.data.cache_folders import cache_folder
 from runyard.data.hub import model_file
+from runyard.store import remote
 from runyard.store.checkpoints import MANIFEST, Checkpoint, choose
 from runyard.store.run import Run
+from runyard.train.remote_weights import fetch_model, shard_names
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
+ASSETS = "assets.json"
 WEIGHTS = "model.safetensors"
 TRAINING_STATE = OPTIMIZER, PROGRESS = ("optimizer.safetensors", "progress.json")
+
+
+class ForeignState(NamedTuple):
+    """How far another program had trained."""
+
+    step: int
+    moments: Iterator[tuple[str, Tensor]]  # keyed as in OPTIMIZER
 
 
 @dataclass(frozen=True)
@@ -27,21 +45,28 @@ class Source:
         return cls(str(checkpoint.path), f"the checkpoint at step {checkpoint.step}", True, continued)
 
     @classmethod
-    def named(cls, init_from: str) -> Self:
+    def named(cls, init_from: str, *, continued: bool = False) -> Self:
         """From `train.init_from`. A run's folder may end in `@last`, `@best` or `@STEP`."""
-        name = f"train.init_from ({init_from})"
-        folder, at = init_from, "last"
-        if "@" in init_from and not os.path.exists(init_from):
-            folder, _, at = init_from.rpartition("@")
-        if os.path.isfile(os.path.join(folder, "run.json")):
-            return cls(str(choose(Run(os.path.realpath(folder)), at).path), name, True)
-        if os.path.isfile(os.path.join(init_from, MANIFEST)):
-            if damage := Checkpoint(Path(init_from), 0).damage():
-                raise UserError(f"{name} is damaged: {damage}")
-            return cls(init_from, name, True)
-        if os.path.isfile(init_from):
-            raise UserError(f"{name} is a file. Give the folder that holds it.")
-        return cls(init_from, name, False)
+        name = f"train.init_from ({shown(init_from)})"
+        folder = _folder_of(init_from, name)
+        return cls(folder, name, any(Path(folder, mark).is_file() for mark in (MANIFEST, ASSETS)), continued)
+
+    @property
+    def is_tensorflow(self) -> bool:
+        folder = Path(self.location)
+        has_index = (folder / "checkpoint").is_file() or any(folder.glob("*.ckpt*.index"))
+        return has_index and not (folder / WEIGHTS).exists()
+
+    @property
+    def has_training_state(self) -> bool:
+        """Of runyard's own. An export has none."""
+        return self.is_checkpoint and self.file(PROGRESS) is not None
+
+    def only_weights(self) -> UserError:
+        return UserError(
+            f"{self.name} holds only weights, so its optimizer and step cannot be restored. To fine-tune "
+            "them, use train.restore=weights (the flag --restore_trainable_variables true)."
+        )
 
     def file(self, name: str) -> Path | None:
         return model_file(self.location, name)
@@ -54,11 +79,33 @@ class Source:
                 f"{self.name} has no {WEIGHTS}. Pickled weights such as pytorch_model.bin are not read, "
                 "because loading them can run code."
             )
-        try:
-            names = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
-        except (ValueError, KeyError, TypeError, AttributeError):
-            raise UserError(f"{index} is not an index of weight files.") from None
-        shards = {name: self.file(name) for name in names}
+        shards = {name: self.file(name) for name in shard_names(index)}
         if missing := [name for name, shard in shards.items() if shard is None]:
             raise UserError(f"{self.name} lacks {missing[0]}, which {index.name} lists.")
         return [shard for shard in shards.values() if shard is not None]
+
+
+def _folder_of(init_from: str, name: str) -> str:
+    """The local folder that holds the weights. A Hugging Face name stays as it is."""
+    if (
+        not is_web(init_from)
+        and (is_url(init_from) or os.path.isdir(init_from))
+        and remote.holds_run(init_from)
+    ):
+        return str(remote.download_checkpoint(init_from, cache_folder("downloads")).path)
+    if is_url(init_from):
+        return str(fetch_model(init_from, WEIGHTS))
+    folder, at = init_from, "last"
+    if "@" in init_from and not os.path.exists(init_from):
+        folder, _, at = init_from.rpartition("@")
+    if os.path.isfile(os.path.join(folder, "run.json")):
+        return str(choose(Run(os.path.realpath(folder)), at).path)
+    if os.path.isfile(os.path.join(init_from, MANIFEST)) and (
+        damage := Checkpoint(Path(init_from), 0).damage()
+    ):
+        raise UserError(f"{name} is damaged: {damage}")
+    if os.path.isfile(init_from):
+        raise UserError(f"{name} is a file. Give the folder that holds it.")
+    if os.path.isdir(init_from) and not os.listdir(init_from):
+        raise UserError(f"{name} is an empty folder: it holds no checkpoint.")
+    return init_from

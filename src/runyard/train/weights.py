@@ -1,12 +1,14 @@
 """A model's weights: loading them by name, and their float32 masters under bf16."""
 
 import contextlib
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from runyard.base.errors import UserError
 
@@ -17,6 +19,17 @@ def stored_tensors(model: nn.Module) -> dict[str, Tensor]:
     for name, tensor in model.state_dict(keep_vars=True).items():
         first_names.setdefault(tensor, name)
     return {name: tensor for tensor, name in first_names.items()}
+
+
+class SkipInitialization(TorchFunctionMode):
+    """Skips `nn.init` on parameters that are about to be loaded. For 1.5B of them it takes half a minute."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        is_init = getattr(function, "__module__", None) == nn.init.__name__
+        if is_init and isinstance(kwargs.get("tensor"), nn.Parameter):
+            return kwargs["tensor"]
+        return function(*args, **kwargs)
 
 
 @torch.no_grad()
@@ -51,6 +64,10 @@ class Weights:
             for parameter in model.parameters():
                 self._copies[parameter] = parameter.detach()
                 parameter.data = parameter.data.bfloat16()
+                if parameter.requires_grad:
+                    parameter.register_post_accumulate_grad_hook(
+                        functools.partial(_hand_over, self._copies[parameter])
+                    )
         self.trained = {
             name: self._copies.get(parameter, parameter)
             for name, parameter in model.named_parameters()
@@ -63,13 +80,6 @@ class Weights:
 
     def stored(self) -> dict[str, Tensor]:
         return {name: self._copies.get(own, own) for name, own in stored_tensors(self._model).items()}
-
-    def collect_gradients(self) -> None:
-        """Call after each backward pass, so that micro-batches add up in float32."""
-        for parameter, master in self._copies.items():
-            if (gradient := parameter.grad) is not None:
-                master.grad = gradient.float() if master.grad is None else master.grad.add_(gradient)
-                parameter.grad = None
 
     @torch.no_grad()
     def clip_gradients(self, limit: float | None, group_of: Callable[[str], str] = lambda name: "") -> Tensor:
@@ -97,3 +107,10 @@ class Weights:
     def are_finite(self) -> bool:
         # A sum is NaN or infinite if any term is, and needs no tensor of flags.
         return bool(torch.stack([weight.detach().sum() for weight in self.trained.values()]).isfinite().all())
+
+
+def _hand_over(master: Tensor, copy: Tensor) -> None:
+    """Micro-batches add up in float32. Each bf16 gradient goes at once, so that all are never held."""
+    if (gradient := copy.grad) is not None:
+        master.grad = gradient.float() if master.grad is None else master.grad.add_(gradient)
+        copy.grad = None

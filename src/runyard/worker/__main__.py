@@ -9,6 +9,7 @@ import sys
 import msgspec
 
 from runyard.base.errors import RunyardError
+from runyard.train.memory import is_out_of_memory
 
 
 def answer(operation: str, request_descriptor: int, reply_descriptor: int) -> int:
@@ -18,13 +19,23 @@ def answer(operation: str, request_descriptor: int, reply_descriptor: int) -> in
         request = msgspec.json.decode(asked.read())
     code = 0
     try:
-        reply = {"result": importlib.import_module(f"runyard.worker.{operation}").handle(request)}
+        reply = {"result": _handle(operation, request)}
     except RunyardError as error:
         code = error.exit_code
         reply = {"error": str(error).encode(errors="backslashreplace").decode(), "exit_code": code}
     with open(reply_descriptor, "wb") as answered:
         answered.write(msgspec.json.encode(reply))
     return code
+
+
+def _handle(operation: str, request: object) -> object:
+    try:
+        return importlib.import_module(f"runyard.worker.{operation}").handle(request)
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        remedy = "Lower --count or --length" if operation == "sample" else "Lower train.micro_batch_size"
+        raise RunyardError(f"out of memory. {remedy}, or use a machine with more.") from None
 
 
 def tune_before_torch_loads() -> None:

@@ -27,9 +27,12 @@ def handle(request: dict[str, Any]) -> dict[str, float]:
         raise UserError(f"run {run.id} has no validation data. Add data.valid=PATH.")
     # With the run's own choices, the result is the one that it logged.
     trainings = [training for attempt in run.attempts() if (training := attempt.training()) is not None]
-    hardware = choose_hardware(recipe.config.train, None, trainings[-1].choices if trainings else {})
+    choices = trainings[-1].choices if trainings else {}
+    hardware = choose_hardware(recipe.config.train, None, choices)
     hardware.activate()
     learner = Learner(recipe, hardware)
+    if recipe.config.train.micro_batch_size == "auto":
+        learner.micro_batch_size = choices.get("micro_batch_size", 1)
     results = {}
     for split in splits:
         results.update(found := learner.evaluate(split) or {})

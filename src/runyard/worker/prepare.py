@@ -4,9 +4,11 @@ import json
 from typing import Any
 
 from runyard.recipes import recipe_class
-from runyard.store import checkpoints
+from runyard.spec.settings import validate
+from runyard.store import checkpoints, remote
 from runyard.store.run import Run
-from runyard.train.setup import open_recipe, total_steps
+from runyard.train.config import TrainConfig
+from runyard.train.setup import open_recipe, saved_progress, total_steps
 
 
 def handle(request: dict[str, Any]) -> list[dict[str, str]]:
@@ -19,19 +21,33 @@ def handle(request: dict[str, Any]) -> list[dict[str, str]]:
     prepared: dict[str, dict[str, str]] = {}
     results = []
     for config in request["configs"]:
+        is_new = request.get("run") is None or request.get("at") is not None
+        _check_places(validate(recipe_type.Config, config).train, is_new=is_new)
         key = _what_matters(config)
         if key not in prepared:
             recipe = open_recipe(recipe_type, config, checkpoint)
             prepared[key] = recipe.prepare()
             if recipe.source is not None:
                 recipe.check_source(recipe.source)
-            if checkpoint is not None and request.get("at") is not None:
-                total_steps(recipe, checkpoint.step)
+            if is_new and recipe.source is not None and recipe.source.continued:
+                total_steps(recipe, saved_progress(recipe, is_own=checkpoint is not None))
         results.append(prepared[key])
     return results
 
 
+def _check_places(train: TrainConfig, *, is_new: bool) -> None:
+    if train.device not in ("auto", "cpu"):
+        from runyard.train.hardware import require_device
+
+        require_device(train.device)
+    if is_new and train.model_dir and not (train.continues_model_dir and remote.holds_run(train.model_dir)):
+        remote.ensure_unused(train.model_dir)
+
+
 def _what_matters(config: dict[str, Any]) -> str:
     """Equal for configs that need the same preparation, such as a sweep's rates and seeds."""
-    relevant = {**config, "optim": None, "train": config.get("train", {}).get("init_from")}
+    train = config.get("train", {})
+    if train.get("restore") == "everything":  # the source must then suit the optimizer and the length too
+        return json.dumps(config, sort_keys=True)
+    relevant = {**config, "optim": None, "train": train.get("init_from")}
     return json.dumps(relevant, sort_keys=True)

@@ -10,6 +10,7 @@ from runyard.base.errors import RunyardError
 from runyard.recipes import recipe_class
 from runyard.spec.secrets import Secrets
 from runyard.store.run import Attempt
+from runyard.train import memory
 
 
 class StopSignals:
@@ -42,11 +43,9 @@ def train(folder: str) -> int:
             raise  # a recipe's own, for which the traceback is the best report
         return _fail(attempt, f"could not use {error.filename}: {error.strerror}.")
     except (MemoryError, RuntimeError) as error:
-        if not isinstance(error, MemoryError) and not any(
-            words in str(error) for words in ("out of memory", "can't allocate memory")
-        ):
+        if not memory.is_out_of_memory(error):
             raise
-        return _fail(attempt, "out of memory. Lower train.micro_batch_size, or make the model smaller.")
+        return _fail(attempt, f"out of memory. {memory.REMEDY}")
 
 
 def _train(attempt: Attempt, signals: StopSignals) -> int:

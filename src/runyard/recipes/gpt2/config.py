@@ -3,10 +3,13 @@
 import dataclasses
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from runyard.nn.architecture import Activation, Architecture, Norm, Positions
-from runyard.train.config import DataConfig, Fraction, ModelConfig, RecipeConfig
+from runyard.recipes.gpt2.estimate import parameter_count, peak_memory
+from runyard.spec.settings import Settings
+from runyard.train.config import DataConfig, Encoding, Fraction, ModelConfig, RecipeConfig
+from runyard.train.memory import Estimate
 
 BPE_SIZE = 4096
 
@@ -19,17 +22,9 @@ SHAPE_DEFAULTS = {
 class TextData(DataConfig):
     tokenizer: Literal["chars", "bytes", "bpe", "gpt2"] | None = None  # None follows train.init_from
     vocab_size: Annotated[int, Field(ge=257, le=2**24)] | None = None  # of `bpe`; None is BPE_SIZE
-    encoding: str = "utf-8"
+    encoding: Encoding = "utf-8"
+    field: str = "text"  # of JSON Lines and Parquet
     max_held_back_tokens: Annotated[int, Field(ge=2)] | None = 250_000
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, encoding: str) -> str:
-        try:
-            "a".encode(encoding)
-        except (LookupError, ValueError):
-            raise ValueError(f"'{encoding}' is not an encoding such as utf-8, cp1252 or latin-1") from None
-        return encoding
 
     @model_validator(mode="after")
     def _size_is_for_bpe(self) -> Self:
@@ -52,7 +47,22 @@ class GPTModel(ModelConfig):
     token_shift: bool | None = None
     bias: bool | None = None
     tie_embeddings: bool | None = None
+    vocab_size: Annotated[int, Field(ge=2, le=2**24)] | None = None  # None follows the tokenizer
     dropout: Fraction = 0.0
+    embedding_dropout: Fraction | None = None  # these three: None is `dropout`
+    attention_dropout: Fraction | None = None
+    residual_dropout: Fraction | None = None
+    freeze_embeddings: bool = False
+    scale_by_in: bool | None = None  # setting either of these two gives main_gpt2.py's initial weights
+    scale_by_depth: bool | None = None
+
+    def dropout_on(self, place: Literal["embedding", "attention", "residual"]) -> float:
+        own = getattr(self, f"{place}_dropout")
+        return self.dropout if own is None else own
+
+    def shape(self, vocab_size: int) -> Architecture:
+        """For a model whose sizes are all set."""
+        return Architecture(vocab_size=vocab_size, **{key: getattr(self, key) for key in SHAPE_DEFAULTS})
 
     @model_validator(mode="after")
     def _heads_fit(self) -> Self:
@@ -68,9 +78,41 @@ class GPTModel(ModelConfig):
         return self
 
 
+class Evaluation(Settings):
+    stride: PositiveInt | None = (
+        None  # between the starts of windows; None scores every token, without overlap
+    )
+
+
 class GPT2Config(RecipeConfig):
     data: TextData = Field(default_factory=TextData)
     model: GPTModel = Field(default_factory=GPTModel)
+    eval: Evaluation = Field(default_factory=Evaluation)
+
+    def estimate(self, precision: str | None = None) -> Estimate | None:
+        """Without a `precision`, `auto` is the one that takes more memory."""
+        model, data, train = self.model, self.data, self.train
+        if None in (model.layers, model.width, model.heads, model.context):
+            return None
+        sizes = {"gpt2": Architecture.vocab_size, "bytes": 256}
+        vocab_size = model.vocab_size or sizes.get(data.tokenizer or "")
+        likely = {"chars": 128, "bpe": data.vocab_size or BPE_SIZE}.get(
+            data.tokenizer or "", Architecture.vocab_size
+        )
+        given = {key: value for key in SHAPE_DEFAULTS if (value := getattr(model, key)) is not None}
+        shape = Architecture(vocab_size=vocab_size or likely, **given)
+        samples = min(
+            train.batch_size,
+            1 if train.micro_batch_size == "auto" else train.micro_batch_size or train.batch_size,
+        )
+        chosen = precision or train.precision
+        memory = max(
+            peak_memory(
+                shape, self, samples, precision=each, drops_attention=model.dropout_on("attention") > 0
+            )
+            for each in (("fp32", "bf16") if chosen == "auto" else (chosen,))
+        )
+        return Estimate(parameter_count(shape) if vocab_size else None, memory, samples)
 
     @model_validator(mode="before")
     @classmethod

@@ -11,12 +11,18 @@ from runyard.recipes.gpt2.config import SHAPE_DEFAULTS, GPT2Config
 from runyard.spec.values import as_text
 from runyard.train.sources import Source
 
+_MOST_PADDING = 1024
+
 
 def inherited_architecture(config: GPT2Config, source: Source, assets: dict[str, Any]) -> Architecture:
     if source.is_checkpoint:
         if "architecture" not in assets:
             raise UserError(f"{source.name} was not trained by the gpt2 recipe.")
         found = Architecture(**assets["architecture"])
+    elif source.is_tensorflow:
+        from runyard.recipes.gpt2 import tensorflow_run
+
+        found = tensorflow_run.architecture(source, config.model.heads)
     elif (path := source.file("config.json")) is not None:
         found = Architecture.from_hugging_face(path)
     else:
@@ -25,7 +31,7 @@ def inherited_architecture(config: GPT2Config, source: Source, assets: dict[str,
     context = config.model.context or found.context
     if found.positions == "rotary" or (context < found.context and not source.continued):
         found = dataclasses.replace(found, context=context)
-    wanted = {key: getattr(config.model, key) for key in SHAPE_DEFAULTS}
+    wanted = {key: getattr(config.model, key) for key in (*SHAPE_DEFAULTS, "vocab_size")}
     if clashes := [key for key, value in wanted.items() if value not in (None, getattr(found, key))]:
         raise _clash(source, {f"model.{key}": (wanted[key], getattr(found, key)) for key in clashes})
     return found
@@ -33,24 +39,19 @@ def inherited_architecture(config: GPT2Config, source: Source, assets: dict[str,
 
 def inherited_tokenizer(
     config: GPT2Config, source: Source, assets: dict[str, Any], vocab_size: int
-) -> tuple[str, Tokenizer]:
-    """The tokenizer's kind, as `data.tokenizer` names it, and the tokenizer."""
+) -> tuple[str | None, Tokenizer | None]:
+    """The tokenizer's kind, as `data.tokenizer` names it, and the tokenizer. Token files need neither."""
     wanted = config.data.tokenizer
     if (tokenizer := tokenizers.pretrained(source.location)) is not None:
-        kind = assets.get("tokenizer", "gpt2" if tokenizer.size == Architecture.vocab_size else "bpe")
+        kind = assets.get("tokenizer") or _kind_of(tokenizer)
         if wanted not in (None, kind):
             raise _clash(source, {"data.tokenizer": (wanted, kind)})
         if config.data.vocab_size not in (None, size := assets.get("bpe_size", tokenizer.size)):
             raise _clash(source, {"data.vocab_size": (config.data.vocab_size, size)})
     elif wanted == "bytes":
         kind, tokenizer = wanted, tokenizers.Bytes()
-    elif wanted == "gpt2" or (wanted is None and vocab_size == Architecture.vocab_size):
-        kind, tokenizer = "gpt2", tokenizers.gpt2()
     else:
-        raise UserError(
-            f"{source.name} has no {tokenizers.FILE}. Add the one that it was trained with, "
-            "or set data.tokenizer to gpt2 or bytes if it was one of those."
-        )
+        return kind_for_tokens(vocab_size), None
     if tokenizer.size > vocab_size:
         raise UserError(
             f"the tokenizer has {tokenizer.size:,} tokens, but {source.name} only {vocab_size:,}."
@@ -58,12 +59,23 @@ def inherited_tokenizer(
     return kind, tokenizer
 
 
+def kind_for_tokens(vocab_size: int) -> str | None:
+    """Token files do not say what made them. A vocabulary of GPT-2's size, padded or not, is taken as its."""
+    return "gpt2" if 0 <= vocab_size - Architecture.vocab_size < _MOST_PADDING else None
+
+
+def _kind_of(tokenizer: Tokenizer) -> str:
+    if isinstance(tokenizer, tokenizers.BytePairs):
+        return "gpt2" if tokenizer.size == Architecture.vocab_size else "bpe"
+    return "bytes" if isinstance(tokenizer, tokenizers.Bytes) else "chars"
+
+
 def _clash(source: Source, values: dict[str, tuple[Any, Any]]) -> UserError:
     wanted, found = (
         " ".join(f"{key}={as_text(pair[side])}" for key, pair in values.items()) for side in (0, 1)
     )
     remedy = (
-        "Keep its values, or start afresh with a fork without --at."
+        "Keep its values, or start afresh: fork without --at, or restore only the weights."
         if source.continued
         else "Use its values, or leave these settings out (as the gpt2-finetune example does) to follow it."
     )

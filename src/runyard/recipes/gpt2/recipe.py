@@ -8,19 +8,22 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.data import token_cache, tokenizers
 from runyard.data.token_cache import Corpus
+from runyard.data.token_files import holds_tokens, read_tokens
 from runyard.data.tokenizers import Ids, Tokenizer
 from runyard.nn.architecture import Architecture
-from runyard.recipes.gpt2.config import BPE_SIZE, SHAPE_DEFAULTS, GPT2Config
-from runyard.recipes.gpt2.inherit import inherited_architecture, inherited_tokenizer
+from runyard.recipes.gpt2 import export
+from runyard.recipes.gpt2.config import BPE_SIZE, GPT2Config
+from runyard.recipes.gpt2.inherit import inherited_architecture, inherited_tokenizer, kind_for_tokens
 from runyard.recipes.gpt2.windows import Windows
 from runyard.train.batches import Batch, Draw
 from runyard.train.config import SPLITS
 from runyard.train.recipe import Recipe, Row
 from runyard.train.sampling import Sampling
-from runyard.train.sources import Source
+from runyard.train.sources import ForeignState, Source
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -32,39 +35,52 @@ class GPT2Recipe(Recipe[GPT2Config]):
     Config = GPT2Config
     bf16_weights = True
 
-    # These come with the source. Without one, `prepare` makes them.
-    architecture: Architecture
-    tokenizer: Tokenizer
+    architecture: Architecture  # comes with the source; without one, `prepare` makes it
 
     def __init__(self, config: GPT2Config, source: Source | None = None) -> None:
         super().__init__(config, source)
         self.windows: dict[str, Windows] = {}
+        self._tokenizer: Tokenizer | None = None
         if source is not None:
             self.architecture = inherited_architecture(config, source, self.assets)
-            kind, self.tokenizer = inherited_tokenizer(
+            self.assets["tokenizer"], self._tokenizer = inherited_tokenizer(
                 config, source, self.assets, self.architecture.vocab_size
             )
-            self.assets["tokenizer"] = kind
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """GPT-2's is fetched at its first use, since training on token files needs none."""
+        if self._tokenizer is None and self.assets["tokenizer"] == "gpt2":
+            self._tokenizer = tokenizers.gpt2()
+        if self._tokenizer is None:
+            raise UserError(
+                f"{self.source.name if self.source else 'this model'} has no {tokenizers.FILE} for its "
+                f"{self.architecture.vocab_size:,} tokens, so it takes token files and cannot read or write "
+                "text. Put its tokenizer in its folder, or set data.tokenizer=bytes if the ids are bytes."
+            )
+        return self._tokenizer
 
     def prepare(self, splits: Sequence[str] = SPLITS) -> dict[str, str]:
         data = self.config.data
         corpora = {
-            split: Corpus.find(f"data.{split}", data.patterns(split), data.encoding)
+            split: Corpus.find(f"data.{split}", data.patterns(split), data.encoding, data.field)
             for split in self.splits_to_read(splits)
         }
         if self.source is None:
-            self.tokenizer, self.assets["tokenizer"] = self._new_tokenizer(corpora["train"]), data.tokenizer
-            shape = {key: getattr(self.config.model, key) for key in SHAPE_DEFAULTS}
-            self.architecture = Architecture(vocab_size=self.tokenizer.size, **shape)
+            self.architecture = self.config.model.shape(self._new_vocabulary(corpora["train"]))
+        context, stride = self.architecture.context, self.config.eval.stride
+        if stride is not None and (stride > context or context < 2):
+            raise UserError(f"eval.stride={stride} would skip tokens: the model's context is {context}.")
         for split, corpus in corpora.items():
-            tokens = token_cache.tokenize(corpus, self.tokenizer)
+            if holds_tokens(corpus):
+                tokens = read_tokens(corpus, self.architecture.vocab_size)
+            else:
+                tokens = token_cache.tokenize(corpus, self.tokenizer)
             kept = len(tokens) - (self._held_back(tokens) if split == "train" else 0)
-            self._check_length(
-                corpus, len(tokens), kept, self.architecture.context if split == "train" else 1
-            )
-            self.windows[split] = Windows(tokens[:kept], self.architecture.context)
+            self._check_length(corpus, len(tokens), kept, context if split == "train" else 1)
+            self.windows[split] = Windows(tokens[:kept], context, stride)
             if kept < len(tokens):
-                self.windows["valid"] = Windows(tokens[kept:], self.architecture.context)
+                self.windows["valid"] = Windows(tokens[kept:], context, stride)
         return {corpus.key: corpus.fingerprint for corpus in corpora.values()}
 
     def size(self, split: str) -> int:
@@ -74,27 +90,57 @@ class GPT2Recipe(Recipe[GPT2Config]):
         return self.windows[draw.stream].batch(draw)
 
     def build_model(self) -> nn.Module:
-        from runyard.nn.gpt import GPT
+        from runyard.recipes.gpt2.model import build
 
-        return GPT(self.architecture, self.config.model.dropout)
+        return build(self.architecture, self.config.model)
 
     def weights(self, source: Source) -> Iterator[tuple[str, Tensor]]:
         from runyard.nn.gpt2_weights import from_hugging_face
+        from runyard.recipes.gpt2 import tensorflow_run
 
-        tensors = super().weights(source)
+        tensors = tensorflow_run.weights(source) if source.is_tensorflow else super().weights(source)
         if not source.is_checkpoint:
             tensors = from_hugging_face(tensors, tied=self.architecture.tie_embeddings)
         for name, tensor in tensors:
             yield name, tensor[: self.architecture.context] if name == "embed.positions.weight" else tensor
 
     def check_source(self, source: Source) -> None:
-        if not source.is_checkpoint:  # a checkpoint's checksums and architecture were already checked
+        if not source.has_training_state:  # a checkpoint's checksums and architecture were already checked
             super().check_source(source)
+
+    def foreign_state(self, source: Source) -> ForeignState:
+        if not source.is_tensorflow:
+            raise source.only_weights()
+        from runyard.recipes.gpt2 import tensorflow_run
+
+        return tensorflow_run.training_state(source, self.config.optim)
 
     def save_assets(self, folder: Path) -> None:
         self.assets["architecture"] = dataclasses.asdict(self.architecture)
         super().save_assets(folder)
-        self.tokenizer.save(folder)
+        if self._tokenizer is not None:
+            self._tokenizer.save(folder)
+
+    def export(self, source: Source, folder: Path) -> None:
+        if departures := export.departures(self.architecture):
+            notice(
+                f"warning: transformers cannot load this model, since GPT-2 has no {', '.join(departures)}. "
+                "It is written in runyard's own form, which train.init_from takes."
+            )
+            super().export(source, folder)
+            return
+        model, end = self.config.model, None
+        if self.assets["tokenizer"] is not None:
+            export.write_tokenizer(folder, self.tokenizer, self.architecture.context)
+            end = self.tokenizer.separator
+        settings = {
+            "embd_pdrop": model.dropout_on("embedding"),
+            "attn_pdrop": model.dropout_on("attention"),
+            "resid_pdrop": model.dropout_on("residual"),
+            "bos_token_id": end,
+            "eos_token_id": end,
+        }
+        export.write_model(folder, source, self.architecture, settings)
 
     def summarize(self, rows: list[Row]) -> dict[str, float]:
         loss = super().summarize(rows)["loss"]
@@ -120,6 +166,25 @@ class GPT2Recipe(Recipe[GPT2Config]):
             banned=without_text,
         )
         return [options.prompt + tokenizer.decode(ids) for ids in continuations.tolist()]
+
+    def _new_vocabulary(self, corpus: Corpus) -> int:
+        """Settles the tokenizer, and returns the model's number of tokens."""
+        kind, size = self.config.data.tokenizer, self.config.model.vocab_size
+        if holds_tokens(corpus) and kind != "bytes":
+            size = size or Architecture.vocab_size
+            self.assets["tokenizer"] = kind_for_tokens(size)
+            if kind != "gpt2":
+                notice(
+                    f"warning: data.train is tokenized already, so data.tokenizer={kind} does not apply. The "
+                    f"model has {size:,} tokens (model.vocab_size)."
+                )
+            return size
+        self._tokenizer, self.assets["tokenizer"] = self._new_tokenizer(corpus), kind
+        if size is not None and size < self._tokenizer.size:
+            raise UserError(
+                f"data.tokenizer={kind} has {self._tokenizer.size:,} tokens, more than model.vocab_size={size}."
+            )
+        return size or self._tokenizer.size
 
     def _new_tokenizer(self, corpus: Corpus) -> Tokenizer:
         match self.config.data.tokenizer:

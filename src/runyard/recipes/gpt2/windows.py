@@ -1,7 +1,6 @@
 """Cuts a stream of tokens into the windows that the model learns from."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,24 +12,36 @@ _IGNORE = -100  # as in runyard.nn.loss, which needs torch
 
 
 class Windows:
-    """Each window is `context` tokens with the token after each as its target."""
+    """Each window is `context` tokens with the token after each as its target.
 
-    def __init__(self, tokens: Ids, context: int) -> None:
-        self.tokens, self.context = np.asarray(tokens), context
+    Evaluation with a `stride` follows Hugging Face's perplexity guide instead: a window of `context` tokens
+    starts every `stride`, and scores those that are new to it, but never its first.
+    """
+
+    def __init__(self, tokens: Ids, context: int, stride: int | None = None) -> None:
+        self.tokens, self.context, self.stride = np.asarray(tokens), context, stride
 
     def count(self, *, training: bool) -> int:
         """Training takes whole windows. Evaluation takes a short last one too, to score every token."""
-        whole, rest = divmod(max(0, len(self.tokens) - 1), self.context)
-        return whole if training or not rest else whole + 1
+        targets = max(0, len(self.tokens) - 1)
+        if training:
+            return targets // self.context
+        if self.stride is None:
+            return -(-targets // self.context)
+        reaching_the_end = 1 + max(0, -((self.context - len(self.tokens)) // self.stride))
+        return min(reaching_the_end, -(-targets // self.stride))  # a lone last token has no window
 
     def batch(self, draw: Draw) -> Batch:
-        starts = self._shifted(draw) if draw.training else [index * self.context for index in draw.ids]
-        windows = [self.tokens[start : start + self.context + 1] for start in starts]
+        stride = None if draw.training else self.stride
+        starts = self._shifted(draw) if draw.training else [at * (stride or self.context) for at in draw.ids]
+        windows = [self.tokens[start : start + self.context + (stride is None)] for start in starts]
         rows = np.full((len(windows), max(map(len, windows))), _IGNORE, np.int64)
         for row, window in zip(rows, windows, strict=True):
             row[: len(window)] = window
-        inputs: dict[str, Any] = {"tokens": rows[:, :-1].clip(min=0), "targets": rows[:, 1:]}
-        return Batch(inputs, count=sum(len(window) - 1 for window in windows))
+        tokens, targets = rows[:, :-1].clip(min=0), rows[:, 1:]
+        if stride is not None:
+            targets[np.array(starts) > 0, : max(0, self.context - stride - 1)] = _IGNORE
+        return Batch({"tokens": tokens, "targets": targets}, count=int(np.count_nonzero(targets != _IGNORE)))
 
     def _shifted(self, draw: Draw) -> Sequence[int]:
         """Every epoch cuts at another offset, so that a token is not always seen in the same context."""

@@ -36,6 +36,10 @@ def ensure_unused(url: str) -> None:
     _refuse_strangers(folder, folder.writers(), set())
 
 
+def writers_of(url: str) -> list[str]:
+    return RemoteFolder(url).writers()
+
+
 def remember(attempt_path: Path, writers: list[str]) -> None:
     earlier = records.read(attempt_path / _KNOWN, KnownWriters) or KnownWriters(writers=[])
     records.write(attempt_path / _KNOWN, KnownWriters(writers=earlier.writers + writers))
