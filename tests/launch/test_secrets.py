@@ -96,6 +96,17 @@ def test_secrets_in_files_stay_out_of_snapshots_and_patches(runyard):
     )
 
 
+def test_a_script_with_a_secret_in_it_is_stored_without_it_and_still_runs_as_submitted(runyard):
+    script = 'API_KEY = "{}"\nprint("{}", API_KEY[::-1], API_KEY, open(".env").read())'
+    runyard.write("train.py", script.format(FLAG + "23", "old"))
+    runyard.write(".env", f"DB_PASSWORD={VARIABLE}")
+    ran = runyard("run", "--", "python", "train.py")
+    runyard.write("train.py", script.format(FLAG + "23", "new"))
+    forked = runyard("fork", "1")
+    assert ran.stdout.split()[:2] == forked.stdout.split()[:2] == ["old", (FLAG + "23")[::-1]]
+    assert leaks(runyard, ran, forked) == []
+
+
 @pytest.mark.parametrize(
     "holder",
     [

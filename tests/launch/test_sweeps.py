@@ -104,6 +104,18 @@ def test_a_sweep_is_enlarged_with_its_recorded_code(runyard):
     assert [run["id"] for run in enlarged] == [4, 5, 6, 7]
 
 
+def test_a_fork_can_be_a_sweep_and_be_enlarged(runyard):
+    runyard.write("train.sh", "echo old $@")
+    runyard("run", "--", "sh", "train.sh", "lr=1", "seed=1")
+    runyard.write("train.sh", "echo new $@")
+    runyard("fork", "1", "lr=2", "--sweep", "seed=2,3")
+    forks = runyard.json("resume", "s1", "--sweep", "seed=4")
+    assert [(run["parent"], run["config"]) for run in forks] == [
+        (1, {"lr": 2, "seed": seed}) for seed in (2, 3, 4)
+    ]
+    assert runyard("logs", "4").stdout == "old lr=2 seed=4\n"
+
+
 def test_early_stopping_ends_poor_trials_and_still_succeeds(runyard):
     runyard.write(
         "job.yaml",

@@ -142,6 +142,9 @@ def pack(references: tuple[str, ...], output: Path | None, with_data: bool) -> N
         raise UserError(f"{output} already exists; name another file with -o.")
     if not output.parent.is_dir():
         raise UserError(f"there is no folder {output.parent}.")
+    for summary in summarize_all(runs):  # a lost run's folder may still hold lent data and secrets
+        if summary.state.status == "lost" and (code := summary.record.code) and code.snapshot:
+            Workspace(summary.run, code).take_back()
     packed = packing.pack(runs, output, with_data=with_data)
     notice(f"Packed {count(len(packed), 'run')}, {format_size(output.stat().st_size)}.")
     print(output)

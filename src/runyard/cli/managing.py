@@ -8,6 +8,7 @@ from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.cli.completion import complete_runs, runs_argument
 from runyard.cli.output import json_option, visible
+from runyard.spec.secret_files import redact
 from runyard.spec.secrets import Secrets
 from runyard.store import records
 from runyard.store.home import Home
@@ -90,7 +91,7 @@ def tag(reference: str, tags: tuple[str, ...], remove: bool) -> None:
 @click.option("--clear", is_flag=True, help="Remove the earlier notes.")
 def note(reference: str, words: tuple[str, ...], clear: bool) -> None:
     """Add a note to runs. With no text, print their notes."""
-    added = [Secrets.from_environment().scrub_file(" ".join(words))] if words else []
+    added = [redact(" ".join(words), Secrets.from_environment())] if words else []
     for summary in summarize_all(Home.find().select([reference])):
         notes = ([] if clear else summary.notes) + added
         if notes != summary.notes:

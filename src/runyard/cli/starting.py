@@ -49,12 +49,13 @@ def run(made: "Plan", again: bool, in_place: bool, detach: bool, as_json: bool) 
       runyard run --sweep lr=1e-4,3e-4 -- python train.py --lr 3e-4
     """
     from runyard.cli.foreground import carry_out
-    from runyard.launch.new_runs import RunMaker
+    from runyard.launch.needs import batches_in_order
+    from runyard.launch.new_runs import submit
     from runyard.launch.submission import Submission
     from runyard.store.home import Home
 
     submission = Submission(Home.find(), made.secrets)
-    RunMaker(submission, again=again, in_place=in_place).submit(made)
+    submit(submission, batches_in_order(submission, made, again=again), in_place=in_place)
     return carry_out(submission, detached=detach, as_json=as_json)
 
 
@@ -110,21 +111,27 @@ def resume(
 @click.command()
 @click.argument("words", metavar="RUN [KEY=VALUE]...", nargs=-1, shell_complete=complete_runs)
 @click.option("--at", metavar="STEP", help="Go on from the checkpoint at this step, `last` or `best`.")
+@click.option(
+    "--sweep", "sweeps", multiple=True, metavar="KEY=A,B", help="A fork for each value. May be repeated."
+)
 @_code_option
 @click.option("--on", type=click.Choice(["local"]), default="local", help="Where to run.", expose_value=False)
 @_detach_option
 @json_option
-def fork(words: tuple[str, ...], at: str | None, code: str, detach: bool, as_json: bool) -> int:
+def fork(
+    words: tuple[str, ...], at: str | None, sweeps: tuple[str, ...], code: str, detach: bool, as_json: bool
+) -> int:
     """Start a new run with another's settings and code, afresh or from one of its checkpoints.
 
     \b
       runyard fork 29 lr=1e-4
       runyard fork 29 optim.lr=1e-4 --at 1000
+      runyard fork 29 --sweep seed=2,3,4
     """
     from runyard.cli.foreground import carry_out
     from runyard.launch.forking import fork_run
 
-    references, submission, overrides = _begin(words)
+    references, submission, overrides = _begin(words, sweeps)
     if len(references) > 1:
         raise UserError(f"'{references[1]}' is not KEY=VALUE; fork takes one run.")
     fork_run(submission, submission.home.run(references[0]), overrides, at=at, current_code=code == "current")
@@ -142,10 +149,12 @@ def _brought_home(reference: str, home: "Home") -> str:
     return str(run.id)
 
 
-def _begin(words: tuple[str, ...]) -> tuple[list[str], "Submission", list["Override"]]:
+def _begin(
+    words: tuple[str, ...], sweeps: tuple[str, ...] = ()
+) -> tuple[list[str], "Submission", list["Override"]]:
     """The first word always names a run, since a trial's name can hold `=`."""
     from runyard.launch.submission import Submission
-    from runyard.plan.overrides import parse_overrides
+    from runyard.plan.overrides import Override, parse_overrides, parse_sweep
     from runyard.plan.planner import conceal
     from runyard.spec.secrets import Secrets
     from runyard.store.home import Home
@@ -153,7 +162,8 @@ def _begin(words: tuple[str, ...]) -> tuple[list[str], "Submission", list["Overr
     if not words:
         raise UserError("name a run: its number, its name or `last`.")
     secrets = Secrets.from_environment()
-    overrides = conceal(parse_overrides([word for word in words[1:] if "=" in word]), secrets)
+    swept = [Override(f"job.sweep.parameters.{item.key}", item.value) for item in map(parse_sweep, sweeps)]
+    overrides = conceal([*swept, *parse_overrides([word for word in words[1:] if "=" in word])], secrets)
     return (
         [words[0], *(word for word in words[1:] if "=" not in word)],
         Submission(Home.find(), secrets),

@@ -10,7 +10,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import TrialState
 
 from runyard.launch.own_recipe import own_recipe_jobs
-from runyard.launch.preparation import recipe_data
+from runyard.launch.preparation import recipe_data, with_starting_run
 from runyard.plan.blueprint import Blueprint
 from runyard.plan.planner import make_jobs
 from runyard.spec.secrets import Secrets
@@ -51,6 +51,7 @@ def settle_trial(attempt: Attempt, record: RunRecord, secrets: Secrets) -> None:
     job = make_jobs(blueprint, [chosen], own_recipe_jobs(secrets, attempt.run))[0].but(
         resources=request.job.resources
     )
+    job = with_starting_run(job, home)
     data = recipe_data([job], secrets, code_of=attempt.run)[0] if job.recipe else record.data
     trial = msgspec.structs.replace(record.trial, values=plain(chosen))
     attempt.ensure_newest()

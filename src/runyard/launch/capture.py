@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -11,7 +10,8 @@ from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.places import cache_dir
 from runyard.launch import git
-from runyard.spec.secrets import Secrets, is_secret_file
+from runyard.spec.secret_files import is_secret_file, learn_from_secret_files, redact
+from runyard.spec.secrets import Secrets
 from runyard.store.home import MARKER, Home
 from runyard.store.project_scan import Scan, scan_project
 from runyard.store.records import Code
@@ -20,31 +20,25 @@ from runyard.store.snapshots import Snapshot, SnapshotFile, Snapshots
 _PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg")
 
 
-@dataclass(frozen=True)
-class Captured:
-    code: Code
-    patch: str  # uncommitted changes to tracked files
-
-
 def capture(
     home: Home, directory: Path, job_file: Path | None, secrets: Secrets, *, in_place: bool
-) -> Captured:
+) -> tuple[Code, str]:
+    """The code, and its uncommitted changes to tracked files."""
     if not directory.is_dir():
         raise UserError(f"the job's folder {directory} does not exist.")
     root = project_root(directory)
     commit = git.ask_git(root, "rev-parse", "HEAD").strip() or None
     tracked = git.tracked_files(root) if commit else []
     name = digest = None
-    withheld = [path for path in tracked if is_secret_file(path)]
     if not in_place:
         scan = _scan(home, root, tracked)
         if directory != root and directory.relative_to(root).as_posix() not in scan.folders:
             root, commit = directory, None  # the job starts in a folder that the project ignores
             scan = _scan(home, root, [])
-        name, digest, withheld = _snapshot(home, root, scan, job_file, secrets)
+        name, digest = _snapshot(home, root, scan, job_file, secrets)
     if commit is None:
-        return Captured(Code(root=str(root), snapshot=name, digest=digest), "")
-    patch = git.uncommitted_changes(root, withheld).encode(errors="replace").decode()
+        return Code(root=str(root), snapshot=name, digest=digest), ""
+    patch = git.uncommitted_changes(root, list(filter(is_secret_file, tracked)))
     code = Code(
         root=str(root),
         snapshot=name,
@@ -53,7 +47,7 @@ def capture(
         branch=git.ask_git(root, "branch", "--show-current").strip() or None,
         dirty=bool(git.ask_git(root, "status", "--porcelain", "--", ".")),
     )
-    return Captured(code, secrets.scrub_file(patch))
+    return code, redact(patch.encode(errors="replace").decode(), secrets)
 
 
 def project_root(directory: Path) -> Path:
@@ -75,39 +69,35 @@ def _scan(home: Home, root: Path, tracked: list[str]) -> Scan:
     return scan_project(root, tracked, {str(home.path), str(cache_dir())}, MARKER)
 
 
-def _snapshot(
-    home: Home, root: Path, scan: Scan, job_file: Path | None, secrets: Secrets
-) -> tuple[str, str, list[str]]:
+def _snapshot(home: Home, root: Path, scan: Scan, job_file: Path | None, secrets: Secrets) -> tuple[str, str]:
+    """Store the snapshot. Returns its name, and a digest of it without the job file."""
     store = Snapshots(home.path)
+    withheld = list(filter(is_secret_file, scan.files))
+    learn_from_secret_files(root, [*withheld, *scan.ignored], secrets)
     files: dict[str, SnapshotFile] = {}
-    withheld: dict[str, str] = {}
+    redacted = []
     for path in scan.files:
-        try:
-            content = (root / path).read_bytes()
-        except FileNotFoundError:
+        if path in withheld or not (root / path).exists():
             continue
-        text = content.decode(errors="replace")
-        if is_secret_file(path):
-            withheld[path] = ""
-        elif (scrubbed := secrets.scrub_file(text)) != text:
-            withheld[path] = hashlib.sha256(scrubbed.encode()).hexdigest()
-        else:
-            files[path] = SnapshotFile(
-                sha256=store.add_content(content), executable=os.access(root / path, os.X_OK)
-            )
+        content = (root / path).read_bytes()
+        stored = os.fsencode(redact(os.fsdecode(content), secrets))
+        redacted += [path] if stored != content else []
+        files[path] = SnapshotFile(
+            sha256=store.add_content(stored), executable=os.access(root / path, os.X_OK)
+        )
     links = {path: _link_target(root, path) for path in scan.links}
     snapshot = Snapshot(
         files=files,
         links=links,
         folders=scan.folders,
         data=scan.ignored + scan.large,
-        linked=[*scan.tooling, *withheld],
+        linked=scan.tooling + withheld,
+        redacted=redacted,
     )
-    _report("large data", scan.large)
-    _report("files with secrets", [path for path in withheld if root / path != job_file])
-    code = {path: entry for path, entry in (files | withheld | links).items() if root / path != job_file}
-    digest = hashlib.sha256(msgspec.json.encode(code)).hexdigest()[:20]
-    return store.add(snapshot), digest, list(withheld)
+    _report("large data, which the job reads in place", scan.large)
+    _report("the secrets in", [path for path in withheld + redacted if root / path != job_file])
+    code = {path: entry for path, entry in (files | links).items() if root / path != job_file}
+    return store.add(snapshot), hashlib.sha256(msgspec.json.encode(code)).hexdigest()[:20]
 
 
 def _link_target(root: Path, path: str) -> str:
@@ -119,4 +109,4 @@ def _link_target(root: Path, path: str) -> str:
 def _report(what: str, paths: list[str]) -> None:
     if paths:
         shown = ", ".join(paths[:5]) + (f" and {len(paths) - 5:,} more" if len(paths) > 5 else "")
-        notice(f"note: the code snapshot leaves out {what}, which the job reads in place: {shown}")
+        notice(f"note: the code snapshot leaves out {what}: {shown}")

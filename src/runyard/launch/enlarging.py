@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 
 from runyard.base.errors import UserError
-from runyard.launch.new_runs import Batch, RunMaker
+from runyard.launch.batch import Batch, Inheritance
+from runyard.launch.new_runs import add_trials
 from runyard.launch.own_recipe import own_recipe_jobs
 from runyard.launch.recorded import recover_secrets
 from runyard.launch.resuming import ResumeOptions, resume_runs
@@ -15,8 +15,9 @@ from runyard.plan.overrides import Override, apply_job_overrides, parse_sweep
 from runyard.plan.planner import Group, Plan, conceal, make_jobs, trial_values
 from runyard.spec.sweep import Choice
 from runyard.spec.values import Tree, as_text, plain
+from runyard.store import checkpoints
 from runyard.store.run import Run
-from runyard.store.sweeps import Sweep
+from runyard.store.sweeps import Sweep, SweepRecord
 
 
 def resume_sweep(
@@ -37,20 +38,33 @@ def resume_sweep(
     blueprint = Blueprint(
         apply_job_overrides(before.draft, growth + resources)[0], before.overrides, before.typed_in
     )
-    maker, batch = RunMaker(submission), None
+    batch = None
     if values := _missing_trials(blueprint, existing, earlier.method):
-        model = existing[0] if existing and not options.current_code else None
-        jobs = make_jobs(blueprint, values, own_recipe_jobs(submission.secrets, model))
-        batch = Batch(
-            Group(blueprint, values, jobs), Path(earlier.file) if earlier.file else None, reuses=False
-        )
-        batch.patch = patch_of(model.latest()) if model else ""
-        maker.check(batch, None if options.current_code else earlier.code, model)
+        model = existing[0] if existing else None
+        inherited = _inheritance(submission, earlier, model, current_code=options.current_code)
+        jobs = make_jobs(blueprint, values, own_recipe_jobs(submission.secrets, inherited.code_of))
+        batch = Batch(Group(blueprint, values, jobs), earlier.file, inherited=inherited)
+        batch.needs = {name: [*numbers] for name, numbers in (model.record().needs if model else {}).items()}
+        batch.check(submission)
     submission.sweeps.append(sweep)
     resume_runs(submission, existing, options)
     if batch is not None:
-        needs = existing[0].record().needs if existing else {}
-        maker.add_trials(batch, sweep, earlier, needs, [run.id for run in existing])
+        add_trials(submission, batch, sweep, earlier, [run.id for run in existing])
+
+
+def _inheritance(
+    submission: Submission, sweep: SweepRecord, model: Run | None, *, current_code: bool
+) -> Inheritance:
+    """New trials start as `model`, one of the sweep's runs, did."""
+    record = model.record() if model else None
+    # A trial that the sweep took over may be a fork when the sweep is not.
+    parent = record.parent if record and sweep.blueprint["draft"]["dialect"] == "record" else None
+    checkpoint = None
+    if parent is not None and parent.step is not None:
+        checkpoint = checkpoints.choose(submission.home.run(str(parent.id)), str(parent.step))
+    if current_code:
+        return Inheritance(parent=parent, checkpoint=checkpoint)
+    return Inheritance(sweep.code, patch_of(model.latest()) if model else "", model, parent, checkpoint)
 
 
 def _with_more_values(blueprint: Blueprint, addition: Override) -> Override:

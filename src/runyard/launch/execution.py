@@ -18,7 +18,7 @@ from runyard.base.files import file_stamp
 from runyard.base.units import format_duration
 from runyard.launch.inputs import named_paths
 from runyard.launch.job_log import JobLog
-from runyard.launch.job_setting import place_of, search_path, variables
+from runyard.launch.job_setting import grace_of, place_of, search_path, variables
 from runyard.launch.mounts import with_mounts
 from runyard.launch.process_tree import ProcessTree
 from runyard.launch.scraping import Scraper
@@ -68,6 +68,9 @@ class Execution:
         self._recorded_job = request.job
         self._job = secrets.reveal(request.job)
         self._workspace = Workspace(attempt.run, self._code) if self._code and self._code.snapshot else None
+        if self._workspace is not None:
+            self._workspace.learn_secrets(secrets)
+            log.hide(secrets)
         self._ran_before = any((other.path / "config.json").exists() for other in attempt.run.attempts()[:-1])
         self._continues = self._ran_before and (self._job.recipe is not None or self._job.resume is not None)
         self._stop: Verdict | None = None
@@ -214,9 +217,7 @@ class Execution:
         self._stop = stop
         saves = self._job.recipe is not None and not stop.may_retry  # a hung step never reaches its boundary
         default = RECIPE_GRACE_SECONDS if saves else COMMAND_GRACE_SECONDS
-        self._kill_at = now + float(
-            self._job.env.get("RUNYARD_GRACE") or os.environ.get("RUNYARD_GRACE") or default
-        )
+        self._kill_at = now + (grace_of(self._job) or default)
         beat(self._attempt.stopping_path)
         tree.send(signal.SIGINT if self._signals.received == signal.SIGINT else signal.SIGTERM)
 

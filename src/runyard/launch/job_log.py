@@ -11,9 +11,12 @@ class JobLog:
         self.failure: str | None = None
         self._path = path
         self._file = path.open("ab", buffering=0)
-        self._secrets = [(os.fsencode(value), marker(name).encode()) for name, value in secrets.searchable()]
         self._held = b""
         self._at_line_start = True
+        self.hide(secrets)
+
+    def hide(self, secrets: Secrets) -> None:
+        self._secrets = [(os.fsencode(value), marker(name).encode()) for name, value in secrets.searchable()]
 
     def write(self, chunk: bytes) -> bytes:
         """Returns what was logged. An end that may be the start of a secret waits for the next chunk."""

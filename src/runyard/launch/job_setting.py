@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+from runyard.base.errors import UserError
+from runyard.base.units import parse_duration
 from runyard.launch.inputs import named_paths
 from runyard.launch.workspace import Workspace
 from runyard.spec.job import Job
@@ -19,6 +21,15 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS
 
 def search_path(*entries: str | None) -> str:
     return os.pathsep.join(entry for entry in entries if entry)
+
+
+def grace_of(job: Job) -> float | None:
+    """The seconds that the user gives the job to stop in."""
+    text = job.env.get("RUNYARD_GRACE") or os.environ.get("RUNYARD_GRACE")
+    try:
+        return parse_duration(text) if text else None
+    except ValueError as error:
+        raise UserError(f"RUNYARD_GRACE: {error}.") from None
 
 
 def place_of(run: Run, job: Job, code: Code) -> tuple[Path, dict[str, str]]:

@@ -19,7 +19,7 @@ from runyard.store.home import Home
 from runyard.store.launchers import HEARTBEAT_SECONDS, Launcher, beat
 from runyard.store.records import DamagedRecord, Ending, RunRecord
 from runyard.store.run import Attempt, Run
-from runyard.store.status import LIVE, state_of
+from runyard.store.status import LIVE, SETTLED, state_of
 from runyard.store.sweeps import Sweep
 
 _POLL_SECONDS = 0.1
@@ -64,6 +64,9 @@ class LocalQueue:
         self._supervisors: dict[Run, subprocess.Popen[bytes]] = {}
         self._watched = list(watched)
         self._listener = Listener()
+        # For one round, so that a thousand waiting lanes cost little more than one:
+        self._blocked: set[bool] = set()  # whether the jobs that found no room wanted a GPU
+        self._statuses: dict[int, str] = {}  # of the runs that others need
         for attempt in attempts:
             record = attempt.run.record()
             self._lane_of(record).queued.append((attempt, record))
@@ -82,6 +85,8 @@ class LocalQueue:
                 if time.monotonic() >= next_beat:
                     next_beat = time.monotonic() + HEARTBEAT_SECONDS
                     beat(self._launcher.path)
+                self._blocked.clear()
+                self._statuses.clear()
                 changed = self._collect()
                 for lane in self._lanes.values():
                     while lane.queued and signals.received is None and self._advance(lane):
@@ -103,7 +108,7 @@ class LocalQueue:
 
     def _collect(self) -> bool:
         ended = [run for run, supervisor in self._supervisors.items() if supervisor.poll() is not None]
-        ended += [run for run in self._watched if not _is_live(run)]
+        ended += [run for run in self._watched if self._status_of(run.id) not in LIVE]
         for run in ended:
             if (supervisor := self._supervisors.pop(run, None)) is None:
                 self._watched.remove(run)
@@ -126,22 +131,18 @@ class LocalQueue:
         if lane.sweep is not None and lane.sweep.target_path.exists():
             return self._drop(lane, "stopped", "another trial reached the sweep's target")
         for name, numbers in record.needs.items():
-            states = {
-                number: state_of(run).status if (run := self._home.numbered(number)) else "removed"
-                for number in numbers
-            }
-            if broken := [
-                number for number, status in states.items() if status not in (*LIVE, "done", "stopped")
-            ]:
-                return self._drop(
-                    lane, "failed", f"it needs {name}, and run {broken[0]} is {states[broken[0]]}"
-                )
-            if any(status in LIVE for status in states.values()):
+            for number in numbers:
+                if (status := self._status_of(number)) not in (*LIVE, *SETTLED):
+                    return self._drop(lane, "failed", f"it needs {name}, and run {number} is {status}")
+        for name, numbers in record.needs.items():
+            if any(self._status_of(number) in LIVE for number in numbers):
                 self._listener.waiting(attempt.run, f"for {name}")
                 return False
         if lane.parallel is not None and len(lane.active) >= lane.parallel:
             return False
         job = record.job
+        if (wants_gpu := self._machine.gpus_for(job) > 0) in self._blocked:
+            return False
         wanted = Entry(
             run=attempt.run.folder,
             attempt=attempt.number,
@@ -152,6 +153,7 @@ class LocalQueue:
         )
         devices, others = self._ledger.acquire(wanted)
         if devices is None:
+            self._blocked.add(wants_gpu)
             if not self._supervisors:
                 self._listener.waiting(attempt.run, "for other runs on this machine to free what it needs")
             return False
@@ -159,6 +161,14 @@ class LocalQueue:
         lane.active.add(attempt.run.id)
         lane.queued.popleft()
         return True
+
+    def _status_of(self, number: int) -> str:
+        if number not in self._statuses:
+            try:
+                self._statuses[number] = state_of(Run(self._home.path / str(number))).status
+            except (OSError, DamagedRecord):
+                self._statuses[number] = "gone"
+        return self._statuses[number]
 
     def _drop(self, lane: _Lane, status: Ending | None = None, reason: str = "") -> bool:
         attempt, _ = lane.queued.popleft()
@@ -226,13 +236,6 @@ def _own_environment(secrets: Secrets) -> dict[str, str]:
         if env.get(name):
             env[name] = os.path.abspath(os.path.expanduser(env[name]))
     return env
-
-
-def _is_live(run: Run) -> bool:
-    try:
-        return state_of(run).status in LIVE
-    except (OSError, DamagedRecord):
-        return False
 
 
 def _serve(home: Path, token: str) -> None:

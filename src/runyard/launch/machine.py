@@ -49,7 +49,7 @@ class Machine:
         """A recipe that says nothing takes one GPU where there is one, so that trials spread over them."""
         if job.resources.gpus is not None:
             return job.resources.gpus
-        uses_cuda = job.recipe is not None and job.config["train"]["device"] in ("auto", "cuda")
+        uses_cuda = job.recipe is not None and job.config["train"].get("device", "auto") in ("auto", "cuda")
         return 1 if uses_cuda and self.gpus else 0
 
     def threads_for(self, job: Job, at_once: int) -> int | None:

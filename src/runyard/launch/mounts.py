@@ -11,7 +11,6 @@ from pathlib import Path
 
 from runyard.base.errors import RunyardError, UserError
 from runyard.launch.start_facts import with_facts
-from runyard.plan.mounting import is_open, lacking_mounts
 from runyard.spec.job import Job, Mount
 from runyard.spec.secrets import MARKER, Secrets
 from runyard.store.home import Home
@@ -31,6 +30,8 @@ class _Source:
 
 def check_mounts(job: Job) -> None:
     """At submission, before any run is made."""
+    from runyard.plan.mounting import lacking_mounts  # a supervisor has no use for the planner
+
     if lacking := lacking_mounts(job):
         raise UserError(f"{job.name} needs {lacking[0]}")
     check_can_mount(job)
@@ -66,6 +67,10 @@ def with_mounts(
 
 def _to_bind(job: Job) -> dict[str, Mount]:
     """A path that is mounted on itself is already there."""
+    if not job.mounts:
+        return {}
+    from runyard.plan.mounting import is_open
+
     return {
         path: mount
         for path, mount in job.mounts.items()

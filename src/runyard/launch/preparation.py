@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from runyard.base.errors import UserError
+from runyard.launch.job_setting import grace_of
 from runyard.launch.machine import this_machine
 from runyard.launch.mounts import check_mounts
 from runyard.launch.worker_calls import call_worker, call_worker_for
@@ -23,6 +24,7 @@ def needs_code(job: Job) -> bool:
 def check_runnable(job: Job, secrets: Secrets) -> None:
     this_machine().check(job)
     check_mounts(job)
+    grace_of(job)
     if names := secrets.unresolved(job):
         raise UserError(
             f"{job.name} needs a secret that runyard does not keep: set the variable {' and '.join(names)}, "

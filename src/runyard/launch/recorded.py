@@ -1,6 +1,7 @@
 """What `resume` and `fork` share: a recorded job with overrides, its secrets, and its code."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,17 +21,27 @@ from runyard.store.run import Run
 
 
 def revised_job(run: Run, overrides: Sequence[Override], secrets: Secrets, *, current_code: bool) -> Job:
+    job = recall(run, secrets).job
+    return (
+        revise(job, overrides, own_recipe_jobs(secrets, None if current_code else run)) if overrides else job
+    )
+
+
+def recall(run: Run, secrets: Secrets) -> RunRecord:
+    """The run's record, with `secrets` given what they can be of those that it had."""
     record = run.record()
     if record.job.recipe is None and record.job.command is None:
         raise UserError(f"run {run.id} was imported from a log, so it has nothing to run.")
     recover_secrets(record.job, record.file, secrets)
     if (environment := run.latest().environment()) is not None:
         for name in set(environment.secrets) - os.environ.keys() - secrets.values.keys():
-            notice(f"warning: the secret {name} was set when run {run.id} was submitted, and is not now.")
-            secrets.values[name] = ""  # said once, however many runs there are
-    if not overrides:
-        return record.job
-    return revise(record.job, overrides, own_recipe_jobs(secrets, None if current_code else run))
+            _warn_of_absence(name)
+    return record
+
+
+@functools.cache
+def _warn_of_absence(name: str) -> None:
+    notice(f"warning: the secret {name} was set at submission, and is not now.")
 
 
 def recover_secrets(holder: object, file: str | None, secrets: Secrets) -> None:
@@ -54,5 +65,4 @@ def code_for(
         if not Path(job.directory).is_relative_to(record.code.root):
             raise UserError(f"{job.directory} is outside the code of run {run.id}; add --code current.")
         return record.code, patch_of(run.latest())
-    captured = submission.capture(job, Path(record.file) if record.file else None, in_place=in_place)
-    return captured.code, captured.patch
+    return submission.capture(job, Path(record.file) if record.file else None, in_place=in_place)

@@ -2,10 +2,7 @@
 
 import functools
 import math
-import socket
 from pathlib import Path
-
-import yaml
 
 from runyard.base.files import write_atomic
 from runyard.spec.job import Job
@@ -46,6 +43,8 @@ def with_facts(argv: list[str], cwd: Path, job: Job, attempt: Attempt, record: R
 
 
 def _wandb_config(attempt: Attempt) -> str:
+    import yaml  # only here, since every supervisor loads this module
+
     path = attempt.path / "wandb-config.yaml"
     entries = {key: {"value": value} for key, value in attempt.request().job.config.items()}
     write_atomic(path, yaml.safe_dump({"wandb_version": 1, **entries}).encode())
@@ -53,6 +52,8 @@ def _wandb_config(attempt: Attempt) -> str:
 
 
 def _free_port() -> str:
+    import socket
+
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         return str(listener.getsockname()[1])

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from runyard.base.files import write_atomic
 from runyard.launch.environment import describe_environment
@@ -15,12 +14,9 @@ from runyard.spec.secrets import Secrets
 from runyard.store import records
 from runyard.store.home import Home
 from runyard.store.launchers import Launcher
-from runyard.store.records import Request, RunRecord
+from runyard.store.records import Code, Request, RunRecord
 from runyard.store.run import PATCH, Attempt, Run
 from runyard.store.sweeps import Sweep
-
-if TYPE_CHECKING:
-    from runyard.launch.capture import Captured
 
 
 @dataclass
@@ -33,7 +29,7 @@ class Submission:
     watched: list[Run] = field(default_factory=list)  # live under another launcher
     runs: list[Run] = field(default_factory=list)  # all whose ends make up the result
     sweeps: list[Sweep] = field(default_factory=list)
-    _captured: dict[tuple[str, bool], "Captured"] = field(default_factory=dict)
+    _captured: dict[tuple[str, bool], tuple[Code, str]] = field(default_factory=dict)
     _launcher: Launcher | None = None
 
     def launcher(self) -> Launcher:
@@ -43,8 +39,8 @@ class Submission:
             self._launcher = Launcher.register(self.home.path)
         return self._launcher
 
-    def capture(self, job: Job, file: Path | None, *, in_place: bool) -> "Captured":
-        """Today's code, taken once however many jobs share it."""
+    def capture(self, job: Job, file: Path | None, *, in_place: bool) -> tuple[Code, str]:
+        """Today's code and its uncommitted changes, taken once however many jobs share it."""
         from runyard.launch.capture import capture
 
         key = (job.directory, in_place)

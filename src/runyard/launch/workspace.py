@@ -11,7 +11,8 @@ from pathlib import Path
 
 from runyard.base.files import file_digest, file_stamp, walk_files
 from runyard.spec.job import Command
-from runyard.spec.secrets import Secrets, is_secret_file
+from runyard.spec.secret_files import is_secret_file, learn_from_secret_files, redact, written_in
+from runyard.spec.secrets import Secrets
 from runyard.store import records
 from runyard.store.records import Code, Record
 from runyard.store.run import Run
@@ -76,10 +77,20 @@ class Workspace:
                 (self.project / path).symlink_to(destination)
         self._save(self._contents.lent, self._contents.lent_folders)
 
+    def learn_secrets(self, secrets: Secrets) -> None:
+        """Those in the project's files, which the job may print, and which its redacted files need."""
+        learn_from_secret_files(self.root, self._snapshot.linked + self._snapshot.data, secrets)
+        for path in self._snapshot.redacted:
+            for name, value in _secrets_in(self.root / path).values.items():
+                secrets.add(name, value)
+
     def lend_data(self, named: list[str], secrets: Secrets) -> None:
         """Make visible what the snapshot leaves out, the project's neighbours, and the `named` paths."""
         self.take_back()
+        self.fill()  # puts back the redacted files that an attempt cut short had revealed
         loan = _Loan(self, secrets)
+        for path in self._snapshot.redacted:
+            loan.reveal(self.root / path, self._store.content_path(self._snapshot.files[path].sha256))
         for path in self._snapshot.linked:
             loan.link(self.root / path)
         for path in self._snapshot.data:
@@ -177,6 +188,15 @@ class _Loan:
             self._mirror_of(source).symlink_to(source)
             self.placed.append(self._mirror_of(source))
 
+    def reveal(self, original: Path, stored: Path) -> None:
+        """A copy of the stored file with the secrets of today's, unless the job has rewritten its own."""
+        copy, content = self._mirror_of(original), stored.read_bytes()
+        if copy.read_bytes() == content:
+            text = self._secrets.reveal(_secrets_in(original).reveal(os.fsdecode(content)))
+            copy.chmod(0o700 if os.access(copy, os.X_OK) else 0o600)
+            copy.write_bytes(os.fsencode(text))
+            self.placed.append(copy)
+
     def mirror(self, source: Path) -> None:
         """A small folder becomes a real one, so that what the job adds to it is the run's own."""
         if source.is_symlink() or not (source.is_file() or source.is_dir()) or not os.access(source, os.R_OK):
@@ -203,7 +223,7 @@ class _Loan:
 
     def _holds_secret(self, source: Path, size: int) -> bool:
         text = source.read_bytes().decode(errors="replace") if size < 1 << 20 and source.exists() else ""
-        return is_secret_file(str(source)) or self._secrets.scrub_file(text) != text
+        return is_secret_file(str(source)) or redact(text, self._secrets) != text
 
     def _make_room(self, source: Path) -> bool:
         if os.path.lexists(self._mirror_of(source)) or not os.path.exists(source):
@@ -216,6 +236,10 @@ class _Loan:
             self._make_folder(folder.parent)
             folder.mkdir()
             self.folders.append(folder)
+
+
+def _secrets_in(path: Path) -> Secrets:
+    return written_in(os.fsdecode(path.read_bytes())) if os.path.isfile(path) else Secrets()
 
 
 def _entries(folder: Path) -> Iterable[str]:

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -14,16 +14,7 @@ HANDOVER = "RUNYARD_SECRETS"  # the variable that takes them to runyard's other 
 SHORTEST = 6  # a shorter value is too common to search other text for
 
 MARKER = re.compile(r"<secret:([\w.-]+)>")
-_ALWAYS = {
-    "secret",
-    "password",
-    "passwd",
-    "passphrase",
-    "credential",
-    "credentials",
-    "apikey",
-    "authorization",
-}
+_ALWAYS = "secret password passwd passphrase credential credentials apikey authorization".split()
 _ABOUT_A_SECRET = {"file", "path", "dir", "name", "id", "type", "len", "length", "size", "helper", "env"}
 _LANGUAGE_TOKENS = (
     "pad padding eos bos unk sep cls mask start end stop special max min num per placeholder image first "
@@ -33,14 +24,15 @@ _SECRET_KEYS = (
     "api access private license auth account subscription client app master service encryption signing "
     "wandb openai anthropic comet neptune hf hub aws azure storage sas"
 ).split()
-_SHAPES = (
+SHAPES = (
     r"\b(?:hf_[A-Za-z0-9]{20,}|sk-[A-Za-z0-9_-]{20,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}"
     r"|glpat-[\w-]{20,}|xox[abprs]-[\w-]{20,}|AKIA[0-9A-Z]{16}\b|AIza[\w-]{35})"
 )
+URL_PASSWORD = r"://[^\s/:@]*:(?P<value>[^\s/@]+)@"
 _VALUE = r"""(?P<value>"[^"\n]*"|'[^'\n]*'|[^\s"';&|,)}]+)"""
 _IN_TEXT = [
-    re.compile(rf"(?P<value>{_SHAPES})"),
-    re.compile(r"://[^\s/:@]*:(?P<value>[^\s/@]+)@"),
+    re.compile(rf"(?P<value>{SHAPES})"),
+    re.compile(URL_PASSWORD),
     re.compile(r"\b(?:Bearer|Basic) (?P<value>[\w.~+/=-]{12,})"),
     re.compile(r"[?&](?:sig|Signature|X-(?:Amz|Goog)-Signature)=(?P<value>[\w%+/=-]+)"),
     re.compile(r"\b(?:wandb|huggingface-cli|hf auth) login (?:--\w+ )*(?P<value>\w{20,})"),
@@ -48,13 +40,6 @@ _IN_TEXT = [
     re.compile(rf"(?<![\w-])(?=--?(?P<name>[\w.-]{{1,80}})[ \t]+(?!-){_VALUE})"),
     re.compile(rf"""(?=["'](?P<name>[\w.-]{{1,80}})["']\s*:\s*{_VALUE})"""),
 ]
-
-_UNMISTAKABLE = re.compile(rf"{_SHAPES}|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*")
-_SECRET_FILE = re.compile(
-    r"(?:.*/)?(?:\.env(?:\.(?!example|sample|template).*)?|[^/]*\.env|\.envrc|\.netrc|\.pypirc|\.npmrc"
-    r"|\.git-credentials|\.ssh/.*|\.aws/.*|id_(?:rsa|ed25519|ecdsa)|[^/]*\.(?:pem|p12|pfx)"
-    r"|\.?(?:credentials|secrets?)(?:\.(?:json|ya?ml|toml|txt|ini))?)"
-)
 
 T = TypeVar("T")
 
@@ -72,11 +57,7 @@ def is_secret_name(name: str) -> bool:
     last, before = words[-1], words[-2] if len(words) > 1 else ""
     if last == "token":
         return before not in _LANGUAGE_TOKENS
-    return bool(_ALWAYS.intersection(words)) or (last == "key" and before in _SECRET_KEYS)
-
-
-def is_secret_file(path: str) -> bool:
-    return _SECRET_FILE.fullmatch(path) is not None
+    return any(word in _ALWAYS for word in words) or (last == "key" and before in _SECRET_KEYS)
 
 
 def _can_be_secret(text: str) -> bool:
@@ -99,6 +80,9 @@ class Secrets:
             for name, value in os.environ.items()
             if is_secret_name(name) and len(value) >= SHORTEST and _can_be_secret(value)
         }
+        for name, value in os.environ.items():
+            if name != HANDOVER and (url := re.search(URL_PASSWORD, value)) and len(url["value"]) >= SHORTEST:
+                ambient[f"{name}_PASSWORD"] = url["value"]
         return cls({**ambient, **json.loads(os.environ.get(HANDOVER, "{}"))})
 
     def handover(self) -> dict[str, str]:
@@ -114,10 +98,6 @@ class Secrets:
         for name, value in self.searchable():
             text = text.replace(value, marker(name))
         return text
-
-    def scrub_file(self, text: str) -> str:
-        """`text` without the known secrets, or anything shaped like a service's token or a private key."""
-        return _UNMISTAKABLE.sub(marker("CREDENTIAL"), self.scrub(text))
 
     def searchable(self) -> list[tuple[str, str]]:
         """Longest first, since one secret can contain another."""
@@ -136,6 +116,8 @@ class Secrets:
         def restored(text: str) -> str:
             return MARKER.sub(lambda match: self.values.get(match[1], match[0]), text)
 
+        if isinstance(holder, str):
+            return cast(T, restored(holder))
         return msgspec.convert(_map_text(msgspec.to_builtins(holder), restored), type(holder))
 
     def _discover(self, value: Any, name: str) -> None:
@@ -148,21 +130,21 @@ class Secrets:
         elif value is not None:
             text = as_text(value)
             if is_secret_name(name):
-                self._add(name, text)
+                self.add(name, text)
             elif (setting := re.fullmatch(r"[-+]*([\w.-]+)=(.*)", text, re.DOTALL)) and _is_argument(setting):
                 self._discover(setting[2], setting[1])
             else:
-                self.discover_in_text(text)
+                self._discover_in_text(text)
 
-    def discover_in_text(self, text: str) -> None:
+    def _discover_in_text(self, text: str) -> None:
         for pattern in _IN_TEXT:
             for match in pattern.finditer(text):
                 name = match.groupdict().get("name")
                 if name is None or is_secret_name(name):
                     found = match["value"]
-                    self._add(name or "credential", found[1:-1] if found[0] in "\"'" else found)
+                    self.add(name or "credential", found[1:-1] if found[0] in "\"'" else found)
 
-    def _add(self, name: str, value: str) -> None:
+    def add(self, name: str, value: str) -> None:
         if value in self.values.values() or not _can_be_secret(value):
             return
         stem = name = re.sub(r"\W+", "_", name).strip("_").upper()

@@ -23,7 +23,8 @@ class Snapshot(Record, kw_only=True):
     links: dict[str, str] = {}
     folders: list[str] = []
     data: list[str] = []  # ignored or large: a job finds these in the project itself
-    linked: list[str] = []  # likewise, but never copied: tooling, and files that hold secrets
+    linked: list[str] = []  # likewise, but never copied: tooling, and files such as .env
+    redacted: list[str] = []  # those of `files` that have markers in place of secrets
 
 
 @dataclass(frozen=True)
