@@ -12,8 +12,8 @@ Command = list[str] | str
 
 class Resources(msgspec.Struct, frozen=True, kw_only=True):
     nodes: int = 1
-    gpus: float | None = None  # per node; None reserves none and hides none
-    cpus: float | None = None  # per node; None lets the queue choose
+    gpus: int | float | None = None  # per node; None reserves none and hides none
+    cpus: int | float | None = None  # per node; None lets the queue choose
     processes: int | None = None  # per node
     memory: int | None = None  # bytes
     time: float | None = None  # seconds
