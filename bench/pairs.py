@@ -30,14 +30,14 @@ class Measured:
 
 def run_runyard(*arguments: str) -> Measured:
     with tempfile.TemporaryDirectory() as scratch:
-        seconds, peak, _ = _watch([sys.executable, "-m", "runyard", "run", *arguments], scratch)
+        seconds, peak, _ = watch([sys.executable, "-m", "runyard", "run", *arguments], scratch)
         return Measured(seconds, peak, history(Home(Path(scratch, "home")).run("last")))
 
 
 def run_peer(script: str, *arguments: str) -> Measured:
     """A script in this folder, whose last line of output is its metrics as JSON."""
     with tempfile.TemporaryDirectory() as scratch:
-        seconds, peak, output = _watch(
+        seconds, peak, output = watch(
             [sys.executable, str(Path(__file__).with_name(script)), *arguments], scratch
         )
         return Measured(seconds, peak, json.loads(output.splitlines()[-1]))
@@ -59,7 +59,7 @@ def show(label: str, values: Iterable[float], digits: int = 2, note: str = "") -
     print(f"  {label:<44}{statistics.median(found):>9.{digits}f}  {spread:<20}{note}".rstrip(), flush=True)
 
 
-def _watch(command: list[str], scratch: str) -> tuple[float, int, str]:
+def watch(command: list[str], scratch: str) -> tuple[float, int, str]:
     places = {f"RUNYARD_{name.upper()}": f"{scratch}/{name}" for name in ("home", "cache", "queue")}
     output, errors = Path(scratch, "output"), Path(scratch, "errors")
     with output.open("wb") as out, errors.open("wb") as err:

@@ -16,6 +16,14 @@ def absolute(text: str, base: Path) -> str:
     return text if is_url(text) else os.path.normpath(base / os.path.expanduser(text))
 
 
+def locations_in(value: object) -> list[str]:
+    """The absolute paths and URLs among a setting's values, however they are nested."""
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return [location for item in items for location in locations_in(item)]
+    return [value] if isinstance(value, str) and (os.path.isabs(value) or is_url(value)) else []
+
+
 def cache_dir() -> Path:
     """The folder for downloads and prepared data. Anything in it can be made again."""
     if chosen := os.environ.get("RUNYARD_CACHE"):

@@ -236,6 +236,10 @@ class Execution:
         if name in ("SIGINT", "SIGTERM", "SIGHUP"):
             return Verdict("interrupted", f"by {name}", code, may_retry=True)
         reason = f"killed by {name}" if name else f"exit code {code}"
+        if name == "SIGKILL" and self._job.recipe is not None:  # Linux kills before Python can report
+            from runyard.train.memory import REMEDY
+
+            reason += f", perhaps for want of memory. {REMEDY}"
         with contextlib.suppress(OSError):
             reason = self._secrets.scrub(self._attempt.failure_path.read_text(encoding="utf-8")) or reason
         return Verdict("failed", reason, code, may_retry=True)

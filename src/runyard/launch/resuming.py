@@ -10,6 +10,7 @@ import psutil
 
 from runyard.base.console import notice
 from runyard.base.errors import UserError
+from runyard.base.places import locations_in
 from runyard.launch.control import withdraw
 from runyard.launch.machine import this_machine
 from runyard.launch.preparation import check_runnable, recipe_data
@@ -29,8 +30,7 @@ from runyard.store.status import LIVE, SETTLED, attempt_state
 
 _FREE_JOB_KEYS = {"resources", "retries", "hang_timeout", "resume", "mounts", "name", "spelling", "config"}
 _FREE_RECIPE_KEYS = re.compile(
-    r"parallel\..*|train\.(?:micro_batch_size|device|compile|keep_checkpoints|checkpoint_.*|model_dir)"
-    r"|data\.(?:train|valid|test)"
+    r"parallel\..*|train\.(?:micro_batch_size|device|compile|.*checkpoint.*|model_dir)"
 )
 _LENGTH = re.compile(r"(?:.*[._-])?(?:steps|epochs|iters|iterations)")
 
@@ -126,7 +126,7 @@ def _check_changes(run: Run, before: Job, after: Job) -> bool:
         )
         if is_length and not _is_less(new.get(key), old.get(key)):
             is_longer = True
-        elif not (MARKER.search(str(old.get(key))) or (after.recipe and _FREE_RECIPE_KEYS.fullmatch(key))):
+        elif not (MARKER.search(str(old.get(key))) or (after.recipe and _is_free(key, old.get(key)))):
             shown = key.removeprefix("job.")
             raise UserError(
                 f"a resume is the same run, so it cannot {'shorten' if is_length else 'change'} {shown}. "
@@ -144,6 +144,11 @@ def _check_recipe_data(submission: Submission, run: Run, job: Job, options: Resu
             f"{' and '.join(changed)} changed since run {run.id} was made, so it cannot continue. "
             f"Restore the data, or train on it as it is now with: runyard fork {run.id}"
         )
+
+
+def _is_free(key: str, old: Any) -> bool:
+    """Data may have moved. Its fingerprints show whether it is the same."""
+    return bool(_FREE_RECIPE_KEYS.fullmatch(key) or (key.startswith("data.") and locations_in(old)))
 
 
 def _is_less(new: Any, old: Any) -> bool:

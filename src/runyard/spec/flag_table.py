@@ -38,6 +38,7 @@ class Translation:
     notes: list[str] = field(default_factory=list)
     needs: list[str] = field(default_factory=list)
     devices: int = 1  # how many the original spread its batch over
+    command: list[str] | None = None  # runs in place of the recipe, for flags that ask for no training
 
     def set_batch(self, per_device: int, *, devices: int | None = None, accumulation: int = 1) -> None:
         """Keep the original's global batch, with no more samples in a forward pass than a device had."""

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
-from runyard.spec.values import Spelled, as_text, parse_scalar
+from runyard.spec.values import Spelled, as_text, map_text, parse_scalar
 
 HANDOVER = "RUNYARD_SECRETS"  # the variable that takes them to runyard's other processes
 SHORTEST = 6  # a shorter value is too common to search other text for
@@ -118,7 +118,7 @@ class Secrets:
 
         if isinstance(holder, str):
             return cast(T, restored(holder))
-        return msgspec.convert(_map_text(msgspec.to_builtins(holder), restored), type(holder))
+        return msgspec.convert(map_text(msgspec.to_builtins(holder), restored), type(holder))
 
     def _discover(self, value: Any, name: str) -> None:
         if isinstance(value, dict):
@@ -192,11 +192,3 @@ def _flag_name(before: Any, item: Any) -> str | None:
     """The flag that `item` is the value of, in a list of arguments."""
     is_flag = isinstance(before, str) and re.fullmatch(r"--?[\w.-]+", before)
     return before if is_flag and not (isinstance(item, str) and item.startswith("--")) else None
-
-
-def _map_text(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _map_text(item, change) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_map_text(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value

@@ -14,8 +14,9 @@ import msgspec
 from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.files import claim_folder, file_digest, replacing, sync, walk_files
+from runyard.base.places import is_url, locations_in
 from runyard.spec.job import Job
-from runyard.spec.values import assign
+from runyard.spec.values import map_text
 from runyard.store import records
 from runyard.store.home import Home
 from runyard.store.records import FORMAT, Code, DamagedRecord, Labels, Record
@@ -44,11 +45,10 @@ def pack(runs: list[Run], target: Path, *, with_data: bool) -> list[Run]:
         members |= {f"runs/{run.id}/{path.relative_to(run.path)}": path for path in _files_of(run)}
         members |= {str(path.relative_to(run.path.parent)): path for path in _code_of(run)}
         for path in _data_paths(run.record().job):
-            if with_data and os.path.exists(path):
-                place = data.setdefault(path, f"data/{len(data)}/{Path(path).name}")
-                files = [file for file in walk_files(Path(path)) if file.is_file()] or [Path(path)]
+            if with_data and (files := _data_files(Path(path))):
+                folder = os.path.dirname(data.setdefault(path, f"data/{len(data)}/{Path(path).name}"))
                 members |= {
-                    os.path.normpath(f"{place}/{file.relative_to(path)}"): file.resolve() for file in files
+                    f"{folder}/{file.relative_to(Path(path).parent)}": file.resolve() for file in files
                 }
             else:
                 notice(f"note: {path} is not in the pack" + ("." if with_data else "; --with-data adds it."))
@@ -121,8 +121,13 @@ def _code_of(run: Run) -> Iterator[Path]:
 
 
 def _data_paths(job: Job) -> list[str]:
-    given = [job.config["data"].get(split) for split in ("train", "valid", "test")] if job.recipe else []
-    return [path for value in given if value for path in (value if isinstance(value, list) else [value])]
+    return [path for path in locations_in(job.config.get("data") if job.recipe else None) if not is_url(path)]
+
+
+def _data_files(path: Path) -> list[Path]:
+    """A file, a folder's files, or those that a name with a glob or with `XX` for a language means."""
+    matches = [path] if path.exists() else sorted(path.parent.glob(path.name.replace("XX", "*")))
+    return [file for match in matches for file in (match, *walk_files(match)) if file.is_file()]
 
 
 def _extract(source: Path, folder: Path) -> _Index:
@@ -191,12 +196,7 @@ def _renumber(run: Run, numbers: dict[int, int], moved: dict[str, str], source: 
 
 def _rehomed(job: Job, code: Code | None, moved: dict[str, str]) -> tuple[Job, Code | None]:
     """Where the project's folder does not exist, the current one takes its place as the source of data."""
-    for split in ("train", "valid", "test") if moved else ():
-        value = job.config["data"].get(split)
-        value = (
-            [moved.get(path, path) for path in value] if isinstance(value, list) else moved.get(value, value)
-        )
-        job = job.but(config=assign(job.config, f"data.{split}", value))
+    job = job.but(config=map_text(job.config, lambda text: moved.get(text, text)))
     if code is None or os.path.isdir(code.root):
         return job, code
     directory = os.path.normpath(Path.cwd() / os.path.relpath(job.directory, code.root))
