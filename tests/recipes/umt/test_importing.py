@@ -120,6 +120,7 @@ def test_a_restart_continues_the_same_run(imported):
             "someone\n" + "".join(f"| {line.strip()} | |\n" for line in text.splitlines()) + "Footer"
         ),
         lambda text: text + "\0" * 100,
+        lambda text: text.replace(" - ", " – ").replace("'", "’"),
     ],
 )
 def test_a_log_as_people_save_it(imported, saved):

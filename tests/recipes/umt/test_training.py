@@ -13,6 +13,7 @@ from runyard.recipes.umt.translating import padded, translate
 from runyard.train.hardware import Hardware
 from runyard.train.learner import Learner, initial_model
 
+ONE_UPDATE = {"data.train": None, "data.back": {"en-fr": {"source": "pairs.en", "target": "pairs.fr"}}}
 EVERYTHING = {
     "data.langs": "de,en,fr",
     "data.parallel": {"en-fr": {"train": "pairs.XX"}},
@@ -118,6 +119,27 @@ def test_back_translation_can_leave_one_half_alone(corpus, held, trained):
     assert halves == {trained}
 
 
+def test_recomputing_activations_changes_nothing(corpus):
+    changes = {
+        "objectives.pivot.update_decoder": False,
+        "model.private_encoder_layers": 1,
+        "optim.name": "sgd",
+    }
+    torch.testing.assert_close(moved({**changes, "train.activation_checkpointing": True}), moved(changes))
+
+
+def test_tables_have_a_rate_of_their_own(corpus):
+    changes = moved(
+        {**ONE_UPDATE, "embeddings.lr_multiple": 0.25}
+    )  # Adam's first step is as long as its rate
+    slow = {
+        name
+        for name, change in changes.items()
+        if float(change.abs().max()) == pytest.approx(0.0025, rel=0.01)
+    }
+    assert slow == {"encoder.tables.0.weight", "decoder.tables.0.weight", "outputs.0.table.weight"}
+
+
 def test_frozen_tables_stay(corpus):
     changes = moved({"embeddings.freeze_decoder": True, "model.tie_output": True})
     assert not changes["decoder.tables.0.weight"].any()
@@ -125,8 +147,7 @@ def test_frozen_tables_stay(corpus):
 
 
 def test_each_half_has_its_own_clipping_and_rate(corpus):
-    one_update = {"data.train": None, "data.back": {"en-fr": {"source": "pairs.en", "target": "pairs.fr"}}}
-    changes = moved({**one_update, "optim": {"name": "sgd", "clip": 0.01, "decoder_lr_multiple": 3}}, rate=1)
+    changes = moved({**ONE_UPDATE, "optim": {"name": "sgd", "clip": 0.01, "decoder_lr_multiple": 3}}, rate=1)
     norms = [
         float(
             torch.cat([change.flatten() for name, change in changes.items() if name.startswith(half)]).norm()

@@ -124,6 +124,7 @@ class Embeddings(Settings):
     method: Literal["aligned", "joint", "random"] | None = None  # None is `aligned`, unless there are files
     files: Annotated[list[PathText], BeforeValidator(_split_commas)] = []  # one, or one for each language
     output: bool = True  # whether the output layer starts from them too
+    lr_multiple: PositiveFloat = 1.0  # of the tables, the output layer's too
     freeze_encoder: bool = False
     freeze_decoder: bool = False
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from runyard.base.errors import did_you_mean
 from runyard.recipes.umt import directions
 from runyard.recipes.umt.directions import EACH_LANGUAGE, KINDS, Direction, Kind
 from runyard.recipes.umt.schedules import is_zero, weight_at, weight_points
@@ -172,7 +171,7 @@ def _check_metric(config: UMTConfig) -> None:
     if train.metric is not None and train.metric not in known:
         raise ValueError(
             f"{named('train.metric')} is {train.metric}, which the validation sets of data.valid and "
-            f"{named('data.parallel')} do not give. {did_you_mean(train.metric, known)}".rstrip("?")
+            f"{named('data.parallel')} do not give. They give {', '.join(known)}"
         )
     if train.patience is not None and not directions.evaluation_routes(config, "valid"):
         raise ValueError("train.patience needs something to evaluate; add data.valid")

@@ -98,10 +98,16 @@ def make_set(
     names, filled = " and ".join(text.corpus.name for text in texts), lengths.min(0) > 0
     if not filled.any():
         raise UserError(f"{texts[0].corpus.key}: there are no sentences in {names}.")
-    lines = np.flatnonzero(filled if split == "test" else filled & (lengths.max(0) <= data.max_length))
+    lines: Integers = np.flatnonzero(
+        filled if split == "test" else filled & (lengths.max(0) <= data.max_length)
+    )
+    limit = f"{named('data.max_length')}, {data.max_length}"
     if not len(lines):
-        limit = f"{named('data.max_length')}, {data.max_length}"
         raise UserError(f"{texts[0].corpus.key}: every sentence of {names} is longer than {limit}.")
+    if (too_long := 1 - len(lines) / filled.sum()) > 0.05:
+        notice(
+            f"warning: left out {too_long:.0%} of the sentences of {names}, which are longer than {limit}."
+        )
     if not sides[0].key.endswith((".valid", ".test")):  # training data, or the part of it that is held back
         section = sides[0].key.split(".")[1]
         lines = lines[: getattr(data, "max_mono" if section == "train" else f"max_{section}")]

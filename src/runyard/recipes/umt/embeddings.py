@@ -73,8 +73,8 @@ def starting_point(config: UMTConfig, vocabulary: Vocabulary, texts: Sequence[Te
             for source, target in itertools.permutations(languages, 2) if needs_lexicons else ():
                 arrays[f"lexicons/{source}-{target}"] = _lexicon(source, target, words, vectors)
             if config.model.share_embeddings and not paths:
-                merged = alignment.unit(sum(vectors[name] * counts[name][:, None] for name in languages))
-                vectors = dict.fromkeys(languages, merged.astype(np.float32))
+                weighted = np.sum([vectors[name] * counts[name][:, None] for name in languages], 0)
+                vectors = dict.fromkeys(languages, alignment.unit(weighted.astype(np.float32)))
             arrays |= {f"vectors/{language}": vectors[language] for language in languages}
         save_file(arrays, draft / _FILE)
 

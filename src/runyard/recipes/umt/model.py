@@ -3,10 +3,9 @@
 B batch, S source tokens, T target tokens, N packed tokens, D width, V a language's vocabulary.
 """
 
-import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import torch
@@ -95,6 +94,7 @@ class Translator(nn.Module):
     def __init__(self, shape: TranslatorShape, vocabulary_sizes: Sequence[int]) -> None:
         super().__init__()
         self.label_smoothing = shape.label_smoothing
+        self._held: list[nn.Parameter] = []
         count, width, layers = len(vocabulary_sizes), shape.width, shape.decoder_layers or shape.layers
 
         def new_tables() -> list[nn.Embedding]:
@@ -129,19 +129,19 @@ class Translator(nn.Module):
 
         A sentence is its language's start token, its pieces and the end token, with padding after it.
         """
-        with self._holding(held):
-            encoded = self.encode(source, languages[0])
-            wanted = target[:, 1:]
-            packing = Packing(wanted != PAD)
-            hidden = self.decoder(target[:, :-1], languages[1], packing=packing, encoded=encoded)
-            wanted, output = (
-                packing.pack(wanted.masked_fill(wanted == PAD, IGNORE)),
-                self.output(languages[1]),
-            )
-            smoothing = self.label_smoothing if self.training else 0.0
-            loss = linear_cross_entropy(
-                hidden, output.table.weight, wanted, bias=output.bias, smoothing=smoothing
-            )
+        self._hold(held)
+        encoded = self.encode(source, languages[0])
+        wanted = target[:, 1:]
+        packing = Packing(wanted != PAD)
+        hidden = self.decoder(target[:, :-1], languages[1], packing=packing, encoded=encoded)
+        wanted, output = (
+            packing.pack(wanted.masked_fill(wanted == PAD, IGNORE)),
+            self.output(languages[1]),
+        )
+        smoothing = self.label_smoothing if self.training else 0.0
+        loss = linear_cross_entropy(
+            hidden, output.table.weight, wanted, bias=output.bias, smoothing=smoothing
+        )
         return {"loss": loss}
 
     def encode(self, source: Tensor, language: int) -> Encoded:
@@ -149,17 +149,14 @@ class Translator(nn.Module):
         packing = Packing(present)
         return Encoded(packing.unpack(self.encoder(source, language, packing=packing)), present)
 
-    @contextlib.contextmanager
-    def _holding(self, half: str | None) -> Iterator[None]:
+    def _hold(self, half: str | None) -> None:
+        """Until the next forward pass, since the backward pass may compute this one again."""
+        for weight in self._held:
+            weight.requires_grad_(True)
         named = self.named_parameters() if half else ()
-        held = [weight for name, weight in named if half_of(name) == half and weight.requires_grad]
-        for weight in held:
+        self._held = [weight for name, weight in named if half_of(name) == half and weight.requires_grad]
+        for weight in self._held:
             weight.requires_grad_(False)
-        try:
-            yield
-        finally:
-            for weight in held:
-                weight.requires_grad_(True)
 
 
 class Writer:

@@ -24,7 +24,7 @@ def add_noise(
     if noise.dropout:
         kept = generator.random(len(words)) >= noise.dropout
         words = [word for word, stays in zip(words, kept, strict=True) if stays]
-        words = words or [[ids[generator.integers(len(ids))]]]
+        words = words or [[ids[int(generator.integers(len(ids)))]]]
     if noise.blank:
         blanked = generator.random(len(words)) < noise.blank
         words = [[BLANK] * len(word) if hidden else word for word, hidden in zip(words, blanked, strict=True)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.data.token_cache import Corpus
 from runyard.recipes.umt import directions
@@ -36,7 +37,10 @@ class Preparation:
         }
 
     def evaluation_sets(self, split: str) -> dict[Route, DataSet]:
-        routes = directions.evaluation_routes(self.config, split)
+        data, routes = self.config.data, directions.evaluation_routes(self.config, split)
+        others = (getattr(splits, split) for splits in (*data.mono.values(), *data.parallel.values()))
+        if data.patterns(split) and any(others):
+            notice(f"note: data.{split} takes the place of the {split} files of data.mono and data.parallel.")
         return {route: self._set(sides, split).by_length() for route, sides in routes.items()}
 
     def fingerprints(self) -> dict[str, str]:

@@ -176,7 +176,8 @@ class UMTRecipe(Recipe[UMTConfig]):
         return half_of(parameter)
 
     def lr_multiple(self, parameter: str) -> float:
-        return self.config.optim.decoder_lr_multiple if self.clip_group(parameter) == "decoder" else 1.0
+        half = self.config.optim.decoder_lr_multiple if self.clip_group(parameter) == "decoder" else 1.0
+        return half * (self.config.embeddings.lr_multiple if ".table" in parameter else 1.0)
 
     def optimizer(self, groups: list[Group], precision: str) -> Optimizer | None:
         from runyard.recipes.umt.optimizers import Halves

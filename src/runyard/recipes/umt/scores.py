@@ -16,7 +16,7 @@ from runyard.recipes.umt.vocabulary import Vocabulary
 from runyard.recipes.umt.words import join_pieces
 
 if TYPE_CHECKING:
-    from sacrebleu.metrics import BLEU
+    from sacrebleu.metrics.bleu import BLEU
 
 Words = Sequence[str]
 
@@ -43,7 +43,7 @@ def tokenized_bleu(hypotheses: Sequence[Words], references: Sequence[Words]) -> 
 
 def score(results: Sequence[Translated], vocabulary: Vocabulary) -> dict[str, float]:
     """`bleu` and `loss` are over the translations. With round trips alone, `loss` is over those."""
-    from sacrebleu.metrics import BLEU
+    from sacrebleu.metrics.bleu import BLEU
 
     sacrebleu, metrics = BLEU(lowercase=vocabulary.lowercase, force=True), {}
     for result in results:
@@ -108,6 +108,6 @@ def _original_lines(data: DataSet, references: Sequence[Words], vocabulary: Voca
 
 @functools.cache
 def _unsmoothed_bleu() -> "BLEU":
-    from sacrebleu.metrics import BLEU
+    from sacrebleu.metrics.bleu import BLEU
 
     return BLEU(tokenize="none", smooth_method="none", force=True)

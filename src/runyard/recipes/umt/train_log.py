@@ -24,6 +24,7 @@ _SCORE = re.compile(r"(\w+) -> (-?\d+\.\d{6}|nan|inf)")
 _SCORE_KEY = re.compile(r"(\w+)_(valid|test)")
 _PARAMETER = re.compile(r"(\w+):(?: (.*))?")
 _EPOCH_END = re.compile(r"=+ End of epoch (\d+) =+")
+_TYPESET = str.maketrans("–—‘’“”", "--''\"\"")  # as mail and forums rewrite them
 _OPENING = "Initialized logger"
 _OWN_SIGNS = re.compile(
     r"\b(?:back_directions|pivo_directions|lambda_xe_mono): |XE-\w+-\w+: |bleu_\w+_valid\b"
@@ -84,7 +85,7 @@ def parse_logs(text: str) -> list[TrainLog]:
 
 def _lines(text: str) -> Iterator[_Line]:
     """Of a page's table, only the rows that belong to a log."""
-    lines = [line.rstrip() for line in text.split("\n")]
+    lines = [line.rstrip() for line in text.translate(_TYPESET).split("\n")]
     rows = [_TABLE_ROW.fullmatch(line) for line in lines]
     is_table, inside = any(row and _RECORD.search(row["text"]) for row in rows), False
     for line, row in zip(lines, rows, strict=True):

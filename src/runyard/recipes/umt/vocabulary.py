@@ -102,7 +102,7 @@ class Vocabulary:
 
     @functools.cached_property
     def _merger(self) -> tokenizers.models.Model:
-        return tokenizers.Tokenizer.from_str(self.merges).model
+        return tokenizers.Tokenizer.from_str(self.merges or "").model
 
     @functools.cached_property
     def _json(self) -> str:
@@ -120,7 +120,7 @@ def fit_vocabulary(config: UMTConfig, kind: str, texts: Sequence[Text]) -> Vocab
         splitter = Vocabulary(
             kind=kind, lowercase=data.lowercase, merges=merges, tokens={}, casing={}, capitalized=[]
         )
-        tokens = {}
+        tokens: dict[str, list[str]] = {}
         for group in [data.langs] if joint else [[language] for language in data.langs]:
             found = _given_tokens([text for text in texts if text.language in group])
             found = found or _counted_tokens(
