@@ -1,7 +1,8 @@
 """python -m bench.umt: back-translation at the size of UnsupervisedMT's README, with its cache and without.
 
 The text is random, with 60,000 tokens and the sentence lengths of news. An untrained model never ends a
-sentence, so a translation is made to end at the length of its source, as a trained model's about does.
+sentence, so its translations run to their limit. They are also cut at the length of their source, which is
+about where a trained model's end.
 """
 
 import itertools
@@ -45,8 +46,9 @@ def main(pairs: int, threads: int | None) -> None:
         def generate(cached: bool) -> list[list[int]]:
             return translating.translate(model, batch, (0, 1), recipe.config.decode, cached=cached)
 
+        _report_cache("to their limit of up to 59", generate, pairs)
         with mock.patch.object(translating, "length_limit", lambda length: length):
-            _report_cache(generate, pairs)
+            _report_cache("to their own length", generate, pairs)
             _report_share(learner, pairs)
             model.float()  # in bf16, rounding decides between an untrained model's near-equal logits
             same = sum(ours == theirs for ours, theirs in zip(generate(True), generate(False), strict=True))
@@ -67,8 +69,8 @@ def _prepared(folder: Path) -> UMTRecipe:
     return recipe
 
 
-def _report_cache(generate: Callable[[bool], object], pairs: int) -> None:
-    print("Translating one batch of 32 sentences of 28 to 32 pieces", flush=True)
+def _report_cache(extent: str, generate: Callable[[bool], object], pairs: int) -> None:
+    print(f"Translating 32 sentences of 28 to 32 pieces, {extent}", flush=True)
     generate(True), generate(False)  # each shape's first product is compiled
     results = alternate(lambda: _seconds(generate, True), lambda: _seconds(generate, False), pairs)
     show("cached, seconds", (cached for cached, _ in results))

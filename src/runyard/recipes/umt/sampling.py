@@ -29,9 +29,7 @@ class TranslationOptions(SampleOptions):
     source: str | None = option(None, "The language of the input.", flag="--from")
     target: str | None = option(None, "The language to translate into.", flag="--to")
     prompt: str | None = option(None, "The text to translate, one sentence a line.")
-    input: Path | None = option(  # noqa: RUF009
-        None, "A file of sentences; - or nothing is standard input."
-    )
+    input: Path | None = option(None, "A file of sentences; - or nothing is standard input.")
     beam_size: int | None = option(None, "1 is greedy. [default: the run's]", type=click.IntRange(1, 1000))
     length_penalty: float | None = option(
         None, "A beam's score is divided by its length to this power.", type=click.FloatRange(-10, 10)

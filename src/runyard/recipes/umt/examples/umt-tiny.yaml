@@ -23,13 +23,15 @@ config:
     language_vectors: true
     frequency_bias: true
     label_smoothing: 0.1
+  embeddings:
+    lr_multiple: 0.25
   objectives:
     denoise: {shuffle: 3, dropout: 0.1, blank: 0.1}
-    pivot: {word_by_word_steps: 100}
+    pivot: {word_by_word_steps: 90}
   decode:
     unknown: false
   train:
-    steps: 400
+    steps: 300                 # more steps translate better
     batch_size: 32
     log_every: 20
     eval_every: null
