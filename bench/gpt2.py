@@ -9,8 +9,7 @@ import click
 import torch
 import transformers
 
-from bench.pairs import _watch as watch
-from bench.pairs import run_runyard, show
+from bench.pairs import run_runyard, show, watch
 from runyard.data.tokenizers import GPT2
 from runyard.store.home import Home
 from runyard.store.metrics import history
@@ -18,7 +17,7 @@ from runyard.store.metrics import history
 _DATA = Path(__file__).parents[2] / "shared/data"
 _ROWS = ("perplexity", "finetune", "memory")
 _CONTEXT = 1024
-_FIRST_LINES = 200
+_FIRST_LINES = 120
 _FINETUNE_STEPS = 30
 
 
@@ -101,7 +100,7 @@ def _memory(settings: list[str]) -> None:
         "train.micro_batch_size=1",
         "data.max_held_back_tokens=64",
     ]
-    steps = ["train.steps=2", "train.log_every=1", "optim.schedule=constant", "optim.lr=0.01"]
+    steps = ["train.steps=2", "train.log_every=1", "optim.schedule=constant"]
     commands = {"run": ["gpt2-1558M", *short, *steps, *settings], "resume": ["1", "train.steps=3"]}
     with tempfile.TemporaryDirectory() as scratch:
         for name, words in commands.items():

@@ -61,6 +61,28 @@ def test_the_chunked_loss_is_cross_entropy(monkeypatch, vocabulary, rows_at_a_ti
     )
 
 
+@pytest.mark.parametrize("vocabulary", [7, 1000])
+def test_the_chunked_loss_takes_a_bias_and_smoothing(monkeypatch, vocabulary):
+    monkeypatch.setattr(loss, "_CPU_CHUNK", 4 * vocabulary)
+    targets = torch.randint(vocabulary, (11,))
+    targets[5] = loss.IGNORE
+    inputs = torch.randn(11, 8), torch.randn(vocabulary, 8), torch.randn(vocabulary)
+
+    def plain(*inputs):
+        return F.cross_entropy(F.linear(*inputs), targets, reduction="none", label_smoothing=0.1)
+
+    assert_same_function(
+        lambda hidden, weight, bias: loss.linear_cross_entropy(hidden, weight, targets, bias, 0.1),
+        lambda *inputs: plain(*inputs).sum(),
+        *inputs,
+        rtol=1e-5,
+        atol=1e-5,
+    )
+    torch.testing.assert_close(
+        loss.token_cross_entropies(*inputs[:2], targets, inputs[2], 0.1), plain(*inputs)
+    )
+
+
 def test_logits_far_from_zero_cost_no_accuracy_in_bf16():
     hidden, weight = torch.randn(500, 16).bfloat16(), (torch.randn(99, 16) / 4).bfloat16()
     hidden[:, 0], weight[:, 0] = 200, -1

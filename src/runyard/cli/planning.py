@@ -11,6 +11,7 @@ import msgspec
 
 from runyard.base.console import notice
 from runyard.base.errors import UserError
+from runyard.base.places import locations_in
 from runyard.base.units import count, format_duration, format_size
 from runyard.cli.completion import complete_specs
 from runyard.cli.output import cell, command_line, format_table, json_option, print_json, visible
@@ -240,7 +241,7 @@ def _missing_here(made: "Plan") -> list[str]:
 
     missing = []
     for job in (group.jobs[0] for group in made.groups):
-        if job.recipe and ":" not in job.recipe and not job.config["data"].get("train"):
+        if job.recipe and ":" not in job.recipe and not any(locations_in(job.config["data"])):
             missing.append("data to train on: data.train=PATH")
         try:
             this_machine().check(job)

@@ -173,7 +173,7 @@ def load(path: Path) -> Tokenizer:
 
 
 def pretrained(model: str) -> Tokenizer | None:
-    """The tokenizer of a checkpoint, an OpenAI or Hugging Face folder or a Hugging Face name, if it has one."""
+    """The tokenizer of a checkpoint, a model's folder or a Hugging Face name, if it has one."""
     if (own := Path(model, OWN_FILE)).is_file():
         return load(own)
     if (path := model_file(model, FILE)) is not None:

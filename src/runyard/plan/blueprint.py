@@ -89,6 +89,13 @@ class Blueprint:
             translation, base = stand_in.translate(original, self.draft, kind, self.typed_keys)
         except UserError as error:
             raise UserError(located(self.draft.locate("command"), str(error))) from None
+        if translation.command is not None:
+            if on_top:
+                raise UserError(f"{on_top[0][0]} has no effect, since these flags ask for no training.")
+            job = job.but(
+                recipe=None, command=translation.command, name_template=None, notes=translation.notes
+            )
+            return job.with_config({}).but(env={}, mounts={})
         config: Tree = {}
         for key, value in [*translation.config.items(), *on_top]:
             config = set_setting(config, key, value)

@@ -185,7 +185,7 @@ class TrainingAttempt:
         end = training.choices["schedule_steps"]
         if end and end < self.total_steps and not optim.final_lr_fraction:
             notice(
-                f"warning: the rate is 0 from step {end:,} (optim.schedule_steps), so later steps change nothing."
+                f"warning: the rate is 0 from step {end:,} (optim.schedule_steps), so later steps are idle."
             )
         for reason in training.inexact:
             notice(f"warning: this run will not match an unbroken one bit for bit: {reason}.")

@@ -34,8 +34,17 @@ class Learner:
         config = recipe.config
         self.recipe = recipe
         self.model = initial_model(recipe)
+        cast_on_use: set[Tensor] = set()
+        if config.train.activation_checkpointing:
+            # The compiler cannot follow weights that are swapped in for a call.
+            casts = hardware.precision == "bf16" and recipe.bf16_weights and not config.train.compile
+            cast_on_use = recompute_blocks(self.model.to(hardware.device), cast_to_bf16=casts)
         self.weights = Weights(
-            self.model, hardware.device, hardware.precision, bf16_weights=recipe.bf16_weights
+            self.model,
+            hardware.device,
+            hardware.precision,
+            bf16_weights=recipe.bf16_weights,
+            without_copy=cast_on_use,
         )
         if not self.weights.trained:
             raise UserError(f"the model of {type(recipe).__name__} has no parameters to train.")
@@ -52,8 +61,6 @@ class Learner:
         )
         wanted = config.train.micro_batch_size
         self.micro_batch_size: int = 1 if wanted == "auto" else wanted or config.train.batch_size
-        if config.train.activation_checkpointing:
-            recompute_blocks(self.model)
         if config.train.compile:
             # Blocks share their compiled code, so this takes seconds where a whole model takes minutes.
             for module in getattr(self.model, "blocks", [self.model]):

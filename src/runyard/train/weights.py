@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from typing import Any
 
 import torch
@@ -55,13 +55,23 @@ class Weights:
     weight in every pass and runs much else in float32.
     """
 
-    def __init__(self, model: nn.Module, device: str, precision: str, *, bf16_weights: bool) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        device: str,
+        precision: str,
+        *,
+        bf16_weights: bool,
+        without_copy: Set[Tensor] = frozenset(),
+    ) -> None:
         self._model = model.to(device)
         self._device = device
         self._autocast = precision == "bf16" and not bf16_weights
         self._copies: dict[Tensor, Tensor] = {}  # from each bf16 parameter to its master
         if precision == "bf16" and bf16_weights:
             for parameter in model.parameters():
+                if parameter in without_copy:
+                    continue
                 self._copies[parameter] = parameter.detach()
                 parameter.data = parameter.data.bfloat16()
                 if parameter.requires_grad:

@@ -24,13 +24,17 @@ def peak_memory(
     """With `samples` in a forward pass, for the CPU's kernels. A GPU's keep no attention weights."""
     optim, size = config.optim, 2 if precision == "bf16" else 4
     weights, tokens = 4 * parameter_count(shape), samples * shape.context
-    lasting = weights * (1 + moments(optim.name, optim.beta1, optim.momentum) + (size == 2) / 2)
+    table = shape.vocab_size * shape.width
+    lasting = weights * (1 + moments(optim.name, optim.beta1, optim.momentum))
+    if precision == "bf16":  # recomputed blocks keep no bf16 copy of their weights
+        lasting += (
+            2 * table if config.train.activation_checkpointing and not config.train.compile else weights // 2
+        )
 
     attention = shape.heads * shape.context * (12 if drops_attention else 1.125 if size == 2 else 0)
     block = tokens * (_KEPT_WIDTHS * shape.width * size + attention)
     kept = tokens * shape.width * size if config.train.activation_checkpointing else block
     activations = shape.layers * kept + 1.5 * block
-    table = shape.vocab_size * shape.width
     loss = size * (2 * table + 2 * min(tokens * shape.vocab_size, _LOGITS_AT_ONCE))
 
     # In a step's only pass, the gradients grow as the activations are freed.

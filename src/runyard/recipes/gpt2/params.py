@@ -11,6 +11,7 @@ from runyard.spec.pasted import read_text
 from runyard.spec.values import Tree
 
 _COMMON = {"n_vocab": 50257, "n_ctx": 1024, "batch_size_per_core": 1, "lr": 2.5e-4, "warmup_steps": 0}
+_COMMON |= dict.fromkeys(("embed_dropout", "attn_dropout", "res_dropout"), 0.0)
 _AS_FIRST_TRAINED = {"weight_decay": 0.01, "scale_by_in": True, "scale_by_depth": True}
 _LARGEST = {
     "n_layer": 48,

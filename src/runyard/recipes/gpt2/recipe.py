@@ -182,7 +182,7 @@ class GPT2Recipe(Recipe[GPT2Config]):
         self._tokenizer, self.assets["tokenizer"] = self._new_tokenizer(corpus), kind
         if size is not None and size < self._tokenizer.size:
             raise UserError(
-                f"data.tokenizer={kind} has {self._tokenizer.size:,} tokens, more than model.vocab_size={size}."
+                f"data.tokenizer={kind} has {self._tokenizer.size:,} tokens, but model.vocab_size={size}."
             )
         return size or self._tokenizer.size
 
