@@ -1,19 +1,23 @@
 """The recipe through the real command line."""
 
-import re
+import json
 import shutil
 
 import numpy as np
 import pytest
+import yaml
 from recipes.umt.toy import (
     LANGUAGES,
     ONE_LAYER,
     README,
     THREE_LANGUAGES,
     binarize,
+    cipher,
     sentences,
+    tiny_config,
     write_corpus,
 )
+from train.training import ending, stored
 
 from runyard.recipes import config_class
 
@@ -67,33 +71,39 @@ def test_the_readme_command_runs_on_raw_text_with_learned_embeddings(runyard):
     assert [row["step"] for row in runyard.json("metrics", 1)] == [1]
 
 
-def test_umt_tiny_trains_is_evaluated_and_translates_without_its_data(runyard):
-    write_corpus(runyard.project, train=300)
-    data = ["data.langs=en,fr", "data.train=train.XX", "data.valid=valid.XX"]
-    runyard(
-        "run", "umt-tiny", *data, "model.width=32", "model.layers=1", "train.steps=20", "resources.cpus=1"
-    )
+def test_a_cipher_is_learned_with_no_parallel_data_and_translated_without_the_text(runyard):
+    """Only the full stop is common to both, and word by word, adjectives land on the wrong side."""
+    write_corpus(runyard.project, train=10_000, valid=60)
+    data = ["data.langs=en,fr", "data.train=train.XX", "data.valid=valid.XX", "resources.cpus=1"]
+    smaller = ["model.width=32", "model.layers=1", "train.steps=150", "train.batch_size=16", "optim.lr=0.01"]
+    runyard("run", "umt-tiny", *data, *smaller)
     logged = runyard.json("show", 1)["metrics"]
-    assert re.search(r"sacreBLEU signature: nrefs:1\|case:lc", runyard("logs", 1).stdout)
+    assert min(logged["valid/bleu_en_fr"], logged["valid/bleu_fr_en"]) > 90
+    assert "sacreBLEU signature: nrefs:1|case:lc" in runyard("logs", 1).stdout
     for name in ("train.en", "train.fr"):
         (runyard.project / name).unlink()
     shutil.rmtree(runyard.env["RUNYARD_CACHE"])
-    assert runyard.json("eval", 1) == pytest.approx(
-        {name: logged[name] for name in logged if "valid/" in name}
-    )
+    other = runyard("eval", 1, "--json", "data.valid=test.XX", "decode.beam_size=2")
+    assert json.loads(other.stdout)["valid/bleu"] > 80
+    assert "warning" not in other.stderr
 
-    to_french, lines = (
-        ["sample", 1, "--from", "en", "--to", "fr"],
-        "The red dog sees the cat.\n\nthe man feeds the boy .",
-    )
-    piped = runyard(*to_french, input=lines).stdout.splitlines()
-    assert (len(piped), piped[1]) == (3, "")
-    assert piped[0].startswith("aol ")
-    assert " ." not in piped[0]
-    assert runyard(*to_french, "--prompt", lines.splitlines()[0]).stdout.splitlines() == piped[:1]
-    beamed = runyard.json(*to_french, "--input", runyard.write("lines.txt", lines), "--beam-size", 3)
-    assert [line[:4] for line in beamed] == ["aol ", "", "aol "]
-    assert "en, fr" in runyard.refuses("sample", 1, "--from", "en", "--to", "de", "--prompt", "a")
+    english = "the red man sees the girl."
+    french = " ".join(cipher(english.replace(".", " .").split(), "fr")).replace(" .", ".")
+    piped = runyard("sample", 1, "--from", "en", "--to", "fr", input=f"{english.upper()}\n\n{english}")
+    assert piped.stdout.splitlines() == [french, "", french]
+    assert runyard("sample", 1, "--to", "en", "--prompt", french).stdout == english + "\n"
+    beamed = ["--input", runyard.write("lines.txt", french), "--beam-size", 3]
+    assert runyard.json("sample", 1, "--from", "fr", *beamed) == [english]
+    assert "not both" in runyard.refuses("sample", 1, "--prompt", "a", *beamed)
+
+
+def test_a_resumed_run_ends_with_the_bits_of_an_unbroken_one(runyard):
+    write_corpus(runyard.project)
+    job = {"recipe": "umt", "config": tiny_config({"model.dropout": 0.1}), "resources": {"cpus": 1}}
+    runyard.write("job.yaml", yaml.safe_dump(job))
+    runyard("run", "job.yaml", "train.eval_every=2", "--sweep", "train.steps=2,4")
+    runyard("resume", 1, "train.steps=4")
+    assert ending(stored(runyard, 1)) == ending(stored(runyard, 2))
 
 
 def test_bad_input_makes_no_run(runyard):

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 import yaml
-from recipes.umt.toy import README, tiny_config
+from recipes.umt.toy import README, prepared, tiny_config
 from train.training import changed
 
 from runyard.base.errors import UserError
@@ -151,6 +151,23 @@ def test_a_refusal_names_the_flags_involved(flags, named):
 def test_contradictory_settings_are_refused(changes, message):
     with pytest.raises(UserError, match=message):
         validate(UMTConfig, tiny_config(changes))
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--from en --to it --prompt a", "--to is 'it', but this model knows de, en, fr"),
+        ("--from en --prompt a", "as in --from de --to en"),
+        ("--from en --to fr --prompt a --length-penalty 2", "needs a --beam-size above 1"),
+        ("--temperature 1 --beam-size 2", "give one"),
+        ("--from en --to fr --prompt " + "a," * 501, "line 1 has over 1,000 pieces"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_wrong_options_for_translating_are_refused(corpus, words, message):
+    recipe = prepared({"data.langs": "de,en,fr", "embeddings.method": "random"})
+    with pytest.raises(UserError, match=message):
+        recipe.sample(recipe.build_model(), recipe.Options.parse(words.split(), corpus))
 
 
 def test_flags_and_logs_are_read_without_numpy_or_torch():

@@ -2,16 +2,16 @@
 
 import pytest
 import torch
-from recipes.umt.toy import prepared, tiny_config, write_corpus
-from train.training import InProcess, ending, untimed, weights_of
+from recipes.umt.toy import prepared
+from train.training import ending, untimed, weights_of
 
 from runyard.base.errors import UserError
 from runyard.recipes.umt.config import Decoding
-from runyard.recipes.umt.recipe import UMTRecipe
 from runyard.recipes.umt.scores import Translated, score
 from runyard.recipes.umt.translating import padded, translate
 from runyard.train.hardware import Hardware
 from runyard.train.learner import Learner, initial_model
+from runyard.train.setup import changed_data
 
 ONE_UPDATE = {"data.train": None, "data.back": {"en-fr": {"source": "pairs.en", "target": "pairs.fr"}}}
 EVERYTHING = {
@@ -238,25 +238,7 @@ def test_the_output_bias_can_start_at_word_frequencies(corpus):
     assert bias[recipe.vocabulary.encode("fish", "en")].exp() < the / 5
 
 
-def test_a_cipher_is_learned_with_no_parallel_data(tmp_path):
-    """Only the full stop is common to both, and word by word, adjectives land on the wrong side."""
-    write_corpus(tmp_path, train=10_000, valid=60)
-    model = {
-        "width": 32,
-        "pre_norm": True,
-        "final_norm": True,
-        "share_embeddings": False,
-        "share_output": False,
-    }
-    model |= {"tie_encoder_decoder": True, "tie_output": True, "language_vectors": True}
-    config = tiny_config(
-        {
-            **{f"model.{key}": value for key, value in model.items()},
-            "objectives": {"denoise": {"dropout": 0.05, "blank": 0.05}, "pivot": {"word_by_word_steps": 60}},
-            "optim": {"name": "muon", "lr": 0.01, "schedule": "trapezoid"},
-            "train.steps": 100,
-            "train.batch_size": 16,
-        }
-    )
-    scores = untimed(InProcess(tmp_path / "runs", UMTRecipe, config).train().run)[-1]
-    assert min(scores["valid/bleu_en_fr"], scores["valid/bleu_fr_en"]) > 90
+def test_a_resume_notices_changed_text_in_any_language(corpus):
+    before = prepared().prepare()
+    (corpus / "train.fr").write_text("other words\n")
+    assert changed_data(before, prepared().prepare()) == ["data.train"]

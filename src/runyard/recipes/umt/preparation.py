@@ -1,5 +1,6 @@
 """Reads what a config names: its texts, their vocabulary, and the data sets to train and evaluate on."""
 
+import hashlib
 from collections.abc import Sequence
 
 from runyard.base.console import notice
@@ -11,6 +12,7 @@ from runyard.recipes.umt.datasets import DataSet, check_readable, make_set, toke
 from runyard.recipes.umt.directions import Route, Side
 from runyard.recipes.umt.texts import Text, find_corpus, read_corpus
 from runyard.recipes.umt.vocabulary import Vocabulary, fit_vocabulary
+from runyard.train.config import SPLITS
 
 
 class Preparation:
@@ -44,11 +46,14 @@ class Preparation:
         return {route: self._set(sides, split).by_length() for route, sides in routes.items()}
 
     def fingerprints(self) -> dict[str, str]:
-        """Of each setting whose files were read. With XX, one for each language."""
-        return {
-            f"{side.key} ({side.language})" if side.is_template else side.key: corpus.fingerprint
-            for side, corpus in self._corpora.items()
-        }
+        """Of each setting that was read. One with XX counts with its files in all of its languages."""
+        data, found = self.config.data, {}
+        sides = {*self._corpora, *directions.mono_sets(data, "train").values()}
+        sides |= {pair[0] for split in SPLITS for pair in directions.parallel_sets(data, split).values()}
+        for key in sorted({side.key for side in self._corpora}):
+            parts = [self._corpus(side).fingerprint for side in sorted(sides) if side.key == key]
+            found[key] = f"sha256:{hashlib.sha256(' '.join(parts).encode()).hexdigest()}"
+        return found
 
     def _training_sides(self) -> list[Side]:
         data, trained = self.config.data, directions.training_directions(self.config)
