@@ -1,5 +1,6 @@
-"""python -m bench.gpt2 [perplexity] [finetune] [memory]: GPT-2 at full size. None of these is a timing."""
+"""python -m bench.gpt2 [perplexity] [finetune] [memory] [estimate]: GPT-2 at full size. None is a timing."""
 
+import json
 import math
 import sys
 import tempfile
@@ -15,10 +16,15 @@ from runyard.store.home import Home
 from runyard.store.metrics import history
 
 _DATA = Path(__file__).parents[2] / "shared/data"
-_ROWS = ("perplexity", "finetune", "memory")
+_ROWS = ("perplexity", "finetune", "memory", "estimate")
 _CONTEXT = 1024
 _FIRST_LINES = 120
 _FINETUNE_STEPS = 30
+_ESTIMATED = (
+    "train.precision=bf16 train.batch_size=2 train.micro_batch_size=2",
+    "train.precision=bf16 train.batch_size=2 train.micro_batch_size=1 train.activation_checkpointing=true",
+    "train.precision=fp32 train.batch_size=2 train.micro_batch_size=1 model.context=256",
+)
 
 
 @click.command()
@@ -45,8 +51,10 @@ def main(rows: tuple[str, ...], whole: bool, stride: int, precision: str, thread
             _perplexity(data / "wikitext-2/wiki.test.raw", None if whole else _FIRST_LINES, stride, common)
         elif row == "finetune":
             _finetune([shakespeare, *common])
-        else:
+        elif row == "memory":
             _memory([shakespeare, f"train.precision={precision}", *common])
+        else:
+            _estimates([shakespeare, *common])
 
 
 def _perplexity(file: Path, limit: int | None, stride: int, settings: list[str]) -> None:
@@ -114,6 +122,18 @@ def _memory(settings: list[str]) -> None:
         for row in history(run):
             for name in row.keys() & {"train/loss", "valid/loss"}:
                 show(f"step {row['step']}, {name}", [row[name]], 3)
+
+
+def _estimates(settings: list[str]) -> None:
+    print("Estimated and measured peaks of gpt2-117M, two steps", flush=True)
+    short = ["gpt2-117M", "train.steps=2", "data.valid_fraction=0", *settings]
+    for case in _ESTIMATED:
+        words = [*short, *case.split()]
+        with tempfile.TemporaryDirectory() as scratch:
+            _, _, plan = watch([sys.executable, "-m", "runyard", "plan", "--json", *words], scratch)
+        print(f"  {case}")
+        show("estimate, GiB", [json.loads(plan)[0]["estimate"]["memory"] / 2**30])
+        show("measured, GiB", [run_runyard(*words).peak_bytes / 2**30])
 
 
 if __name__ == "__main__":

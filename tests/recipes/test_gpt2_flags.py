@@ -85,7 +85,13 @@ def test_connorjls_files_give_the_global_batch(shared, name):
 
 
 def test_a_file_wins_over_the_built_in_and_a_flag_over_the_file(tmp_path):
-    params = {"n_layer": 3, "batch_per_core": 2, "train_steps": 45, "memory_saving_gradients": True, "lr": 1}
+    params = {
+        "n_layer": 3,
+        "batch_per_core": 2,
+        "train_steps": "45",
+        "memory_saving_gradients": True,
+        "lr": 1,
+    }
     (tmp_path / "117M.json").write_text(json.dumps(params), encoding="utf-16")
     config, notes = planned(
         "--params", "117M.json", "--lr", 0.5, "--dataset", "gs://b/x*.tfrecords,gs://b/y*"
@@ -124,6 +130,7 @@ def test_what_is_restored(flag, restore):
         ("[1]", [], "one JSON object"),
         ('{"n_layers": 2}', [], "n_layers.*Did you mean 'n_layer'"),
         ('{"lr": 1, "lr": 2}', [], "lr twice"),
+        ('{"lr": NaN}', [], "lr should be a finite number"),
         ('{"opt_name": "sgd"}', [], "adam, adafactor"),
         ('{"train_steps": -1}', [], "without an end"),
     ],

@@ -199,3 +199,30 @@ def test_a_model_that_returns_no_sum_is_told_so(new_run):
 
     with pytest.raises(UserError, match="the sum over the batch"):
         new_run({}, Wrong).train()
+
+
+class Halved(Numbers):
+    def clip_group(self, parameter):
+        return parameter
+
+    def optimizer(self, groups, precision):
+        return torch.optim.SGD(groups, maximize=True)
+
+    def logged(self, step):
+        return {"twice": 2 * step}
+
+    def warnings(self, split, results, step):
+        return [f"{split} has {sorted(results)} at {step}"]
+
+
+def test_a_recipe_clips_by_group_brings_an_optimizer_logs_and_warns(new_run, capsys):
+    run = (
+        new_run({**PLAIN_SGD, "optim.clip": 0.01, "train.steps": 1, "train.batch_size": 40}, Halved)
+        .train()
+        .run
+    )
+    assert [float(weight) for weight in weights_of(run).values()] == pytest.approx([-0.001, -0.001])
+    (row,) = untimed(run)
+    assert row["grad_norm"] == pytest.approx(math.hypot(2, 39 / 40))
+    assert row["twice"] == 2
+    assert "warning: valid has ['loss', 'pull'] at 1" in capsys.readouterr().err

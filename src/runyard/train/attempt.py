@@ -53,7 +53,7 @@ class TrainingAttempt:
         self.earlier, reusable = self._earlier_choices()
         start = attempt.start()
         self.hardware = choose_hardware(train, start.threads if start else None, reusable)
-        self.hardware.activate()
+        self.hardware.activate(saves_memory=train.activation_checkpointing)
         self._check_memory()
         self.learner = Learner(self.recipe, self.hardware)
         saving.restore(self.learner, self.progress)

@@ -16,7 +16,7 @@ from runyard.base.errors import UserError
 from runyard.base.processes import usable_cpus
 from runyard.train.config import TrainConfig
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # from glibc's malloc.h
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,10 @@ class Hardware:
     precision: str
     threads: int
 
-    def activate(self) -> None:
+    def activate(self, *, saves_memory: bool = False) -> None:
         torch.set_num_threads(self.threads)
         if self.device == "cpu":
-            keep_freed_memory()
+            return_freed_memory() if saves_memory else keep_freed_memory()
         elif self.device == "cuda":
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # read when cuBLAS starts
             torch.use_deterministic_algorithms(True)
@@ -81,6 +81,12 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+def return_freed_memory() -> None:
+    """Give each large block its own mapping. In one heap, the gaps that tensors leave add up to gigabytes."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**20)
 
 
 def seed_generators(seed: int) -> None:

@@ -24,7 +24,8 @@ def recompute_blocks(model: nn.Module, *, cast_to_bf16: bool) -> set[Tensor]:
     if not cast_to_bf16:
         return set()
     outside = set(model.modules()).difference(*(block.modules() for block in blocks))
-    return set(model.parameters()).difference(*(module.parameters(recurse=False) for module in outside))
+    everything: set[Tensor] = set(model.parameters())
+    return everything.difference(*(module.parameters(recurse=False) for module in outside))
 
 
 class _Plain(nn.Module):

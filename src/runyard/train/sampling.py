@@ -48,7 +48,7 @@ class SampleOptions:
             flags = ", ".join(parameter.opts[0] for parameter in command.params)
             known = f" This run's recipe takes {flags}." if isinstance(error, click.NoSuchOption) else ""
             raise UserError(error.format_message() + known) from None
-        values = {}
+        values: dict[str, Any] = {}
         for parameter in command.params:
             name = parameter.name or ""
             if context.get_parameter_source(name) is ParameterSource.COMMANDLINE:

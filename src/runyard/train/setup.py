@@ -36,7 +36,7 @@ def open_recipe(
 
 
 def saved_progress(recipe: Recipe[Any], *, is_own: bool) -> Progress:
-    """Where training begins. `is_own` means that the source is the run's checkpoint, not `train.init_from`."""
+    """Where training begins. `is_own` says that the source is the run's own, not `train.init_from`."""
     source, optimizer = recipe.source, recipe.config.optim.name
     if source is None or not source.continued:
         return Progress(optimizer=optimizer)

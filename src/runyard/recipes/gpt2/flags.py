@@ -34,13 +34,15 @@ def _text(value: Any) -> str:
 
 
 def _count(value: Any) -> int:
+    if isinstance(value, str) and value.isdecimal():
+        value = int(value)
     if isinstance(value, bool) or not isinstance(value, int | float) or value < 1 or value != int(value):
         raise ValueError("it takes a whole number from 1 up")
     return int(value)
 
 
 def _length(value: Any) -> int:
-    return int(value) if value in (0, _NO_END) and value is not False else _count(value)
+    return int(value) if value in (0, _NO_END, "0", str(_NO_END)) and value is not False else _count(value)
 
 
 def _paths(value: Any) -> list[str]:
@@ -159,6 +161,7 @@ def _note_idle_optimizer_keys(values: Tree, translation: Translation) -> None:
 
 
 _PER_CORE = {"batch_size_per_core", "batch_per_core"}
+_DECAY_TYPE = one_of({"pow": "pow", "none": "pow", "adam": "adam"})
 _SAMPLING = NoEffect("`runyard sample` generates text")
 _EVALUATION = NoEffect("evaluation takes the whole validation split, in the training's micro-batches")
 _DATA = NoEffect("--dataset names the data")
@@ -207,7 +210,6 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(("predict_path", "predict_batch_size"), _SAMPLING),
     **dict.fromkeys(("eval_steps", "eval_batch_size"), _EVALUATION),
 }
-_DECAY_TYPE = one_of({"pow": "pow", "none": "pow", "adam": "adam"})
 
 FLAGS = FlagTable(
     rules=_RULES,

@@ -57,8 +57,9 @@ def read_params(name: str, path: str) -> Tree:
     def without_repeats(pairs: list[tuple[str, Any]]) -> Tree:
         found: Tree = {}
         for key, value in pairs:
-            if found.setdefault(key, value) != value:
+            if key in found and found[key] != value:
                 raise UserError(f"{path} gives {key} twice, as {found[key]} and as {value}; keep one.")
+            found[key] = value
         return found
 
     try:

@@ -15,7 +15,7 @@ from runyard.store.run import Attempt, Superseded
 _KNOWN = "mirror.json"
 
 
-class Claim(Record, frozen=True, kw_only=True):
+class Claim(Record, kw_only=True):
     """Only its name decides anything. The content is for people."""
 
     format: int = FORMAT
@@ -24,7 +24,7 @@ class Claim(Record, frozen=True, kw_only=True):
     time: float
 
 
-class KnownWriters(Record, frozen=True, kw_only=True):
+class KnownWriters(Record, kw_only=True):
     """`mirror.json` in an attempt's folder: writers that this copy of the run has been, or descends from."""
 
     writers: list[str]
