@@ -36,11 +36,20 @@ def test_rm_refuses_live_runs_follows_no_links_and_frees_no_number(runyard, tmp_
     assert runyard.json("run", "--", "true")[0]["id"] == 3
 
 
-def test_rm_of_a_sweep_spares_the_trials_that_it_took_over(runyard):
-    runyard("run", "--sweep", "x=1", "--", "true", "x=0")
-    runyard("run", "--sweep", "x=1,2", "--", "true", "x=0")
+def test_rm_of_a_sweep_spares_the_trials_that_another_has(runyard):
+    for values in ("x=1", "x=1,2", "x=1,2,3"):
+        runyard("run", "--sweep", values, "--", "true", "x=0")
+    runyard("rm", "s1", "s3")
+    assert [run["id"] for run in runyard.json("ls")] == [1, 2]
     runyard("rm", "s2")
-    assert [run["id"] for run in runyard.json("ls")] == [1]
+    assert runyard.run_folders() == []
+
+
+def test_rm_refuses_a_run_whose_file_another_reads(runyard):
+    runyard("run", "--", "sh", "-c", "touch $RUNYARD_OUTPUT/w.pt", "init=none")
+    runyard("fork", "1", f"init={runyard.home}/1/output/w.pt")
+    assert "run 2 reads run 1's files" in runyard.refuses("rm", "1")
+    runyard("rm", "1", "--force")
 
 
 def test_gc_frees_what_it_showed_and_keeps_what_matters(runyard, tmp_path):

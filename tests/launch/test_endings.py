@@ -6,6 +6,8 @@ import subprocess
 
 import pytest
 
+from runyard.launch.shell_lines import takes_more_words
+
 from support import is_alive, wait_until
 
 
@@ -134,16 +136,37 @@ def test_resume_may_be_another_command_and_may_only_lengthen(runyard):
     runyard.write(
         "job.yaml",
         """
-        command: echo start {lr} {epochs}
+        command: echo start {lr} {epochs} {warmup_steps}
         resume: {command: 'echo again {epochs}'}
-        config: {lr: 1, epochs: 2}
+        config: {lr: 1, epochs: 2, warmup_steps: 1}
         """,
     )
     runyard("run", "job.yaml")
     assert "runyard fork 1 lr=" in runyard.refuses("resume", "1", "lr=2")
+    assert "runyard fork" in runyard.refuses("resume", "1", "warmup_steps=9")
     assert "shorten" in runyard.refuses("resume", "1", "epochs=1")
     assert runyard("resume", "1", "epochs=5").stdout == "again 5\n"
     assert runyard.json("show", "1")["config"]["epochs"] == 5
+
+
+@pytest.mark.parametrize(
+    ("line", "fits"),
+    [
+        ("cd src && source env.sh && python t.py \\\n --a 1 > log 2>&1\n", True),
+        ("python t.py --note 'a | b'", True),
+        ("python t.py | tee log", False),
+        ("python t.py\npython eval.py", False),
+        ("python t.py # the main run", False),
+    ],
+)
+def test_whether_added_arguments_would_reach_the_program(line, fits):
+    assert takes_more_words(line) == fits
+
+
+def test_a_pipeline_draws_a_note_and_takes_no_resume_arguments(runyard):
+    runyard.write("job.yaml", "command: python t.py | tee log\nresume: [--resume]")
+    said = runyard.refuses("run", "job.yaml")
+    assert "pipefail" in said and "resume: {command:" in said
 
 
 def test_a_live_run_is_not_resumed_and_two_resumes_start_it_once(runyard, board):

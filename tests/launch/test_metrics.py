@@ -42,6 +42,11 @@ def scrape(tmp_path, text, patterns=()):
             " 10%|# | [00:01, \x1b[32mloss=2\x1b[0m]\r 20%|## | [00:02, loss=1]",
             [{"step": 1, "loss": 2}, {"step": 2, "loss": 1}],
         ),
+        ("Namespace(epoch=100, a=1)\nepoch=1 a=2 n=1,234", [{"step": 1, "epoch": 1, "a": 2}]),
+        (
+            "a=1\na=2\nepoch=1 a=3",
+            [{"step": 1, "a": 1}, {"step": 2, "a": 2}, {"step": 3, "epoch": 1, "a": 3}],
+        ),
         ("--lr=0.1 version=1.2.3 size=7B ck/epoch=9-step=80.pt http://x/?id=3 a==1 {oops", []),
         ('Traceback (most recent call last):\n  File "t.py"\n    f(x=1)\nError\n', []),
     ],

@@ -6,9 +6,11 @@ import subprocess
 import pytest
 
 from runyard.launch.job_log import JobLog
+from runyard.spec.secret_files import redact
 from runyard.spec.secrets import Secrets, is_secret_name
 
 FLAG, VARIABLE = "made-up-flag-value-1", "made-up-variable-value-2"
+GENERATED = "madeup0123456789"
 # Shows what arrived without printing it, then prints it as a careless script would.
 SCRIPT = """
     import hashlib, os, sys
@@ -26,7 +28,11 @@ def leaks(runyard, *outputs):
         if path.is_file()
     }
     texts = {**stored, **{str(output.args): output.stdout + output.stderr for output in outputs}}
-    return [place for place, text in texts.items() if FLAG in text or VARIABLE in text]
+    return [
+        place
+        for place, text in texts.items()
+        if any(secret in text for secret in (FLAG, VARIABLE, GENERATED))
+    ]
 
 
 def test_secrets_reach_the_job_and_nothing_else(runyard):
@@ -98,13 +104,44 @@ def test_secrets_in_files_stay_out_of_snapshots_and_patches(runyard):
 
 def test_a_script_with_a_secret_in_it_is_stored_without_it_and_still_runs_as_submitted(runyard):
     script = 'API_KEY = "{}"\nprint("{}", API_KEY[::-1], API_KEY, open(".env").read())'
-    runyard.write("train.py", script.format(FLAG + "23", "old"))
+    runyard.write("train.py", script.format(GENERATED, "old"))
     runyard.write(".env", f"DB_PASSWORD={VARIABLE}")
     ran = runyard("run", "--", "python", "train.py")
-    runyard.write("train.py", script.format(FLAG + "23", "new"))
+    runyard.write("train.py", script.format(GENERATED, "new"))
     forked = runyard("fork", "1")
-    assert ran.stdout.split()[:2] == forked.stdout.split()[:2] == ["old", (FLAG + "23")[::-1]]
+    assert ran.stdout.split()[:2] == forked.stdout.split()[:2] == ["old", GENERATED[::-1]]
     assert leaks(runyard, ran, forked) == []
+    runyard.write("train.py", "")
+    assert "FILE_API_KEY" in runyard.refuses("fork", "1")
+    assert GENERATED[::-1] in runyard("fork", "1", env={"FILE_API_KEY": GENERATED}).stdout
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'wandb.login(key="{}")',
+        'api_key: str = "{}"',
+        'os.environ.setdefault("WANDB_API_KEY", "{}")',
+        r'"os.environ[\"HF_TOKEN\"] = \"a.{}.b\"\n",',
+        "hub_token: {}",
+    ],
+)
+def test_secrets_in_source_code(line):
+    assert GENERATED not in redact(line.format(GENERATED), Secrets())
+
+
+def test_ordinary_source_code_is_stored_as_it_is(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "training")
+    code = 'eval_token = "checkpoint_2024"\ntoken = previous_token\nmode = "training"\n'
+    assert redact(code, Secrets.from_environment()) == code
+
+
+@pytest.mark.parametrize("place", [[], ["--in-place"]])
+def test_what_secret_files_hold_stays_out_of_the_log(runyard, place):
+    runyard.write(".env", f"DB_PASSWORD='made&up 1'\nMISTRAL_KEY=a.{GENERATED}.b\nMODE=training\n")
+    runyard.write(".netrc", "machine example.org login me password made-up-2\n")
+    printed = runyard("run", *place, "--", "cat", ".env", ".netrc").stdout
+    assert "made" not in printed and "MODE=training" in printed
 
 
 @pytest.mark.parametrize(
@@ -122,6 +159,8 @@ def test_a_script_with_a_secret_in_it_is_stored_without_it_and_still_runs_as_sub
         {"sweep": {"parameters": {"token": {"values": ["made-up-1", "made-up-2"]}}}},
         {"description": "uses hf_madeupmadeupmadeupmadeup00"},
         ["train", "--password", "made"],
+        ["train", "--gemini_key", GENERATED],
+        ["train", "--db-pass", GENERATED],
     ],
 )
 def test_a_secret_is_found_wherever_it_sits_and_comes_back_whole(holder):
@@ -142,7 +181,7 @@ def test_what_only_looks_like_a_secret_is_left_alone():
         "keyframe",
         "PWD",
     ]
-    assert not any(map(is_secret_name, names))
+    assert not any(is_secret_name(name, "some-text-1") for name in names)
     holder = [
         "train",
         "--use_auth_token",
@@ -154,6 +193,7 @@ def test_what_only_looks_like_a_secret_is_left_alone():
         "--new_token",
         "<x>",
     ]
+    holder += ["--pool_token", "average", "--total_token", "5000000", "--secret_bits", "100000"]
     assert Secrets().conceal(holder) == holder
 
 

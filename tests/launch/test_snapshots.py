@@ -179,3 +179,37 @@ def test_fork_changes_one_setting_and_outlives_its_parent(runyard):
     runyard("rm", "1")
     runyard("gc")
     assert runyard("fork", "2", "seed=2").stdout == "--lr 1e-4 --seed=2\n"
+
+
+def test_current_code_leaves_the_runs_own_files_alone(runyard):
+    runyard.write("t.sh", "echo run > last.pt; exit 1")
+    runyard("run", "--", "sh", "t.sh", code=1)
+    runyard.write("t.sh", "cat last.pt")
+    runyard.write("last.pt", "from a try by hand")
+    assert runyard("resume", "1", "--code", "current").stdout.endswith("\nrun\n")
+
+
+def test_a_crowded_ignored_folder_and_a_link_that_the_job_made_stay_private(runyard):
+    runyard.write(".gitignore", "out/\nlast.pt")
+    for name in ["last.pt", "out/best.pt", *(f"out/old/{number}" for number in range(600))]:
+        runyard.write(name, "mine")
+    runyard("run", "--", "sh", "-c", "echo new > out/best.pt; ln -sf out/best.pt last.pt; cat out/old/7")
+    assert (runyard.project / "out/best.pt").read_text() == "mine"
+    assert (runyard.home / "1/work/project/last.pt").read_text() == "new\n"
+
+
+def test_an_absolute_path_in_a_shell_line_leads_to_the_copy_whatever_the_folder_is_called(runyard):
+    script = runyard.write('a "new" dir/t.sh', "echo old")
+    runyard.write('a "new" dir/job.yaml', f"command: sh '{script}'")
+    runyard("run", "job.yaml", cwd=script.parent)
+    script.write_text("echo new")
+    assert runyard("fork", "1").stdout == "old\n"
+
+
+def test_a_fork_can_add_words_and_warns_of_changed_inputs(runyard):
+    runyard.write("t.py", "import os, sys; print(os.environ['SIZE'], *sys.argv[1:])")
+    runyard("run", "--", "python", "t.py", "--layers", "1", env={"SIZE": "1"})
+    forked = runyard("fork", "1", "layers=[1,2]", "--", "--dropout", "0.1", "+a=b c", env={"SIZE": "2"})
+    assert forked.stdout == "2 --layers 1 2 --dropout 0.1 +a=b c\n"
+    assert "$SIZE changed" in forked.stderr
+    assert runyard.json("diff", "2")["settings"]["dropout"] == [None, 0.1]

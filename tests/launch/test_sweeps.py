@@ -78,6 +78,24 @@ def test_running_again_skips_what_succeeded_with_the_same_settings_code_and_data
     assert new_runs() == (2, False)
 
 
+def test_the_same_command_in_another_folder_is_another_experiment_and_a_log_is_no_change(runyard):
+    runyard.write("pyproject.toml", "")
+    for folder in "ab":
+        runyard.write(f"{folder}/t.sh", f"echo {folder}")
+    words = ["run", "--sweep", "x=1", "--", "sh", "t.sh", "x=0"]
+    runyard(*words, cwd=runyard.project / "a")
+    assert "Skipping" not in runyard(*words, cwd=runyard.project / "b").stderr
+    runyard.write("nohup.out", "what runyard printed")
+    assert "Skipping" in runyard(*words, cwd=runyard.project / "a").stderr
+
+
+def test_trials_that_are_added_get_the_sweeps_new_length_and_need_room(runyard):
+    runyard("run", "--sweep", "x=1", "--max-trials", "2", "--", "true", "x=0", "epochs=1")
+    runyard("resume", "s1", "epochs=5")
+    assert [run["config"]["epochs"] for run in runyard.json("resume", "s1", "--sweep", "x=2")] == [5, 5]
+    assert "--max-trials" in runyard.refuses("resume", "s1", "--sweep", "x=3")
+
+
 def test_a_file_that_the_trials_write_is_not_their_data(runyard, tmp_path):
     tally = tmp_path / "tally"
     words = ["run", "--sweep", "x=1,2", "--", "sh", "-c", 'echo "$1" >> "$2"', "sh", "x=0", tally]
@@ -149,6 +167,7 @@ def test_no_trial_starts_once_the_target_is_reached(runyard):
         "x=0",
     ]
     assert [run["status"] for run in runyard.json("run", *words)] == ["done", "done", "stopped"]
+    assert runyard.json("resume", "3")[0]["status"] == "done"
 
 
 def test_bayesian_search_closes_in_on_the_optimum():

@@ -32,9 +32,24 @@ def test_a_run_from_a_newer_release_is_not_misread(runyard):
     assert "newer runyard" in runyard("show", "1", code=1).stderr
 
 
-def test_a_home_shares_its_folder_with_what_was_there(runyard):
-    runyard.write("runs/7/events", "TensorBoard's default folder has the same name")
+def test_a_runs_folder_of_the_projects_own_is_left_alone(runyard):
+    runyard.write("runs/go.sh", "echo mine")
     here = {"RUNYARD_HOME": None}
-    assert runyard.json("run", "--", "true", env=here)[0]["id"] == 8
-    assert runyard("ls", env=here).stderr == ""
-    assert "not a run" in runyard("rm", "7", env=here, code=2).stderr
+    assert runyard("run", "--", "sh", "runs/go.sh", env=here).stdout == "mine\n"
+    assert runyard.json("show", "last", env=here)["path"] == str(runyard.project / "runyard-runs/1")
+
+
+def test_a_home_shares_its_folder_with_what_was_there(runyard):
+    (runyard.home / "7").mkdir(parents=True)
+    assert runyard.json("run", "--", "true")[0]["id"] == 8
+    assert runyard("ls").stderr == ""
+    assert "not a run" in runyard.refuses("rm", "7")
+
+
+def test_runs_follow_a_renamed_project(runyard):
+    runyard.write(".gitignore", "data.txt")
+    runyard.write("data.txt", "found")
+    here = {"RUNYARD_HOME": None}
+    runyard("run", "--", "sh", "-c", "cat da*.txt", env=here)
+    renamed = runyard.project.rename(runyard.project.with_name("renamed"))
+    assert runyard("fork", "1", env=here, cwd=renamed).stdout == "found"

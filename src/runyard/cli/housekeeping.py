@@ -1,5 +1,6 @@
 """`rm`, `gc`, `pack` and `import`."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -14,12 +15,15 @@ from runyard.cli.completion import complete_runs, runs_argument
 from runyard.cli.output import format_table, json_option, print_json, visible
 from runyard.launch.process_tree import processes_of
 from runyard.launch.workspace import Workspace
+from runyard.spec.secrets import MARKER
+from runyard.spec.values import as_text
 from runyard.store import cleaning, packing
 from runyard.store.cleaning import Waste
 from runyard.store.home import Home
-from runyard.store.records import DamagedRecord
+from runyard.store.records import DamagedRecord, RunRecord
 from runyard.store.run import Run
 from runyard.store.status import LIVE, state_of, summarize_all
+from runyard.store.sweeps import Sweep
 
 _ARCHIVES = (".tar", ".gz", ".tgz", ".zip", ".pack", ".runyard")
 
@@ -29,31 +33,46 @@ _ARCHIVES = (".tar", ".gz", ".tgz", ".zip", ".pack", ".runyard")
 @click.option(
     "--yes", "-y", is_flag=True, help="Do not ask, as it does on a terminal before removing several."
 )
-def rm(references: tuple[str, ...], yes: bool) -> None:
+@click.option("--force", "-f", is_flag=True, help="Also remove runs whose files other runs read.")
+def rm(references: tuple[str, ...], yes: bool, force: bool) -> None:
     """Remove runs for good. A live run is refused, links are never followed, and forks are unharmed."""
     home = Home.find()
     sweeps = [sweep for reference in references if (sweep := home.sweep(reference))]
     doomed = {run.id: run for run in home.select(word for word in references if home.sweep(word) is None)}
-    for sweep in sweeps:  # without the trials that it took over from an earlier sweep
-        trials = summarize_all(home.existing(sweep.record().runs))
-        doomed |= {
-            item.run.id: item.run
-            for item in trials
-            if item.record.trial and item.record.trial.sweep == sweep.number
-        }
+    doomed |= {run.id: run for run in _only_in(sweeps, home)}
     for run in doomed.values():
         _check_removable(run)
-    for item in summarize_all(home.runs()):
-        needed = [number for numbers in item.record.needs.values() for number in numbers if number in doomed]
-        if needed and item.state.status in LIVE:
+    for other in summarize_all(home.runs()):
+        read = [number for number in _runs_read_by(other.record, home) if number in doomed]
+        if read and other.run.id not in doomed and (other.state.status in LIVE or not force):
+            remedy = "Wait for it" if other.state.status in LIVE else "Remove both, or add --force"
             raise UserError(
-                f"run {item.run.id} is {item.state.status} and needs run {needed[0]}; nothing was removed."
+                f"run {other.run.id} reads run {read[0]}'s files, so nothing was removed. {remedy}."
             )
-    if len(doomed) > 1 and not yes and sys.stdin.isatty():
+    if len(doomed) > 1 and not (yes or force) and sys.stdin.isatty():
         click.confirm(f"Remove {count(len(doomed), 'run')} for good?", abort=True, err=True)
     for path in [*(run.path for run in doomed.values()), *(sweep.path for sweep in sweeps)]:
         remove_tree(path)
     notice(f"Removed {count(len(doomed), 'run')}.")
+
+
+def _only_in(sweeps: list[Sweep], home: Home) -> list[Run]:
+    """Their trials, but for those that another sweep has too."""
+    others = {number for sweep in home.sweeps() if sweep not in sweeps for number in sweep.record().runs}
+    listed = {number for sweep in sweeps for number in sweep.record().runs}
+    if listed & others:
+        notice(f"Keeping {count(len(listed & others), 'run')} that another sweep has too.")
+    return [item.run for item in summarize_all(home.existing(listed - others)) if item.record.trial]
+
+
+def _runs_read_by(record: RunRecord, home: Home) -> list[int]:
+    """The runs that it needs, and those with a file among its command's inputs."""
+    paths = (
+        [Path(os.path.normpath(Path(record.code.root, path))) for path in record.data] if record.code else []
+    )
+    folders = [path.relative_to(home.path).parts[0] for path in paths if home.path in path.parents]
+    needed = [number for numbers in record.needs.values() for number in numbers]
+    return needed + [int(name) for name in folders if name.isdecimal()]
 
 
 def _check_removable(run: Run) -> None:
@@ -142,9 +161,15 @@ def pack(references: tuple[str, ...], output: Path | None, with_data: bool) -> N
         raise UserError(f"{output} already exists; name another file with -o.")
     if not output.parent.is_dir():
         raise UserError(f"there is no folder {output.parent}.")
-    for summary in summarize_all(runs):  # a lost run's folder may still hold lent data and secrets
-        if summary.state.status == "lost" and (code := summary.record.code) and code.snapshot:
-            Workspace(summary.run, code).take_back()
+    for summary in summarize_all(runs):
+        if summary.state.status not in LIVE and (workspace := Workspace.of(summary.run, summary.record.code)):
+            workspace.take_back()  # a killed attempt leaves lent data and revealed secrets behind
+        if MARKER.search(
+            as_text([summary.record.job.config, summary.record.job.env, summary.record.job.command])
+        ):
+            notice(
+                f"warning: run {summary.run.id} was given a secret; any file that it wrote it to is packed."
+            )
     packed = packing.pack(runs, output, with_data=with_data)
     notice(f"Packed {count(len(packed), 'run')}, {format_size(output.stat().st_size)}.")
     print(output)

@@ -85,6 +85,8 @@ def value_of(summary: Summary, key: str) -> Any:
         return _FIELDS[key](summary)
     if has_key(config, setting := key.removeprefix("config.")):
         return lookup(config, setting)
+    if key.startswith("env."):
+        return summary.record.job.env.get(key.removeprefix("env."))
     return summary.metrics.get(key.removeprefix("metrics."))
 
 

@@ -108,8 +108,13 @@ def resume(
     return carry_out(submission, detached=detach, as_json=as_json)
 
 
-@click.command()
-@click.argument("words", metavar="RUN [KEY=VALUE]...", nargs=-1, shell_complete=complete_runs)
+class _ForkCommand(JobCommand):
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return ["[OPTIONS]", "RUN", "[KEY=VALUE]...", "[-- WORD...]"]
+
+
+@click.command(cls=_ForkCommand)
+@click.argument("words", nargs=-1, shell_complete=complete_runs)
 @click.option("--at", metavar="STEP", help="Go on from the checkpoint at this step, `last` or `best`.")
 @click.option(
     "--sweep", "sweeps", multiple=True, metavar="KEY=A,B", help="A fork for each value. May be repeated."
@@ -127,6 +132,7 @@ def fork(
       runyard fork 29 lr=1e-4
       runyard fork 29 optim.lr=1e-4 --at 1000
       runyard fork 29 --sweep seed=2,3,4
+      runyard fork 29 -- --dropout 0.1    # words that the command lacked
     """
     from runyard.cli.foreground import carry_out
     from runyard.launch.forking import fork_run
@@ -134,7 +140,8 @@ def fork(
     references, submission, overrides = _begin(words, sweeps)
     if len(references) > 1:
         raise UserError(f"'{references[1]}' is not KEY=VALUE; fork takes one run.")
-    fork_run(submission, submission.home.run(references[0]), overrides, at=at, current_code=code == "current")
+    parent, added = submission.home.run(references[0]), click.get_current_context().meta["command"]
+    fork_run(submission, parent, overrides, added, at=at, current_code=code == "current")
     return carry_out(submission, detached=detach, as_json=as_json)
 
 

@@ -1,18 +1,21 @@
 """The jobs of one draft on their way to being runs: checked, with their code and data, but not numbered."""
 
 import functools
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 
+from runyard.base.errors import UserError
 from runyard.base.version import VERSION
 from runyard.launch.preparation import check_runnable, needs_code, recipe_data, with_starting_run
 from runyard.launch.reuse import identity
 from runyard.launch.submission import Submission
 from runyard.plan.planner import Group
 from runyard.spec.job import Job
-from runyard.spec.values import plain, without
+from runyard.spec.secrets import MARKER
+from runyard.spec.values import as_text, plain, without
 from runyard.store.checkpoints import Checkpoint
 from runyard.store.records import Code, Parent, RunRecord, Trial
 from runyard.store.run import Run
@@ -60,6 +63,11 @@ class Batch:
         self.jobs = [with_starting_run(job, submission.home) for job in self.group.jobs]
         for job in self.jobs:
             check_runnable(job, secrets)
+        for name, needs in self.needs.items():
+            if gone := [
+                need for need in needs if isinstance(need, int) and not submission.home.numbered(need)
+            ]:
+                raise UserError(f"{self.name} needs {name}, and its run {gone[0]} has been removed.")
         if self.jobs[0].recipe is not None:
             source, step = None, None
             if inherited.parent is not None and inherited.parent.step is not None:
@@ -89,7 +97,9 @@ class Batch:
     def _record(self, shared: RunRecord, index: int, slot: int) -> RunRecord:
         job, values, sweep = self.jobs[index], self.group.trials[index], self.group.blueprint.file.sweep
         trial = Trial(sweep=0, slot=slot, values=plain(values)) if sweep else None
-        circumstances: list[object] = [self.code.digest if self.code else VERSION, shared.needs]
+        circumstances: list[object] = [VERSION, shared.needs]
+        if self.code is not None:
+            circumstances[0] = (self.code.digest, os.path.relpath(job.directory, self.code.root))
         if self.inherited.checkpoint is not None:
             circumstances.append(shared.parent)
         if (
@@ -101,7 +111,8 @@ class Batch:
         elif sweep is not None and sweep.early_stop is not None:
             circumstances.append(sweep.model_dump(include={"metric", "goal", "early_stop"}))
         runs_in_place = self.code is not None and self.code.snapshot is None  # so its code may be anything
-        same = "" if runs_in_place else identity(job, *circumstances)
+        sweeps_a_secret = MARKER.search(as_text(values)) is not None  # so equal markers may hide other values
+        same = "" if runs_in_place or sweeps_a_secret else identity(job, *circumstances)
         return msgspec.structs.replace(shared, job=job, data=self.data[index], identity=same, trial=trial)
 
 

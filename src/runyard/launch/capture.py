@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from pathlib import Path
 
 import msgspec
@@ -15,8 +16,9 @@ from runyard.spec.secrets import Secrets
 from runyard.store.home import MARKER, Home
 from runyard.store.project_scan import Scan, scan_project
 from runyard.store.records import Code
-from runyard.store.snapshots import Snapshot, SnapshotFile, Snapshots
+from runyard.store.snapshots import Snapshot, SnapshotFile, Snapshots, is_log, is_source
 
+_VARIABLE = re.compile(r"""(?:environ(?:\[|\.get\()|getenv\(|oc\.env:)\s*["']?([A-Z]\w*)""")
 _PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg")
 
 
@@ -30,6 +32,7 @@ def capture(
     commit = git.ask_git(root, "rev-parse", "HEAD").strip() or None
     tracked = git.tracked_files(root) if commit else []
     name = digest = None
+    learn_from_secret_files(directory, os.listdir(directory), secrets)
     if not in_place:
         scan = _scan(home, root, tracked)
         if directory != root and directory.relative_to(root).as_posix() not in scan.folders:
@@ -38,7 +41,7 @@ def capture(
         name, digest = _snapshot(home, root, scan, job_file, secrets)
     if commit is None:
         return Code(root=str(root), snapshot=name, digest=digest), ""
-    patch = git.uncommitted_changes(root, list(filter(is_secret_file, tracked)))
+    patch = git.uncommitted_changes(root, leave_out=is_secret_file)
     code = Code(
         root=str(root),
         snapshot=name,
@@ -75,11 +78,12 @@ def _snapshot(home: Home, root: Path, scan: Scan, job_file: Path | None, secrets
     withheld = list(filter(is_secret_file, scan.files))
     learn_from_secret_files(root, [*withheld, *scan.ignored], secrets)
     files: dict[str, SnapshotFile] = {}
-    redacted = []
+    redacted, variables = [], set()
     for path in scan.files:
         if path in withheld or not (root / path).exists():
             continue
         content = (root / path).read_bytes()
+        variables.update(_VARIABLE.findall(os.fsdecode(content)) if is_source(path) else ())
         stored = os.fsencode(redact(os.fsdecode(content), secrets))
         redacted += [path] if stored != content else []
         files[path] = SnapshotFile(
@@ -93,10 +97,13 @@ def _snapshot(home: Home, root: Path, scan: Scan, job_file: Path | None, secrets
         data=scan.ignored + scan.large,
         linked=scan.tooling + withheld,
         redacted=redacted,
+        variables=sorted(variables),
     )
     _report("large data, which the job reads in place", scan.large)
     _report("the secrets in", [path for path in withheld + redacted if root / path != job_file])
-    code = {path: entry for path, entry in (files | links).items() if root / path != job_file}
+    code = {
+        path: entry for path, entry in (files | links).items() if root / path != job_file and not is_log(path)
+    }
     return store.add(snapshot), hashlib.sha256(msgspec.json.encode(code)).hexdigest()[:20]
 
 

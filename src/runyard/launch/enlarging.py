@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from runyard.base.errors import UserError
 from runyard.launch.batch import Batch, Inheritance
 from runyard.launch.new_runs import add_trials
@@ -34,10 +36,8 @@ def resume_sweep(
                 f"sweep {sweep.label} already has {len(existing)} trials; --max-trials cannot lower that."
             )
         growth.append(Override("job.sweep.max_trials", max_trials))
-    resources = [override for override in options.overrides if override.key.startswith("resources.")]
-    blueprint = Blueprint(
-        apply_job_overrides(before.draft, growth + resources)[0], before.overrides, before.typed_in
-    )
+    draft, changes = apply_job_overrides(before.draft, [*growth, *options.overrides])
+    blueprint = Blueprint(draft, before.overrides + changes, before.typed_in)
     batch = None
     if values := _missing_trials(blueprint, existing, earlier.method):
         model = existing[0] if existing else None
@@ -46,10 +46,16 @@ def resume_sweep(
         batch = Batch(Group(blueprint, values, jobs), earlier.file, inherited=inherited)
         batch.needs = {name: [*numbers] for name, numbers in (model.record().needs if model else {}).items()}
         batch.check(submission)
+    elif blueprint.parameters != before.parameters:
+        raise UserError(
+            f"sweep {sweep.label} is at its limit of trials; raise that too, with --max-trials N."
+        )
     submission.sweeps.append(sweep)
     resume_runs(submission, existing, options)
     if batch is not None:
         add_trials(submission, batch, sweep, earlier, [run.id for run in existing])
+    elif options.overrides:  # for the trials that are added later
+        sweep.publish(replace(earlier, version=earlier.version + 1, blueprint=blueprint.to_json()))
 
 
 def _inheritance(

@@ -27,6 +27,7 @@ from runyard.launch.sweep_rules import TrialReferee
 from runyard.launch.worker_calls import worker_command
 from runyard.launch.workspace import Workspace
 from runyard.spec.job import Command, Job
+from runyard.spec.secret_files import learn_from_secret_files
 from runyard.spec.secrets import Secrets
 from runyard.spec.template import render_command
 from runyard.store.launchers import HEARTBEAT_SECONDS, beat
@@ -67,10 +68,11 @@ class Execution:
         self._code = request.code
         self._recorded_job = request.job
         self._job = secrets.reveal(request.job)
-        self._workspace = Workspace(attempt.run, self._code) if self._code and self._code.snapshot else None
-        if self._workspace is not None:
-            self._workspace.learn_secrets(secrets)
-            log.hide(secrets)
+        self._workspace = Workspace.of(attempt.run, self._code)
+        self._revealed = self._workspace.learn_secrets(secrets, self._record.file) if self._workspace else {}
+        if self._code is not None and self._workspace is None:
+            learn_from_secret_files(Path(self._job.directory), os.listdir(self._job.directory), secrets)
+        log.hide(secrets)
         self._ran_before = any((other.path / "config.json").exists() for other in attempt.run.attempts()[:-1])
         self._continues = self._ran_before and (self._job.recipe is not None or self._job.resume is not None)
         self._stop: Verdict | None = None
@@ -105,17 +107,16 @@ class Execution:
             return self._verdict(tree.root.returncode)
         finally:
             if self._workspace is not None and self._attempt.is_newest():
-                for path in self._workspace.take_back():
-                    self._log.say(
-                        f"warning: {path} changed during the run; if the job wrote it, other runs see that."
-                    )
+                self._workspace.take_back()
 
     def _arrange(self) -> tuple[list[str], Path, dict[str, str]]:
         job, attempt = self._job, self._attempt
-        cwd, python_variables = place_of(attempt.run, job, self._code) if self._code else (attempt.path, {})
+        if self._workspace is not None:
+            self._workspace.take_back()  # from an attempt that was killed
+        cwd, python_variables = place_of(job, self._workspace) if self._code else (attempt.path, {})
         env = {**variables(attempt, self._record, job, self._start), **python_variables, "PWD": str(cwd)}
         if self._workspace is not None:
-            self._workspace.lend_data(named_paths(job), self._secrets)
+            self._workspace.lend_data(named_paths(job), self._secrets, self._revealed)
         if self._secrets.reveal(self._recorded_job.config) != self._recorded_job.config:
             env |= self._secrets.handover()  # for the worker, and for runyard.config()
         if job.recipe is not None:

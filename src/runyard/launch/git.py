@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
 
@@ -18,6 +19,10 @@ def tracked_files(root: Path) -> list[str]:
     return ask_git(root, "ls-files", "-z").split("\0")[:-1]
 
 
-def uncommitted_changes(root: Path, leave_out: list[str]) -> str:
-    excluded = [f":(exclude,literal){path}" for path in leave_out]
-    return ask_git(root, "diff", "--no-ext-diff", "--no-textconv", "--no-color", "HEAD", "--", ".", *excluded)
+def uncommitted_changes(root: Path, leave_out: Callable[[str], bool]) -> str:
+    changed = ask_git(root, "diff", "--name-only", "--no-renames", "--relative", "-z", "HEAD").split("\0")[
+        :-1
+    ]
+    excluded = [f":(exclude,literal){path}" for path in changed if leave_out(path)]
+    plain = ["--no-ext-diff", "--no-textconv", "--no-color"]
+    return ask_git(root, "diff", *plain, "HEAD", "--", ".", *excluded) if changed else ""

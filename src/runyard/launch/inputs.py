@@ -10,13 +10,18 @@ from pathlib import Path
 
 from runyard.base.files import file_digest, walk_files
 from runyard.spec.job import Job
+from runyard.spec.secrets import is_secret_variable
 from runyard.spec.template import command_of, env_of, words_of
 from runyard.spec.values import flatten
 from runyard.store.records import Code
-from runyard.store.snapshots import Snapshot, Snapshots
+from runyard.store.snapshots import Snapshot, Snapshots, is_log
 
 _HASHED_BYTES = 8 << 20  # of each input; past that, sizes and modification times stand for content
 _LISTED_FILES = 20_000
+# These say where a job runs, not what it computes.
+_INCIDENTAL = re.compile(
+    r"(?:RUNYARD|CUDA|OMP|SLURM|SSH|TMUX|XDG)\w*|\w*(?:PATH|PWD)|TERM|COLUMNS|DISPLAY|SHLVL"
+)
 
 
 def named_paths(job: Job) -> list[str]:
@@ -42,21 +47,29 @@ class Fingerprints:
         self._project = functools.cache(self._read_project)
 
     def of_command(self, job: Job, code: Code | None) -> dict[str, str]:
-        """By path: what the job names or mounts, and the project's data. Code is counted elsewhere."""
+        """By path: what the job names or mounts, and the project's data; by `$NAME`, its variables."""
         assert code is not None
         root = Path(code.root)
-        kept, project_data = self._project(root, code.snapshot)
-        named = [path for path in named_paths(job) if os.path.relpath(path, root) not in kept]
+        snapshot, kept, project_data = self._project(root, code.snapshot)
+        line = " ".join(words_of(command_of(job)))
+        named = [
+            path
+            for path in named_paths(job)
+            # A folder that is named by its absolute path is read in the project, not in its copy.
+            if os.path.relpath(path, root) not in kept or (path in line and os.path.isdir(path))
+        ]
         mounted = [mount.source for mount in job.mounts.values() if mount.source and not mount.writable]
-        return {**project_data, **self._of_all([*named, *mounted], root)}
+        variables = {*snapshot.variables, *re.findall(r"\$\{?([A-Z]\w*)", line)} - job.env.keys()
+        return {**project_data, **self._of_all([*named, *mounted], root), **_of_variables(variables)}
 
-    def _read_project(self, root: Path, name: str | None) -> tuple[set[str], dict[str, str]]:
-        """The paths that are code, and the fingerprints of the data that any job of the project may read."""
+    def _read_project(self, root: Path, name: str | None) -> tuple[Snapshot, set[str], dict[str, str]]:
+        """Also the paths that are code, and the fingerprints of the data that any of its jobs may read."""
         snapshot = Snapshots(self._home).read(name) if name else Snapshot(files={})
-        paths = [str(root / path) for path in snapshot.data]
+        paths = [str(root / path) for path in snapshot.data if not is_log(path)]
         paths += [path for path in snapshot.links.values() if os.path.isabs(path)]
         paths += [str(path) for folder in ("data", "datasets") if (path := root.parent / folder).is_dir()]
-        return {*snapshot.files, *snapshot.folders, *snapshot.linked}, self._of_all(paths, root)
+        kept = {path for path in (*snapshot.files, *snapshot.folders, *snapshot.linked) if not is_log(path)}
+        return snapshot, kept, self._of_all(paths, root)
 
     def _of_all(self, paths: list[str], root: Path) -> dict[str, str]:
         return {
@@ -74,6 +87,16 @@ class Fingerprints:
             files = walk_files(Path(path)) if os.path.isdir(path) else [Path(path)]
             self._known[path] = _fingerprint(Path(path), itertools.islice(files, _LISTED_FILES))
         return self._known[path]
+
+
+def _of_variables(names: set[str]) -> dict[str, str]:
+    """Inherited variables that the code reads are inputs too."""
+    wanted = sorted(name for name in names & os.environ.keys() if not _INCIDENTAL.fullmatch(name))
+    return {
+        f"${name}": hashlib.sha256(os.fsencode(os.environ[name])).hexdigest()[:20]
+        for name in wanted
+        if not is_secret_variable(name)
+    }
 
 
 def _fingerprint(top: Path, files: Iterable[Path]) -> str:

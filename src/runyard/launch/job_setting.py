@@ -12,8 +12,8 @@ from runyard.spec.job import Job
 from runyard.spec.secrets import HANDOVER
 from runyard.spec.template import env_of
 from runyard.store.home import Home
-from runyard.store.records import Code, RunRecord, Start
-from runyard.store.run import ATTEMPT_VARIABLE, Attempt, Run
+from runyard.store.records import RunRecord, Start
+from runyard.store.run import ATTEMPT_VARIABLE, Attempt
 
 _PYTHON_HOOK = str(Path(__file__).parent / "python_hook")
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS")
@@ -32,16 +32,15 @@ def grace_of(job: Job) -> float | None:
         raise UserError(f"RUNYARD_GRACE: {error}.") from None
 
 
-def place_of(run: Run, job: Job, code: Code) -> tuple[Path, dict[str, str]]:
+def place_of(job: Job, workspace: Workspace | None) -> tuple[Path, dict[str, str]]:
     """The folder that the job starts in, made if need be, and the variables that point Python at it."""
     hooked = search_path(_PYTHON_HOOK, env_of(job).get("PYTHONPATH", os.environ.get("PYTHONPATH")))
-    if code.snapshot is None:
+    if workspace is None:
         return Path(job.directory), {"PYTHONPATH": hooked}
-    workspace = Workspace(run, code)
     workspace.fill(named_paths(job))
     return workspace.mirror_of(job.directory), {
         "PYTHONPATH": hooked,
-        "RUNYARD_PROJECT": code.root,
+        "RUNYARD_PROJECT": str(workspace.root),
         "RUNYARD_PROJECT_COPY": str(workspace.project),
     }
 

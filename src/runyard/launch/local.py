@@ -128,7 +128,7 @@ class LocalQueue:
         attempt, record = lane.queued[0]
         if not os.path.isdir(attempt.folder) or attempt.start() is not None:  # removed or cancelled
             return self._drop(lane)
-        if lane.sweep is not None and lane.sweep.target_path.exists():
+        if lane.sweep is not None and lane.sweep.target_path.exists() and not _was_stopped(attempt):
             return self._drop(lane, "stopped", "another trial reached the sweep's target")
         for name, numbers in record.needs.items():
             for number in numbers:
@@ -227,6 +227,12 @@ def detach(launcher: Launcher, attempts: list[Attempt], watched: list[Run], secr
     with process.stdin as orders:
         orders.write(" ".join(f"{attempt.run.id}/{attempt.number}" for attempt in attempts).encode() + b"\n")
         orders.write(" ".join(str(run.id) for run in watched).encode() + b"\n")
+
+
+def _was_stopped(attempt: Attempt) -> bool:
+    """Such a trial is queued again only if the user names it."""
+    outcome = Attempt(attempt.run, attempt.number - 1).outcome()
+    return outcome is not None and outcome.status == "stopped"
 
 
 def _own_environment(secrets: Secrets) -> dict[str, str]:

@@ -7,6 +7,7 @@ from runyard.base.errors import UserError
 from runyard.launch.job_setting import grace_of
 from runyard.launch.machine import this_machine
 from runyard.launch.mounts import check_mounts
+from runyard.launch.shell_lines import check_shell_line
 from runyard.launch.worker_calls import call_worker, call_worker_for
 from runyard.spec.job import Job
 from runyard.spec.secrets import Secrets
@@ -24,6 +25,7 @@ def needs_code(job: Job) -> bool:
 def check_runnable(job: Job, secrets: Secrets) -> None:
     this_machine().check(job)
     check_mounts(job)
+    check_shell_line(job)
     grace_of(job)
     if names := secrets.unresolved(job):
         raise UserError(

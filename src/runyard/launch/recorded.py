@@ -6,16 +6,20 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.launch.own_recipe import own_recipe_jobs
 from runyard.launch.preparation import needs_code
 from runyard.launch.submission import Submission, patch_of
+from runyard.launch.workspace import Workspace
 from runyard.plan.overrides import Override
 from runyard.plan.planner import revise
 from runyard.spec.dialects import read_drafts
 from runyard.spec.job import Job
 from runyard.spec.secrets import Secrets
+from runyard.store.home import Home
 from runyard.store.records import Code, RunRecord
 from runyard.store.run import Run
 
@@ -29,19 +33,31 @@ def revised_job(run: Run, overrides: Sequence[Override], secrets: Secrets, *, cu
 
 def recall(run: Run, secrets: Secrets) -> RunRecord:
     """The run's record, with `secrets` given what they can be of those that it had."""
-    record = run.record()
+    record = relocated(run.record(), Home.of(run))
     if record.job.recipe is None and record.job.command is None:
         raise UserError(f"run {run.id} was imported from a log, so it has nothing to run.")
     recover_secrets(record.job, record.file, secrets)
     if (environment := run.latest().environment()) is not None:
         for name in set(environment.secrets) - os.environ.keys() - secrets.values.keys():
-            _warn_of_absence(name)
+            _say_once(f"warning: the secret {name} was set at submission, and is not now.")
     return record
 
 
+def relocated(record: RunRecord, home: Home) -> RunRecord:
+    """If the project's folder is gone, as after a move or an import, today's takes its place."""
+    if record.code is None or os.path.isdir(record.code.root):
+        return record
+    root = (
+        home.path.parent if home.is_in_project and Path.cwd().is_relative_to(home.path.parent) else Path.cwd()
+    )
+    _say_once(f"note: {record.code.root} is gone, so data outside the snapshot is looked for in {root}.")
+    directory = os.path.normpath(root / os.path.relpath(record.job.directory, record.code.root))
+    return replace(record, job=record.job.but(directory=directory), code=replace(record.code, root=str(root)))
+
+
 @functools.cache
-def _warn_of_absence(name: str) -> None:
-    notice(f"warning: the secret {name} was set at submission, and is not now.")
+def _say_once(message: str) -> None:
+    notice(message)
 
 
 def recover_secrets(holder: object, file: str | None, secrets: Secrets) -> None:
@@ -64,5 +80,6 @@ def code_for(
     if record.code is not None and not (current or in_place):
         if not Path(job.directory).is_relative_to(record.code.root):
             raise UserError(f"{job.directory} is outside the code of run {run.id}; add --code current.")
+        Workspace(run, record.code).learn_secrets(submission.secrets, record.file)  # or else refuse now
         return record.code, patch_of(run.latest())
     return submission.capture(job, Path(record.file) if record.file else None, in_place=in_place)

@@ -15,7 +15,7 @@ from runyard.launch.control import withdraw
 from runyard.launch.machine import this_machine
 from runyard.launch.preparation import check_runnable, recipe_data
 from runyard.launch.process_tree import processes_of
-from runyard.launch.recorded import code_for, revised_job
+from runyard.launch.recorded import code_for, relocated, revised_job
 from runyard.launch.reuse import EarlierRuns
 from runyard.launch.submission import Submission
 from runyard.plan.overrides import Override
@@ -32,7 +32,7 @@ _FREE_JOB_KEYS = {"resources", "retries", "hang_timeout", "resume", "mounts", "n
 _FREE_RECIPE_KEYS = re.compile(
     r"parallel\..*|train\.(?:micro_batch_size|device|compile|.*checkpoint.*|model_dir)"
 )
-_LENGTH = re.compile(r"(?:.*[._-])?(?:steps|epochs|iters|iterations)")
+_LENGTH = re.compile(r"(?:.*\.)?(?:(?:max|num|n|total|train|training)[_-])*(?:steps|epochs|iters|iterations)")
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def resume_runs(submission: Submission, runs: list[Run], options: ResumeOptions)
 
 
 def _check(submission: Submission, run: Run, options: ResumeOptions, alone: bool) -> _Continuation | None:
-    last, record = run.latest(), run.record()
+    last, record = run.latest(), relocated(run.record(), submission.home)
     status = attempt_state(last).status
     if status in LIVE and not (options.force or _is_frozen(last)):
         if alone and (options.overrides or options.current_code or not _is_orphan(last)):
@@ -119,11 +119,7 @@ def _check_changes(run: Run, before: Job, after: Job) -> bool:
         new |= flatten({f"job.{name}": getattr(after, name)})
     is_longer = False
     for key in sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key)):
-        is_length = (
-            key in ("train.steps", "train.epochs")
-            if after.recipe
-            else _LENGTH.fullmatch(key) and "warm" not in key
-        )
+        is_length = key in ("train.steps", "train.epochs") if after.recipe else _LENGTH.fullmatch(key)
         if is_length and not _is_less(new.get(key), old.get(key)):
             is_longer = True
         elif not (MARKER.search(str(old.get(key))) or (after.recipe and _is_free(key, old.get(key)))):

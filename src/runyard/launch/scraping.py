@@ -19,7 +19,7 @@ _LARGEST_METRICS_FILE = 10 << 20
 _NUMBER = r"[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|\.\d+(?:e[-+]?\d+)?|nan|inf)"
 _PAIR = re.compile(
     rf"(?<![\w/.@?&-])([A-Za-z_][\w/.@-]{{0,80}}) ?= ?(?:tensor\()?({_NUMBER})"
-    rf"(?:%|/\d+)?(?=[\s,;|)\]}}]|\.?$|\. )",
+    rf"(?!,\d)(?:%|/\d+)?(?=[\s,;|)\]}}]|\.?$|\. )",
     re.IGNORECASE,
 )
 _LINE_END = re.compile(r"[\r\n]")
@@ -98,7 +98,7 @@ class Scraper:
         self._in_traceback = line.startswith("Traceback (most recent call last)")
         line = _COLOUR.sub("", line[:LONGEST_LINE]).strip()
         values = _mapping_in(line) if line.startswith("{") else {}
-        if not values and "=" in line:
+        if not values and "=" in line and "Namespace(" not in line:  # argparse's settings are no results
             values = {name: _number(text) for name, text in _PAIR.findall(line)}
         for pattern in self._patterns:
             for match in pattern.finditer(line):

@@ -21,6 +21,7 @@ from runyard.store import records
 from runyard.store.metrics import last_values
 from runyard.store.records import Outcome, Start
 from runyard.store.run import PATCH, Attempt
+from runyard.store.snapshots import Snapshots
 
 
 def supervise(attempt: Attempt, gpus: list[str] | None) -> None:
@@ -36,7 +37,7 @@ def supervise(attempt: Attempt, gpus: list[str] | None) -> None:
     if not attempt.claim_start(start):
         return
     for retries_left in reversed(range(request.job.retries + 1)):
-        verdict = _execute(attempt, start, secrets, signals)
+        verdict, wrote = _execute(attempt, start, secrets, signals)
         outcome = Outcome(
             status=verdict.status,
             exit_code=verdict.exit_code,
@@ -44,7 +45,7 @@ def supervise(attempt: Attempt, gpus: list[str] | None) -> None:
             time=time.time(),
             seconds=time.time() - start.time,
             metrics=last_values(attempt.run),
-            wrote=_changed_inputs(attempt),
+            wrote=wrote,
         )
         start = msgspec.structs.replace(start, time=time.time())
         is_unwanted = signals.received is not None or attempt.cancel_path.exists()
@@ -58,21 +59,24 @@ def supervise(attempt: Attempt, gpus: list[str] | None) -> None:
         attempt = retry
 
 
-def _changed_inputs(attempt: Attempt) -> dict[str, str]:
+def _changed_inputs(attempt: Attempt, log: JobLog) -> dict[str, str]:
     """A path among a command's arguments may be where it writes, and then it is no data of the next run's."""
+    home = attempt.run.path.parent
     try:
         record = attempt.run.record()
-        now = (
-            Fingerprints(attempt.run.path.parent).of_command(record.job, record.code)
-            if record.job.command
-            else {}
-        )
+        now = Fingerprints(home).of_command(record.job, record.code) if record.job.command else {}
     except (RunyardError, OSError):
         return {}
-    return {path: fingerprint for path, fingerprint in now.items() if record.data.get(path) != fingerprint}
+    changed = {path: fingerprint for path, fingerprint in now.items() if record.data.get(path) != fingerprint}
+    if changed and record.code is not None and record.code.snapshot is not None:
+        for path in changed.keys() & set(Snapshots(home).read(record.code.snapshot).data):
+            log.say(f"warning: {path} changed during the run; if the job wrote there, other runs see that.")
+    return changed
 
 
-def _execute(attempt: Attempt, start: Start, secrets: Secrets, signals: Signals) -> Verdict:
+def _execute(
+    attempt: Attempt, start: Start, secrets: Secrets, signals: Signals
+) -> tuple[Verdict, dict[str, str]]:
     log = JobLog(attempt.log_path, secrets)
     try:
         _end_earlier_jobs(attempt)
@@ -87,10 +91,11 @@ def _execute(attempt: Attempt, start: Start, secrets: Secrets, signals: Signals)
     except Exception as error:
         log.say(traceback.format_exc())
         verdict = Verdict("failed", secrets.scrub(f"its supervisor met a fault of runyard's own: {error!r}"))
+    wrote = _changed_inputs(attempt, log)
     if verdict.status != "done" and not attempt.failure_path.exists():
         log.say(f"{verdict.status}: {verdict.reason}" if verdict.reason else verdict.status)
     log.close()
-    return verdict
+    return verdict, wrote
 
 
 def _end_earlier_jobs(attempt: Attempt) -> None:

@@ -12,6 +12,7 @@ import msgspec
 
 from runyard.base.errors import RunyardError, UserError
 from runyard.launch.job_setting import place_of, search_path
+from runyard.launch.workspace import Workspace
 from runyard.spec.secrets import Secrets
 from runyard.spec.template import env_of
 from runyard.store.run import Run
@@ -66,7 +67,7 @@ def call_worker_for(
 ) -> Any:
     """Call the worker with the variables and the code that `run` itself has."""
     record = run.record()
-    code_in, env = place_of(run, record.job, record.code) if record.code else (None, {})
+    code_in, env = place_of(record.job, Workspace.of(run, record.code)) if record.code else (None, {})
     return call_worker(
         operation, request, code_in=code_in, env={**env_of(record.job), **env}, secrets=secrets
     )

@@ -2,36 +2,36 @@
 
 import contextlib
 import functools
-import itertools
 import os
 import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from runyard.base.errors import UserError
 from runyard.base.files import file_digest, file_stamp, walk_files
+from runyard.launch.lending import Loan
 from runyard.spec.job import Command
-from runyard.spec.secret_files import is_secret_file, learn_from_secret_files, redact, written_in
+from runyard.spec.secret_files import learn_from_secret_files, written_in
 from runyard.spec.secrets import Secrets
+from runyard.spec.shell_quoting import quote_after
 from runyard.store import records
 from runyard.store.records import Code, Record
 from runyard.store.run import Run
-from runyard.store.snapshots import Snapshot, Snapshots
-
-# A job that opens a linked file for writing would change the original, so what it might overwrite is copied.
-COPY_BUDGET = 32 << 20
-WEIGHTS_COPY_BUDGET = 1 << 30
-MAX_MIRRORED_FILES = 500  # a folder with more is linked whole
-MAX_NEIGHBOURS = 300
-
-_WEIGHTS = (".pt", ".pth", ".ckpt", ".safetensors", ".keras")
+from runyard.store.snapshots import Snapshot, Snapshots, is_source
 
 
 class _Contents(Record, kw_only=True):
+    """Paths are relative to the working folder."""
+
     snapshot: str
-    project: str  # the copy of the project's root, relative to the working folder
-    lent: dict[str, tuple[int, int]] = {}  # size and modification time, by path in the working folder
-    lent_folders: list[str] = []
+    project: str  # the copy of the project's root
+    # What is on loan:
+    links: dict[str, str] = {}  # their targets
+    copies: dict[str, tuple[int, int]] = {}  # their sizes and modification times
+    folders: list[str] = []
 
 
 class Workspace:
@@ -43,6 +43,11 @@ class Workspace:
         self._snapshot = self._store.read(code.snapshot)
         self._state_path = run.path / "work.json"
         self.root = Path(code.root)
+
+    @classmethod
+    def of(cls, run: Run, code: Code | None) -> "Workspace | None":
+        """None for a built-in recipe, and for a job that runs in place."""
+        return cls(run, code) if code is not None and code.snapshot is not None else None
 
     @functools.cached_property
     def _contents(self) -> _Contents | None:
@@ -57,13 +62,14 @@ class Workspace:
         return Path(os.path.normpath(self.project / os.path.relpath(path, self.root)))
 
     def fill(self, named: Iterable[str] = ()) -> None:
-        """Put the snapshot's files in place. What the job wrote is kept, unless its code has changed."""
+        """Put the snapshot's files in place. Whatever the job wrote is kept."""
         if self._contents is None:
             climbs = [os.path.relpath(path, self.root).split(os.sep).count("..") for path in named]
             project = Path(*self.root.parts[1:][-max([1, *climbs]) :] or ["project"])
-            self._contents = _Contents(snapshot=self._name, project=str(project))
+            self._save(_Contents(snapshot=self._name, project=str(project)))
         elif self._contents.snapshot != self._name:
             self._remove_outdated(self._store.read(self._contents.snapshot))
+            self._save(replace(self._contents, snapshot=self._name))
         for folder in ["", *self._snapshot.folders]:
             (self.project / folder).mkdir(parents=True, exist_ok=True)
         for path, entry in self._snapshot.files.items():
@@ -75,22 +81,38 @@ class Workspace:
         for path, destination in self._snapshot.links.items():
             with contextlib.suppress(FileExistsError):
                 (self.project / path).symlink_to(destination)
-        self._save(self._contents.lent, self._contents.lent_folders)
 
-    def learn_secrets(self, secrets: Secrets) -> None:
-        """Those in the project's files, which the job may print, and which its redacted files need."""
+    def learn_secrets(self, secrets: Secrets, job_file: str | None) -> dict[str, bytes]:
+        """Take in those of the project's files as they are today. Returns each redacted file, revealed."""
         learn_from_secret_files(self.root, self._snapshot.linked + self._snapshot.data, secrets)
+        revealed = {}
         for path in self._snapshot.redacted:
-            for name, value in _secrets_in(self.root / path).values.items():
+            original = self.root / path
+            own = written_in(os.fsdecode(original.read_bytes())) if os.path.isfile(original) else Secrets()
+            for name, value in own.values.items():
                 secrets.add(name, value)
+            text = own.reveal(
+                os.fsdecode(self._store.content_path(self._snapshot.files[path].sha256).read_bytes())
+            )
+            lacking = secrets.unresolved(text.encode(errors="replace").decode())
+            if lacking and is_source(path) and str(original) != job_file:
+                raise UserError(
+                    f"the recorded {path} held a secret that runyard does not keep, and today's lacks it. "
+                    f"Set the variable {' and '.join(lacking)}, or use --code current."
+                )
+            revealed[path] = os.fsencode(secrets.reveal(text))
+        return revealed
 
-    def lend_data(self, named: list[str], secrets: Secrets) -> None:
+    def lend_data(self, named: list[str], secrets: Secrets, revealed: dict[str, bytes]) -> None:
         """Make visible what the snapshot leaves out, the project's neighbours, and the `named` paths."""
-        self.take_back()
-        self.fill()  # puts back the redacted files that an attempt cut short had revealed
-        loan = _Loan(self, secrets)
-        for path in self._snapshot.redacted:
-            loan.reveal(self.root / path, self._store.content_path(self._snapshot.files[path].sha256))
+        assert self._contents is not None
+        loan = Loan(self.mirror_of, secrets)
+        for path, content in revealed.items():
+            if self._is_untouched(path, self._snapshot):
+                copy = self.project / path
+                copy.chmod(0o700 if self._snapshot.files[path].executable else 0o600)
+                copy.write_bytes(content)
+                loan.copies.append(copy)
         for path in self._snapshot.linked:
             loan.link(self.root / path)
         for path in self._snapshot.data:
@@ -98,165 +120,72 @@ class Workspace:
         for source in map(Path, named):
             if source.is_relative_to(self.root) and not os.path.lexists(self.mirror_of(source)):
                 loan.mirror(source)
-        assert self._contents is not None
         for folder in self.root.parents[: len(Path(self._contents.project).parts)]:
-            for neighbour in _neighbours(folder, named):
-                if neighbour != self._run.path.parent:
-                    loan.link(neighbour)
+            loan.link_neighbours(folder, named, self._run.path.parent)
         loan.place_files()
+        inside = functools.partial(os.path.relpath, start=self._run.work_dir)
+        links = {inside(path): os.readlink(path) for path in loan.links}
+        copies = {inside(path): file_stamp(path) for path in loan.copies}
         self._save(
-            {self._inside(path): file_stamp(path) for path in loan.placed},
-            [self._inside(path) for path in loan.folders],
+            replace(self._contents, links=links, copies=copies, folders=list(map(inside, loan.folders)))
         )
 
-    def take_back(self) -> list[Path]:
-        """Remove the links and untouched copies. Returns the originals that changed behind their links."""
-        if self._contents is None or not (self._contents.lent or self._contents.lent_folders):
-            return []
-        changed = []
-        for name, stamp in self._contents.lent.items():
-            path = self._run.work_dir / name
-            with contextlib.suppress(OSError):
-                if path.is_symlink():
-                    if path.is_file() and file_stamp(path) != stamp and path.is_relative_to(self.project):
-                        changed.append(path.readlink())
-                    path.unlink()
-                elif file_stamp(path) == stamp:
-                    path.unlink()
-        for name in reversed(self._contents.lent_folders):
+    def take_back(self) -> None:
+        """Remove what was lent and is still as it was."""
+        if (contents := self._contents) is None:
+            return
+        work = self._run.work_dir
+        for name, target in contents.links.items():
+            if (work / name).is_symlink() and os.readlink(work / name) == target:
+                (work / name).unlink()
+        for name, stamp in contents.copies.items():
+            if not (work / name).is_symlink() and file_stamp(work / name) == stamp:
+                (work / name).unlink(missing_ok=True)
+        for name in reversed(contents.folders):
             with contextlib.suppress(OSError):  # it holds something of the job's
-                (self._run.work_dir / name).rmdir()
-        self._save({}, [])
-        return changed
+                (work / name).rmdir()
+        self._save(replace(contents, links={}, copies={}, folders=[]))
 
     def untouched_copies(self) -> list[Path]:
         """The code files that `fill` could make again."""
         if self._contents is None or self._contents.snapshot != self._name:
             return []
-        copies = {self.project / path: entry.sha256 for path, entry in self._snapshot.files.items()}
-        return [path for path, sha256 in copies.items() if path.is_file() and file_digest(path) == sha256]
+        return [
+            self.project / path for path in self._snapshot.files if self._is_untouched(path, self._snapshot)
+        ]
 
     def redirect(self, command: Command) -> Command:
         """Point absolute paths of the project's files at their copies."""
-        if isinstance(command, str) and re.search(r"[^\w./+-]", str(self.project)):
-            return command  # it would need quoting that depends on its place
+        is_shell = isinstance(command, str)
+        rest = r"([^\s'\";&|<>)]+)" if is_shell else "(.+)"
+        pattern = re.compile(rf"(?<![^\s='\"]){re.escape(str(self.root))}/{rest}")
 
         def copy_of(match: re.Match[str]) -> str:
-            return str(self.project / match[1]) if match[1] in self._snapshot.files else match[0]
+            if match[1] not in self._snapshot.files:
+                return match[0]
+            folder = str(self.project)
+            return f"{quote_after(match.string[: match.start()], folder) if is_shell else folder}/{match[1]}"
 
-        rest = r"([^\s'\";&|<>)]+)" if isinstance(command, str) else "(.+)"
-        pattern = re.compile(rf"(?<![^\s='\"]){re.escape(str(self.root))}/{rest}")
-        return (
-            pattern.sub(copy_of, command)
-            if isinstance(command, str)
-            else [pattern.sub(copy_of, word) for word in command]
-        )
+        if isinstance(command, str):
+            return pattern.sub(copy_of, command)
+        return [pattern.sub(copy_of, word) for word in command]
+
+    def _is_untouched(self, path: str, snapshot: Snapshot) -> bool:
+        copy = self.project / path
+        return copy.is_file() and not copy.is_symlink() and file_digest(copy) == snapshot.files[path].sha256
 
     def _remove_outdated(self, old: Snapshot) -> None:
-        stale = [path for path, entry in old.files.items() if self._snapshot.files.get(path) != entry]
-        stale += [path for path in self._snapshot.files if path not in old.files]
-        for path in [*stale, *old.links]:
-            with contextlib.suppress(FileNotFoundError, IsADirectoryError):
+        for path, entry in old.files.items():
+            if self._snapshot.files.get(path) != entry and self._is_untouched(path, old):
                 (self.project / path).unlink()
+        for path, target in old.links.items():
+            if (link := self.project / path).is_symlink() and os.readlink(link) == target:
+                link.unlink()
         # Python trusts compiled files whose source has the same size and second of modification.
         for compiled in [path for path in walk_files(self.project) if path.parent.name == "__pycache__"]:
             compiled.unlink()
 
-    def _inside(self, path: Path) -> str:
-        return os.path.relpath(path, self._run.work_dir)
-
-    def _save(self, lent: dict[str, tuple[int, int]], folders: list[str]) -> None:
-        assert self._contents is not None
-        contents = _Contents(
-            snapshot=self._name, project=self._contents.project, lent=lent, lent_folders=folders
-        )
-        if contents != self._contents or not self._state_path.exists():
+    def _save(self, contents: _Contents) -> None:
+        if contents != self._contents:
             records.write(self._state_path, contents)
-        self._contents = contents
-
-
-class _Loan:
-    def __init__(self, workspace: Workspace, secrets: Secrets) -> None:
-        self.placed: list[Path] = []
-        self.folders: list[Path] = []
-        self._files: list[Path] = []
-        self._mirror_of = workspace.mirror_of
-        self._secrets = secrets
-
-    def link(self, source: Path) -> None:
-        if self._make_room(source):
-            self._mirror_of(source).symlink_to(source)
-            self.placed.append(self._mirror_of(source))
-
-    def reveal(self, original: Path, stored: Path) -> None:
-        """A copy of the stored file with the secrets of today's, unless the job has rewritten its own."""
-        copy, content = self._mirror_of(original), stored.read_bytes()
-        if copy.read_bytes() == content:
-            text = self._secrets.reveal(_secrets_in(original).reveal(os.fsdecode(content)))
-            copy.chmod(0o700 if os.access(copy, os.X_OK) else 0o600)
-            copy.write_bytes(os.fsencode(text))
-            self.placed.append(copy)
-
-    def mirror(self, source: Path) -> None:
-        """A small folder becomes a real one, so that what the job adds to it is the run's own."""
-        if source.is_symlink() or not (source.is_file() or source.is_dir()) or not os.access(source, os.R_OK):
-            self.link(source)
-        elif source.is_file():
-            self._files.append(source)
-        elif len(list(itertools.islice(_entries(source), MAX_MIRRORED_FILES + 1))) > MAX_MIRRORED_FILES:
-            self.link(source)
-        else:
-            self._make_folder(self._mirror_of(source))
-            for entry in sorted(source.iterdir()):
-                if not os.path.exists(entry / "runyard-home.json"):
-                    self.mirror(entry)
-
-    def place_files(self) -> None:
-        budgets = {False: COPY_BUDGET, True: WEIGHTS_COPY_BUDGET}
-        for size, source in sorted((file_stamp(path)[0], path) for path in self._files):
-            is_weights = source.suffix in _WEIGHTS
-            if size > budgets[is_weights] or (not is_weights and self._holds_secret(source, size)):
-                self.link(source)
-            elif self._make_room(source):
-                budgets[is_weights] -= size
-                self.placed.append(Path(shutil.copy2(source, self._mirror_of(source))))
-
-    def _holds_secret(self, source: Path, size: int) -> bool:
-        text = source.read_bytes().decode(errors="replace") if size < 1 << 20 and source.exists() else ""
-        return is_secret_file(str(source)) or redact(text, self._secrets) != text
-
-    def _make_room(self, source: Path) -> bool:
-        if os.path.lexists(self._mirror_of(source)) or not os.path.exists(source):
-            return False
-        self._make_folder(self._mirror_of(source).parent)
-        return True
-
-    def _make_folder(self, folder: Path) -> None:
-        if not os.path.lexists(folder):
-            self._make_folder(folder.parent)
-            folder.mkdir()
-            self.folders.append(folder)
-
-
-def _secrets_in(path: Path) -> Secrets:
-    return written_in(os.fsdecode(path.read_bytes())) if os.path.isfile(path) else Secrets()
-
-
-def _entries(folder: Path) -> Iterable[str]:
-    with contextlib.suppress(OSError):
-        for entry in os.scandir(folder):
-            yield entry.name
-            if entry.is_dir(follow_symlinks=False):
-                yield from _entries(Path(entry.path))
-
-
-def _neighbours(folder: Path, named: list[str]) -> list[Path]:
-    """What a folder above the project holds; of a crowded one, only `data` and what the job names."""
-    try:
-        names = [entry.name for entry in itertools.islice(os.scandir(folder), MAX_NEIGHBOURS + 1)]
-    except OSError:
-        names = []
-    if not 0 < len(names) <= MAX_NEIGHBOURS:
-        inside = [Path(path).relative_to(folder).parts for path in named if Path(path).is_relative_to(folder)]
-        names = ["data", "datasets", *(parts[0] for parts in inside if parts)]
-    return [folder / name for name in names if name.isprintable()]
+            self._contents = contents

@@ -99,7 +99,9 @@ def config_key(key: str, draft: Draft) -> str:
 def from_here(value: Any, typed_in: Path, directory: str) -> Any:
     """A path that was typed in one folder, rewritten for a command that starts in another."""
     if isinstance(value, str) and directory != str(typed_in):
-        looks_like_path = os.sep in value or bool(os.path.splitext(value)[1])
+        looks_like_path = (
+            os.sep in value or bool(os.path.splitext(value)[1]) or not os.path.exists(Path(directory, value))
+        )
         if looks_like_path and os.path.exists(typed_in / value):
             return absolute(value, typed_in)
     return value

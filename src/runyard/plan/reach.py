@@ -44,7 +44,10 @@ def check_typed_keys(job: Job, written_config: Tree, keys: Iterable[str]) -> Non
         if not has_key(written_config, key):
             known = set(flatten(written_config))
             hint = did_you_mean(key, known) if known else "The command has no settings."
-            raise UserError(f"'{key}' cannot reach the program: the command does not use it. {hint}")
+            raise UserError(
+                f"'{key}' cannot reach the program: the command does not use it. {hint} "
+                f"A fork adds words after `--`, as in: -- --{key} VALUE"
+            )
         if not (any(_overlap(key, other) for other in used) or gets_whole_config(job) or _reads_config(job)):
             raise UserError(
                 f"'{key}' cannot reach the program: put {{{key}}} in the command, "

@@ -20,9 +20,10 @@ _LANGUAGE_TOKENS = (
     "pad padding eos bos unk sep cls mask start end stop special max min num per placeholder image first "
     "last next prefix suffix blank sos eot lang language initializer class instance target source"
 ).split()
-_SECRET_KEYS = (
+_ISSUERS = (
     "api access private license auth account subscription client app master service encryption signing "
-    "wandb openai anthropic comet neptune hf hub aws azure storage sas"
+    "bearer session refresh bot wandb openai anthropic comet neptune hf huggingface hub github gh gitlab git "
+    "slack aws azure storage sas"
 ).split()
 SHAPES = (
     r"\b(?:hf_[A-Za-z0-9]{20,}|sk-[A-Za-z0-9_-]{20,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}"
@@ -49,15 +50,34 @@ def marker(name: str) -> str:
     return f"<secret:{name}>"
 
 
-def is_secret_name(name: str) -> bool:
-    """True for `hub_token` and `WANDB_API_KEY`; false for `max_tokens`, `tokenizer` and `pad_token`."""
+def is_secret_name(name: str, value: str) -> bool:
+    """True for `hub_token` and `WANDB_API_KEY`; false for `max_tokens`, `tokenizer` and `pad_token`.
+
+    Where the name leaves doubt, as `pool_token` and `sort_key` do, the value decides.
+    """
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
     if not words or words[-1] in _ABOUT_A_SECRET:
         return False
     last, before = words[-1], words[-2] if len(words) > 1 else ""
-    if last == "token":
-        return before not in _LANGUAGE_TOKENS
-    return any(word in _ALWAYS for word in words) or (last == "key" and before in _SECRET_KEYS)
+    if (
+        last in _ALWAYS
+        or name.lower().lstrip("-") == "token"
+        or (last in ("token", "key") and before in (*_ISSUERS, "secret"))
+    ):
+        return True
+    is_plain = re.fullmatch(r"[A-Za-z_]{0,15}|[\d.]*", value) is not None
+    if (last.endswith("token") and before not in _LANGUAGE_TOKENS) or any(word in _ALWAYS for word in words):
+        return not is_plain
+    return (last.endswith("key") or last in ("pass", "auth")) and looks_generated(value)
+
+
+def is_secret_variable(name: str) -> bool:
+    return is_secret_name(name, os.environ.get(name, ""))
+
+
+def looks_generated(value: str) -> bool:
+    """Whether it has a long run of letters and digits, mixed."""
+    return any(not (run.isalpha() or run.isdigit()) for run in re.findall(r"[A-Za-z0-9]{12,}", value))
 
 
 def _can_be_secret(text: str) -> bool:
@@ -78,7 +98,7 @@ class Secrets:
         ambient = {
             name: value
             for name, value in os.environ.items()
-            if is_secret_name(name) and len(value) >= SHORTEST and _can_be_secret(value)
+            if is_secret_name(name, value) and len(value) >= SHORTEST and _can_be_secret(value)
         }
         for name, value in os.environ.items():
             if name != HANDOVER and (url := re.search(URL_PASSWORD, value)) and len(url["value"]) >= SHORTEST:
@@ -129,7 +149,7 @@ class Secrets:
                 self._discover(item, _flag_name(before, item) or name)
         elif value is not None:
             text = as_text(value)
-            if is_secret_name(name):
+            if is_secret_name(name, text):
                 self.add(name, text)
             elif (setting := re.fullmatch(r"[-+]*([\w.-]+)=(.*)", text, re.DOTALL)) and _is_argument(setting):
                 self._discover(setting[2], setting[1])
@@ -140,14 +160,14 @@ class Secrets:
         for pattern in _IN_TEXT:
             for match in pattern.finditer(text):
                 name = match.groupdict().get("name")
-                if name is None or is_secret_name(name):
-                    found = match["value"]
-                    self.add(name or "credential", found[1:-1] if found[0] in "\"'" else found)
+                found = match["value"][1:-1] if match["value"][0] in "\"'" else match["value"]
+                if name is None or is_secret_name(name, found):
+                    self.add(name or "credential", found)
 
     def add(self, name: str, value: str) -> None:
         if value in self.values.values() or not _can_be_secret(value):
             return
-        stem = name = re.sub(r"\W+", "_", name).strip("_").upper()
+        stem = name = re.sub(r"\W+", "_", name.removeprefix("job.sweep.parameters.")).strip("_").upper()
         for number in range(2, len(self.values) + 3):
             if name not in self.values:
                 break
@@ -172,15 +192,15 @@ class Secrets:
         for known, secret in self.values.items():
             if len(secret) < SHORTEST:  # hidden only where its name stands beside it
                 beside = rf"((?<![\w.])([\w.-]+)(?:=|[ \t]+)[\"']?){re.escape(secret)}(?![^\s\"';&|])"
-                scrubbed = marker(known) if text == secret and is_secret_name(name) else scrubbed
-                scrubbed = re.sub(beside, _hider(known), scrubbed)
+                scrubbed = marker(known) if text == secret and is_secret_name(name, secret) else scrubbed
+                scrubbed = re.sub(beside, _hider(known, secret), scrubbed)
         if scrubbed != text and isinstance(value, Spelled) and isinstance(value.value, dict | list):
             return Spelled(self._hide(value.value, name), scrubbed)
         return value if scrubbed == text else scrubbed
 
 
-def _hider(known: str) -> Callable[[re.Match[str]], str]:
-    return lambda match: match[1] + marker(known) if is_secret_name(match[2]) else match[0]
+def _hider(known: str, secret: str) -> Callable[[re.Match[str]], str]:
+    return lambda match: match[1] + marker(known) if is_secret_name(match[2], secret) else match[0]
 
 
 def _is_argument(setting: re.Match[str]) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from runyard.spec.values import as_text, flatten
 from runyard.store.status import Summary
+from runyard.store.views import settings_of
 
 _SEED = re.compile(r"(?:.*[._-])?seeds?|.*[a-z]Seed", re.IGNORECASE)
 _USUAL_METRICS = (
@@ -53,7 +54,7 @@ def is_seed(key: str) -> bool:
 def group_runs(summaries: Sequence[Summary], keys: Sequence[str]) -> list[RunGroup]:
     groups: dict[str, RunGroup] = {}
     for summary in summaries:
-        known = {"name": summary.record.job.name, **flatten(summary.record.job.config)}
+        known = {"name": summary.record.job.name, **settings_of(summary)}
         if summary.record.trial is not None:  # a swept key need not be a leaf of the config
             known = {**(summary.record.trial.values or {}), **known}
         settings = {key: known.get(key) for key in keys}

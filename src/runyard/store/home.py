@@ -14,6 +14,7 @@ from runyard.store.run import Attempt, Run
 from runyard.store.sweeps import Sweep
 
 MARKER = "runyard-home.json"
+_NAMES = ("runs", "runyard-runs")
 
 
 class Home:
@@ -26,12 +27,24 @@ class Home:
         if chosen := os.environ.get("RUNYARD_HOME"):
             return cls(Path(os.path.abspath(os.path.expanduser(chosen))))
         here = Path.cwd()
-        candidates = (path for folder in (here, *here.parents) for path in (folder / "runs", folder))
-        return cls(next((path for path in candidates if os.path.isfile(path / MARKER)), here / "runs"))
+        candidates = (
+            path for folder in (here, *here.parents) for path in (*map(folder.joinpath, _NAMES), folder)
+        )
+        if found := next((path for path in candidates if os.path.isfile(path / MARKER)), None):
+            return cls(found)
+        # `runs` may be the project's own, as it is TensorBoard's by default.
+        usual = here / _NAMES[0]
+        is_taken = usual.is_file() or any(usual.glob("[!.]*"))
+        return cls(here / _NAMES[1] if is_taken and not (usual / MARKER).exists() else usual)
 
     @classmethod
     def of(cls, run: Run) -> "Home":
         return cls(run.path.parent)
+
+    @property
+    def is_in_project(self) -> bool:
+        """Whether it has one of the names that a home gets beside the code."""
+        return self.path.name in _NAMES
 
     def create(self) -> None:
         if (self.path / MARKER).exists():

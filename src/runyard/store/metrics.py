@@ -95,14 +95,11 @@ def history(run: Run) -> list[Row]:
 
 
 def last_values(run: Run) -> Values:
-    """Each metric at the highest step that has it."""
-    latest: dict[str, tuple[int, float | None]] = {}
+    """What was last reported of each metric, and the highest step."""
+    latest: Values = {}
     for row in counted_rows(run):
-        step = row["step"]
-        for name, value in row.items():
-            if name not in latest or latest[name][0] <= step:
-                latest[name] = (step, value)
-    return {name: value for name, (_, value) in latest.items()}
+        latest |= {**row, "step": max(row["step"], latest.get("step") or 0)}
+    return latest
 
 
 def _limits(attempts: list[Attempt]) -> list[float]:

@@ -19,7 +19,7 @@ from runyard.spec.job import Job
 from runyard.spec.values import map_text
 from runyard.store import records
 from runyard.store.home import Home
-from runyard.store.records import FORMAT, Code, DamagedRecord, Labels, Record
+from runyard.store.records import FORMAT, DamagedRecord, Labels, Record
 from runyard.store.run import Run
 from runyard.store.snapshots import Snapshots
 from runyard.store.status import LIVE, state_of
@@ -36,7 +36,10 @@ class _Index(Record, kw_only=True):
 
 def pack(runs: list[Run], target: Path, *, with_data: bool) -> list[Run]:
     """Returns the runs packed: these, and those that they need."""
-    runs = _with_needs(runs)
+    # A Bayesian trial that never started has no values, and its sweep stays behind.
+    runs = _with_needs([run for run in runs if not ((trial := run.record().trial) and trial.values is None)])
+    if not runs:
+        raise UserError("there is nothing to pack: those trials have not started.")
     members: dict[str, Path] = {}
     data: dict[str, str] = {}
     for run in runs:
@@ -175,7 +178,7 @@ def _adopt_data(run: Run, folder: Path, packed: dict[str, str], final: Path) -> 
 
 def _renumber(run: Run, numbers: dict[int, int], moved: dict[str, str], source: Path) -> None:
     record, labels = run.record(), run.labels()
-    job, code = _rehomed(record.job, record.code, moved)
+    job = record.job.but(config=map_text(record.job.config, lambda text: moved.get(text, text)))
     parent = record.parent
     note = f"Imported from {source.name}, where it was run {record.id}"
     if parent is not None and parent.id not in numbers:
@@ -187,17 +190,6 @@ def _renumber(run: Run, numbers: dict[int, int], moved: dict[str, str], source: 
             name: [numbers[old] for old in olds if old in numbers] for name, olds in record.needs.items()
         },
     }
-    run.write_record(
-        msgspec.structs.replace(record, job=job, code=code, trial=None, file=None, identity="", **changes)
-    )
+    run.write_record(msgspec.structs.replace(record, job=job, trial=None, file=None, identity="", **changes))
     tags, notes = (labels.tags, labels.notes) if labels else (job.tags, [])
     records.write(run.path / "labels.json", Labels(tags=tags, notes=[*notes, f"{note}."]))
-
-
-def _rehomed(job: Job, code: Code | None, moved: dict[str, str]) -> tuple[Job, Code | None]:
-    """Where the project's folder does not exist, the current one takes its place as the source of data."""
-    job = job.but(config=map_text(job.config, lambda text: moved.get(text, text)))
-    if code is None or os.path.isdir(code.root):
-        return job, code
-    directory = os.path.normpath(Path.cwd() / os.path.relpath(job.directory, code.root))
-    return job.but(directory=directory), msgspec.structs.replace(code, root=os.getcwd())

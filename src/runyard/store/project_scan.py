@@ -8,14 +8,13 @@ from pathlib import Path
 
 import pathspec
 
+from runyard.store.snapshots import is_source
+
 MAX_FILE_SIZE = 5 << 20
 MAX_FOLDER_DATA = 50 << 20  # bytes in a folder's files that are not source code
 MAX_FOLDER_DATA_FILES = 1000
 MAX_FOLDER_FILES = 20_000
 
-_SOURCE = re.compile(
-    r".*\.(?:pyi?|pyx|sh|bash|R|jl|lua|js|ts|c|cc|cpp|cu|cuh|h|hpp|rs|go|toml|ya?ml|jsonnet)"
-)
 _JUNK = {"__pycache__", ".mypy_cache", ".ruff_cache", ".pytest_cache", ".ipynb_checkpoints", ".DS_Store"}
 _TOOLING = {".git", ".hg", ".svn", ".cache", ".tox", "node_modules"}
 _TOOLING_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
@@ -73,10 +72,6 @@ def scan_project(root: Path, tracked: Collection[str], never: Collection[str], h
     scan = visit("", _rules_in(root / ".git/info/exclude", ""))
     _shed_data(scan, [path for path in scan.files if "/" not in path])
     return scan
-
-
-def is_source(path: str) -> bool:
-    return _SOURCE.fullmatch(path) is not None
 
 
 def _add_folder(scan: Scan, path: str, inner: Scan) -> None:

@@ -2,12 +2,27 @@
 
 import hashlib
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from runyard.base.files import replacing
 from runyard.store import records
 from runyard.store.records import FORMAT, Record
+
+_SOURCE = re.compile(
+    r".*\.(?:pyi?|pyx|sh|bash|R|jl|lua|js|ts|c|cc|cpp|cu|cuh|h|hpp|rs|go|toml|ya?ml|jsonnet)"
+)
+_LOG = re.compile(r".*\.(?:log|out|err)")
+
+
+def is_source(path: str) -> bool:
+    return _SOURCE.fullmatch(path) is not None
+
+
+def is_log(path: str) -> bool:
+    """A log in the project is neither code nor data, unless the command names it."""
+    return _LOG.fullmatch(path) is not None
 
 
 class SnapshotFile(Record, kw_only=True, omit_defaults=True):
@@ -25,6 +40,7 @@ class Snapshot(Record, kw_only=True):
     data: list[str] = []  # ignored or large: a job finds these in the project itself
     linked: list[str] = []  # likewise, but never copied: tooling, and files such as .env
     redacted: list[str] = []  # those of `files` that have markers in place of secrets
+    variables: list[str] = []  # the environment variables that its source code reads by name
 
 
 @dataclass(frozen=True)

@@ -43,10 +43,15 @@ class StepCounter:
                 self._offset = self._step + 1 - given
             step, self._has_steps = given + self._offset, True
             self._epoch = self._epoch if epoch is None else epoch
-        elif epoch is not None and isinstance(epoch, int) and _is_step(epoch) and not self._has_steps:
+        elif (
+            isinstance(epoch, int)
+            and _is_step(epoch)
+            and not self._has_steps
+            and (epoch > self._step or not self._names)
+        ):
             step = epoch
         else:
-            step = self._step + bool(self._names.intersection(row))
+            step = self._step + bool(self._names.intersection(row.keys() - {lowered.get("epoch")}))
         if step != self._step:
             self._step, self._names = step, set()
         self._names.update(row)

@@ -63,9 +63,18 @@ def describe_fully(summary: Summary) -> dict[str, Any]:
     )
 
 
+def settings_of(summary: Summary) -> dict[str, Any]:
+    """The config by dotted key, and the job's own variables as `env.NAME`."""
+    job = summary.record.job
+    return {
+        **flatten(job.config),
+        **{f"env.{name}": text for name, text in job.env.items() if "{" not in text},
+    }
+
+
 def varying_settings(summaries: Sequence[Summary]) -> dict[str, list[Any]]:
-    """Each config key whose value differs among the runs that have it, with every run's value or None."""
-    configs = [flatten(summary.record.job.config) for summary in summaries]
+    """Each setting whose value differs among the runs that have it, with every run's value or None."""
+    configs = [settings_of(summary) for summary in summaries]
     first: dict[str, Any] = {}
     varying: set[str] = set()
     for config in configs:

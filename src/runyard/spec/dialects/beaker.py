@@ -13,7 +13,7 @@ from runyard.spec.dialects.go_template import HIDDEN
 from runyard.spec.dialects.section import Reading, Section, stem_of, texts_in
 from runyard.spec.draft import UNSET, Draft
 from runyard.spec.run_fields import run_field
-from runyard.spec.secrets import is_secret_name, marker
+from runyard.spec.secrets import is_secret_variable, marker
 from runyard.spec.values import Tree, plain
 from runyard.spec.yaml_tree import LinedDict
 
@@ -182,7 +182,7 @@ class _Reader:
             if kind == "Parameter":
                 self._parameters[name] = UNSET
                 return f"{{{name}}}"
-            if is_secret_name(name):
+            if is_secret_variable(name):
                 return marker(name)
             if name not in os.environ:
                 self.reading.unset.setdefault(_written(name), f"the variable {name}, which {place} uses.")

@@ -23,6 +23,8 @@ class _Piece(NamedTuple):
 
 
 def read(words: list[str], directory: Path) -> Draft:
+    if re.match(r"\w+=", words[0]):  # as a shell would take it
+        words = ["env", *words]
     pieces = [_Piece(words[:1])]
     at = 1
     while at < len(words):
@@ -43,7 +45,8 @@ def read(words: list[str], directory: Path) -> Draft:
 
 def _next_piece(words: list[str], at: int) -> _Piece:
     word = words[at]
-    if re.fullmatch(r"-[a-z]*[ce]", word):  # program text follows, as in `python -c` and `bash -lc`
+    is_before_flag = at + 1 < len(words) and _FLAG.match(words[at + 1])
+    if re.fullmatch(r"-[a-z]*[ce]", word) and not is_before_flag:  # program text, as after `python -c`
         return _Piece(words[at : at + 2])
     if match := _ASSIGNMENT.fullmatch(word):
         prefix, key, text = match.groups()
@@ -60,7 +63,9 @@ def _next_piece(words: list[str], at: int) -> _Piece:
         return _Piece(
             [word, *numbers], key, [parse_scalar(text) for text in numbers], (word, f"{{{key}:words}}")
         )
-    if numbers or (at + 1 < len(words) and not re.match(r"--?[A-Za-z]|--$", words[at + 1])):
+    if numbers:  # a list in its place is several words
+        return _Piece([word, *numbers], key, parse_scalar(numbers[0]), (word, f"{{{key}:words}}"))
+    if at + 1 < len(words) and not re.match(r"--?[A-Za-z]|--$", words[at + 1]):
         return _Piece(words[at : at + 2], key, parse_scalar(words[at + 1]), (word, f"{{{key}}}"))
     return _Piece([word], key, True, (f"{{{key}:flag}}",))
 

@@ -21,7 +21,7 @@ from runyard.spec.dialects.section import (
 )
 from runyard.spec.draft import Draft
 from runyard.spec.run_fields import run_field
-from runyard.spec.secrets import is_secret_name, marker
+from runyard.spec.secrets import is_secret_variable, marker
 from runyard.spec.template import escape
 from runyard.spec.values import Tree, as_text, plain
 from runyard.spec.yaml_tree import LinedDict, LinedList
@@ -305,7 +305,7 @@ def _variable(name: str, top: Section) -> str:
         note = f"{name} is not set, so ${{envvar:{name}}} gives the text {name}, as W&B's agent does."
         top.reading.notes.append(f"{top.place('command')}: {note}")
         return name
-    return marker(name) if is_secret_name(name) else os.environ[name]
+    return marker(name) if is_secret_variable(name) else os.environ[name]
 
 
 def _directory(top: Section) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from runyard.spec.dialects.section import Reading, texts_in
-from runyard.spec.secrets import is_secret_name, marker
+from runyard.spec.secrets import is_secret_variable, marker
 from runyard.spec.shell_quoting import quote_after
 
 _REFERENCE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
@@ -41,7 +41,9 @@ class Variables:
         names = {one or other for text in texts_in(tree) for one, other in _REFERENCE.findall(text)}
         names -= {"", "CONFIG_DIR", *os.environ, *self.defaults}
         return sorted(
-            name for name in names if f"${{{name}}}" not in self._reading.unset and not is_secret_name(name)
+            name
+            for name in names
+            if f"${{{name}}}" not in self._reading.unset and not is_secret_variable(name)
         )
 
     def _value(self, name: str, place: str) -> str:
@@ -49,7 +51,7 @@ class Variables:
             return str(self._reading.folder)
         if name in self.defaults and name not in os.environ:
             return self.defaults[name]
-        if is_secret_name(name):
+        if is_secret_variable(name):
             return marker(name)
         if name not in os.environ:
             need = f"the variable {name}, which {place} uses. For the job's own variable, write $${name}."
