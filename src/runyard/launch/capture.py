@@ -78,7 +78,8 @@ def _snapshot(home: Home, root: Path, scan: Scan, job_file: Path | None, secrets
     withheld = list(filter(is_secret_file, scan.files))
     learn_from_secret_files(root, [*withheld, *scan.ignored], secrets)
     files: dict[str, SnapshotFile] = {}
-    redacted, variables = [], set()
+    redacted: list[str] = []
+    variables: set[str] = set()
     for path in scan.files:
         if path in withheld or not (root / path).exists():
             continue
