@@ -53,6 +53,11 @@ def main(pairs: int, threads: int | None, attention: str, text: Path) -> None:
     show("runyard, seconds", (own for own, _ in results))
     show("plain loop, seconds", (other for _, other in results))
     show("runyard / plain loop, speed", (other / own for own, other in results), note="reach 1.3")
+    if peer.bf16:
+        peer.bf16 = False  # as the original runs
+        show(
+            "runyard / plain loop in fp32, speed", (other / own for own, other in alternate(ours, theirs, 2))
+        )
 
 
 def _timed(take_step: Callable[[int], object]) -> Callable[[], float]:

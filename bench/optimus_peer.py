@@ -20,7 +20,8 @@ class PlainOptimus(nn.Module):
             "openai-community/gpt2", attn_implementation=attention, activation_function="gelu_pytorch_tanh"
         )
         config = self.gpt2.config
-        self.gpt2.resize_token_embeddings(config.vocab_size + ADDED_TOKENS, mean_resizing=False)
+        table = self.gpt2.resize_token_embeddings(config.vocab_size + ADDED_TOKENS, mean_resizing=False)
+        table.weight.data[-ADDED_TOKENS:] = table.weight.data[:-ADDED_TOKENS].mean(0)
         self.posterior = nn.Linear(config.n_embd, 2 * LATENT_SIZE, bias=False)
         self.memory = nn.Linear(LATENT_SIZE, config.n_layer * config.n_embd, bias=False)
         self.embedding = nn.Linear(LATENT_SIZE, config.n_embd, bias=False)

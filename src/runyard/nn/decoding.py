@@ -42,7 +42,7 @@ def choose_tokens(
 ) -> Tensor:
     """One token for each row, by its draw from [0, 1). A temperature of 0 takes the likeliest."""
     if temperature == 0:
-        return logits.argmax(-1)
+        return logits.max(-1).indices  # on a CPU, argmax takes four times as long
     logits = logits.float().cpu()  # a GPU's cumulative sum is not repeatable
     logits = (logits - logits.amax(-1, keepdim=True)).double() / temperature
     candidates = None

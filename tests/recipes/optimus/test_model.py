@@ -164,6 +164,7 @@ def test_the_published_weights_and_tokenizers(tmp_path):
     )
     logits = without_latent.gpt.head.logits(without_latent.hidden(tokens, torch.ones(1, 32)))
     torch.testing.assert_close(logits[..., :50257], theirs(tokens).logits, **close)
+    assert logits.softmax(-1)[..., 50257:].max() < 1e-3  # the added tokens do not drown the learned ones
 
 
 @pytest.mark.parametrize("changes", [{}, {"model.latent_as_memory": False}], ids=str)

@@ -6,7 +6,15 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from runyard.optim.schedules import Schedule
 from runyard.spec.settings import PathOrName, Settings
-from runyard.train.config import DataConfig, Fraction, ModelConfig, OptimConfig, RecipeConfig, TrainConfig
+from runyard.train.config import (
+    DataConfig,
+    Encoding,
+    Fraction,
+    ModelConfig,
+    OptimConfig,
+    RecipeConfig,
+    TrainConfig,
+)
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -18,7 +26,7 @@ class SentenceData(DataConfig):
     labelled: bool = False  # each line is a label, a tab and the sentence
     shuffle: bool = True
     vocab_size: Annotated[int, Field(ge=257)] = 4096  # of the tokenizer that is trained on the data
-    encoding: str = "utf-8"
+    encoding: Encoding = "utf-8"
     max_held_back_sentences: PositiveInt | None = 2000
 
 

@@ -27,7 +27,7 @@ class LatentOptions(Sampling):
     separator: ClassVar[str] = "\n"
 
     prompt: str = option("", "A sentence to encode. With none, codes are drawn from the prior.")
-    input: Path | None = option(  # noqa: RUF009
+    input: Path | None = option(
         None, "A file of sentences, one a line, in place of --prompt; - reads a pipe."
     )
     to: str = option("", "Interpolate from --prompt to this sentence.")
@@ -36,7 +36,7 @@ class LatentOptions(Sampling):
     plus: str = option("", "For an analogy: add this sentence's code.")
     degree: float = option(1.0, "The multiple of --plus less --minus that is added.")
     encode: bool = option(False, "Give each sentence's code, and decode nothing.")
-    out: Path | None = option(None, "With --encode: write the codes to this .npy file.")  # noqa: RUF009
+    out: Path | None = option(None, "With --encode: write the codes to this .npy file.")
     length: int = option(200, "The most tokens in a sentence.", type=click.IntRange(1))
     count: int = option(1, "Draws from the prior, or decodings of each code.", type=click.IntRange(1))
     temperature: float = option(

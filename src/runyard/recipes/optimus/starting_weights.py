@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from runyard.nn import bert_weights, gpt2_weights
-from runyard.nn.gpt import GPT
+from runyard.nn.architecture import Architecture
 from runyard.recipes.optimus.model import SentenceVAE
 from runyard.recipes.optimus.stacks import Stacks
 from runyard.recipes.optimus.vocabulary import DECODER_MARKERS
@@ -24,16 +24,17 @@ def initialize(model: SentenceVAE, stacks: Stacks) -> None:
             if isinstance(layer, nn.Linear):
                 nn.init.normal_(layer.weight, std=layer.in_features**-0.5)
     if (gpt2 := stacks.decoder_source) is not None:
-        gpt = model.decoder.gpt
-        load_weights(gpt, _with_markers(gpt, gpt2, tied=stacks.decoder.tie_embeddings), gpt2.name)
+        load_weights(model.decoder.gpt, _with_markers(gpt2, stacks.decoder), gpt2.name)
 
 
-def _with_markers(gpt: GPT, source: Source, *, tied: bool) -> Iterator[tuple[str, Tensor]]:
-    """The rows of the added tokens keep their random values."""
-    markers = len(DECODER_MARKERS)
-    for name, tensor in gpt2_weights.from_hugging_face(read_tensors(source.weight_files()), tied=tied):
+def _with_markers(source: Source, shape: Architecture) -> Iterator[tuple[str, Tensor]]:
+    """The added tokens start as the mean token.
+
+    Random rows would give logits near 0, where GPT-2's lie near -100, and so take all the probability.
+    """
+    markers, tensors = len(DECODER_MARKERS), read_tensors(source.weight_files())
+    for name, tensor in gpt2_weights.from_hugging_face(tensors, tied=shape.tie_embeddings):
         if name.endswith(".tokens.weight"):
-            own = gpt.get_parameter(name).detach()
-            if tensor.shape[1:] == own.shape[1:]:  # otherwise the loader names the mismatch
-                tensor = torch.cat([tensor[: len(own) - markers], own[-markers:]])
+            known = tensor[: shape.vocab_size - markers]
+            tensor = torch.cat([known, known.mean(0).expand(markers, -1)])
         yield name, tensor
