@@ -1,9 +1,10 @@
 """The shapes of a block and of a GPT. Loads without torch."""
 
 import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from runyard.base.errors import UserError
 
@@ -79,14 +80,9 @@ class Architecture:
     @classmethod
     def from_hugging_face(cls, path: Path) -> Self:
         """From a `config.json`."""
-        try:
-            config = dict(json.loads(path.read_bytes()))
-        except (ValueError, TypeError) as error:
-            raise UserError(f"{path} is not a model's config: {error}.") from None
+        config = read_config(path)
         width = config.get("n_embd", cls.width)
-        for key, allowed in {**_GPT2_AS_PUBLISHED, "n_inner": (4 * width, None)}.items():
-            if config.get(key, allowed[0]) not in allowed:
-                raise UserError(f"{path} has {key}={config[key]!r}; only {allowed[0]!r} is supported.")
+        check_config(path, config, {**_GPT2_AS_PUBLISHED, "n_inner": (4 * width, None)})
         return cls(
             vocab_size=config.get("vocab_size", cls.vocab_size),
             context=config.get("n_positions", cls.context),
@@ -95,3 +91,18 @@ class Architecture:
             heads=config.get("n_head", cls.heads),
             tie_embeddings=config.get("tie_word_embeddings", True),
         )
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """A Hugging Face model's `config.json`."""
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{path} is not a model's config: {error}.") from None
+
+
+def check_config(path: Path, config: dict[str, Any], supported: Mapping[str, Sequence[Any]]) -> None:
+    """Each key of `supported` must be left out, or have one of its values."""
+    for key, allowed in supported.items():
+        if config.get(key, allowed[0]) not in allowed:
+            raise UserError(f"{path} has {key}={config[key]!r}; only {allowed[0]!r} is supported.")

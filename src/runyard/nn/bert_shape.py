@@ -1,19 +1,17 @@
 """The shape of a BERT. Loads without torch."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from runyard.base.errors import UserError
-from runyard.nn.architecture import BlockShape
+from runyard.nn.architecture import BlockShape, check_config, read_config
 
 # What a Hugging Face config must say, or leave out, for its model to be the one that runyard builds.
 _AS_PUBLISHED = {
-    "model_type": "bert",
-    "hidden_act": "gelu",
-    "position_embedding_type": "absolute",
-    "is_decoder": False,
+    "model_type": ("bert",),
+    "hidden_act": ("gelu",),
+    "position_embedding_type": ("absolute",),
+    "is_decoder": (False,),
 }
 
 
@@ -46,13 +44,8 @@ class BertShape:
     @classmethod
     def from_hugging_face(cls, path: Path) -> Self:
         """From a `config.json`."""
-        try:
-            config = dict(json.loads(path.read_bytes()))
-        except (ValueError, TypeError) as error:
-            raise UserError(f"{path} is not a model's config: {error}.") from None
-        for key, needed in _AS_PUBLISHED.items():
-            if config.get(key, needed) != needed:
-                raise UserError(f"{path} has {key}={config[key]!r}; only {needed!r} is supported.")
+        config = read_config(path)
+        check_config(path, config, _AS_PUBLISHED)
         return cls(
             vocab_size=config.get("vocab_size", cls.vocab_size),
             context=config.get("max_position_embeddings", cls.context),
