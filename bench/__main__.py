@@ -1,18 +1,18 @@
-"""python -m bench [step] [loss] [tokenize]: measure the trainer on an otherwise idle machine."""
+"""python -m bench [step] [loss] [tokenize] [launcher]: measure runyard on an otherwise idle machine."""
 
 from pathlib import Path
 
 import click
 
-from bench import peak, time_to_loss, tokenizing, trainer_step
+from bench import launcher, peak, time_to_loss, tokenizing, trainer_step
 
 _SHAKESPEARE = Path(__file__).parents[2] / "shared/data/tinyshakespeare/input.txt"
-_ROWS = ("step", "loss", "tokenize")
+_ROWS = ("step", "loss", "tokenize", "launcher")
 
 
 @click.command()
 @click.argument("rows", nargs=-1, type=click.Choice(_ROWS))
-@click.option("--pairs", type=click.IntRange(1), help="Alternating pairs. [default: 5 for step, 3 for loss]")
+@click.option("--pairs", type=click.IntRange(1), help="Alternating pairs. [default: 5 for step, else 3]")
 @click.option(
     "--text",
     type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path),
@@ -23,13 +23,14 @@ _ROWS = ("step", "loss", "tokenize")
 def main(rows: tuple[str, ...], pairs: int | None, text: Path, megabytes: int) -> None:
     """Measure the given rows, or all of them, and print the ratios."""
     rows = rows or _ROWS
-    rates = peak.report()
     if "step" in rows:
-        trainer_step.report(text, pairs or 5, rates)
+        trainer_step.report(text, pairs or 5, peak.report())
     if "loss" in rows:
         time_to_loss.report(text, pairs or 3)
     if "tokenize" in rows:
         tokenizing.report(text, megabytes)
+    if "launcher" in rows:
+        launcher.report(pairs or 3)
 
 
 main()

@@ -101,6 +101,12 @@ def test_jobs_of_one_file_share_its_other_keys(runyard):
     assert not runyard.home.exists()
 
 
+def test_an_override_goes_to_the_jobs_that_have_its_key(runyard):
+    runyard.write("job.yaml", "jobs:\n- {command: prepare}\n- {command: 'train {lr}', config: {lr: 1}}\n")
+    assert [job["command"] for job in runyard.json("plan", "job.yaml", "lr=2")] == ["prepare", "train 2"]
+    assert "cannot reach" in runyard.refuses("plan", "job.yaml", "rate=2")
+
+
 def test_init_copies_an_example_that_plans_alike_and_overwrites_nothing(runyard):
     runyard("init", "gpt2-tiny")
     assert runyard.json("plan", "gpt2-tiny.yaml") == runyard.json("plan", "gpt2-tiny")

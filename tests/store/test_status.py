@@ -53,3 +53,14 @@ def test_runs_follow_a_renamed_project(runyard):
     runyard("run", "--", "sh", "-c", "cat da*.txt", env=here)
     renamed = runyard.project.rename(runyard.project.with_name("renamed"))
     assert runyard("fork", "1", env=here, cwd=renamed).stdout == "found"
+
+
+def test_a_run_recorded_before_a_setting_existed_still_resumes(runyard):
+    runyard.write("book.txt", "to be or not to be\n" * 200)
+    runyard("run", "gpt2-tiny", "data.train=book.txt", "train.steps=1", "model.width=16", "resources.cpus=1")
+    path = runyard.home / "1/run.json"
+    record = json.loads(path.read_text())
+    del record["job"]["config"]["optim"]["decay_vectors"]
+    path.write_text(json.dumps(record))
+    assert "runyard fork" in runyard.refuses("resume", "1", "optim.decay_vectors=true")
+    assert runyard.json("resume", "1", "train.steps=2")[0]["metrics"]["step"] == 2

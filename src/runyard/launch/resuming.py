@@ -21,7 +21,7 @@ from runyard.launch.submission import Submission
 from runyard.plan.overrides import Override
 from runyard.spec.job import Job
 from runyard.spec.secrets import MARKER
-from runyard.spec.values import flatten
+from runyard.spec.values import flatten, has_key
 from runyard.store import checkpoints
 from runyard.store.launchers import Launcher
 from runyard.store.records import RunRecord
@@ -88,7 +88,7 @@ def _check(submission: Submission, run: Run, options: ResumeOptions, alone: bool
     job = record.job
     if options.overrides or not is_finished:
         job = revised_job(run, options.overrides, submission.secrets, current_code=options.current_code)
-    if not _check_changes(run, record.job, job) and is_finished:
+    if not _check_changes(run, record.job, job, options.overrides) and is_finished:
         if alone:
             longer = f" To train it further: runyard resume {run.id} train.steps=N" if job.recipe else ""
             notice(f"Run {run.id} is already done.{longer}")
@@ -111,9 +111,11 @@ def _check(submission: Submission, run: Run, options: ResumeOptions, alone: bool
     return _Continuation(last, revised, patch)
 
 
-def _check_changes(run: Run, before: Job, after: Job) -> bool:
+def _check_changes(run: Run, before: Job, after: Job, overrides: Sequence[Override]) -> bool:
     """Refuse what would make it another experiment. Returns whether it has become longer."""
     old, new = flatten(before.config), flatten(after.config)
+    if not any(item.key not in old and has_key(after.config, item.key) for item in overrides):
+        new = {key: new[key] for key in new.keys() & old.keys()}  # the rest are defaults of a later release
     for name in set(Job.__struct_fields__) - _FREE_JOB_KEYS:
         old |= flatten({f"job.{name}": getattr(before, name)})
         new |= flatten({f"job.{name}": getattr(after, name)})

@@ -73,8 +73,18 @@ def make_plan(invocation: Invocation, own_recipe_jobs: OwnRecipeJobs) -> Plan:
     overrides = conceal(_all_overrides(invocation), plan.secrets)
     plan.file, drafts = _read(invocation, overrides, plan.secrets)
     total = 0
+    wanted = [
+        override for override in overrides if any(_has_setting(draft, override.key) for draft in drafts)
+    ]
     for draft in apply_mounts(drafts, invocation.mounts):
-        blueprint = _blueprint(draft, overrides, invocation, plan.secrets)
+        # In a file of several commands, a setting that only some of them have is meant for those.
+        is_command = "command" in draft.data and draft.dialect == "native" and invocation.recipe is None
+        own = [
+            item
+            for item in overrides
+            if not is_command or item not in wanted or _has_setting(draft, item.key)
+        ]
+        blueprint = _blueprint(draft, own, invocation, plan.secrets)
         plan.notes += blueprint.draft.notes
         plan.missing += draft.missing
         values = trial_values(blueprint, plan)
@@ -89,6 +99,11 @@ def make_plan(invocation: Invocation, own_recipe_jobs: OwnRecipeJobs) -> Plan:
     plan.notes = list(map(plan.secrets.scrub, dict.fromkeys(plan.notes)))
     plan.missing = list(dict.fromkeys(plan.missing))
     return plan
+
+
+def _has_setting(draft: Draft, key: str) -> bool:
+    sections = (written(draft, "config"), written(draft, "sweep.parameters"))
+    return any(isinstance(section, dict) and has_key(section, key) for section in sections)
 
 
 def _blueprint(
