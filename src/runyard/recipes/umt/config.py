@@ -21,6 +21,7 @@ from runyard.recipes.umt.schedules import Weight, weight_points
 from runyard.spec.settings import IsPath, PathText, Settings
 from runyard.train.config import (
     DataConfig,
+    Encoding,
     Fraction,
     ModelConfig,
     OptimConfig,
@@ -70,7 +71,7 @@ class TranslationData(DataConfig):
     max_length: PositiveInt = 175  # pieces; longer training and validation sentences are left out
     check_alignment: bool = True
     group_by_length: bool = True
-    encoding: str = "utf-8"
+    encoding: Encoding = "utf-8"
     tokenizer: Literal["auto", "bpe", "words", "pieces"] = "auto"
     merges: PositiveInt = 60_000
     lowercase: bool = False
@@ -85,15 +86,6 @@ class TranslationData(DataConfig):
         if odd := [name for name in langs if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name)]:
             raise ValueError(f"a language (--langs) is named with letters, digits and _, unlike '{odd[0]}'")
         return langs
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, encoding: str) -> str:
-        try:
-            "a".encode(encoding)
-        except (LookupError, ValueError):
-            raise ValueError(f"'{encoding}' is not an encoding such as utf-8, cp1252 or latin-1") from None
-        return encoding
 
 
 class TranslatorShape(ModelConfig):
