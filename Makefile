@@ -10,7 +10,7 @@ install: .venv/.installed
 
 test: .venv/.installed-dev
 	@.venv/bin/python -m compileall -q src  # the tests start runyard thousands of times
-	.venv/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	.venv/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(if $(SLOW),--slow)
 
 lint: .venv/.installed-dev
 	.venv/bin/ruff check .

@@ -30,3 +30,16 @@ def runyard(tmp_path):
     driver = Runyard(tmp_path, tmp_path / "cache")
     yield driver
     driver.close()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="Also run the tests that are marked slow.")
+
+
+def pytest_collection_modifyitems(config, items):
+    """A slow test runs with --slow, or if the command line names its file."""
+    named = {Path(argument.partition("::")[0]).resolve() for argument in config.args}
+    if not config.getoption("--slow"):
+        left_out = {item for item in items if item.get_closest_marker("slow") and item.path not in named}
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
