@@ -30,7 +30,7 @@ from runyard.store.status import LIVE, SETTLED, attempt_state
 
 _FREE_JOB_KEYS = {"resources", "retries", "hang_timeout", "resume", "mounts", "name", "spelling", "config"}
 _FREE_RECIPE_KEYS = re.compile(
-    r"parallel\..*|train\.(?:micro_batch_size|device|compile|.*checkpoint.*|model_dir)"
+    r"parallel\..*|train\.(?:micro_batch_size|device|compile|previews|.*checkpoint.*|model_dir)"
 )
 _LENGTH = re.compile(r"(?:.*\.)?(?:(?:max|num|n|total|train|training)[_-])*(?:steps|epochs|iters|iterations)")
 

@@ -1,6 +1,6 @@
 """The settings that mean the same in every recipe. Loads without torch or numpy."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -9,7 +9,6 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    field_validator,
     model_validator,
 )
 
@@ -42,11 +41,14 @@ class TrainConfig(Settings):
     micro_batch_size: PositiveInt | Literal["auto"] | None = None  # None takes the whole batch at once
     activation_checkpointing: bool = False
     seed: NonNegativeInt = 0
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    loss_scale: PositiveFloat | Literal["dynamic"] = "dynamic"  # of fp16
+    weight_rounding: Literal["stochastic", "nearest"] | None = None  # to 16 bits; None keeps float32 weights
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     compile: bool = False
     log_every: PositiveInt = 10
     eval_every: PositiveInt | Literal["auto"] | None = "auto"  # the last step is always evaluated
+    previews: bool = True  # whether each validation also stores the recipe's sample texts or pictures
     checkpoint_every: PositiveInt | None = None
     checkpoint_minutes: PositiveFloat | None = 15.0
     keep_checkpoints: PositiveInt = 2
@@ -80,12 +82,13 @@ class TrainConfig(Settings):
         same = (self.model_dir or "").rstrip("/") == (self.init_from or "").rstrip("/")
         return same and self.restore == "everything"
 
-    @field_validator("precision", mode="before")
-    @classmethod
-    def _no_fp16(cls, precision: Any) -> Any:
-        if precision == "fp16":
-            raise ValueError("fp16 needs loss scaling, which runyard lacks; use bf16, fp32 or auto")
-        return precision
+    @model_validator(mode="after")
+    def _suits_the_precision(self) -> Self:
+        if self.loss_scale != "dynamic" and self.precision != "fp16":
+            raise ValueError("train.loss_scale is for train.precision=fp16; otherwise leave it at dynamic")
+        if self.weight_rounding and self.precision not in ("bf16", "fp16"):
+            raise ValueError("train.weight_rounding keeps 16-bit weights; add train.precision=bf16 or fp16")
+        return self
 
 
 class OptimConfig(Settings):
@@ -105,6 +108,13 @@ class OptimConfig(Settings):
     decay_exponent: NonNegativeFloat = 0.8
     decay_vectors: bool = False  # whether weight decay applies to biases and gains too
     momentum: Fraction | None = None  # None is 0 for sgd and 0.95 for muon
+    first_moment: Literal["fp32", "bf16", "fp16"] = "fp32"  # how it is kept between updates
+
+
+class ParallelConfig(Settings):
+    data: PositiveInt | None = None  # replicas; None follows the job's resources
+    shard: bool = False  # whether the replicas divide the weights and the optimizer's state among them
+    stages: Annotated[list[NonNegativeInt], Field(min_length=1)] | None = None  # layers in each
 
 
 class DataConfig(Settings):
@@ -127,6 +137,9 @@ class RecipeConfig(Settings):
     optim: OptimConfig = Field(default_factory=OptimConfig)
     data: DataConfig = Field(default_factory=DataConfig)
     model: ModelConfig = Field(default_factory=ModelConfig)
+    parallel: ParallelConfig = Field(default_factory=ParallelConfig)
+
+    can_pipeline: ClassVar[bool] = False  # whether the model is `embed`, `model.layers` `blocks` and `head`
 
     def estimate(self, precision: str | None = None) -> Estimate | None:
         """The model's size and peak memory, if the settings alone decide them."""

@@ -1,7 +1,7 @@
 """A recipe's model with its precision and optimizer: one step, and one evaluation."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -133,6 +133,17 @@ class Learner:
         finally:
             self.model.train()
         return {f"{split}/{name}": float(value) for name, value in self.recipe.summarize(rows).items()}
+
+    @torch.no_grad()
+    def previews(self) -> Mapping[str, str | bytes]:
+        """With the same seed each time, so that they differ only by what the model has learned."""
+        seed_generators(derive_seed(0, "previews"))
+        self.model.eval()
+        try:
+            with self.weights.computing():
+                return self.recipe.previews(self.model)
+        finally:
+            self.model.train()
 
 
 def warn_about(recipe: Recipe[Any], split: str, results: dict[str, float], step: int) -> None:

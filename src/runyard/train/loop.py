@@ -15,6 +15,7 @@ from runyard.store.checkpoints import Checkpoint
 from runyard.store.metrics import MetricsWriter
 from runyard.store.remote import Mirror
 from runyard.store.run import Attempt
+from runyard.store.samples import write_samples
 from runyard.train import saving
 from runyard.train.config import RecipeConfig
 from runyard.train.learner import Learner, warn_about
@@ -71,6 +72,8 @@ class Loop:
         rate = self._rate()
         values, count = self.learner.step(self.progress.step, rate)
         self.progress.step += 1
+        if self.progress.tokens is not None:
+            self.progress.tokens += float(count)
         self._unread.append((self.progress.step, values))
         is_log_step = self._every(self.config.train.log_every)
         if is_log_step or values["train/loss"].is_cpu or self._splits_due():
@@ -129,7 +132,10 @@ class Loop:
         self._read_metrics()
         step, means = self.progress.step, self.progress.means()
         tokens_per_s, seconds_per_step = self._speed.take()
-        row = {**means, "lr": rate, "tokens_per_s": tokens_per_s, **self.recipe.logged(step)}
+        row = {**means, "lr": rate, "tokens_per_s": tokens_per_s}
+        if self.progress.tokens is not None:
+            row["tokens"] = round(self.progress.tokens)
+        row |= self.recipe.logged(step)
         self.metrics.write(step, row)
         left = format_duration(seconds_per_step * (self.total_steps - step))
         notice(
@@ -162,6 +168,8 @@ class Loop:
             self.metrics.write(step, results)
             notice(f"At step {step}: " + "  ".join(f"{key} {value:.6g}" for key, value in results.items()))
             warn_about(self.recipe, splits[0], results, step)
+            if splits[0] == "valid" and self.config.train.previews:
+                write_samples(self.attempt, step, self.learner.previews())
             evaluated = True
         return evaluated
 

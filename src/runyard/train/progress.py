@@ -11,6 +11,7 @@ class Progress(msgspec.Struct, kw_only=True):
     step: int = 0
     restored_step: int = 0  # where the run began, if it restored everything from `train.init_from`
     optimizer: str
+    tokens: float | None = None  # what the batches have counted; None if a checkpoint did not say
     evaluations: list[dict[str, Any]] = []  # a row for each evaluation, with its step
     unlogged: dict[str, tuple[float, int]] = {}  # each metric's sum and count since the last log step
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
@@ -175,6 +175,10 @@ class Recipe(Generic[C]):
     def warnings(self, split: str, results: Row, step: int) -> Sequence[str]:
         """What to tell the user about `summarize`'s results after `step` steps."""
         return ()
+
+    def previews(self, model: nn.Module) -> Mapping[str, str | bytes]:
+        """Texts, or the bytes of PNG files, to store by name at each validation. Keep them few and cheap."""
+        return {}
 
     def sample(self, model: nn.Module, options: Any) -> Sequence[Any]:
         """Texts, or other JSON values. `options` is an instance of `Options`."""

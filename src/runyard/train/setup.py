@@ -39,7 +39,7 @@ def saved_progress(recipe: Recipe[Any], *, is_own: bool) -> Progress:
     """Where training begins. `is_own` says that the source is the run's own, not `train.init_from`."""
     source, optimizer = recipe.source, recipe.config.optim.name
     if source is None or not source.continued:
-        return Progress(optimizer=optimizer)
+        return Progress(optimizer=optimizer, tokens=0)
     if source.has_training_state:
         progress = msgspec.convert(json.loads(Path(source.location, PROGRESS).read_bytes()), Progress)
     else:

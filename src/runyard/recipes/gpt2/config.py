@@ -89,6 +89,8 @@ class GPT2Config(RecipeConfig):
     model: GPTModel = Field(default_factory=GPTModel)
     eval: Evaluation = Field(default_factory=Evaluation)
 
+    can_pipeline = True
+
     def estimate(self, precision: str | None = None) -> Estimate | None:
         """Without a `precision`, `auto` is the one that takes more memory."""
         model, data, train = self.model, self.data, self.train
