@@ -37,8 +37,6 @@ class Machine:
         if wanted.memory and wanted.memory > self.memory:
             sizes = f"{format_size(wanted.memory)} of memory, and this machine has {format_size(self.memory)}"
             fixes[f"memory={self.memory >> 20}M"] = sizes
-        if (wanted.processes or 1) > 1:
-            fixes["processes=1"] = f"{wanted.processes} processes, and runyard starts only one for each job"
         if fixes:
             overrides = " ".join(f"resources.{fix}" for fix in fixes)
             raise UserError(
@@ -46,27 +44,31 @@ class Machine:
             )
 
     def gpus_for(self, job: Job) -> float:
-        """A recipe that says nothing takes one GPU where there is one, so that trials spread over them."""
+        """A recipe that says nothing takes a GPU for each rank if it can, so trials spread over them."""
         if job.resources.gpus is not None:
             return job.resources.gpus
         uses_cuda = job.recipe is not None and job.config["train"].get("device", "auto") in ("auto", "cuda")
-        return 1 if uses_cuda and self.gpus else 0
+        return min(job.resources.local_ranks, len(self.gpus)) if uses_cuda else 0
 
     def threads_for(self, job: Job, at_once: int) -> int | None:
-        """The job's own wish, else an even share among trials. A lone job is left to use every CPU."""
+        """For each rank: the job's own wish, else an even share. A lone process is left to use every CPU."""
+        ranks = job.resources.processes or 1
         if (own := _thread_count(job.env)) is not None:
             return own
         if job.resources.cpus is not None:
-            return max(1, int(job.resources.cpus))
+            return max(1, int(job.resources.cpus) // ranks)
         if gpus := self.gpus_for(job):
             at_once = min(at_once, int(len(self.gpus) / gpus))
-        return _thread_count(os.environ) or (max(1, self.cpus // at_once) if at_once > 1 else None)
+        sharers = at_once * ranks
+        return _thread_count(os.environ) or (max(1, self.cpus // sharers) if sharers > 1 else None)
 
     def cpus_for(self, job: Job, parallel: int | None) -> float:
         """What the queue sets aside. `parallel` may ask for more trials at once than there are CPUs."""
         if job.resources.cpus is not None:
             return job.resources.cpus
-        return min(_thread_count(job.env) or 1, self.cpus / (parallel or 1))
+        return min(
+            (_thread_count(job.env) or 1) * (job.resources.processes or 1), self.cpus / (parallel or 1)
+        )
 
 
 @functools.cache

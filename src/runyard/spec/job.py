@@ -1,6 +1,6 @@
 """The `Job`: one fully planned piece of work, whatever file it came from."""
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -8,6 +8,7 @@ from runyard.spec.values import Spelled, Tree, as_text, assign, leaves, lookup, 
 
 Command = list[str] | str
 """Arguments for a program, or a line for the shell."""
+Tracker = Literal["tensorboard", "wandb"]
 
 
 class Resources(msgspec.Struct, frozen=True, kw_only=True):
@@ -17,6 +18,12 @@ class Resources(msgspec.Struct, frozen=True, kw_only=True):
     processes: int | None = None  # per node
     memory: int | None = None  # bytes
     time: float | None = None  # seconds
+    launcher: Literal["none"] | None = None  # "none": the command runs once, and starts its own processes
+
+    @property
+    def local_ranks(self) -> int:
+        """How many copies of the job runyard starts on a node that runs any."""
+        return 1 if self.launcher == "none" else self.processes or 1
 
 
 class Mount(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -58,6 +65,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     hang_timeout: float | None = None
     metric_patterns: list[str] = []
     tags: list[str] = []
+    track: list[Tracker] = []
     notes: list[str] = []  # from translating another program's flags; the planner takes them out
 
     def spelled_config(self) -> Tree:

@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
@@ -12,7 +12,7 @@ from runyard.base.errors import UserError
 from runyard.base.places import absolute
 from runyard.base.units import parse_duration, parse_size
 from runyard.spec.draft import Draft
-from runyard.spec.job import Job, Mount, Resources, Resume
+from runyard.spec.job import Job, Mount, Resources, Resume, Tracker
 from runyard.spec.settings import Settings, located, validate
 from runyard.spec.sweep import SweepSettings
 from runyard.spec.values import Spelled, Tree, as_text, has_key, lookup
@@ -78,6 +78,7 @@ class ResourceSettings(Settings):
     processes: PositiveInt | None = None
     memory: Annotated[int, BeforeValidator(_memory)] | None = None
     time: Duration | None = None
+    launcher: Literal["none"] | None = None
 
     @model_validator(mode="after")
     def _shares_one_gpu_at_most(self) -> Self:
@@ -130,6 +131,7 @@ class JobFile(Settings):
     hang_timeout: Duration | None = None
     metrics: Annotated[list[Annotated[str, AfterValidator(_pattern)]], Several] = Field(default_factory=list)
     tags: Annotated[list[str], Several] = Field(default_factory=list)
+    track: Annotated[list[Tracker], Several] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _runs_one_thing(self) -> Self:
@@ -139,6 +141,8 @@ class JobFile(Settings):
             raise ValueError("`command` is empty")
         if self.recipe is not None and self.resume is not None:
             raise ValueError("`resume` is for commands; a recipe always continues from its checkpoint")
+        if self.recipe is not None and self.resources.launcher:
+            raise ValueError("`resources.launcher` is for commands; runyard starts a recipe's processes")
         return self
 
     def job(self, name: str, base: Path) -> Job:
@@ -164,6 +168,7 @@ class JobFile(Settings):
             hang_timeout=self.hang_timeout,
             metric_patterns=self.metrics,
             tags=self.tags,
+            track=list(dict.fromkeys(self.track)),
         )
 
 

@@ -15,6 +15,9 @@ FORMAT = 1
 
 Ending = Literal["done", "failed", "interrupted", "cancelled", "stopped"]
 Status = Literal["queued", "running", "lost"] | Ending
+IncidentKind = Literal["exit", "hang", "file-system", "node", "link", "interface", "home", "versions"]
+Cause = Literal["", "cancel", "signal", "warning", "time"] | IncidentKind
+"""Why an attempt was cut short. A "warning" is a scheduler's, before its time limit or a preemption."""
 Values = dict[str, int | float | None]
 """Metric values. JSON has no NaN or infinity, so those are stored as null."""
 
@@ -72,7 +75,12 @@ class Request(Record, kw_only=True):
     code: Code | None = None
     submitted: float
     launcher: str  # names a file in the home's `launchers` folder
-    threads: int | None = None  # None leaves the choice to the program
+    threads: int | None = None  # of each rank; None leaves the choice to the supervisor or the program
+    retries_used: int = 0
+
+    @property
+    def retries_left(self) -> int:
+        return max(0, self.job.retries - self.retries_used)
 
 
 class Environment(Record, kw_only=True):
@@ -93,6 +101,7 @@ class Start(Record, kw_only=True):
     threads: int | None = None
     gpus: list[str] | None = None
     hardware: dict[str, Any] = {}
+    allocation: str = ""  # tells its nodes from those of a second submission
 
 
 class Training(Record, kw_only=True):
@@ -110,6 +119,7 @@ class Outcome(Record, kw_only=True):
     status: Ending
     exit_code: int | None = None  # 128 + N after signal N; None if no process ran
     reason: str = ""
+    cause: Cause = ""
     time: float
     seconds: float = 0.0
     metrics: Values | None = None  # the run's last values, so that listing reads no history

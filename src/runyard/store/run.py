@@ -9,6 +9,7 @@ from pathlib import Path
 from runyard.base.errors import RunyardError
 from runyard.base.files import claim_file, claim_folder, temporary_name
 from runyard.store import records
+from runyard.store.incidents import Incident
 from runyard.store.records import FORMAT, Environment, Labels, Outcome, Request, RunRecord, Start, Training
 
 _ATTEMPT = "attempt-"
@@ -113,6 +114,29 @@ class Attempt:
     def failure_path(self) -> Path:
         """The worker leaves the reason for a failure here, for the outcome."""
         return self.path / "failure.txt"
+
+    @property
+    def incident_path(self) -> Path:
+        return self.path / "incident.json"
+
+    def log_of(self, rank: int) -> Path:
+        return self.path / f"rank-{rank}.txt" if rank else self.log_path
+
+    def failure_of(self, rank: int) -> Path:
+        return self.path / f"failure-{rank}.txt" if rank else self.failure_path
+
+    def rank_logs(self) -> dict[int, Path]:
+        """The logs that exist, in order of rank."""
+        numbers = (path.stem.removeprefix("rank-") for path in self.path.glob("rank-*.txt"))
+        ranks = sorted({0, *(int(number) for number in numbers if number.isdecimal())})
+        return {rank: self.log_of(rank) for rank in ranks if self.log_of(rank).exists()}
+
+    def node_path(self, node: int) -> Path:
+        """The folder that only that node's supervisor writes in."""
+        return self.path / f"node-{node}"
+
+    def incident(self) -> Incident | None:
+        return records.read(self.incident_path, Incident)
 
     def request(self) -> Request:
         return records.require(f"{self.folder}/request.json", Request)
