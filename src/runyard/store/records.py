@@ -10,6 +10,7 @@ from runyard.base.errors import RunyardError
 from runyard.base.files import write_atomic
 from runyard.base.processes import ProcessId
 from runyard.spec.job import Job
+from runyard.spec.target import LOCAL, Target
 
 FORMAT = 1
 
@@ -76,6 +77,7 @@ class Request(Record, kw_only=True):
     submitted: float
     launcher: str  # names a file in the home's `launchers` folder
     threads: int | None = None  # of each rank; None leaves the choice to the supervisor or the program
+    target: Target = LOCAL
     retries_used: int = 0
 
     @property

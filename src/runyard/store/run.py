@@ -2,12 +2,15 @@
 
 import functools
 import os
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from runyard.base.errors import RunyardError
-from runyard.base.files import claim_file, claim_folder, temporary_name
+from runyard.base.files import claim_file, claim_folder, link_or_copy, temporary_name
 from runyard.store import records
 from runyard.store.incidents import Incident
 from runyard.store.records import FORMAT, Environment, Labels, Outcome, Request, RunRecord, Start, Training
@@ -172,6 +175,22 @@ class Attempt:
         if fill is not None:
             fill(draft)
         return following if claim_folder(draft, following.path) else None
+
+    def claim_repeat(self, *, is_retry: bool, start: Start | None = None) -> "Attempt | None":
+        """Queue this attempt's request again. With `start`, it belongs to that supervisor from the first."""
+
+        def fill(folder: Path) -> None:
+            if start is not None:
+                records.write(folder / "start.json", start)
+            for name in ("environment.json", PATCH):
+                if (self.path / name).exists():
+                    link_or_copy(self.path / name, folder / name)
+
+        request = self.request()
+        used = request.retries_used + is_retry
+        return self.claim_next(
+            msgspec.structs.replace(request, submitted=time.time(), retries_used=used), fill
+        )
 
     def is_newest(self) -> bool:
         return not os.path.exists(Attempt(self.run, self.number + 1).folder)
