@@ -1,13 +1,18 @@
 """From batches to queued runs and sweeps. Everything that can be refused is, before any run is made."""
 
 import functools
+import re
+import shutil
 import time
 from collections import Counter
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from runyard.base.console import notice
 from runyard.base.errors import UserError
+from runyard.base.files import write_atomic
+from runyard.base.storage import shown
 from runyard.base.units import count
 from runyard.launch.batch import Batch
 from runyard.launch.machine import this_machine
@@ -15,10 +20,13 @@ from runyard.launch.preparation import model_dir_of
 from runyard.launch.reuse import EarlierRuns
 from runyard.launch.submission import Submission
 from runyard.store import checkpoints
+from runyard.store.home import Home
 from runyard.store.records import RunRecord
 from runyard.store.run import Run
 from runyard.store.status import LIVE, state_of
 from runyard.store.sweeps import Halving, Sweep, SweepRecord
+
+_FETCHED = "fetched"  # in a run's folder: the files of settings that its job named by URL
 
 
 def submit(submission: Submission, batches: list[Batch], *, in_place: bool = False) -> None:
@@ -74,8 +82,7 @@ def _make_runs(
         records = [
             replace(item, trial=replace(item.trial, sweep=folder.number)) for item in records if item.trial
         ]
-    checkpoint = batch.inherited.checkpoint
-    fill = functools.partial(checkpoints.inherit, checkpoint) if checkpoint else None
+    fill = functools.partial(_fill, submission.home, batch)
     for record, run, number, job in zip(records, reused, numbers, batch.jobs, strict=True):
         if run is None:
             threads = batch.inherited.threads or this_machine().threads_for(job, at_once)
@@ -84,6 +91,20 @@ def _make_runs(
             )
         batch.runs.append(run)
     submission.runs += batch.runs
+
+
+def _fill(home: Home, batch: Batch, folder: Path) -> None:
+    """What a new run's folder holds besides its records."""
+    inherited = batch.inherited
+    if inherited.checkpoint is not None:
+        checkpoints.inherit(inherited.checkpoint, folder)
+    parent = inherited.parent and home.numbered(inherited.parent.id)
+    if parent and (parent.path / _FETCHED).is_dir():
+        shutil.copytree(parent.path / _FETCHED, folder / _FETCHED)
+    for url, text in ((batch.group.blueprint.draft.original or {}).get("fetched") or {}).items():
+        name = re.sub(r"[^\w.-]", "_", shown(url).rpartition("/")[2]).strip(".")[-100:] or "config"
+        (folder / _FETCHED).mkdir(exist_ok=True)
+        write_atomic(folder / _FETCHED / name, text.encode())
 
 
 def _sweep_record(batch: Batch) -> SweepRecord:
@@ -105,8 +126,8 @@ def _sweep_record(batch: Batch) -> SweepRecord:
 
 def _report_reuse(runs: list[Run], is_sweep: bool) -> None:
     if runs:
-        shown = ", ".join(str(run.id) for run in runs[:10]) + (", ..." if len(runs) > 10 else "")
+        listed = ", ".join(str(run.id) for run in runs[:10]) + (", ..." if len(runs) > 10 else "")
         notice(
             f"Skipping {count(len(runs), 'job')} that already succeeded with the same settings, code and "
-            f"data (run {shown}).{' --again repeats them.' if is_sweep else ''}"
+            f"data (run {listed}).{' --again repeats them.' if is_sweep else ''}"
         )

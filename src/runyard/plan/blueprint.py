@@ -16,7 +16,7 @@ from runyard.spec.job_file import JobFile, read_job_file, written
 from runyard.spec.settings import Settings, located
 from runyard.spec.sweep import Parameter, read_parameters
 from runyard.spec.template import can_fill, env_of, escape, fields_in, render_name
-from runyard.spec.values import Tree, assign, flatten, from_json, has_key, merge, to_json
+from runyard.spec.values import Tree, assign, flatten, from_json, has_key, merge, to_json, without
 
 
 @dataclass(frozen=True)
@@ -56,10 +56,8 @@ class Blueprint:
         elif self.draft.original is not None:
             return self._translated(job, settings, config_class or self._built_in_config_class)
         else:
-            config = self._recipe_config
-            for key, value in settings:
-                config = set_setting(config, key, value)
             kind = config_class or self._built_in_config_class
+            config = _with_settings(self._recipe_config, settings, kind)
             config = complete(kind, config, self._locate, self.base_of)
             job = job.but(config=with_local_paths(config, job.mounts) if job.mounts else config)
         return job if job.name_template is None else job.but(name=self._name(job.name_template, job))
@@ -96,9 +94,7 @@ class Blueprint:
                 recipe=None, command=translation.command, name_template=None, notes=translation.notes
             )
             return job.with_config({}).but(env={}, mounts={})
-        config: Tree = {}
-        for key, value in [*translation.config.items(), *on_top]:
-            config = set_setting(config, key, value)
+        config = _with_settings(_with_settings({}, list(translation.config.items()), kind), on_top, kind)
 
         def is_on_top(key: str) -> bool:
             return any(key == typed or key.startswith(f"{typed}.") for typed, _ in on_top)
@@ -173,6 +169,16 @@ class Blueprint:
 
     def base_of(self, key: str) -> Path:
         return self.typed_in if self._is_typed(key) else self.draft.directory
+
+
+def _with_settings(config: Tree, settings: list[tuple[str, Any]], kind: type[Settings]) -> Tree:
+    """A setting such as `model.width` also clears the narrower ones that its class says it `covers`."""
+    covers: dict[str, tuple[str, ...]] = getattr(kind, "covers", {})
+    for key, _ in settings:
+        config = functools.reduce(without, covers.get(key, ()), config)
+    for key, value in settings:
+        config = set_setting(config, key, value)
+    return config
 
 
 def _name_format(parameter: Parameter) -> str:

@@ -1,6 +1,7 @@
 """`--recipe`: a recipe runs in place of a file's program, with that program's settings translated."""
 
 import dataclasses
+import functools
 import importlib
 import os
 import posixpath
@@ -11,6 +12,7 @@ from pathlib import Path
 from runyard import recipes
 from runyard.base.errors import UserError
 from runyard.plan import reach
+from runyard.plan.fetching import fetch_text
 from runyard.plan.mounting import is_open, with_local_paths
 from runyard.spec.dialects import graphcore
 from runyard.spec.draft import COMMAND_LINE, Draft
@@ -19,7 +21,7 @@ from runyard.spec.job import Command, Job, Mount
 from runyard.spec.job_file import read_job_file
 from runyard.spec.run_fields import FIELD
 from runyard.spec.settings import Settings, setting_keys
-from runyard.spec.template import command_of, env_of
+from runyard.spec.template import command_of, env_of, escape
 from runyard.spec.values import Tree, as_text, flatten, lookup
 
 Translator = Callable[[Original], Translation]
@@ -28,7 +30,9 @@ _MARKER = re.compile(r"<(secret|run):([\w.-]+)>")
 _HIDDEN_MARKER = re.compile(r"@@(secret|run)@([\w.-]+)@@")  # to the shell, < and > would be redirections
 
 
-def stand_in(draft: Draft, as_filed: Draft, recipe: str, flags: Sequence[str]) -> Draft:
+def stand_in(
+    draft: Draft, as_filed: Draft, recipe: str, flags: Sequence[str], *, may_fetch: bool = False
+) -> Draft:
     """The recipe's draft. Its `config` and sweep stay the original's, to be translated trial by trial.
 
     The devices come from the draft `as_filed`, since resources that are typed must not change the batch.
@@ -50,6 +54,7 @@ def stand_in(draft: Draft, as_filed: Draft, recipe: str, flags: Sequence[str]) -
         "flags": list(flags),
         "directory": job.directory,
         "devices": filed.nodes * max(1, int(filed.gpus or 1)),
+        "fetched": {} if may_fetch else None,  # texts by URL
     }
     data = {
         key: value
@@ -98,6 +103,7 @@ def translate(job: Job, draft: Draft, kind: type[Settings], typed: Sequence[str]
         directory=Path(draft.original["directory"]),
         devices=batch.replicas if batch else draft.original["devices"],
         recipe_keys=setting_keys(kind),
+        fetch=functools.partial(fetch_text, draft),
     )
     notes: list[str] = []
     if (command := command_of(job)) is not None:
@@ -132,7 +138,9 @@ def finished(job: Job, translation: Translation) -> Job:
             f"the global batch of {config['train']['batch_size']} by accumulating."
         )
     needs = list(dict.fromkeys(job.needs + translation.needs))
-    return job.but(config=config, mounts=waiting, env=_own_variables(job.env), needs=needs, notes=notes)
+    track = list(dict.fromkeys(job.track + translation.track))
+    env = {name: escape(value, config) for name, value in translation.env.items()} | _own_variables(job.env)
+    return job.but(config=config, mounts=waiting, env=env, needs=needs, track=track, notes=notes)
 
 
 def _own_variables(env: dict[str, str]) -> dict[str, str]:

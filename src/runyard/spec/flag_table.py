@@ -9,7 +9,7 @@ from typing import Any
 from runyard.base.errors import UserError, did_you_mean
 from runyard.base.places import absolute
 from runyard.spec.flag_words import flag_name, split_flags, truth
-from runyard.spec.job import Mount
+from runyard.spec.job import Mount, Tracker
 from runyard.spec.values import Spelled, Tree, as_text, flatten, parse_scalar, plain
 
 
@@ -25,6 +25,7 @@ class Original:
     directory: Path = field(default_factory=Path.cwd)  # where the command would start
     devices: int = 1  # data-parallel ones, over all nodes
     recipe_keys: Collection[str] = ()  # the recipe's own dotted keys, which pass as they are
+    fetch: Callable[[str], str | None] = lambda url: None  # the text at a URL; None in a plan
 
     def local(self, path: str) -> str:
         """Where to open a file that the original names. Paths in the config need no such help."""
@@ -37,6 +38,8 @@ class Translation:
     sources: dict[str, str] = field(default_factory=dict)  # the flag behind a key, for error messages
     notes: list[str] = field(default_factory=list)
     needs: list[str] = field(default_factory=list)
+    track: list[Tracker] = field(default_factory=list)  # added to the job's own
+    env: dict[str, str] = field(default_factory=dict)  # where the job does not set the variable
     devices: int = 1  # how many the original spread its batch over
     command: list[str] | None = None  # runs in place of the recipe, for flags that ask for no training
 
