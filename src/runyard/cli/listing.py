@@ -9,10 +9,11 @@ import click
 from runyard.base.console import notice
 from runyard.base.units import format_duration
 from runyard.cli.output import cell, format_table, json_option, print_csv, print_json, visible
-from runyard.cli.selection import check_key, selects_runs, sort_by, value_of
+from runyard.cli.selection import selects_runs
 from runyard.spec.values import flatten
 from runyard.store.grouping import headline_metrics, metric_names
 from runyard.store.home import Home
+from runyard.store.selection import check_key, sort_by, value_of
 from runyard.store.status import Summary
 from runyard.store.views import describe_run, timestamp, varying_settings
 

@@ -2,34 +2,19 @@
 
 import fnmatch
 import functools
-import operator
-import re
 import typing
 from collections.abc import Callable
 from typing import Any
 
 import click
 
-from runyard.base.errors import UserError, did_you_mean
 from runyard.cli.completion import runs_argument
-from runyard.spec.values import as_text, flatten, has_key, lookup, parse_scalar, plain
 from runyard.store.home import Home
 from runyard.store.records import Status
-from runyard.store.status import Summary, summarize_all
+from runyard.store.selection import condition_test
+from runyard.store.status import summarize_all
 
 _STATUSES = [status for group in typing.get_args(Status) for status in typing.get_args(group)]
-_CONDITION = re.compile(r"(.+?)\s*(<=|>=|!=|==|=|<|>)\s*(.*)", re.DOTALL)
-_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-_FIELDS: dict[str, Callable[[Summary], Any]] = {
-    "id": lambda summary: summary.run.id,
-    "name": lambda summary: summary.record.job.name,
-    "status": lambda summary: summary.state.status,
-    "recipe": lambda summary: summary.record.job.recipe,
-    "created": lambda summary: summary.record.created,
-    "seconds": lambda summary: summary.state.seconds,
-    "exit_code": lambda summary: summary.state.exit_code,
-    "parent": lambda summary: summary.record.parent and summary.record.parent.id,
-}
 
 
 def selects_runs(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -64,7 +49,7 @@ def selects_runs(function: Callable[..., Any]) -> Callable[..., Any]:
     ) -> Any:
         home = Home.find()
         summaries = summarize_all(home.select(references) if references else home.runs())
-        tests = [_test_for(condition, summaries) for condition in conditions]
+        tests = [condition_test(condition, summaries) for condition in conditions]
         if statuses:
             tests.append(lambda summary: summary.state.status in statuses)
         if tags:
@@ -76,57 +61,3 @@ def selects_runs(function: Callable[..., Any]) -> Callable[..., Any]:
         return function(summaries, **rest)
 
     return with_runs
-
-
-def value_of(summary: Summary, key: str) -> Any:
-    """A field of the run, else a setting, else a metric; `config.` or `metrics.` in front chooses."""
-    config = summary.record.job.config
-    if key in _FIELDS:
-        return _FIELDS[key](summary)
-    if has_key(config, setting := key.removeprefix("config.")):
-        return lookup(config, setting)
-    if key.startswith("env."):
-        return summary.record.job.env.get(key.removeprefix("env."))
-    return summary.metrics.get(key.removeprefix("metrics."))
-
-
-def check_key(key: str, summaries: list[Summary]) -> None:
-    if summaries and key not in _FIELDS and all(value_of(summary, key) is None for summary in summaries):
-        known = {
-            name for summary in summaries for name in (*flatten(summary.record.job.config), *summary.metrics)
-        }
-        if key not in known:
-            raise UserError(
-                f"no run has a setting or metric '{key}'. {did_you_mean(key, {*known, *_FIELDS})}"
-            )
-
-
-def sort_by(summaries: list[Summary], key: str, reverse: bool) -> list[Summary]:
-    """Lowest first unless reversed. Runs that lack the key come last either way."""
-    check_key(key, summaries)
-    pairs = [(value_of(summary, key), summary) for summary in summaries]
-    having = sorted(
-        (pair for pair in pairs if pair[0] is not None), key=lambda pair: sort_key(pair[0]), reverse=reverse
-    )
-    return [summary for _, summary in having] + [summary for value, summary in pairs if value is None]
-
-
-def sort_key(value: Any) -> tuple[float, str]:
-    return (value, "") if isinstance(value, int | float) else (float("inf"), as_text(value))
-
-
-def _test_for(condition: str, summaries: list[Summary]) -> Callable[[Summary], bool]:
-    if not (match := _CONDITION.fullmatch(condition)):
-        raise UserError(f"'{condition}' is not a condition such as optim.lr=3e-4 or 'valid/loss<2'.")
-    key, sign, text = match.groups()
-    check_key(key, summaries)
-    wanted = plain(parse_scalar(text))
-    if sign not in _ORDERINGS:
-        return lambda summary: (
-            ((value := value_of(summary, key)) == wanted or as_text(value) == text) == (sign != "!=")
-        )
-    if not isinstance(wanted, int | float):
-        raise UserError(f"'{condition}' compares with {text!r}, which is not a number.")
-    return lambda summary: (
-        isinstance(value := value_of(summary, key), int | float) and _ORDERINGS[sign](value, wanted)
-    )

@@ -9,9 +9,10 @@ import click
 from runyard.base.console import notice
 from runyard.base.errors import UserError, did_you_mean
 from runyard.cli.output import cell, json_option, print_csv, print_json, visible
-from runyard.cli.selection import check_key, selects_runs, sort_key
+from runyard.cli.selection import selects_runs
 from runyard.spec.values import as_text, flatten
 from runyard.store.grouping import RunGroup, Statistic, group_runs, headline_metrics, is_seed, metric_names
+from runyard.store.selection import check_key, sort_key
 from runyard.store.status import Summary
 from runyard.store.views import varying_settings
 

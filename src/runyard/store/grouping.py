@@ -46,6 +46,10 @@ class RunGroup:
             statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None, len(values)
         )
 
+    def result(self, metric: str | None) -> Statistic | None:
+        """What a sweep ranks by: the finished runs' value, else that of the runs that it stopped early."""
+        return self.statistic(metric or "") or self.statistic(metric or "", ["stopped"])
+
 
 def is_seed(key: str) -> bool:
     return _SEED.fullmatch(key) is not None

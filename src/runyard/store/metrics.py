@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +16,8 @@ Row = dict[str, Any]
 
 LOGGED = "metrics.jsonl"  # by the trainer, or by runyard.log()
 SCRAPED = "metrics-scraped.jsonl"  # by the supervisor, from what a command prints and writes
+FILES = (SCRAPED, LOGGED)  # what was logged comes last, to win over a rounded copy that the job printed
+TIME = "_time"  # when a row was written, in Unix seconds; older runs' rows lack it
 
 
 class MetricsWriter:
@@ -26,8 +29,9 @@ class MetricsWriter:
         self.write_rows([{"step": step, **values}])
 
     def write_rows(self, rows: list[Row]) -> None:
+        now = round(time.time(), 3)
         try:
-            self._file.write(msgspec.json.Encoder().encode_lines(rows))
+            self._file.write(msgspec.json.Encoder().encode_lines([{**row, TIME: now} for row in rows]))
             self._file.flush()
         except OSError as error:
             error.filename = str(self._path)
@@ -50,8 +54,9 @@ class MetricsWriter:
 class RowReader:
     """Reads what was added to a file since the last call. A half-written line waits for its end."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, timed: bool = False) -> None:
         self._path = path
+        self._timed = timed  # times differ between equal runs, so they are no metric
         self._offset = 0
 
     def read(self) -> Iterator[Row]:
@@ -65,52 +70,106 @@ class RowReader:
                 if not line.endswith(b"\n"):
                     return
                 self._offset += len(line)
-                try:
-                    row = msgspec.json.decode(line)
-                except msgspec.DecodeError:
-                    continue
-                if isinstance(row, dict) and isinstance(row.get("step"), int):
+                if (row := parse_row(line)) is not None:
+                    if not self._timed:
+                        row.pop(TIME, None)
                     yield row
 
 
+def parse_row(line: bytes) -> Row | None:
+    try:
+        row = msgspec.json.decode(line)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+    return row if isinstance(row, dict) and isinstance(row.get("step"), int) else None
+
+
 def attempt_rows(attempt: Attempt) -> Iterator[Row]:
-    """What was logged comes last, so that it wins over a rounded copy that the job printed."""
-    for name in (SCRAPED, LOGGED):
+    for name in FILES:
         yield from RowReader(attempt.path / name).read()
 
 
 def counted_rows(run: Run) -> Iterator[Row]:
     """Every row that still counts, streamed, oldest attempt first."""
     attempts = run.attempts()
-    for attempt, limit in zip(attempts, _limits(attempts), strict=True):
+    for attempt, limit in zip(attempts, step_limits(attempts, _first_step), strict=True):
         yield from (row for row in attempt_rows(attempt) if row["step"] <= limit)
 
 
 def history(run: Run) -> list[Row]:
+    return by_step(counted_rows(run))
+
+
+def by_step(rows: Iterable[Row]) -> list[Row]:
     """One row a step, in order."""
     steps: dict[int, Row] = {}
-    for row in counted_rows(run):
+    for row in rows:
         steps.setdefault(row["step"], {}).update(row)
     return [steps[step] for step in sorted(steps)]
 
 
 def last_values(run: Run) -> Values:
     """What was last reported of each metric, and the highest step."""
-    latest: Values = {}
-    for row in counted_rows(run):
-        latest |= {**row, "step": max(row["step"], latest.get("step") or 0)}
-    return latest
+    return LastValues()(run)
 
 
-def _limits(attempts: list[Attempt]) -> list[float]:
+class LastValues:
+    """Gives one run's last values again and again, and reads only the rows that are new each time."""
+
+    def __init__(self) -> None:
+        self._tails: dict[int, list[_Tail]] = {}  # by attempt
+
+    def __call__(self, run: Run) -> Values:
+        attempts = run.attempts()
+        limits = step_limits(attempts, self._first_step)
+        latest: Values = {}
+        for attempt, limit in zip(attempts, limits, strict=True):
+            for tail in self._read(attempt, limit):
+                if tail.values:
+                    latest |= {**tail.values, "step": max(tail.highest, latest.get("step") or 0)}
+        return latest
+
+    def _first_step(self, attempt: Attempt) -> float:
+        known = self._tails.get(attempt.number)
+        return min(tail.lowest for tail in self._read(attempt, known[0].limit if known else math.inf))
+
+    def _read(self, attempt: Attempt, limit: float) -> list["_Tail"]:
+        tails = self._tails.get(attempt.number)
+        if tails is None or tails[0].limit != limit:
+            tails = self._tails[attempt.number] = [_Tail(attempt.path / name, limit) for name in FILES]
+        for tail in tails:
+            tail.advance()
+        return tails
+
+
+class _Tail:
+    """The last values in one file, of the rows up to a step."""
+
+    def __init__(self, path: Path, limit: float) -> None:
+        self._reader = RowReader(path)
+        self.limit, self.lowest, self.highest = limit, math.inf, 0
+        self.values: Values = {}
+
+    def advance(self) -> None:
+        for row in self._reader.read():
+            step = row["step"]
+            self.lowest = min(self.lowest, step)
+            if step <= self.limit:
+                self.values.update(row)
+                self.highest = max(self.highest, step)
+
+
+def step_limits(attempts: list[Attempt], first_step: Callable[[Attempt], float]) -> list[float]:
+    """For each attempt, the last step whose rows count. `first_step` is infinite for one without rows."""
     if len(attempts) < 2 or attempts[-1].request().job.recipe is not None:
         return counted_steps(attempts)
     # A command does not say where it continued: its first step does, and without `resume:` it started over.
-    limits, limit = [], math.inf
-    for attempt in reversed(attempts):
-        limits.append(limit)
-        if attempt.request().job.resume is None and attempt.log_path.exists():
-            limit = -math.inf
-        else:
-            limit = min(limit, min((row["step"] for row in attempt_rows(attempt)), default=math.inf) - 1)
+    limits = [math.inf]
+    for attempt in reversed(attempts[1:]):
+        starts_over = attempt.request().job.resume is None and attempt.log_path.exists()
+        limits.append(-math.inf if starts_over else min(limits[-1], first_step(attempt) - 1))
     return limits[::-1]
+
+
+def _first_step(attempt: Attempt) -> float:
+    return min((row["step"] for row in attempt_rows(attempt)), default=math.inf)

@@ -1,7 +1,7 @@
 """A run as plain data, for `--json` and for notebooks."""
 
 import datetime
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -75,6 +75,10 @@ def settings_of(summary: Summary) -> dict[str, Any]:
 def varying_settings(summaries: Sequence[Summary]) -> dict[str, list[Any]]:
     """Each setting whose value differs among the runs that have it, with every run's value or None."""
     configs = [settings_of(summary) for summary in summaries]
+    return {key: [config.get(key) for config in configs] for key in varying_keys(configs)}
+
+
+def varying_keys(configs: Iterable[dict[str, Any]]) -> list[str]:
     first: dict[str, Any] = {}
     varying: set[str] = set()
     for config in configs:
@@ -82,7 +86,7 @@ def varying_settings(summaries: Sequence[Summary]) -> dict[str, list[Any]]:
             seen = first.setdefault(key, value)
             if seen != value or (type(seen) is bool) != (type(value) is bool):
                 varying.add(key)
-    return {key: [config.get(key) for config in configs] for key in first if key in varying}
+    return [key for key in first if key in varying]
 
 
 def timestamp(seconds: float) -> str:
