@@ -1,4 +1,4 @@
-"""`data convert` and `data inspect`: prepare and check training data."""
+"""`data convert`, `data inspect` and `data shapes`: prepare, check and make training data."""
 
 from pathlib import Path
 
@@ -15,7 +15,7 @@ _encoding = click.option("--encoding", default="utf-8", show_default=True, help=
 
 @click.group()
 def data() -> None:
-    """Convert and inspect data files."""
+    """Convert, inspect and make data files."""
 
 
 @data.command()
@@ -98,3 +98,24 @@ def inspect(
         for name, value in facts.items():
             shown = f"{value:,}" if isinstance(value, int) else json.dumps(value, ensure_ascii=False)
             click.echo(f"  {name.replace('_', ' '):<12} {shown}")
+
+
+@data.command()
+@click.argument("folder")
+@click.option("--count", default=10_000, show_default=True, type=click.IntRange(1, 10**6), help="Pictures.")
+@click.option("--size", default=32, show_default=True, type=click.IntRange(32, 1024), help="In pixels.")
+@click.option("--seed", default=0, show_default=True, type=click.IntRange(0))
+@click.option(
+    "--all-pairs", is_flag=True, help="Also draw the four colour and shape pairs that are held out."
+)
+def shapes(folder: str, count: int, size: int, seed: int, all_pairs: bool) -> None:
+    """Draw pictures of coloured shapes into a new FOLDER, each with its caption in a .txt file."""
+    from runyard.data.files import new_folder
+    from runyard.data.shapes import PAIRS, USUAL, shape_files
+
+    if is_url(folder):
+        raise UserError(f"FOLDER must be local, not {folder}. Write it here and then upload it.")
+    with new_folder(Path(folder).resolve()) as draft:
+        for name, content in shape_files(count, size, seed, PAIRS if all_pairs else USUAL):
+            (draft / name).write_bytes(content)
+    click.echo(f"{folder}: {count:,} captioned pictures of {size} x {size} pixels")

@@ -49,7 +49,7 @@ def sample(
     reply = _ask("sample", words[0], at, [], words=[*given, *words[1:]], folder=os.getcwd(), help=wants_help)
     if as_json:
         print_json(reply["results"])
-    elif results := reply["results"]:
+    elif results := reply.get("texts", reply["results"]):
         texts = (result if isinstance(result, str) else json.dumps(result) for result in results)
         click.echo(reply["separator"].join(texts))
 

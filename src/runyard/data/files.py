@@ -1,18 +1,20 @@
-"""From the paths in a config to files, and their fingerprint."""
+"""From the paths that a user gives to files, their fingerprint, and new folders."""
 
+import contextlib
 import glob
 import hashlib
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from runyard.base.errors import UserError
-from runyard.base.files import file_digest
+from runyard.base.errors import RunyardError, UserError
+from runyard.base.files import file_digest, temporary_name
 from runyard.base.places import is_url
 
 
-def find_files(key: str, patterns: Sequence[str]) -> list[Path]:
-    """The non-empty files that the setting `key` names, in a fixed order."""
+def find_files(key: str, patterns: Sequence[str], *, keep_empty: bool = False) -> list[Path]:
+    """The files that the setting `key` names, in a fixed order."""
     if not patterns:
         raise UserError(f"{key} is not set. Add {key}=PATH, with a file, a folder or a glob.")
     files = []
@@ -22,7 +24,7 @@ def find_files(key: str, patterns: Sequence[str]) -> list[Path]:
         if not (filled := [file for file in found if file.stat().st_size]):
             empty = f"{found[0]} is" if len(found) == 1 else f"all {len(found)} files in {pattern} are"
             raise UserError(f"{key}: {empty} empty.")
-        files += filled
+        files += found if keep_empty else filled
     return files
 
 
@@ -34,6 +36,22 @@ def fingerprint(files: Sequence[Path]) -> str:
         raise UserError(f"cannot read {error.filename}: {error.strerror}.") from None
     whole = digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
     return f"sha256:{whole}"
+
+
+@contextlib.contextmanager
+def new_folder(target: Path) -> Iterator[Path]:
+    """Yield a folder to fill, which then becomes `target` whole or not at all."""
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise UserError(f"{target} exists and is not an empty folder. Choose a new one.")
+    draft = temporary_name(target)
+    try:
+        draft.mkdir(parents=True)
+        yield draft
+        draft.rename(target)
+    except OSError as error:
+        raise RunyardError(f"could not write {target}: {error.strerror or error}.") from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def _matches(key: str, pattern: str) -> list[Path]:

@@ -9,12 +9,15 @@ import typing
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import click
 from click.core import ParameterSource
 
 from runyard.base.errors import UserError
+
+if TYPE_CHECKING:
+    from runyard.data.images import Pixels
 
 
 def option(default: Any, help: str = "", *, flag: str | None = None, **arguments: Any) -> Any:
@@ -77,6 +80,30 @@ class Sampling(SampleOptions):
         "Draw from only the likeliest tokens whose probabilities add up to this.",
         type=click.FloatRange(0, 1, min_open=True),
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PictureOptions(SampleOptions):
+    """For a recipe whose `sample` returns `Picture`s."""
+
+    out: Path = option(Path("pictures"), "The folder for the PNG files. Nothing in it is replaced.")
+
+    @classmethod
+    def parse(cls, words: Sequence[str], folder: Path) -> Self:
+        options = super().parse(words, folder)
+        out = folder / options.out
+        nearest = next(path for path in (out, *out.parents) if os.path.lexists(path))
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            raise UserError(f"--out: {nearest} is not a folder that can be written to.")
+        return dataclasses.replace(options, out=out)
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A result of `sample` that is written as a PNG file, and shown on a contact sheet under its label."""
+
+    label: str
+    pixels: "Pixels"
 
 
 def input_lines(path: Path | None) -> list[str]:

@@ -9,7 +9,7 @@ from runyard.recipes import recipe_class
 from runyard.store import checkpoints
 from runyard.store.run import Run
 from runyard.train.recipe import Recipe
-from runyard.train.sampling import SampleOptions
+from runyard.train.sampling import PictureOptions, SampleOptions
 from runyard.train.setup import open_recipe
 
 
@@ -23,7 +23,13 @@ def handle(request: dict[str, Any]) -> dict[str, Any]:
     options = recipe_type.Options.parse(request["words"], Path(request["folder"]))
     checkpoint = checkpoints.choose(Run(request["run"]), request["at"])
     recipe = open_recipe(recipe_type, request["config"], checkpoint, continued=False)
-    return {"results": _sample(recipe, options), "separator": options.separator}
+    results = _sample(recipe, options)
+    if isinstance(options, PictureOptions):
+        from runyard.worker.pictures import write_pictures
+
+        results = write_pictures(results, options.out)
+        return {"results": results, "texts": [result["path"] for result in results], "separator": "\n"}
+    return {"results": results, "separator": options.separator}
 
 
 def _sample(recipe: Recipe[Any], options: SampleOptions) -> list[Any]:
