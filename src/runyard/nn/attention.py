@@ -172,12 +172,23 @@ class SelfAttention(nn.Module):
 
 
 class CrossAttention(nn.Module):
-    def __init__(self, width: int, heads: int, *, bias: bool = True, dropout: float = 0.0) -> None:
+    def __init__(
+        self,
+        width: int,
+        heads: int,
+        *,
+        bias: bool = True,
+        dropout: float = 0.0,
+        encoded_width: int | None = None,
+        inner_width: int | None = None,
+    ) -> None:
+        """The sequence that is read, and the heads together, are `width` wide unless stated."""
         super().__init__()
         self.heads, self.dropout = heads, dropout
-        self.query = nn.Linear(width, width, bias)
-        self.key_value = nn.Linear(width, 2 * width, bias)
-        self.out = nn.Linear(width, width, bias)
+        inner = inner_width or width
+        self.query = nn.Linear(width, inner, bias)
+        self.key_value = nn.Linear(encoded_width or width, 2 * inner, bias)
+        self.out = nn.Linear(inner, width, bias)
 
     def forward(
         self,
