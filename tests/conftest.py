@@ -8,6 +8,8 @@ pytest.register_assert_rewrite("support")
 
 from support import Runyard  # noqa: E402
 
+pytest_plugins = ["cluster_fixtures"]
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )

@@ -24,6 +24,7 @@ class Runyard:
             "RUNYARD_HOME": str(self.home),
             "RUNYARD_CACHE": str(cache),
             "RUNYARD_QUEUE": str(folder / "queue"),
+            "XDG_CONFIG_HOME": str(folder / "config"),
         }
         self._started = []
 
