@@ -43,9 +43,16 @@ def check_can_mount(job: Job) -> None:
 
 
 def with_mounts(
-    argv: list[str], cwd: Path, job: Job, attempt: Attempt, record: RunRecord, secrets: Secrets
+    argv: list[str],
+    cwd: Path,
+    job: Job,
+    attempt: Attempt,
+    record: RunRecord,
+    secrets: Secrets,
+    *,
+    env: dict[str, str] | None = None,
 ) -> list[str]:
-    """In the supervisor: the arguments that run `argv` with the job's mounts."""
+    """In the supervisor: the arguments that run `argv` with the job's mounts, and in its image."""
     argv = with_facts(argv, cwd, job, attempt, record)
     recorded = attempt.request().job.mounts
     sources = {
@@ -54,6 +61,14 @@ def with_mounts(
         )
         for path, mount in _to_bind(job).items()
     }
+    if job.image is not None and attempt.request().target.container:
+        from runyard.launch import containers
+
+        binds = [
+            containers.Bind(source.path or containers.secret_file(str(source.secret)), path, source.writable)
+            for path, source in sources.items()
+        ]
+        return containers.in_container(argv, cwd, env or {}, job, attempt, binds)
     if not sources:
         return argv
     if isinstance(bubblewrap := _bubblewrap(), str):

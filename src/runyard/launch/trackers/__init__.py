@@ -1,0 +1,34 @@
+"""Copies a run's metrics and samples to other tools. It reads the run folder alone, live or afterwards."""
+
+import importlib
+from typing import Protocol
+
+import msgspec
+
+from runyard.store.metrics import Row
+from runyard.store.run import Run
+from runyard.store.samples import Sample
+
+NAMES = ("tensorboard", "wandb")
+
+
+class Report(msgspec.Struct):
+    places: list[str] = []  # of the copies that are whole
+    problems: list[str] = []
+
+
+class Tracker(Protocol):
+    """Is given the whole run from its first step, whatever it was given before."""
+
+    def log(self, row: Row) -> None: ...
+
+    def show(self, sample: Sample) -> None: ...
+
+    def flush(self) -> None: ...
+
+    def close(self) -> str:
+        """Returns where the copy is."""
+
+
+def open_tracker(name: str, run: Run) -> Tracker:
+    return importlib.import_module(f"{__name__}.to_{name}").Mirror(run)
