@@ -1,9 +1,6 @@
 """Text is tokenized once, streamed, into a memory-mapped cache keyed by content and tokenizer."""
 
-import hashlib
 import itertools
-import json
-import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,19 +9,16 @@ from typing import Self
 import numpy as np
 
 from runyard.base.console import notice
-from runyard.base.errors import RunyardError, UserError
-from runyard.base.files import claim_folder, remove_tree, sync, temporary_name
-from runyard.base.places import cache_dir
+from runyard.base.errors import UserError
 from runyard.base.units import count, format_size
 from runyard.data import tokenizers
-from runyard.data.cache_folders import cache_folder
+from runyard.data.cache_entries import cached_folder
 from runyard.data.files import find_files, fingerprint
 from runyard.data.formats import DOCUMENT_FORMATS, format_of
 from runyard.data.text import documents_in
 from runyard.data.tokenizers import Ids, Tokenizer
 
 _LAYOUT = 1  # part of every key; raise it when the same text would give other entries
-_SIZES = "sizes.json"
 _BPE_SAMPLE_BYTES = 64 * 2**20
 _NOTICEABLE_BYTES = 16 * 2**20
 
@@ -109,43 +103,15 @@ def _encode(corpus: Corpus, tokenizer: Tokenizer) -> Iterator[Ids]:
 
 
 def cache_entry(shelf: str, corpus: Corpus, method: str, fill: Callable[[Path], None]) -> Path:
-    """The cache's folder for this work, filled if need be. It appears whole, and the first writer wins."""
-    key = hashlib.sha256(f"{_LAYOUT} {corpus.fingerprint} {corpus.encoding} {method}".encode())
+    """The cache's folder for this work on the corpus, filled if need be."""
+    key = f"{_LAYOUT} {corpus.fingerprint} {corpus.encoding} {method}"
     for index, file in enumerate(corpus.files):
         if format_of(file) in DOCUMENT_FORMATS:  # the same bytes under another name would be plain text
-            key.update(f" {index} {corpus.field}".encode())
-    entry = cache_dir() / shelf / key.hexdigest()[:32]
-    draft = temporary_name(entry)
-    try:
-        if entry.exists():
-            if _is_whole(entry):
-                return entry
-            remove_tree(entry)
-        cache_folder(shelf)
-        draft.mkdir()
+            key += f" {index} {corpus.field}"
+
+    def fill_and_check(draft: Path) -> None:
         fill(draft)
         if fingerprint(corpus.files) != corpus.fingerprint:
             raise UserError(f"{corpus.key}: {corpus.name} changed while it was being read; try again.")
-        (draft / _SIZES).write_text(json.dumps(_sizes(draft)))
-        for file in draft.iterdir():
-            sync(file)
-        claim_folder(draft, entry)
-    except OSError as error:
-        raise RunyardError(
-            f"could not prepare {corpus.key} in {entry.parent}: {error.strerror or error}. "
-            "RUNYARD_CACHE chooses another folder."
-        ) from None
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-    return entry
 
-
-def _sizes(folder: Path) -> dict[str, int]:
-    return {file.name: file.stat().st_size for file in folder.iterdir() if file.name != _SIZES}
-
-
-def _is_whole(entry: Path) -> bool:
-    try:
-        return json.loads((entry / _SIZES).read_text()).items() <= _sizes(entry).items()
-    except (OSError, ValueError):
-        return False
+    return cached_folder(shelf, key, fill_and_check, corpus.key)

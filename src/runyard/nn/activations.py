@@ -15,6 +15,9 @@ def activate(kind: BlockActivation, x: Tensor) -> Tensor:
             return F.gelu(x, approximate="tanh")
         case "exact_gelu":
             return F.gelu(x)
+        case "geglu":  # Shazeer (2020); the result is half as wide
+            values, gates = x.chunk(2, -1)
+            return values * F.gelu(gates)
         case "relu":
             return x.relu()
         case "relu2":

@@ -11,7 +11,7 @@ from runyard.base.errors import UserError
 Positions = Literal["learned", "rotary"]
 Norm = Literal["layer", "rms"]
 Activation = Literal["gelu", "relu2"]  # "gelu" is GPT-2's approximation with tanh
-BlockActivation = Activation | Literal["exact_gelu", "relu"]
+BlockActivation = Activation | Literal["exact_gelu", "relu", "geglu"]
 
 # What a Hugging Face config must say, or leave out, for its model to be the one that runyard builds.
 _GPT2_AS_PUBLISHED = {
@@ -31,18 +31,23 @@ class BlockShape:
     width: int
     heads: int
     mlp_width: int | None = None  # None is four times the width
+    attention_width: int | None = None  # of self-attention's heads together; None is the width
     causal: bool = True
     cross_attention: bool = False
     post_norm: bool = False
+    sandwich_norm: bool = False  # a second norm, on what a branch adds
+    layer_scale: float | None = None  # where the learned gains on what a branch adds start
     norm: Norm = "layer"
     norm_epsilon: float = 1e-5  # of layer norm
     activation: BlockActivation = "gelu"
     bias: bool = True
+    qkv_bias: bool = True
     rotary: bool = False
     qk_norm: bool = False
     token_shift: bool = False
     residual_dropout: float = 0.0
-    attention_dropout: float = 0.0
+    attention_dropout: float = 0.0  # on the probabilities
+    attention_output_dropout: float = 0.0
     activation_dropout: float = 0.0
 
 

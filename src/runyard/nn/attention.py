@@ -128,12 +128,16 @@ class SelfAttention(nn.Module):
         rotary: bool = False,
         qk_norm: bool = False,
         dropout: float = 0.0,
+        inner_width: int | None = None,
+        qkv_bias: bool = True,
     ) -> None:
+        """The heads together are `width` wide unless stated."""
         super().__init__()
         self.heads, self.causal, self.dropout = heads, causal, dropout
         self.rotary, self.qk_norm = rotary, qk_norm
-        self.qkv = nn.Linear(width, 3 * width, bias)
-        self.out = nn.Linear(width, width, bias)
+        inner = inner_width or width
+        self.qkv = nn.Linear(width, 3 * inner, bias and qkv_bias)
+        self.out = nn.Linear(inner, width, bias)
 
     def forward(
         self,

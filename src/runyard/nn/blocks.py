@@ -4,6 +4,7 @@ B batch, T tokens, D width, N packed tokens.
 """
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from runyard.nn.activations import activate
@@ -18,12 +19,30 @@ class FeedForward(nn.Module):
         super().__init__()
         inner = shape.mlp_width or 4 * shape.width
         self.activation = shape.activation
-        self.up = nn.Linear(shape.width, inner, shape.bias)
+        self.up = nn.Linear(shape.width, 2 * inner if shape.activation == "geglu" else inner, shape.bias)
         self.dropout = nn.Dropout(shape.activation_dropout)
         self.down = nn.Linear(inner, shape.width, shape.bias)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.down(self.dropout(activate(self.activation, self.up(x))))
+
+
+class BranchEnd(nn.Module):
+    """Dropout, the sandwich norm (Ding et al., 2021) and layer scale (Touvron et al., 2021), where wanted."""
+
+    def __init__(self, shape: BlockShape, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.dropout = dropout
+        self.norm = _norm(shape) if shape.sandwich_norm else None
+        start = shape.layer_scale
+        self.scale = None if start is None else nn.Parameter(torch.full((shape.width,), start))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.dropout:
+            x = F.dropout(x, self.dropout, self.training)
+        if self.norm is not None:
+            x = self.norm(x)
+        return x if self.scale is None else x * self.scale
 
 
 class BlockCache:
@@ -54,7 +73,10 @@ class Block(nn.Module):
             rotary=shape.rotary,
             qk_norm=shape.qk_norm,
             dropout=shape.attention_dropout,
+            inner_width=shape.attention_width,
+            qkv_bias=shape.qkv_bias,
         )
+        self.attention_end = BranchEnd(shape, shape.attention_output_dropout)
         if shape.cross_attention:
             self.cross_norm = _norm(shape)
             self.cross = CrossAttention(
@@ -62,6 +84,7 @@ class Block(nn.Module):
             )
         self.mlp_norm = _norm(shape)
         self.mlp = FeedForward(shape)
+        self.mlp_end = BranchEnd(shape)
         self.dropout = nn.Dropout(shape.residual_dropout)
 
     def forward(
@@ -83,7 +106,7 @@ class Block(nn.Module):
             raise ValueError("the token shift needs whole, padded sequences")
         inputs = self._shifted(self._enter(x, self.attention_norm), "attention", cache)
         mixed = self.attention(inputs, cache.attention if cache else None, mask, packing=packing, slot=slot)
-        x = self._leave(x, mixed, self.attention_norm)
+        x = self._leave(x, self.attention_end(mixed), self.attention_norm)
         if encoded is not None:
             inputs = self._enter(x, self.cross_norm)
             read = self.cross(inputs, encoded, cache.encoded if cache else None, packing=packing)
@@ -91,7 +114,7 @@ class Block(nn.Module):
         if first_only:
             x = (x if packing is None else packing.unpack(x))[:, 0]
         inputs = self._shifted(self._enter(x, self.mlp_norm), "mlp", cache)
-        return self._leave(x, self.mlp(inputs), self.mlp_norm)
+        return self._leave(x, self.mlp_end(self.mlp(inputs)), self.mlp_norm)
 
     def _enter(self, x: Tensor, norm: nn.Module) -> Tensor:
         return x if self.post_norm else norm(x)
