@@ -1,0 +1,259 @@
+"""Why a run ended as it did, from its records first and its logs second."""
+
+import os
+import re
+import signal
+from pathlib import Path
+
+from runyard.base.units import count, format_duration, format_size
+from runyard.diagnose import causes
+from runyard.diagnose.findings import Diagnosis, Finding, finding
+from runyard.diagnose.logs import LogScan
+from runyard.diagnose.reading import Line, LogReader
+from runyard.store.checkpoints import checkpoints
+from runyard.store.incidents import Incident
+from runyard.store.metrics import counted_rows
+from runyard.store.run import Attempt, Run
+from runyard.store.status import attempt_state
+
+_LAST_LINES = 5
+_NEARLY_FULL = 1 << 20  # bytes
+_CRASHES = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT")
+_NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large|SIGXFSZ")
+_STARTS_OVER = "Without `resume:` in the job, its command starts over."
+_SAID_BY_THE_SIGNAL = (causes.KILLED.text, causes.CRASHED.text)
+_RANK_PREFIX = re.compile(r"rank \d+ on \S+: ")
+
+
+def diagnose_run(run: Run) -> Diagnosis:
+    """A run that did not succeed has at least one finding."""
+    *earlier, attempt = [one for one in run.attempts() if one.number] or [run.latest()]
+    ending = _Ending(attempt)
+    findings = ending.findings()
+    notes = [f"Attempt {one.number} {_told(one)}" for one in earlier[-5:]]
+    return Diagnosis(f"Run {run.id} {ending.headline()}", findings, [*ending.notes, *notes])
+
+
+def _told(attempt: Attempt) -> str:
+    state = attempt_state(attempt)
+    status = "was lost" if state.status in ("lost", "running") else f"ended as {state.status}"
+    return _sentence(f"{status}: {state.reason}" if state.reason else status)
+
+
+def _sentence(text: str) -> str:
+    return text if text.endswith((".", "?")) else f"{text}."
+
+
+class _Ending:
+    def __init__(self, attempt: Attempt) -> None:
+        self.notes: list[str] = []
+        self._attempt = attempt
+        self._id = attempt.run.id
+        self._job = attempt.request().job
+        self._state = attempt_state(attempt)
+        self._reason = _RANK_PREFIX.sub("", self._state.reason, count=1)
+        self._incident = attempt.incident()
+        # Of several ranks, only the first to fail has anything to say.
+        self._culprit = self._incident.suspects[0] if self._incident and self._incident.suspects else None
+
+    def headline(self) -> str:
+        status, seconds = self._state.status, self._state.seconds
+        verb = {"failed": "failed", "done": "is done", "queued": "is queued", "running": "is running"}
+        after = f" after {format_duration(seconds)}" if seconds else ""
+        return f"{verb.get(status, f'was {status}')}{after}."
+
+    def findings(self) -> list[Finding]:
+        match self._state.status:
+            case "queued":
+                self.notes += [_sentence(f"It waits: {self._reason}")] if self._reason else []
+                return []
+            case "done":
+                return self._divergence()
+            case "running":
+                return self._in_logs() or self._divergence()
+            case "cancelled":
+                cancelled = self._plain("It was cancelled", f"If that was not meant: {self._resuming()}")
+                return [cancelled, *self._in_logs()]
+            case "stopped":
+                remedy = f"None is needed. To finish it anyway: runyard resume {self._id}"
+                return [self._plain(f"Its sweep stopped it: {self._reason}", remedy)]
+            case "lost":
+                return self._loss()
+        if self._incident is not None and self._incident.kind != "exit":
+            return [self._watchdogs(self._incident)]
+        if self._state.status == "interrupted":
+            return self._interruption()
+        findings = self._failure()
+        if self._incident is not None:
+            first = findings[0]
+            ranks = [rank.describe() for rank in self._incident.ranks[:16]]
+            evidence = [self._incident.summary, *first.evidence.split("\n"), *ranks]
+            cause = re.sub(r"(?:: first)? on rank \d+", "", first.cause, count=1)
+            findings[0] = finding(f"Rank {self._culprit} failed first. {cause}", evidence, first.remedy)
+        return findings
+
+    def _watchdogs(self, incident: Incident) -> Finding:
+        ranks = sorted(incident.ranks, key=lambda rank: rank.rank not in incident.suspects)
+        evidence = [*incident.evidence, *(rank.describe() for rank in ranks[:16])]
+        if stuck := next((rank for rank in ranks if rank.rank in incident.suspects and rank.stack), None):
+            frames = " <- ".join(str(frame) for frame in stuck.stack[:6])
+            evidence.append(f"stack of rank {stuck.rank}: {frames}")
+        summary = incident.summary[:1].upper() + incident.summary[1:]
+        cause = f"A hang. {summary}" if incident.kind == "hang" else summary
+        if incident.kind == "hang":  # a library may have said what it was waiting for
+            self.notes += [f"The log also shows: {one.cause}. {one.remedy}" for one in self._in_logs()]
+        return finding(cause, evidence or [self._record()], incident.remedy or self._resuming())
+
+    def _interruption(self) -> list[Finding]:
+        colon = "" if self._reason.startswith(("by ", "before ")) else ":"
+        cause = _sentence(f"It was interrupted{colon} {self._reason}")
+        senders = {
+            "SIGINT": " That is what Ctrl-C sends.",
+            "SIGHUP": " That is sent when a terminal closes; with --detach a run outlives its terminal.",
+            "SIGTERM": " That is what `kill`, a shutdown and a scheduler's preemption send.",
+        }
+        cause += next((text for name, text in senders.items() if name in self._reason), "")
+        return [self._plain(cause, self._resuming()), *self._in_logs()]
+
+    def _loss(self) -> list[Finding]:
+        found = self._in_logs()
+        if _free_bytes(self._attempt.path) < _NEARLY_FULL:
+            return [self._full_disk(), *found]
+        if self._attempt.start() is None:
+            remedy = f"Start it again: runyard resume {self._id}"
+        else:
+            remedy = (
+                "Its host went down or was cut off, or runyard's own process was killed, as by the "
+                f"out-of-memory killer; `dmesg` there tells which. {self._resuming()}"
+            )
+        return [self._plain(f"It was lost: {self._reason}", remedy), *found]
+
+    def _failure(self) -> list[Finding]:
+        reason, code = self._reason, self._state.exit_code
+        if "time limit" in reason:
+            more = f"runyard resume {self._id} resources.time=MORE"
+            remedy = f"Give it longer: {more}" + ("" if self._can_continue else f". {_STARTS_OVER}")
+            return [self._plain(f"{causes.TIME_LIMIT.text}: {reason}", remedy), *self._in_logs()]
+        if "printed and logged nothing" in reason:
+            remedy = "If it was only quiet, raise hang_timeout. Otherwise look at what follows its last line."
+            return [self._plain(f"A hang: {reason}", remedy), *self._in_logs()]
+        if _NO_ROOM.search(reason):
+            return [self._full_disk()]
+        if reason.startswith("out of memory"):
+            return [self._plain(causes.HOST_MEMORY.text, reason.partition(". ")[2] or self._less_memory())]
+        if reason.startswith("training diverged"):
+            what, _, remedy = reason.partition(". ")
+            return [self._plain(what[0].upper() + what[1:], remedy)]
+        if needed := re.match(r"it needs .*, and run (\d+) is", reason):
+            remedy = f"See `runyard why {needed[1]}`. When that run is done: runyard resume {self._id}"
+            return [self._plain(f"It never started: {reason}", remedy)]
+        if reason.startswith("could not start"):
+            remedy = "Check the program's name, that it is executable, and that the job's PATH holds it."
+            return [self._plain(f"It {reason}", remedy)]
+        if reason.startswith("killed by") and code is not None:
+            return self._signalled(signal.Signals(code - 128).name)
+        if reason.startswith("exit code"):
+            return self._in_logs() or self._divergence() or [self._exit(code)]
+        # Anything else is a message of runyard's own, which names the cause and mostly the remedy.
+        what, _, advice = reason.partition(". ")
+        remedy = advice or f"Correct that, and then: runyard resume {self._id} (or fork, to change settings)"
+        return [self._plain(what[:1].upper() + what[1:] or "It failed", remedy), *self._in_logs()]
+
+    def _signalled(self, name: str) -> list[Finding]:
+        found = [one for one in self._in_logs() if not one.cause.startswith(_SAID_BY_THE_SIGNAL)]
+        if name == "SIGKILL":
+            if kills := getattr(self._state.outcome, "oom_kills", 0):
+                said = f"the kernel made {count(kills, 'out-of-memory kill')} in its control group meanwhile"
+                own = self._plain("Out of memory: it was killed by SIGKILL", self._less_memory(), said)
+            else:
+                remedy = f"`dmesg` on its host shows whether memory ran out. If so: {self._less_memory()}"
+                own = self._plain("It was killed by SIGKILL, which often means out of memory", remedy)
+        elif name in _CRASHES:
+            own = self._plain(f"It crashed in native code, with {name}", causes.CRASHED.remedy)
+        else:
+            own = self._plain(f"It was killed by {name}", f"Find out what sent it. {self._resuming()}")
+        return [*found, own] if name == "SIGABRT" else [own, *found]  # a library says why before it aborts
+
+    def _exit(self, code: int | None) -> Finding:
+        meaning, remedy = {
+            126: (", a shell's code for a program that cannot be executed", "Make it executable (chmod +x)."),
+            127: (", a shell's code for a command that is not found", "Check its name, and the job's PATH."),
+        }.get(code or 0, ("", f"The program's own output should say why: runyard logs {self._id}"))
+        return self._plain(f"It ended with exit code {code}{meaning}", remedy)
+
+    def _full_disk(self) -> Finding:
+        room = f"{format_size(_free_bytes(self._attempt.path))} are free now under {self._attempt.run.path}"
+        remedy = (
+            "Free space (`runyard gc` removes old checkpoints and caches) or raise the limit (`quota`, "
+            f"`ulimit -f`). {self._resuming()}"
+        )
+        return self._plain(causes.DISK_FULL.text, remedy, room)
+
+    def _divergence(self) -> list[Finding]:
+        """A command can exit 0 with a loss that is NaN, which the metrics hold as null."""
+        since: dict[str, int] = {}
+        outcome = self._state.outcome
+        if outcome is not None and outcome.metrics is not None and None not in outcome.metrics.values():
+            return []
+        for row in counted_rows(self._attempt.run):
+            for name, value in row.items():
+                if value is not None:
+                    since.pop(name, None)
+                elif "loss" in name.lower():
+                    since.setdefault(name, row["step"])
+        evidence = [f"{name} is NaN or infinite from step {step} on" for name, step in since.items()]
+        return [causes.NAN.found(evidence)] if since else []
+
+    def _in_logs(self) -> list[Finding]:
+        logs = self._attempt.rank_logs()
+        if self._culprit in logs and self._incident is not None and self._incident.kind == "exit":
+            logs = {self._culprit: logs[self._culprit]}
+        paths = [*logs.values(), *sorted(self._attempt.path.glob("supervisor*.txt"))]
+        findings, notes = LogScan(map(self._reader, paths)).weigh()
+        self.notes += notes
+        return findings
+
+    def _plain(self, cause: str, remedy: str, *more: str) -> Finding:
+        return finding(cause, [self._record(), *more, *self._last_lines()], remedy)
+
+    def _record(self) -> str:
+        state, start = self._state, self._attempt.start()
+        where = f" on {start.supervisor.host}" if start and state.exit_code is not None else ""
+        code = "" if state.exit_code is None else f" with exit code {state.exit_code}"
+        reason = f": {state.reason.partition('. ')[0]}" if state.reason else ""
+        return f"attempt {self._attempt.number}{where} is recorded as {state.status}{code}{reason}"
+
+    def _last_lines(self) -> list[Line]:
+        lines: list[Line] = []
+        for path in (self._attempt.log_of(self._culprit or 0), self._attempt.path / "supervisor.txt"):
+            if path.exists():
+                tail = self._reader(path).last_lines()
+                lines += [line for line in tail if not line.text.startswith("runyard: ")][-_LAST_LINES:]
+        return lines
+
+    def _reader(self, path: Path) -> LogReader:
+        return LogReader(path, str(path.relative_to(self._attempt.run.path)), may_be_binary=True)
+
+    @property
+    def _can_continue(self) -> bool:
+        return self._job.recipe is not None or self._job.resume is not None
+
+    def _resuming(self) -> str:
+        command = f"`runyard resume {self._id}`"
+        if not self._can_continue:
+            return f"{command} runs it again. {_STARTS_OVER}"
+        saved = checkpoints(self._attempt.run) if self._job.recipe else []
+        return f"{command} continues it{f' from step {saved[-1].step}' if saved else ''}."
+
+    def _less_memory(self) -> str:
+        if self._job.recipe is None:
+            return f"{causes.HOST_MEMORY.remedy} A cluster grants what resources.memory asks for."
+        return (
+            f"Lower the micro-batch, which changes no result (runyard resume {self._id} "
+            "train.micro_batch_size=1), or raise resources.memory."
+        )
+
+
+def _free_bytes(path: Path) -> int:
+    status = os.statvfs(path)
+    return status.f_bavail * status.f_frsize
