@@ -139,11 +139,11 @@ class LogScan:
         if apart := self.setup.far_apart():
             shown = listing(interface.address for interface in apart)
             if refused and not addresses:
-                addresses = [causes.LOOPBACK.found([one.line for one in apart[:4]], f"perhaps {shown}")]
-                refused = []  # a firewall is as likely
+                yield causes.LOOPBACK.found([one.line for one in apart[:4]], f"perhaps {shown}")
+                yield causes.FIREWALL.found(standing.pop(causes.FIREWALL)[:_KEPT])  # as likely
             elif not self.setup.is_complete:
                 notes.append(f"{shown} look like different networks, which is fine if they are routed.")
-        if (self.setup.is_complete or self.ends_in_training) and causes.FIREWALL not in standing:
+        if (self.setup.is_complete or self.ends_in_training) and not refused:
             notes += [f"It did no visible harm, but: {one.cause}." for one in differences]
             return
         if causes.VERSIONS in standing:

@@ -121,7 +121,8 @@ def _lines_with(words: Collection[str], block: str, start: int, limit: int) -> l
         while at >= 0:
             line_end = _BREAK.search(block, at, at + _REACH)
             end = line_end.start() if line_end else min(len(block), at + _REACH)
-            spans[_line_start(block, at)] = end
+            line_start = _line_start(block, at)
+            spans[line_start if at - line_start < _REACH else at - _SHOWN // 2] = end
             at = block.find(word, end, limit + len(word) - 1)
     return sorted(spans.items())
 
