@@ -36,7 +36,7 @@ def start_waiting(runyard):
         ("import os; os.kill(os.getpid(), 11)", "native code, with SIGSEGV", "exit code 139", "FAULTHANDLER"),
         ("import os; os.kill(os.getpid(), 10)", "killed by SIG", "attempt 1", "runyard resume 1"),
         ("print('no such split'); exit(7)", "exit code 7", "log.txt:1: no such split", "runyard logs 1"),
-        ("import os; os.write(1, bytes(range(256)) * 9); exit(3)", "exit code 3", "log.txt:", "runyard logs"),
+        ("import os; os.write(1, bytes(range(128)) * 9); exit(3)", "exit code 3", "log.txt:", "runyard logs"),
         ("print('step 3 loss nan'); exit(1)", "NaN", "step 3 loss nan", "learning rate"),
     ],
 )

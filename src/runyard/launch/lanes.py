@@ -1,0 +1,178 @@
+"""Whose turn it is: the order of queued attempts, sweeps' `parallel` limits, and `needs`."""
+
+import abc
+import os
+import time
+from collections import deque
+from dataclasses import dataclass, field
+
+from runyard.launch.control import withdraw
+from runyard.launch.signals import KILL_NOW, Signals
+from runyard.store.launchers import HEARTBEAT_SECONDS, Launcher, beat
+from runyard.store.records import DamagedRecord, Ending, RunRecord
+from runyard.store.run import Attempt, Run
+from runyard.store.status import LIVE, SETTLED, state_of
+from runyard.store.sweeps import Sweep
+
+
+class Listener:
+    """Told what happens, for a display. By default, nobody is watching."""
+
+    def waiting(self, run: Run, reason: str) -> None: ...
+
+    def started(self, run: Run) -> None: ...
+
+    def ended(self, run: Run) -> None: ...
+
+    def stopping(self) -> None: ...
+
+    def tick(self) -> None: ...
+
+
+@dataclass
+class Lane:
+    """Attempts that start in order: the trials of one sweep, or a single run."""
+
+    sweep: Sweep | None
+    parallel: int | None = None
+    queued: deque[tuple[Attempt, RunRecord]] = field(default_factory=deque)
+    active: set[int] = field(default_factory=set)
+
+
+class Queue(abc.ABC):
+    """Works through one launcher's attempts, in rounds. A subclass finds room for each and starts it."""
+
+    poll_seconds = 0.1
+
+    def __init__(self, launcher: Launcher, attempts: list[Attempt], watched: list[Run]) -> None:
+        """`watched` runs are another launcher's; they are waited for, and fill their sweep's places."""
+        self._launcher = launcher
+        self._lanes: dict[str, Lane] = {}
+        self._started: set[int] = set()
+        self._watched = list(watched)
+        self._listener = Listener()
+        self._statuses: dict[int, str] = {}  # for one round, so that a thousand waiting lanes cost little
+        for attempt in attempts:
+            record = attempt.run.record()
+            self._lane_of(record).queued.append((attempt, record))
+        for run in watched:
+            self._lane_of(run.record()).active.add(run.id)
+
+    @abc.abstractmethod
+    def _start(self, attempt: Attempt, record: RunRecord, lane: Lane) -> bool:
+        """Start the lane's first attempt. False if there is no room yet."""
+
+    @abc.abstractmethod
+    def _finished(self) -> list[Run]:
+        """The runs whose supervisors have ended since the last call."""
+
+    @abc.abstractmethod
+    def _send(self, number: int) -> None:
+        """Signal every supervisor."""
+
+    @abc.abstractmethod
+    def _end_round(self) -> None:
+        """Every lane has had its turn."""
+
+    def _forget(self, attempt: Attempt) -> None:  # noqa: B027
+        """The attempt no longer waits for room."""
+
+    def run(self, listener: Listener) -> int | None:
+        """Work until every run has ended. Returns the signal that cut it short, if one did."""
+        self._listener = listener
+        signals, told, next_beat = Signals(), 0, 0.0
+        try:
+            while self._started or self._watched or any(lane.queued for lane in self._lanes.values()):
+                if signals.received is not None and told <= signals.repeats:
+                    self._interrupt(KILL_NOW if told else signals.received)
+                    told += 1
+                if time.monotonic() >= next_beat:
+                    next_beat = time.monotonic() + HEARTBEAT_SECONDS
+                    beat(self._launcher.path)
+                self._statuses.clear()
+                changed = self._collect()
+                for lane in self._lanes.values():
+                    while lane.queued and signals.received is None and self._advance(lane):
+                        changed = True
+                self._end_round()
+                listener.tick()
+                if not changed:
+                    signals.sleep(self.poll_seconds)
+        finally:
+            signals.restore()
+            self._launcher.retire()
+        return signals.received
+
+    def _lane_of(self, record: RunRecord) -> Lane:
+        sweep = Sweep(self._launcher.home, record.trial.sweep) if record.trial else None
+        key = sweep.label if sweep else str(record.id)
+        if key not in self._lanes:
+            self._lanes[key] = Lane(sweep, sweep.record().parallel if sweep and sweep.exists() else None)
+        return self._lanes[key]
+
+    def _collect(self) -> bool:
+        ended = self._finished()
+        self._started -= {run.id for run in ended}
+        others = [run for run in self._watched if self._status_of(run.id) not in LIVE]
+        self._watched = [run for run in self._watched if run not in others]
+        for run in ended + others:
+            for lane in self._lanes.values():
+                lane.active.discard(run.id)
+            self._listener.ended(run)
+        return bool(ended or others)
+
+    def _advance(self, lane: Lane) -> bool:
+        """Start or end the lane's first attempt. False if it has to wait."""
+        attempt, record = lane.queued[0]
+        if not os.path.isdir(attempt.folder) or attempt.start() is not None:  # removed or cancelled
+            return self._drop(lane)
+        if lane.sweep is not None and lane.sweep.target_path.exists() and not _was_stopped(attempt):
+            return self._drop(lane, "stopped", "another trial reached the sweep's target")
+        for name, numbers in record.needs.items():
+            for number in numbers:
+                if (status := self._status_of(number)) not in (*LIVE, *SETTLED):
+                    return self._drop(lane, "failed", f"it needs {name}, and run {number} is {status}")
+        for name, numbers in record.needs.items():
+            if any(self._status_of(number) in LIVE for number in numbers):
+                self._listener.waiting(attempt.run, f"for {name}")
+                return False
+        if lane.parallel is not None and len(lane.active) >= lane.parallel:
+            return False
+        if not self._start(attempt, record, lane):
+            return False
+        self._started.add(attempt.run.id)
+        lane.active.add(attempt.run.id)
+        lane.queued.popleft()
+        self._listener.started(attempt.run)
+        return True
+
+    def _status_of(self, number: int) -> str:
+        if number not in self._statuses:
+            try:
+                self._statuses[number] = state_of(Run(self._launcher.home / str(number))).status
+            except (OSError, DamagedRecord):
+                self._statuses[number] = "gone"
+        return self._statuses[number]
+
+    def _drop(self, lane: Lane, status: Ending | None = None, reason: str = "") -> bool:
+        attempt, _ = lane.queued.popleft()
+        self._forget(attempt)
+        if status is not None and os.path.isdir(attempt.folder):
+            withdraw(attempt, status, reason)
+        self._listener.ended(attempt.run)
+        return True
+
+    def _interrupt(self, number: int) -> None:
+        if number != KILL_NOW:
+            self._listener.stopping()
+        self._send(number)
+        self._watched.clear()
+        for lane in self._lanes.values():
+            while lane.queued:
+                self._drop(lane, "interrupted", "before it started")
+
+
+def _was_stopped(attempt: Attempt) -> bool:
+    """Such a trial is queued again only if the user names it."""
+    outcome = Attempt(attempt.run, attempt.number - 1).outcome()
+    return outcome is not None and outcome.status == "stopped"
