@@ -16,12 +16,14 @@ from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from runyard.base.errors import UserError
 from runyard.base.files import file_stamp
+from runyard.base.units import format_size
 
 Pixels = NDArray[np.uint8]
 """(height, width, 3) in sRGB, or a stack of those."""
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".gif", ".tif", ".tiff")
 MAX_PIXELS = 100_000_000
+MAX_BYTES = 2**30
 
 _FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "GIF", "TIFF")  # not all of Pillow's: for EPS it starts a program
 _WHITE = (255, 255, 255)
@@ -43,13 +45,20 @@ class Stored:
     def __str__(self) -> str:
         return str(self.place)
 
-    @property
+    @functools.cached_property
     def place(self) -> PurePosixPath:
         """The path that it would have if the zip were a folder."""
         return PurePosixPath(self.path, (self.member or "").replace("\\", "/").lstrip("/"))
 
     def open(self) -> IO[bytes]:
         return self.path.open("rb") if self.member is None else _archive(self.path).open(self.member)
+
+    def read(self) -> bytes:
+        with _explained(self), self.open() as file:
+            size = _archive(self.path).getinfo(self.member).file_size if self.member else file_stamp(self.path)[0]
+            if size > MAX_BYTES:
+                raise BadImage(f"{self} is larger than {format_size(MAX_BYTES)}, which is the limit.")
+            return file.read(size)
 
 
 def members(archive: Path) -> list[Stored]:

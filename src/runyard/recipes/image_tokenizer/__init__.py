@@ -1,0 +1,1 @@
+"""Learns to turn pictures into grids of tokens and back, for `dalle`."""
