@@ -57,10 +57,19 @@ class Blueprint:
             return self._translated(job, settings, config_class or self._built_in_config_class)
         else:
             kind = config_class or self._built_in_config_class
+            self._refuse_translated_variables(kind)
             config = _with_settings(self._recipe_config, settings, kind)
             config = complete(kind, config, self._locate, self.base_of)
             job = job.but(config=with_local_paths(config, job.mounts) if job.mounts else config)
         return job if job.name_template is None else job.but(name=self._name(job.name_template, job))
+
+    def _refuse_translated_variables(self, kind: type[Settings]) -> None:
+        for name in getattr(kind, "translated_variables", ()):
+            if self.draft.places.get(f"env.{name}") == COMMAND_LINE:
+                raise UserError(
+                    f"env.{name} would have no effect: it is read only when the original's file is run with "
+                    "--recipe. Run that file again, or change the recipe's own keys, such as train.seed."
+                )
 
     def _with_free_config(self, job: Job, settings: list[tuple[str, Any]], directory: str) -> Job:
         config = written(self.draft, "config")

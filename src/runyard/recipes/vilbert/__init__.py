@@ -1,0 +1,1 @@
+"""ViLBERT (Lu et al., 2019) for visual question answering."""
