@@ -24,7 +24,7 @@ def main(rows: tuple[str, ...], pairs: int | None, text: Path, megabytes: int) -
     """Measure the given rows, or all of them, and print the ratios."""
     rows = rows or _ROWS
     if "step" in rows:
-        trainer_step.report(text, pairs or 5, peak.report())
+        trainer_step.report(pairs or 5, peak.report())
     if "loss" in rows:
         time_to_loss.report(text, pairs or 3)
     if "tokenize" in rows:

@@ -59,12 +59,18 @@ def show(label: str, values: Iterable[float], digits: int = 2, note: str = "") -
     print(f"  {label:<44}{statistics.median(found):>9.{digits}f}  {spread:<20}{note}".rstrip(), flush=True)
 
 
-def watch(command: list[str], scratch: str) -> tuple[float, int, str]:
+def scratch_environment(scratch: str) -> dict[str, str]:
     places = {f"RUNYARD_{name.upper()}": f"{scratch}/{name}" for name in ("home", "cache", "queue")}
+    return {**os.environ, **places}
+
+
+def watch(command: list[str], scratch: str) -> tuple[float, int, str]:
     output, errors = Path(scratch, "output"), Path(scratch, "errors")
     with output.open("wb") as out, errors.open("wb") as err:
         started, peak = time.perf_counter(), 0
-        process = subprocess.Popen(command, cwd=scratch, env={**os.environ, **places}, stdout=out, stderr=err)
+        process = subprocess.Popen(
+            command, cwd=scratch, env=scratch_environment(scratch), stdout=out, stderr=err
+        )
         while process.poll() is None:
             peak = max(peak, _resident(process.pid))
             with contextlib.suppress(subprocess.TimeoutExpired):

@@ -1,24 +1,27 @@
 """A GPT-2 117M training step at context 1024: runyard beside Hugging Face Trainer."""
 
 import statistics
-from pathlib import Path
+import tempfile
 
+from bench.cases import GPT2_117M, Case
 from bench.pairs import Measured, alternate, run_peer, run_runyard, show
 
-_WARM_UP, _TIMED = 3, 4  # steps
+_WARM_UP, _TIMED = 2, 3  # steps
 _OPERATIONS_PER_TOKEN = 6 * 124_439_808 + 12 * 12 * 768 * 1024
 
 
-def report(text: Path, pairs: int, peak_rates: dict[str, float]) -> None:
+def report(pairs: int, peak_rates: dict[str, float]) -> None:
     precision = "bf16" if "bf16" in peak_rates else "fp32"
-    steps = _WARM_UP + _TIMED
+    sizes = {"batch": 1, "micro_batch": 1, "peer_micro_batch": 1, "steps": 1, "intervals": _WARM_UP + _TIMED}
+    case = Case(model=GPT2_117M, device="cpu", precision=precision, **sizes)
     print(f"GPT-2 117M step, 1 x 1024 tokens, AdamW with clipping, {precision}", flush=True)
-    settings = ["train.batch_size=1", f"train.steps={steps}", "train.log_every=1", "train.device=cpu"]
-    results = alternate(
-        lambda: run_runyard("--recipe", "gpt2", f"data.train={text}", "data.valid_fraction=0", *settings),
-        lambda: run_peer("hf_trainer.py", str(text), str(steps), precision),
-        pairs,
-    )
+    with tempfile.TemporaryDirectory() as folder:
+        tokens = case.write_tokens(folder)
+        results = alternate(
+            lambda: run_runyard(*case.job(tokens), f"train.steps={case.intervals}"),
+            lambda: run_peer("hf_trainer.py", tokens, case.for_peer()),
+            pairs,
+        )
     speeds = [(_speed(ours), _speed(theirs)) for ours, theirs in results]
     reach = "reach 2" if precision == "bf16" else "reach 1.1"
     shares = [100 * ours * _OPERATIONS_PER_TOKEN / max(peak_rates.values()) for ours, _ in speeds]

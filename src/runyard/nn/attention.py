@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from runyard.nn import cpu_attention
+from runyard.nn import cpu_attention, kernels
 from runyard.nn.norms import rms_normalize
 from runyard.nn.packing import Packing
 
@@ -102,7 +102,9 @@ def _short_attention(
 def rotate(x: Tensor, start: int) -> Tensor:
     """Rotary positions (Su et al., 2021) for (..., T, E), whose first position is `start`."""
     length, size = x.shape[-2:]
-    table = _turns.__wrapped__ if torch.compiler.is_compiling() else _turns
+    # A CUDA graph would go on reading a table that the cache has dropped.
+    is_recorded = torch.compiler.is_compiling() or (x.is_cuda and torch.cuda.is_current_stream_capturing())
+    table = _turns.__wrapped__ if is_recorded else _turns
     cos, sin = table(start, length, size, x.dtype, x.device)
     return x * cos + x.roll(size // 2, -1) * sin
 
@@ -152,7 +154,11 @@ class SelfAttention(nn.Module):
 
         `slot`, (B, D), goes before the keys and the values as it is, unless the cache holds it already.
         """
-        queries, keys, values = _split_heads(self.qkv(x), 3, self.heads, packing)
+        qkv = self.qkv(x)
+        if cache is None and mask is None and packing is None and slot is None and self._suits_kernel(qkv):
+            mixed, _ = kernels.loaded["causal_attention"](qkv.unflatten(-1, (3, self.heads, -1)))
+            return self.out(mixed.flatten(2))
+        queries, keys, values = _split_heads(qkv, 3, self.heads, packing)
         if x.is_cpu and (self.qk_norm or self.rotary):  # a CPU is slow over short, scattered rows
             queries, keys = queries.contiguous(), keys.contiguous()
         if self.qk_norm:
@@ -173,6 +179,18 @@ class SelfAttention(nn.Module):
         dropout = self.dropout if self.training else 0.0
         mixed = attend(queries, keys, values, causal=self.causal, mask=mask, dropout=dropout)
         return self.out(_join_heads(mixed, packing))
+
+    def _suits_kernel(self, qkv: Tensor) -> bool:
+        """GPT-2's attention without dropout, in 16 bits and whole tiles."""
+        return (
+            qkv.is_cuda
+            and "causal_attention" in kernels.loaded
+            and self.causal
+            and not (self.rotary or self.qk_norm or (self.training and self.dropout))
+            and qkv.dtype in (torch.bfloat16, torch.float16)
+            and qkv.shape[1] % 128 == 0
+            and qkv.shape[2] == 3 * self.heads * 64
+        )
 
 
 class CrossAttention(nn.Module):

@@ -50,6 +50,9 @@ class GPT(nn.Module):
         self.blocks = nn.ModuleList(Block(shape.block(dropout)) for _ in range(shape.layers))
         self.head = Head(shape, self.embed.tokens)
         self._initialize()
+        parameters = sum(weight.numel() for weight in self.parameters())
+        # Of a training step, as PaLM counts them (Chowdhery et al., 2022, appendix B).
+        self.operations_per_token = 6 * parameters + 12 * shape.layers * shape.width * shape.context
 
     def forward(self, tokens: Tensor, targets: Tensor) -> dict[str, Tensor]:
         """`targets` holds the token after each of `tokens`, both (B, T). The loss is a sum."""

@@ -10,13 +10,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from runyard.nn import kernels
+
 IGNORE = -100
 """A target that is not scored."""
 
 _CPU_CHUNK = 2**25  # logits at a time: enough rows for an efficient product
 _GPU_CHUNK = 2**28
+_KERNEL_CHUNK = 2**30  # the kernel needs no float32 copy
 _CPU_BLOCK = 2**19  # logits in float32 at a time: few enough to stay in the processor's cache
 _ALIGNMENT = 64
+_HALF_ROWS = 128
 
 
 def linear_cross_entropy(
@@ -37,7 +41,8 @@ def token_cross_entropies(
     hidden: Tensor, weight: Tensor, targets: Tensor, bias: Tensor | None = None, smoothing: float = 0.0
 ) -> Tensor:
     """(N,) in float32, with 0 for an ignored target. It has no gradient."""
-    chunks = _logits(hidden.flatten(0, -2), _conditioned(weight), bias, targets.flatten(), len(weight))
+    hidden = _autocast(hidden.flatten(0, -2))
+    chunks = _logits(hidden, _conditioned(weight, hidden.dtype), bias, targets.flatten(), len(weight))
     return torch.cat(
         [_score(logits, wanted, len(weight), smoothing, with_gradients=False) for _, logits, wanted in chunks]
     )
@@ -50,17 +55,21 @@ class _LinearCrossEntropy(torch.autograd.Function):
     def forward(
         ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float
     ) -> Tensor:
-        vocabulary, weight = len(weight), _conditioned(weight)
+        hidden = _autocast(hidden)
+        vocabulary, weight = len(weight), _conditioned(weight, hidden.dtype)
+        # A sum over many tokens can overflow float16, and no loss scale would mend that.
+        share = 0.5 ** (len(hidden) // _HALF_ROWS).bit_length() if hidden.dtype == torch.float16 else 1.0
         losses, hidden_gradients, bias_gradients, weight_gradient = [], [], [], None
         for states, logits, wanted in _logits(hidden, weight, bias, targets, vocabulary):
             losses.append(_score(logits, wanted, vocabulary, smoothing, with_gradients=True))
             hidden_gradients.append(logits @ weight)
             if weight_gradient is not None:
-                weight_gradient.addmm_(logits.T, states)
+                weight_gradient.addmm_(logits.T, states, alpha=share)
             elif ctx.needs_input_grad[1]:
-                weight_gradient = logits.T @ states
+                weight_gradient = torch.empty_like(weight).addmm_(logits.T, states, beta=0, alpha=share)
             if ctx.needs_input_grad[2]:
                 bias_gradients.append(logits.sum(0)[:vocabulary])
+        ctx.shares = (1.0, share, 1.0)
         ctx.gradients = (
             torch.cat(hidden_gradients),
             None if weight_gradient is None else weight_gradient[:vocabulary],
@@ -71,14 +80,29 @@ class _LinearCrossEntropy(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         gradients, ctx.gradients = ctx.gradients, None  # scaled in place, so good for one pass only
-        return *(None if gradient is None else gradient.mul_(scale) for gradient in gradients), None, None
+        scaled = (
+            None if gradient is None else gradient.mul_(scale if share == 1 else scale / share)
+            for gradient, share in zip(gradients, ctx.shares, strict=True)
+        )
+        return *scaled, None, None
+
+
+def _autocast(x: Tensor) -> Tensor:
+    """Autocast itself leaves the products that write in place alone."""
+    device = x.device.type
+    return x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else x
+
+
+def _has_kernel(x: Tensor) -> bool:
+    return x.is_cuda and x.dtype != torch.float64 and "cross_entropy" in kernels.loaded
 
 
 def _logits(
     hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, vocabulary: int
 ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """Each chunk's states, logits and targets. `weight` is conditioned."""
-    rows = max(1, (_CPU_CHUNK if hidden.is_cpu else _GPU_CHUNK) // vocabulary)
+    at_once = _CPU_CHUNK if hidden.is_cpu else _KERNEL_CHUNK if _has_kernel(hidden) else _GPU_CHUNK
+    rows = max(1, at_once // vocabulary)
     chunks = max(1, -(-len(hidden) // rows))
     padded_bias = None if bias is None else F.pad(bias, (0, len(weight) - vocabulary))
     for states, wanted in zip(hidden.chunk(chunks), targets.chunk(chunks), strict=True):
@@ -87,16 +111,20 @@ def _logits(
         yield states, logits, wanted
 
 
-def _conditioned(weight: Tensor) -> Tensor:
+def _conditioned(weight: Tensor, dtype: torch.dtype) -> Tensor:
     """A matrix that gives the same probabilities, sooner and with less rounding.
 
     Its rows are padded to an aligned number, which keeps padding out of the model and its checkpoints.
     They are also centred: GPT-2's logits lie near -100, where bf16 counts in halves.
     """
     vocabulary, padding = len(weight), -len(weight) % _ALIGNMENT
-    result = weight.new_empty(vocabulary + (padding if padding < vocabulary / 8 else 0), weight.shape[1])
+    if weight.is_cpu and dtype.itemsize > 2:  # neither helps, and the copy is large
+        return weight.to(dtype)
+    if weight.is_cpu and padding >= vocabulary / 8:
+        padding = 0
+    result = weight.new_empty(vocabulary + padding, weight.shape[1], dtype=dtype)
     result[vocabulary:] = 0
-    result[:vocabulary].copy_(weight).sub_(weight[:: 1 + vocabulary // 256].mean(0))
+    torch.sub(weight, weight[:: 1 + vocabulary // 256].mean(0), out=result[:vocabulary])
     return result
 
 
@@ -104,6 +132,9 @@ def _score(
     logits: Tensor, targets: Tensor, vocabulary: int, smoothing: float, *, with_gradients: bool
 ) -> Tensor:
     """The loss of each row. With gradients, `logits` is overwritten by its own."""
+    if _has_kernel(logits):
+        score = kernels.loaded["cross_entropy"]
+        return score(logits, targets, vocabulary, smoothing, IGNORE, with_gradients=with_gradients)
     block = max(1, _CPU_BLOCK // vocabulary if logits.is_cpu else len(logits))
     losses = []
     for part, wanted in zip(logits.split(block), targets.split(block), strict=True):

@@ -1,0 +1,40 @@
+"""`train.compile`: when it pays, and compiling a model block by block."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from runyard.nn.kernels import can_build_kernels
+
+_LEAST_PARAMETERS = 5_000_000  # a smaller model has usually finished in the time that compiling takes
+
+
+def compiling_pays(model: nn.Module, device: str, *, fixed_shapes: bool) -> bool:
+    """What `auto` means. The run's length plays no part, so that a lengthened run matches a longer one.
+
+    With changing shapes, the code that is generated depends on the batch that came first, and a resumed run
+    would round differently.
+    """
+    is_large = sum(parameter.numel() for parameter in model.parameters()) >= _LEAST_PARAMETERS
+    return device == "cuda" and fixed_shapes and is_large and bool(_blocks(model)) and can_build_kernels()
+
+
+def compile_blocks(model: nn.Module, *, fixed_shapes: bool) -> None:
+    """Blocks share their compiled code, so this takes seconds where a whole model takes minutes."""
+    for block in _blocks(model) or {model}:
+        compiled = torch.compile(block.forward, dynamic=False if fixed_shapes else None)
+        block.forward = functools.partial(_compiled_in_training, compiled, block.forward)
+
+
+def _blocks(model: nn.Module) -> set[nn.Module]:
+    return {block for module in model.modules() for block in getattr(module, "blocks", ())}
+
+
+def _compiled_in_training(
+    compiled: Callable[..., Any], plain: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    """Evaluation and generation bring shapes of their own, each of which would be compiled again."""
+    return (compiled if torch.is_grad_enabled() else plain)(*args, **kwargs)
