@@ -71,7 +71,12 @@ class ImageSet:
 
     def batches(self, size: int, doing: str) -> Iterator[Pixels]:
         """All pictures in order, as squares of this size, some at a time."""
-        return map(np.stack, self._each(doing, lambda image: load_square(image, size)))
+        digests = iter(self.digests)
+        for part in self._each(doing, lambda image: (load_square(image, size), _digest(image), image)):
+            for _, digest, image in part:
+                if digest != next(digests):
+                    raise UserError(f"{self.key}: {image} changed while it was being read; try again.")
+            yield np.stack([pixels for pixels, _, _ in part])
 
     def pixels(self, size: int) -> Pixels:
         """(N, size, size, 3), mapped from the cache."""

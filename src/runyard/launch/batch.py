@@ -9,11 +9,19 @@ import msgspec
 
 from runyard.base.errors import UserError
 from runyard.base.version import VERSION
-from runyard.launch.preparation import check_runnable, needs_code, recipe_data, with_starting_run
+from runyard.launch.preparation import (
+    check_runnable,
+    needs_code,
+    prerequisite_of,
+    recipe_data,
+    with_starting_run,
+)
 from runyard.launch.reuse import identity
 from runyard.launch.submission import Submission
+from runyard.plan.blueprint import Blueprint
 from runyard.plan.planner import Group
 from runyard.spec.job import Job
+from runyard.spec.job_file import draft_of
 from runyard.spec.secrets import MARKER
 from runyard.spec.values import as_text, plain, without
 from runyard.store.checkpoints import Checkpoint
@@ -45,6 +53,7 @@ class Batch:
     data: list[dict[str, str]] = field(default_factory=list)
     code: Code | None = None
     patch: str = ""
+    prerequisites: list["Batch | None"] = field(default_factory=list)  # of each job, as its settings imply
     # Filled when its runs are made:
     runs: list[Run] = field(default_factory=list)
 
@@ -79,6 +88,24 @@ class Batch:
             self.code, self.patch = submission.capture(self.jobs[0], file, in_place=in_place)
         if self.jobs[0].recipe is None:
             self.data = [submission.fingerprints.of_command(job, self.code) for job in self.jobs]
+        self._check_prerequisites(submission)
+
+    def _check_prerequisites(self, submission: Submission) -> None:
+        """Jobs that call for the same run share it. A checkpoint holds all that such a run would give."""
+        found = [None if self.inherited.checkpoint else prerequisite_of(job) for job in self.jobs]
+        sweep = self.group.blueprint.file.sweep
+        if sweep is not None and sweep.method == "bayes" and any(job != found[0] for job in found):
+            raise UserError(
+                f"{self.name}: a Bayesian sweep cannot vary what a run that it needs depends on, such as the "
+                "pictures or image_tokenizer.*. Use a grid or a random sweep for those."
+            )
+        batches: dict[str, Batch] = {}
+        for job in found:
+            if job is not None and identity(job) not in batches:
+                group = Group(Blueprint(draft_of(job)), [{}], [job])
+                batches[identity(job)] = batch = Batch(group, self.file, reuses=True)
+                batch.check(submission)
+        self.prerequisites = [job and batches[identity(job)] for job in found]
 
     def records(self, first_slot: int = 0) -> list[RunRecord]:
         """Without their own or their sweep's numbers. The batches that this one needs must have runs."""
@@ -97,6 +124,8 @@ class Batch:
     def _record(self, shared: RunRecord, index: int, slot: int) -> RunRecord:
         job, values, sweep = self.jobs[index], self.group.trials[index], self.group.blueprint.file.sweep
         trial = Trial(sweep=0, slot=slot, values=plain(values)) if sweep else None
+        if (first := self.prerequisites[index]) is not None:
+            shared = msgspec.structs.replace(shared, needs={**shared.needs, first.name: _numbers([first])})
         circumstances: list[object] = [VERSION, shared.needs]
         if self.code is not None:
             circumstances[0] = (self.code.digest, os.path.relpath(job.directory, self.code.root))

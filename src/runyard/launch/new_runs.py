@@ -39,21 +39,36 @@ def submit(submission: Submission, batches: list[Batch], *, in_place: bool = Fal
     submission.launcher()
     earlier = EarlierRuns(submission.home)
     for batch in batches:
-        records = batch.records()
-        is_sweep = batch.group.is_sweep
-        reused = [earlier.take(record, or_live=not is_sweep) if batch.reuses else None for record in records]
-        _report_reuse([run for run in reused if run], is_sweep)
-        submission.watched += [run for run in reused if run and state_of(run).status in LIVE]
-        if is_sweep:
-            submission.sweeps.append(submission.home.create_sweep())
-        sweep = (submission.sweeps[-1], _sweep_record(batch)) if is_sweep else None
-        _make_runs(submission, batch, records, reused, sweep)
+        _submit_checked(submission, batch, earlier)
+
+
+def _submit_checked(submission: Submission, batch: Batch, earlier: EarlierRuns) -> None:
+    _submit_prerequisites(submission, batch, earlier)
+    records = batch.records()
+    is_sweep = batch.group.is_sweep
+    reused = [earlier.take(record, or_live=not is_sweep) if batch.reuses else None for record in records]
+    _report_reuse([run for run in reused if run], is_sweep)
+    submission.watched += [run for run in reused if run and state_of(run).status in LIVE]
+    if is_sweep:
+        submission.sweeps.append(submission.home.create_sweep())
+    sweep = (submission.sweeps[-1], _sweep_record(batch)) if is_sweep else None
+    _make_runs(submission, batch, records, reused, sweep)
+
+
+def _submit_prerequisites(submission: Submission, batch: Batch, earlier: EarlierRuns) -> None:
+    for first in dict.fromkeys(filter(None, batch.prerequisites)):
+        # Another job of this submission may have just started, or taken, the same run.
+        wanted = first.records()[0].identity
+        first.runs = [run for run in submission.runs if run.record().identity == wanted][:1]
+        if not first.runs:
+            _submit_checked(submission, first, earlier)
 
 
 def add_trials(
     submission: Submission, batch: Batch, sweep: Sweep, earlier: SweepRecord, kept: list[int]
 ) -> None:
     """Enlarge a sweep by a checked batch. `kept` are its runs so far."""
+    _submit_prerequisites(submission, batch, EarlierRuns(submission.home))
     records = batch.records(first_slot=len(kept))
     rules = replace(
         _sweep_record(batch),

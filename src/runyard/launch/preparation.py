@@ -2,19 +2,24 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
+from runyard import recipes
 from runyard.base.errors import UserError
 from runyard.launch.job_setting import grace_of
 from runyard.launch.machine import this_machine
 from runyard.launch.mounts import check_mounts
 from runyard.launch.shell_lines import check_shell_line
 from runyard.launch.worker_calls import call_worker, call_worker_for
-from runyard.spec.job import Job
+from runyard.spec.job import Job, Resources
 from runyard.spec.secrets import Secrets
+from runyard.spec.settings import validate
 from runyard.spec.template import env_of
-from runyard.spec.values import assign
+from runyard.spec.values import assign, has_key, lookup
 from runyard.store.home import Home
 from runyard.store.run import Run
+
+_NAMES_A_RUN = ("train.init_from", "image_tokenizer.source")
 
 
 def needs_code(job: Job) -> bool:
@@ -40,15 +45,37 @@ def model_dir_of(job: Job) -> str | None:
 
 def with_starting_run(job: Job, home: Home) -> Job:
     """`train.init_from=29` or `29@best` as that run's folder. Any other name is left for the recipe."""
-    reference = job.config["train"]["init_from"] if job.recipe else None
-    if not reference or os.path.isabs(reference):
-        return job
-    name, at_sign, at = reference.partition("@")
-    if not (
-        name.isdecimal() or name == "last" or any(record.job.name == name for _, record in home.records())
-    ):
-        return job
-    return job.but(config=assign(job.config, "train.init_from", f"{home.run(name).folder}{at_sign}{at}"))
+    for key in _NAMES_A_RUN if job.recipe else ():
+        reference = lookup(job.config, key) if has_key(job.config, key) else None
+        if not isinstance(reference, str) or not reference or os.path.isabs(reference):
+            continue
+        name, at_sign, at = reference.partition("@")
+        if name.isdecimal() or name == "last" or any(record.job.name == name for _, record in home.records()):
+            job = job.but(config=assign(job.config, key, f"{home.run(name).folder}{at_sign}{at}"))
+    return job
+
+
+def prerequisite_of(job: Job) -> Job | None:
+    """The job that a built-in recipe's settings call for first, unless its own `needs` has one so named."""
+    if needs_code(job) or not hasattr(kind := recipes.config_class(job.recipe or ""), "prerequisite"):
+        return None
+    config: Any = validate(kind, job.config)
+    if (first := config.prerequisite()) is None or first.name in job.needs:
+        return None
+    wanted = job.resources
+    return Job(
+        name=first.name,
+        directory=job.directory,
+        recipe=first.recipe,
+        config=validate(recipes.config_class(first.recipe), first.config).model_dump(mode="json"),
+        # The variables may say where the data is. A tracker's would only keep the run from being reused.
+        env={name: value for name, value in env_of(job).items() if not name.startswith("WANDB_")},
+        resources=Resources(
+            gpus=wanted.gpus and min(wanted.gpus, 1), cpus=wanted.cpus, memory=wanted.memory, time=wanted.time
+        ),
+        image=job.image,
+        retries=job.retries,
+    )
 
 
 def recipe_data(
