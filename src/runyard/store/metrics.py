@@ -84,16 +84,16 @@ def parse_row(line: bytes) -> Row | None:
     return row if isinstance(row, dict) and isinstance(row.get("step"), int) else None
 
 
-def attempt_rows(attempt: Attempt) -> Iterator[Row]:
+def attempt_rows(attempt: Attempt, *, timed: bool = False) -> Iterator[Row]:
     for name in FILES:
-        yield from RowReader(attempt.path / name).read()
+        yield from RowReader(attempt.path / name, timed=timed).read()
 
 
-def counted_rows(run: Run) -> Iterator[Row]:
+def counted_rows(run: Run, *, timed: bool = False) -> Iterator[Row]:
     """Every row that still counts, streamed, oldest attempt first."""
     attempts = run.attempts()
     for attempt, limit in zip(attempts, step_limits(attempts, _first_step), strict=True):
-        yield from (row for row in attempt_rows(attempt) if row["step"] <= limit)
+        yield from (row for row in attempt_rows(attempt, timed=timed) if row["step"] <= limit)
 
 
 def history(run: Run) -> list[Row]:
