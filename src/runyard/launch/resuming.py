@@ -28,7 +28,17 @@ from runyard.store.records import RunRecord
 from runyard.store.run import Attempt, Run
 from runyard.store.status import LIVE, SETTLED, attempt_state
 
-_FREE_JOB_KEYS = {"resources", "retries", "hang_timeout", "resume", "mounts", "name", "spelling", "config"}
+_FREE_JOB_KEYS = {
+    "track",
+    "resources",
+    "retries",
+    "hang_timeout",
+    "resume",
+    "mounts",
+    "name",
+    "spelling",
+    "config",
+}
 _FREE_RECIPE_KEYS = re.compile(
     r"parallel\..*|train\.(?:micro_batch_size|device|compile|previews|.*checkpoint.*|model_dir)"
 )
@@ -114,8 +124,9 @@ def _check(submission: Submission, run: Run, options: ResumeOptions, alone: bool
 def _check_changes(run: Run, before: Job, after: Job, overrides: Sequence[Override]) -> bool:
     """Refuse what would make it another experiment. Returns whether it has become longer."""
     old, new = flatten(before.config), flatten(after.config)
-    if not any(item.key not in old and has_key(after.config, item.key) for item in overrides):
-        new = {key: new[key] for key in new.keys() & old.keys()}  # the rest are defaults of a later release
+    typed = [f"{item.key}." for item in overrides if has_key(after.config, item.key)]
+    # Any other new key is a default of a later release.
+    new = {key: value for key, value in new.items() if key in old or f"{key}.".startswith(tuple(typed))}
     for name in set(Job.__struct_fields__) - _FREE_JOB_KEYS:
         old |= flatten({f"job.{name}": getattr(before, name)})
         new |= flatten({f"job.{name}": getattr(after, name)})

@@ -10,6 +10,7 @@ from runyard import recipes
 from runyard.base.errors import UserError, did_you_mean
 from runyard.plan import reach, trials
 from runyard.plan.blueprint import Blueprint
+from runyard.plan.layout import with_layout
 from runyard.plan.mounting import apply_mounts
 from runyard.plan.overrides import Override, apply_job_overrides, parse_overrides, parse_sweep
 from runyard.plan.readiness import idle_mounts, missing_for
@@ -40,6 +41,7 @@ class Invocation:
     recipe: str | None = None
     configs: Sequence[str] = ()  # the named configs to take from the file
     mounts: Sequence[str] = ()  # PATH=LOCAL
+    may_fetch: bool = False  # `run` fetches a config that a file names by URL; `plan` does not
 
 
 @dataclass(frozen=True)
@@ -120,7 +122,8 @@ def _blueprint(
 
         is_used = draft.dialect in ("script", COMMAND_LINE) or draft.locate("command") == COMMAND_LINE
         flags = [] if is_used else secrets.conceal(list(invocation.command))
-        return Blueprint(stand_in(draft, as_filed, invocation.recipe, flags), overrides)
+        draft = stand_in(draft, as_filed, invocation.recipe, flags, may_fetch=invocation.may_fetch)
+        return Blueprint(draft, overrides)
     if invocation.command:
         raise UserError(
             f"{invocation.spec} has no program for the flags after `--`; give settings as KEY=VALUE."
@@ -177,16 +180,16 @@ def make_jobs(
     own_recipe_jobs: OwnRecipeJobs | None,
     notes: list[str] | None = None,
 ) -> list[Job]:
-    """What a translation has to say is added to `notes`."""
+    """What a translation or a layout has to say is added to `notes`."""
     if blueprint.has_own_recipe:
         assert own_recipe_jobs is not None
         jobs = own_recipe_jobs(blueprint, values)
     else:
         jobs = [blueprint.job(trial) for trial in values]
-    if blueprint.draft.original is not None:
-        if notes is not None:
-            notes += dict.fromkeys(note for job in jobs for note in job.notes)
-        jobs = [job.but(notes=[]) for job in jobs]
+    jobs = [with_layout(job, blueprint) for job in jobs]
+    if notes is not None:
+        notes += dict.fromkeys(note for job in jobs for note in job.notes)
+    jobs = [job.but(notes=[]) if job.notes else job for job in jobs]
     _check_run_fields(jobs[0], blueprint.draft)
     known = {**written(blueprint.draft, "config"), **dict.fromkeys(_swept_in_file(blueprint))}
     if jobs[0].command is None and jobs[0].recipe is None:

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -71,29 +71,48 @@ def folder_for(attempt_path: Path, step: int) -> Path:
 
 
 @contextlib.contextmanager
-def publishing(attempt: Attempt, step: int, score: float | None = None) -> Iterator[Path]:
-    """Yield an empty folder to fill. It becomes a checkpoint when the block ends, or leaves no trace."""
+def publishing(
+    attempt: Attempt, step: int, score: float | None = None, sealed: Mapping[str, StoredFile] | None = None
+) -> Iterator[Path]:
+    """Yield a folder to fill. It becomes a checkpoint when the block ends, or leaves no trace.
+
+    By then, `sealed` must hold the files that other processes have contributed.
+    """
+    final = folder_for(attempt.path, step)
+    with contributing(attempt, step) as draft:
+        try:
+            yield draft
+            files = dict(sealed or {})
+            for file in walk_files(draft):
+                if (name := file.relative_to(draft).as_posix()) not in files:
+                    files[name] = seal(file)
+            records.write(draft / MANIFEST, Manifest(step=step, score=score, files=files))
+            attempt.ensure_newest()
+            draft.rename(final)
+            sync(final.parent)
+            sync(attempt.path)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def contributing(attempt: Attempt, step: int) -> Iterator[Path]:
+    """Yield the folder that becomes this step's checkpoint once one process has published it."""
     final = folder_for(attempt.path, step)
     draft = final.with_name(f".{final.name}.partial")
     try:
         attempt.ensure_newest()
-        draft.mkdir(parents=True)
+        draft.mkdir(parents=True, exist_ok=True)
         yield draft
-        files = {}
-        for file in walk_files(draft):
-            sync(file)
-            stored = StoredFile(size=file.stat().st_size, sha256=file_digest(file))
-            files[file.relative_to(draft).as_posix()] = stored
-        records.write(draft / MANIFEST, Manifest(step=step, score=score, files=files))
-        attempt.ensure_newest()
-        draft.rename(final)
-        sync(final.parent)
-        sync(attempt.path)
     except OSError as error:
         attempt.ensure_newest()  # a newer attempt clears this one's draft away
         raise RunyardError(f"could not write the checkpoint {final}: {error.strerror or error}.") from error
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+
+
+def seal(file: Path) -> StoredFile:
+    """Flush a finished file to the disk, and describe it for the manifest."""
+    sync(file)
+    return StoredFile(size=file.stat().st_size, sha256=file_digest(file))
 
 
 def checkpoints(run: Run) -> list[Checkpoint]:

@@ -14,13 +14,19 @@ from runyard.optim.schedules import DECAYING
 from runyard.spec.secrets import Secrets
 from runyard.spec.settings import validate
 from runyard.store import checkpoints, remote
+from runyard.store.checkpoints import Checkpoint
 from runyard.store.metrics import MetricsWriter
+from runyard.store.pulse import pulse
 from runyard.store.records import Training
 from runyard.store.run import Attempt
 from runyard.train import memory, saving
+from runyard.train.config import ParallelConfig
 from runyard.train.hardware import choose_hardware
+from runyard.train.layout import Layout
 from runyard.train.learner import Learner
 from runyard.train.loop import Loop
+from runyard.train.process_group import join_group
+from runyard.train.ranks import Ranks
 from runyard.train.recipe import Recipe
 from runyard.train.setup import changed_data, evaluation_interval, open_recipe, saved_progress, total_steps
 
@@ -34,13 +40,21 @@ class TrainingAttempt:
     def __init__(self, attempt: Attempt, recipe_class: type[Recipe[Any]]) -> None:
         self.attempt = attempt
         record = attempt.run.record()
-        self.resumed = checkpoint = checkpoints.newest_whole(attempt.run)
+        settings = Secrets.from_environment().reveal(attempt.request().job.config)
+        config = validate(recipe_class.Config, settings)
+        train = config.train
+        self.earlier, reusable = self._earlier_choices()
+        start = attempt.start()
+        hardware = choose_hardware(train, start.threads if start else None, reusable)
+        join_group(hardware.device)
+        self.layout = layout = Layout(config.parallel, Ranks.everyone())
+        precision = layout.world.from_first(lambda: hardware.precision)  # nodes may differ
+        self.hardware = dataclasses.replace(hardware, precision=precision)
+        self.resumed = checkpoint = self._newest_checkpoint()
         if checkpoint is None and record.parent is not None and record.parent.step is not None:
             raise RunyardError(f"this fork has no whole checkpoint; fork run {record.parent.id} again.")
-        settings = Secrets.from_environment().reveal(attempt.request().job.config)
-        train = validate(recipe_class.Config, settings).train
         # Listed before the download, so that whoever takes the folder over meanwhile counts as a stranger.
-        takes_over = checkpoint is None and train.continues_model_dir
+        takes_over = checkpoint is None and train.continues_model_dir and layout.is_leader
         self._predecessors = remote.writers_of(train.model_dir) if train.model_dir and takes_over else []
         self.recipe = open_recipe(recipe_class, settings, checkpoint)
         if changed := changed_data(record.data, self.recipe.prepare()):
@@ -50,12 +64,9 @@ class TrainingAttempt:
             )
         self.progress = saved_progress(self.recipe, is_own=checkpoint is not None)
         self.total_steps = total_steps(self.recipe, self.progress)
-        self.earlier, reusable = self._earlier_choices()
-        start = attempt.start()
-        self.hardware = choose_hardware(train, start.threads if start else None, reusable)
-        self.hardware.activate(saves_memory=train.activation_checkpointing)
+        self.hardware.activate(saves_memory=train.activation_checkpointing or layout.is_sharded)
         self._check_memory()
-        self.learner = Learner(self.recipe, self.hardware)
+        self.learner = Learner(self.recipe, self.hardware, layout)
         saving.restore(self.learner, self.progress)
         if train.micro_batch_size == "auto":
             self.learner.micro_batch_size = reusable.get("micro_batch_size") or self._fitting_micro_batch()
@@ -65,10 +76,12 @@ class TrainingAttempt:
 
     def run(self, interrupted: Callable[[], bool]) -> bool:
         """Returns whether the run is finished."""
-        training = self._training()
-        self.attempt.write_training(training)
+        training, is_leader = self._training(), self.layout.is_leader
+        if is_leader:
+            self.attempt.write_training(training)
         self._introduce(training)
-        with self._mirrored(interrupted) as mirror, MetricsWriter(self.attempt) as metrics:
+        writer = MetricsWriter if is_leader else lambda _: contextlib.nullcontext()
+        with self._mirrored(interrupted) as mirror, writer(self.attempt) as metrics:
             finished = Loop(
                 self.attempt,
                 self.learner,
@@ -80,9 +93,10 @@ class TrainingAttempt:
                 resumed=self.resumed,
                 mirror=mirror,
             ).run()
-        if finished:
+        if finished and is_leader:
+            self.recipe.write_output(self.attempt.run)
             self._point_to_best()
-        else:
+        elif not finished:
             saved = ", which is saved" if self.progress.step else ""
             notice(f"Interrupted at step {self.progress.step}{saved}.")
         return finished
@@ -90,7 +104,7 @@ class TrainingAttempt:
     @contextlib.contextmanager
     def _mirrored(self, interrupted: Callable[[], bool]) -> Iterator[remote.Mirror | None]:
         train = self.recipe.config.train
-        if not train.model_dir:
+        if not train.model_dir or not self.layout.is_leader:
             yield None
             return
         remote.remember(self.attempt.path, self._predecessors)
@@ -101,10 +115,21 @@ class TrainingAttempt:
             with contextlib.suppress(RunyardError):  # the first failure is the one to report
                 mirror.finish(patience=0)
             raise
+        pulse("save")
         if interrupted():
             mirror.finish(patience=_PATIENCE_AFTER_A_SIGNAL_SECONDS)
         else:
             mirror.finish()
+
+    def _newest_checkpoint(self) -> Checkpoint | None:
+        """One rank verifies it for all."""
+
+        def find() -> tuple[str, int] | None:
+            found = checkpoints.newest_whole(self.attempt.run)
+            return found and (str(found.path.relative_to(self.attempt.run.path)), found.step)
+
+        place = self.layout.world.from_first(find)
+        return place and Checkpoint(self.attempt.run.path / place[0], place[1])
 
     def _earlier_choices(self) -> tuple[Training | None, dict[str, Any]]:
         """The record of the last attempt that trained, and those of its choices that still hold."""
@@ -112,10 +137,12 @@ class TrainingAttempt:
         for other in reversed(self.attempt.run.attempts()):
             if 0 < other.number < self.attempt.number and (training := other.training()) is not None:
                 before, reusable = other.request().job, dict(training.choices)
-                if before.resources.cpus != job.resources.cpus:
+                was, now = before.resources, job.resources
+                if (was.cpus, was.processes or 1) != (now.cpus, now.processes or 1):
                     reusable.pop("threads", None)  # the user asked for another number
                 was_auto = before.config["train"]["micro_batch_size"] == "auto"
-                if not was_auto or before.resources.memory != job.resources.memory:
+                same_layout = before.config.get("parallel") in (None, job.config["parallel"])
+                if not (was_auto and same_layout and was.memory == now.memory):
                     reusable.pop("micro_batch_size", None)
                 return training, reusable
         return None, {}
@@ -125,8 +152,9 @@ class TrainingAttempt:
         estimate = self.recipe.config.estimate(self.hardware.precision)
         if estimate is None or self.hardware.device != "cpu" or not self.total_steps:
             return
-        total = memory.total_memory()
-        sizes = f"this run needs about {format_size(estimate.memory)}, and there are {format_size(total)}"
+        total = memory.total_memory() // memory.local_ranks()
+        needer = "each rank" if self.layout.world.size > 1 else "this run"
+        sizes = f"{needer} needs about {format_size(estimate.memory)}, and there are {format_size(total)}"
         if estimate.memory > _HOPELESS * total:
             raise RunyardError(f"out of memory: {sizes}. {memory.REMEDY}")
         if estimate.memory > total:
@@ -152,12 +180,13 @@ class TrainingAttempt:
             "processor": self.hardware.processor(),
             "torch": str(torch.__version__),
             "compile": self.recipe.config.train.compile,
+            "layout": self.layout.describe(),
             "micro_batch_size": self.learner.micro_batch_size,
             "schedule_steps": (optim.schedule_steps or self.total_steps) if decays else None,
         }
         inexact = []
         if self.earlier is not None and self.progress.step > 0:
-            before = self.earlier.choices
+            before = {"layout": ParallelConfig().describe(), **self.earlier.choices}
             inexact = self.earlier.inexact + [
                 f"{name} changed from {before[name]} to {value} at step {self.progress.step}"
                 for name, value in arithmetic.items()
@@ -171,7 +200,8 @@ class TrainingAttempt:
         )
 
     def _introduce(self, training: Training) -> None:
-        parameters = sum(weight.numel() for weight in self.learner.weights.trained.values())
+        weights = self.learner.placement.outline.parameters()
+        parameters = sum(weight.numel() for weight in weights if weight.requires_grad)
         hardware = self.hardware
         epochs = self.total_steps and self.total_steps / self.recipe.steps_per_epoch()
         notice(
@@ -179,6 +209,8 @@ class TrainingAttempt:
             f"{count(hardware.threads, 'thread')}; {self.total_steps:,} steps "
             f"({epochs:,.2f} epochs)"
         )
+        if (world := self.layout.world).size > 1:
+            notice(f"Rank {world.index} of {world.size}: {self.layout.describe()}.")
         if training.start_step:
             notice(f"Continuing from the checkpoint at step {training.start_step}.")
         optim = self.recipe.config.optim

@@ -12,6 +12,7 @@ import numpy as np
 from runyard.data.order import derive_seed
 
 if TYPE_CHECKING:
+    import torch
     from torch import Tensor, nn
 
 
@@ -45,9 +46,14 @@ class Draw:
         return np.random.default_rng(derive_seed(self.seed, self.stream, self.positions[index]))
 
     def parts(self, size: int) -> Iterator[Draw]:
-        for start in range(0, len(self), size):
-            part = slice(start, start + size)
-            yield dataclasses.replace(self, ids=self.ids[part], positions=self.positions[part])
+        return (self._between(start, start + size) for start in range(0, len(self), size))
+
+    def share(self, index: int, of: int) -> Draw:
+        """One of `of` parts that differ by at most one sample. It may have none."""
+        return self._between(-(-index * len(self) // of), -(-(index + 1) * len(self) // of))
+
+    def _between(self, start: int, end: int) -> Draw:
+        return dataclasses.replace(self, ids=self.ids[start:end], positions=self.positions[start:end])
 
 
 @dataclass(frozen=True)
@@ -59,17 +65,31 @@ class Batch:
     def count_of(self, name: str) -> float:
         return self.counts.get(name, self.count)
 
-    def run(self, model: nn.Module) -> dict[str, Tensor]:
-        """The model's named sums. A model that returns one tensor has named it `loss`."""
+    def on(self, device: torch.device | str) -> dict[str, Any]:
+        """The inputs, with arrays and tensors on the device."""
         import torch
 
-        device = next(model.parameters()).device
         inputs = dict(self.inputs)
         for name, value in inputs.items():
             if isinstance(value, np.ndarray):
                 value = torch.tensor(value)
             if isinstance(value, torch.Tensor):
-                pinned = device.type == "cuda" and value.is_cpu  # lets the copy overlap the GPU's work
+                pinned = torch.device(device).type == "cuda" and value.is_cpu  # the copy then overlaps work
                 inputs[name] = (value.pin_memory() if pinned else value).to(device, non_blocking=pinned)
-        sums = model(**inputs)
-        return sums if isinstance(sums, dict) else {"loss": sums}
+        return inputs
+
+    def run(self, model: nn.Module) -> dict[str, Tensor]:
+        """The model's named sums."""
+        return named_sums(model(**self.on(next(model.parameters()).device)))
+
+
+def named_sums(output: Any) -> dict[str, Tensor]:
+    """A model that returns one tensor has named it `loss`."""
+    return output if isinstance(output, dict) else {"loss": output}
+
+
+def joint_counts(batches: Sequence[Batch]) -> Batch:
+    """A batch without inputs that counts what all of these do."""
+    names = dict.fromkeys(name for batch in batches for name in batch.counts)
+    counts = {name: float(sum(batch.count_of(name) for batch in batches)) for name in names}
+    return Batch({}, float(sum(batch.count for batch in batches)), counts)

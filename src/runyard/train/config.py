@@ -1,5 +1,6 @@
 """The settings that mean the same in every recipe. Loads without torch or numpy."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -47,7 +48,7 @@ class TrainConfig(Settings):
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     compile: bool = False
     log_every: PositiveInt = 10
-    eval_every: PositiveInt | Literal["auto"] | None = "auto"  # the last step is always evaluated
+    eval_every: PositiveInt | Literal["auto", "epoch"] | None = "auto"  # the last step is always evaluated
     previews: bool = True  # whether each validation also stores the recipe's sample texts or pictures
     checkpoint_every: PositiveInt | None = None
     checkpoint_minutes: PositiveFloat | None = 15.0
@@ -96,6 +97,7 @@ class OptimConfig(Settings):
     lr: NonNegativeFloat = 3e-4
     schedule: Schedule = "constant"
     warmup_steps: NonNegativeInt = 0
+    first_update: Literal[0, 1] = 0
     schedule_steps: PositiveInt | None = None  # where the decay ends; None is the run's last step
     final_lr_fraction: Annotated[float, Field(ge=0, le=1)] = 0.0
     weight_decay: NonNegativeFloat = 0.0
@@ -110,11 +112,33 @@ class OptimConfig(Settings):
     momentum: Fraction | None = None  # None is 0 for sgd and 0.95 for muon
     first_moment: Literal["fp32", "bf16", "fp16"] = "fp32"  # how it is kept between updates
 
+    @property
+    def is_elementwise(self) -> bool:
+        return self.name in ("sgd", "adam", "adamw")
+
 
 class ParallelConfig(Settings):
     data: PositiveInt | None = None  # replicas; None follows the job's resources
     shard: bool = False  # whether the replicas divide the weights and the optimizer's state among them
     stages: Annotated[list[NonNegativeInt], Field(min_length=1)] | None = None  # layers in each
+
+    def describe(self) -> str:
+        replicas = self.data or 1
+        parts = [f"{replicas} {'sharded ' * self.shard}replicas"] if replicas > 1 else []
+        if self.stages and len(self.stages) > 1:
+            parts.append(f"stages of {', '.join(map(str, self.stages))} layers")
+        return " in ".join(parts) or "one process"
+
+
+def stage_mismatch(stages: Sequence[int] | None, layers: object) -> str | None:
+    """What to say if the stages do not add up to the model's depth, where that is known."""
+    if not stages or not isinstance(layers, int) or sum(stages) == layers:
+        return None
+    even = ((layers + later) // len(stages) for later in reversed(range(len(stages))))
+    return (
+        f"parallel.stages adds up to {sum(stages)} layers, but the model has {layers}. "
+        f"Use, for example, parallel.stages=[{','.join(map(str, even))}]."
+    )
 
 
 class DataConfig(Settings):
@@ -140,6 +164,15 @@ class RecipeConfig(Settings):
     parallel: ParallelConfig = Field(default_factory=ParallelConfig)
 
     can_pipeline: ClassVar[bool] = False  # whether the model is `embed`, `model.layers` `blocks` and `head`
+
+    @model_validator(mode="after")
+    def _can_be_cut(self) -> Self:
+        if self.parallel.stages and not self.can_pipeline:
+            raise ValueError(
+                "this recipe's model cannot be cut into parallel.stages. To spread it over processes, use "
+                f"parallel.data={max(2, len(self.parallel.stages))} parallel.shard=true"
+            )
+        return self
 
     def estimate(self, precision: str | None = None) -> Estimate | None:
         """The model's size and peak memory, if the settings alone decide them."""

@@ -1,8 +1,9 @@
-"""A recipe's model with its precision and optimizer: one step, and one evaluation."""
+"""A recipe's model in its precision and layout, with its optimizer: one step, and one evaluation."""
 
+import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NoReturn, cast
 
 import torch
 from torch import Tensor, nn
@@ -10,12 +11,20 @@ from torch import Tensor, nn
 from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.data.order import derive_seed
-from runyard.train.batches import Draw, Objective
+from runyard.store.pulse import Phase, pulse
+from runyard.train.batches import Batch, Draw, Objective, joint_counts, named_sums
+from runyard.train.gradients import Gradients
 from runyard.train.hardware import Hardware, seed_generators
-from runyard.train.optimizers import build_optimizer, parameter_groups
-from runyard.train.recipe import Recipe
+from runyard.train.layout import Layout
+from runyard.train.loss_scale import LossScale
+from runyard.train.pipeline import Pipeline, Stage
+from runyard.train.placement import Placement
+from runyard.train.recipe import Recipe, Row
 from runyard.train.recomputing import recompute_blocks
-from runyard.train.weights import SkipInitialization, Weights, load_weights
+from runyard.train.updates import Updater
+from runyard.train.weights import HALVES, SkipInitialization, Weights, load_weights
+
+Sums = Mapping[str, Tensor]
 
 
 def initial_model(recipe: Recipe[Any]) -> nn.Module:
@@ -30,120 +39,262 @@ def initial_model(recipe: Recipe[Any]) -> nn.Module:
 
 
 class Learner:
-    def __init__(self, recipe: Recipe[Any], hardware: Hardware) -> None:
-        config = recipe.config
-        self.recipe = recipe
-        self.model = initial_model(recipe)
-        cast_on_use: set[Tensor] = set()
-        if config.train.activation_checkpointing:
-            # The compiler cannot follow weights that are swapped in for a call.
-            casts = hardware.precision == "bf16" and recipe.bf16_weights and not config.train.compile
-            cast_on_use = recompute_blocks(self.model.to(hardware.device), cast_to_bf16=casts)
-        self.weights = Weights(
-            self.model,
-            hardware.device,
-            hardware.precision,
-            bf16_weights=recipe.bf16_weights,
-            without_copy=cast_on_use,
-        )
-        if not self.weights.trained:
+    """With several ranks, each has one, and all make the same calls."""
+
+    def __init__(self, recipe: Recipe[Any], hardware: Hardware, layout: Layout | None = None) -> None:
+        train = recipe.config.train
+        self.recipe, self.hardware = recipe, hardware
+        self.layout = layout = layout or Layout()
+        self._half = HALVES.get(hardware.precision) if recipe.bf16_weights else None
+        self._autocast = None if recipe.bf16_weights else HALVES.get(hardware.precision)
+        self.model = initial_model(recipe)  # of a pipeline, only this stage remains
+        if not any(weight.requires_grad for weight in self.model.parameters()):
             raise UserError(f"the model of {type(recipe).__name__} has no parameters to train.")
-        groups = parameter_groups(
-            self.model,
-            self.weights.trained,
-            recipe.lr_multiple,
-            config.optim.weight_decay,
-            part=recipe.clip_group,
-            decay_vectors=config.optim.decay_vectors,
+        self.placement = Placement(self.model, layout, hardware.device)
+        self.weights = self._arrange_model()
+        self.gradients = Gradients(self.weights, self.placement, recipe.clip_group)
+        self.updater = Updater(recipe, self.weights, self.placement, hardware.precision)
+        self.optimizer = self.updater.optimizer
+        self._pipeline = Pipeline(layout, hardware.device) if layout.is_pipelined else None
+        self.loss_scale = LossScale() if hardware.precision == "fp16" else None
+        if self.loss_scale:
+            self.loss_scale.configure(train.loss_scale)
+        self._phase: Phase = "compile"  # the watchdog is patient with a first step
+        wanted = train.micro_batch_size
+        self.micro_batch_size: int = (
+            1 if wanted == "auto" else wanted or layout.default_micro_batch(train.batch_size)
         )
-        self.optimizer = recipe.optimizer(groups, hardware.precision) or build_optimizer(
-            config.optim, groups, hardware.precision
-        )
-        wanted = config.train.micro_batch_size
-        self.micro_batch_size: int = 1 if wanted == "auto" else wanted or config.train.batch_size
-        if config.train.compile:
+
+    def _arrange_model(self) -> Weights:
+        train, layout, device = self.recipe.config.train, self.layout, self.hardware.device
+        if train.weight_rounding:
+            for weight in self.model.parameters():
+                weight.data = weight.data.to(HALVES[self.hardware.precision])
+        cast_on_use: set[Tensor] = set()
+        if train.activation_checkpointing:
+            # The compiler cannot follow weights that are swapped in for a call. FSDP has its own copies.
+            casts = not (train.compile or layout.is_sharded or train.weight_rounding)
+            cast_on_use = recompute_blocks(self.model, half=self._half if casts else None)
+        if train.compile:
             # Blocks share their compiled code, so this takes seconds where a whole model takes minutes.
             for module in getattr(self.model, "blocks", [self.model]):
                 module.compile()
+        if layout.is_pipelined:
+            self.model = Stage(self.model, layout.config.stages or [], layout.stages.index)
+        self._sharded = None
+        if layout.is_sharded and any(weight.ndim for weight in self.model.parameters()):
+            from runyard.train.sharding import shard  # takes a second
+
+            self._sharded = shard(self.model, layout.replicas, device, self._half)
+        return Weights(
+            self.model,
+            device,
+            first_names=self.placement.first_names,
+            half=self._half,
+            rounding=train.weight_rounding,
+            without_copy=cast_on_use,
+        )
+
+    # Training
 
     def step(self, step: int, rate: float) -> tuple[dict[str, Tensor], float]:
-        """One update for each objective. Returns metrics, still on the device, and the batches' count."""
+        """One update for each objective. Returns metrics, still on the device, and the batches' count.
+
+        In fp16, an update whose gradients overflow is skipped. If all are, there is no `grad_norm`.
+        """
+        pulse(self._phase, step + 1)
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group["lr_multiple"]
         losses, norms, metrics, count = [], [], {}, 0.0
         for objective in self.recipe.objectives(step):
-            draw = self.recipe.draw(objective.name, step)
-            means, counted = self._accumulate(objective, list(draw.parts(self.micro_batch_size)))
-            norms.append(self.weights.clip_gradients(self.recipe.config.optim.clip, self.recipe.clip_group))
-            self.optimizer.step()
-            self.weights.finish_update()
-            losses.append(
-                torch.stack([means[name] * weight for name, weight in objective.weights.items()]).sum()
-            )
+            means, counted = self._accumulate(objective, self.recipe.draw(objective.name, step))
+            means = self.gradients.exchange(means)
+            if (norm := self._update(objective, step)) is not None:
+                norms.append(norm)
+            losses.append(_loss(means, objective))
             prefix = "train" if objective.name == "train" else f"train/{objective.name}"
             metrics.update({f"{prefix}/{name}": mean for name, mean in means.items()})
             count += counted
-        totals = {"train/loss": torch.stack(losses).sum(), "grad_norm": torch.stack(norms).max()}
-        return {**metrics, **totals}, count
+        self._phase = "step"
+        metrics["train/loss"] = torch.stack(losses).sum()
+        if self.loss_scale and len(norms) < len(losses):
+            metrics = {name: value for name, value in metrics.items() if value.isfinite()}
+        return metrics | ({"grad_norm": torch.stack(norms).max()} if norms else {}), count
 
     def trial_pass(self, samples: int) -> None:
-        """Forward and backward for each of the first step's objectives, without an update."""
+        """A forward and a backward pass on each replica for each of the first objectives, with no update."""
         for objective in self.recipe.objectives(0):
-            self._accumulate(objective, [next(self.recipe.draw(objective.name, 0).parts(samples))])
+            draw = next(self.recipe.draw(objective.name, 0).parts(samples * self.layout.replicas.size))
+            self._accumulate(objective, draw, samples)
+            self.weights.take_sharded_gradients()
 
-    def _accumulate(self, objective: Objective, draws: list[Draw]) -> tuple[dict[str, Tensor], float]:
-        """Each sum is divided by its count over the whole batch, so micro-batches add up to one large one."""
-        batches = []
-        for draw in draws:
-            _seed_for(draw, "batch")
-            batches.append(self.recipe.batch(draw, self.model))
-        counts: dict[str, float] = {}
+    def _update(self, objective: Objective, step: int) -> Tensor | None:
+        """Returns the gradients' norm, or None if they overflowed."""
+        norm = self.gradients.clip(self.recipe.config.optim.clip, self._scale())
+        if self.loss_scale:
+            self.loss_scale.note(overflowed=not norm.isfinite())
+            if self.loss_scale.overflows:
+                self.weights.take_gradients()
+                return None
+        self.updater.update(derive_seed(self.recipe.config.train.seed, "rounding", objective.name, step))
+        return norm
+
+    def _scale(self) -> float:
+        return self.loss_scale.value if self.loss_scale else 1.0
+
+    def _accumulate(self, objective: Objective, draw: Draw, size: int | None = None) -> tuple[Sums, float]:
+        """This rank's part of the gradients and of the mean of each sum, and the whole batch's count.
+
+        Each sum is divided by its count over the whole batch, so passes and replicas add up to one large one.
+        """
+        size, replicas = size or self.micro_batch_size, self.layout.replicas
+        draws = list(draw.share(replicas.index, replicas.size).parts(size))
+        counted = len(draws)
+        if self.layout.is_sharded:  # a replica with fewer passes must still lend its shards to the others
+            draws += [next(draw.parts(1))] * (-(-self.layout.largest_share(len(draw)) // size) - counted)
+        batches, counts = self._batches(draws, counted)
         parts = defaultdict(list)
-        for draw, batch in zip(draws, batches, strict=True):
-            _seed_for(draw, "forward")
-            with self.weights.computing():
-                sums = batch.run(self.model)
-            _check_sums(sums, objective)
-            counts = counts or {name: sum(each.count_of(name) for each in batches) or 1 for name in sums}
-            shares = {name: total.float() / counts[name] for name, total in sums.items()}
-            torch.stack(
-                [shares[name] * weight for name, weight in objective.weights.items()]
-            ).sum().backward()
-            for name, share in shares.items():
-                parts[name].append(share.detach())
-        means = {name: torch.stack(shares).sum() for name, shares in parts.items()}
-        return means, sum(batch.count for batch in batches)
 
-    @torch.no_grad()
+        def begin(index: int) -> tuple[dict[str, Any], float]:
+            pulse(self._phase)
+            stage = self.layout.stages.index
+            _seed_for(draws[index], f"forward {stage}" if stage else "forward")
+            return batches[index].on(self.hardware.device), self._scale() * (index < counted)
+
+        def record(index: int, shares: Sums) -> None:
+            for name, share in shares.items() if index < counted else ():
+                parts[name].append(share.detach())
+
+        def before_backward(index: int) -> None:
+            if self._sharded is not None:
+                self._sharded.set_requires_gradient_sync(index == len(draws) - 1)
+
+        def stage_forward(index: int, x: Tensor | None) -> Tensor:
+            inputs, scale = begin(index)
+            with self._autocasting():
+                output = self.model(x, inputs)
+            if self.model.head is None:
+                return output
+            record(index, shares := _shares(output, objective, counts))
+            return _loss(shares, objective, scale)
+
+        with self._products():
+            if self._pipeline is not None:
+                self._pipeline.run(len(draws), stage_forward, before_backward)
+            else:
+                for index in range(len(draws)):
+                    inputs, scale = begin(index)
+                    before_backward(index)
+                    record(index, self._pass(inputs, objective, counts, scale))
+        return {name: torch.stack(shares).sum() for name, shares in parts.items()}, counts.count
+
+    def _pass(self, inputs: Mapping[str, Any], objective: Objective, counts: Batch, scale: float) -> Sums:
+        """Forward and backward for one micro-batch. It neither seeds nor reads from the device."""
+        with self._autocasting():
+            output = self.model(**inputs)
+        shares = _shares(output, objective, counts)
+        _loss(shares, objective, scale).backward()
+        return {name: share.detach() for name, share in shares.items()}
+
+    def _batches(self, draws: list[Draw], counted: int) -> tuple[list[Batch], Batch]:
+        """A batch for each draw, and the counts of the first `counted` on all replicas together."""
+
+        def make(model: nn.Module) -> list[Batch]:
+            batches = []
+            for draw in draws:
+                _seed_for(draw, "batch")
+                with self._products():
+                    batches.append(self.recipe.batch(draw, model))
+            return batches
+
+        def everyones(batches: list[Batch] | None) -> list[Any]:
+            own = None if batches is None else joint_counts(batches[:counted])
+            return self.layout.world.gather(own and (own.count, own.counts))
+
+        try:
+            batches = make(cast(nn.Module, _Absent()) if self.layout.is_divided else self.model)
+        except _ModelWanted:
+            batches = None
+        if None in (reports := everyones(batches)) or batches is None:
+            with self._whole_model() as model:  # for a recipe that generates its own inputs
+                reports = everyones(batches := make(model))
+        return batches, joint_counts([Batch({}, *counts) for counts in reports[: self.layout.replicas.size]])
+
+    # Evaluation
+
     def evaluate(
         self, split: str, interrupted: Callable[[], bool] = lambda: False
     ) -> dict[str, float] | None:
-        """Metrics over every sample of a split, each taken once. None if it was interrupted."""
-        everything = range(self.recipe.size(split))
-        rows = []
-        self.model.eval()
-        try:
-            # The seed is fixed, so that runs with different seeds sit the same test.
-            for draw in Draw(split, everything, everything, seed=0).parts(self.micro_batch_size):
+        """Metrics over every sample of a split, each taken once. None if any rank was interrupted."""
+        world, everything = self.layout.world, range(self.recipe.size(split))
+        # The seed is fixed, so that runs with different seeds sit the same test.
+        draws = list(Draw(split, everything, everything, seed=0).parts(self.micro_batch_size))
+        own: list[list[Row]] = []
+        with self._evaluating() as model:
+            for draw in draws[world.index :: world.size]:
                 if interrupted():
-                    return None
+                    break
+                pulse("evaluate")
                 _seed_for(draw, "evaluate")
-                with self.weights.computing():
-                    rows += self.recipe.evaluate(draw, self.model)
-        finally:
-            self.model.train()
-        return {f"{split}/{name}": float(value) for name, value in self.recipe.summarize(rows).items()}
+                own.append(self.recipe.evaluate(draw, model))
+        found = world.gather(own)
+        if sum(map(len, found)) < len(draws):
+            return None
+        rows = [row for at in range(len(draws)) for row in found[at % world.size][at // world.size]]
+        return world.from_first(
+            lambda: {f"{split}/{name}": float(value) for name, value in self.recipe.summarize(rows).items()}
+        )
 
-    @torch.no_grad()
     def previews(self) -> Mapping[str, str | bytes]:
-        """With the same seed each time, so that they differ only by what the model has learned."""
-        seed_generators(derive_seed(0, "previews"))
-        self.model.eval()
-        try:
-            with self.weights.computing():
-                return self.recipe.previews(self.model)
-        finally:
-            self.model.train()
+        """On the leader. With the same seed each time, they differ only by what the model has learned."""
+        if type(self.recipe).previews is Recipe.previews:
+            return {}
+        with self._evaluating() as model:
+            seed_generators(derive_seed(0, "previews"))
+            return self.recipe.previews(model) if self.layout.is_leader else {}
+
+    @contextlib.contextmanager
+    def _evaluating(self) -> Iterator[nn.Module]:
+        pulse("evaluate")
+        with self._whole_model() as model, torch.no_grad(), self._autocasting(), self._products():
+            model.eval()
+            try:
+                yield model
+            finally:
+                model.train()
+
+    # Contexts
+
+    def _whole_model(self) -> contextlib.AbstractContextManager[nn.Module]:
+        if not self.layout.is_divided:
+            return contextlib.nullcontext(self.model)
+        return self.placement.made_whole(self.weights.stored(), self._half)
+
+    def _autocasting(self) -> contextlib.AbstractContextManager[Any]:
+        if self._autocast is None:
+            return contextlib.nullcontext()
+        return torch.autocast(self.hardware.device, self._autocast)
+
+    def _products(self) -> contextlib.AbstractContextManager[Any]:
+        if (self.hardware.device, self.hardware.precision) != ("cpu", "fp16"):
+            return contextlib.nullcontext()
+        from runyard.train.half_products import WideProducts
+
+        return WideProducts()
+
+
+class _ModelWanted(BaseException):
+    """Not an Exception, which a recipe might catch."""
+
+
+class _Absent:
+    """Stands for a divided model in `Recipe.batch`, so that it is made whole only if that uses it."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise _ModelWanted
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise _ModelWanted
 
 
 def warn_about(recipe: Recipe[Any], split: str, results: dict[str, float], step: int) -> None:
@@ -156,9 +307,16 @@ def _seed_for(draw: Draw, purpose: str) -> None:
     seed_generators(derive_seed(draw.seed, draw.stream, draw.positions[0], purpose))
 
 
-def _check_sums(sums: dict[str, Tensor], objective: Objective) -> None:
+def _shares(output: Any, objective: Objective, counts: Batch) -> Sums:
+    """What a pass adds to the mean of each of the model's sums."""
+    sums = named_sums(output)
     if missing := [name for name in objective.weights if name not in sums]:
         raise UserError(f"the model returned {', '.join(sums) or 'nothing'}, but not '{missing[0]}'.")
     for name, total in sums.items():
         if not isinstance(total, Tensor) or total.ndim:
             raise UserError(f"the model's '{name}' must be a tensor with one number: the sum over the batch.")
+    return {name: total.float() / (counts.count_of(name) or 1) for name, total in sums.items()}
+
+
+def _loss(means: Sums, objective: Objective, scale: float = 1.0) -> Tensor:
+    return torch.stack([means[name] * (weight * scale) for name, weight in objective.weights.items()]).sum()

@@ -13,12 +13,14 @@ from runyard.optim.schedules import rate_factor
 from runyard.store import checkpoints
 from runyard.store.checkpoints import Checkpoint
 from runyard.store.metrics import MetricsWriter
+from runyard.store.pulse import pulse
 from runyard.store.remote import Mirror
 from runyard.store.run import Attempt
 from runyard.store.samples import write_samples
 from runyard.train import saving
 from runyard.train.config import RecipeConfig
 from runyard.train.learner import Learner, warn_about
+from runyard.train.loss_scale import PATIENCE, LossScale
 from runyard.train.progress import Progress
 
 
@@ -27,12 +29,14 @@ class Diverged(RunyardError):
 
 
 class Loop:
+    """Every rank runs it, and all decide alike. Only the leader has `metrics` and a `mirror`."""
+
     def __init__(
         self,
         attempt: Attempt,
         learner: Learner,
         progress: Progress,
-        metrics: MetricsWriter,
+        metrics: MetricsWriter | None,
         *,
         total_steps: int,
         eval_every: int | None,
@@ -46,7 +50,8 @@ class Loop:
         self.recipe = learner.recipe
         self.config: RecipeConfig = learner.recipe.config
         self._unread: list[tuple[int, dict[str, Tensor]]] = []
-        self._best_score = checkpoints.best_score(attempt.run)
+        self._world = learner.layout.world
+        self._best_score = self._world.from_first(lambda: checkpoints.best_score(attempt.run))
         self._is_saved, self._saved_at = False, time.monotonic()
         self._speed = _Speed()
 
@@ -57,7 +62,16 @@ class Loop:
         )  # an evaluation may be due
         if self.mirror and self.resumed and self._is_saved:
             self.mirror.upload(self.resumed)  # does nothing if this step has just been saved again
-        while not self._is_last_step() and not self.interrupted():
+        while not self._is_last_step():
+            # Signals and clocks differ between ranks, and they must stop and save at the same step.
+            stopping, overdue = zip(
+                *self._world.gather((self.interrupted(), self._is_overdue())), strict=True
+            )
+            if any(stopping):
+                break
+            if any(overdue):
+                self._save()
+                continue
             self.attempt.ensure_newest()
             if self.mirror:
                 self.mirror.check()
@@ -69,14 +83,16 @@ class Loop:
 
     def _train_step(self) -> None:
         started = time.perf_counter()
-        rate = self._rate()
+        rate, skipped = self._rate(), self.progress.loss_scale.skipped if self.progress.loss_scale else 0
         values, count = self.learner.step(self.progress.step, rate)
         self.progress.step += 1
         if self.progress.tokens is not None:
             self.progress.tokens += float(count)
         self._unread.append((self.progress.step, values))
+        if (scale := self.progress.loss_scale) and scale.skipped > skipped:
+            self._note_overflow(scale, is_idle="grad_norm" not in values)
         is_log_step = self._every(self.config.train.log_every)
-        if is_log_step or values["train/loss"].is_cpu or self._splits_due():
+        if is_log_step or self.learner.hardware.device == "cpu" or self._splits_due():
             self._read_metrics()
         self._speed.add(count, time.perf_counter() - started)
         if is_log_step or self._is_last_step():
@@ -84,18 +100,29 @@ class Loop:
         if is_log_step:  # not after an odd last step, so that a lengthened run logs as a longer one would
             self.progress.unlogged.clear()
 
+    def _note_overflow(self, scale: LossScale, *, is_idle: bool) -> None:
+        step = self.progress.step
+        self.progress.idle_steps += is_idle
+        if scale.overflows >= PATIENCE:
+            remedy = "train.precision=bf16" if scale.is_dynamic else "train.loss_scale=dynamic"
+            raise self._diverged(f"fp16 overflowed in {scale.overflows} updates in a row", step, remedy)
+        notice(f"Step {step} overflowed fp16, so its update was skipped. The loss scale is {scale.value:g}.")
+
     def _close_step(self, *, is_saved: bool) -> None:
         evaluated = self._evaluate()
         self._is_saved = is_saved and not evaluated
-        minutes = self.config.train.checkpoint_minutes
         is_due = (
             self._is_last_step()
             or self._every(self.config.train.checkpoint_every)
-            or (minutes is not None and time.monotonic() - self._saved_at > 60 * minutes)
             or (evaluated and (score := self._score()) is not None and score < self._best_score)
         )
         if is_due and not self._is_saved:
             self._save()
+
+    def _is_overdue(self) -> bool:
+        minutes = self.config.train.checkpoint_minutes
+        has_news = self.progress.step > 0 and not self._is_saved
+        return has_news and minutes is not None and time.monotonic() - self._saved_at > 60 * minutes
 
     def _every(self, steps: int | None) -> bool:
         return steps is not None and self.progress.step > 0 and self.progress.step % steps == 0
@@ -110,7 +137,7 @@ class Loop:
         optim = self.config.optim
         scheduled = rate_factor(
             optim.schedule,
-            self.progress.step,
+            self.progress.step - self.progress.idle_steps + optim.first_update,
             warmup=optim.warmup_steps,
             end=optim.schedule_steps or self.total_steps,
             final=optim.final_lr_fraction,
@@ -123,7 +150,7 @@ class Loop:
         for step, tensors in self._unread:
             values = {name: float(tensor) for name, tensor in tensors.items()}
             for name in ("train/loss", "grad_norm"):
-                if not math.isfinite(values[name]):
+                if not math.isfinite(values.get(name, 0)):
                     raise self._diverged(f"{name} is {_spell(values[name])}", step)
             self.progress.add(values)
         self._unread.clear()
@@ -135,11 +162,15 @@ class Loop:
         row = {**means, "lr": rate, "tokens_per_s": tokens_per_s}
         if self.progress.tokens is not None:
             row["tokens"] = round(self.progress.tokens)
+        if scale := self.progress.loss_scale:
+            row |= {"loss_scale": scale.value, "skipped_updates": scale.skipped}
         row |= self.recipe.logged(step)
-        self.metrics.write(step, row)
+        if self.metrics:
+            self.metrics.write(step, row)
         left = format_duration(seconds_per_step * (self.total_steps - step))
+        loss = means.get("train/loss", math.nan)  # there is none if every step overflowed
         notice(
-            f"step {step}/{self.total_steps}  loss {means['train/loss']:.4f}  lr {row['lr']:.2e}  "
+            f"step {step}/{self.total_steps}  loss {loss:.4f}  lr {row['lr']:.2e}  "
             f"{tokens_per_s:,.0f} tokens/s  {left} left"
         )
 
@@ -165,7 +196,8 @@ class Loop:
             if self.progress.evaluation() is None:
                 self.progress.evaluations.append({"step": step})
             self.progress.evaluations[-1].update(results)
-            self.metrics.write(step, results)
+            if self.metrics:
+                self.metrics.write(step, results)
             notice(f"At step {step}: " + "  ".join(f"{key} {value:.6g}" for key, value in results.items()))
             warn_about(self.recipe, splits[0], results, step)
             if splits[0] == "valid" and self.config.train.previews:
@@ -179,25 +211,31 @@ class Loop:
 
     def _save(self) -> None:
         self._read_metrics()
-        if not self.learner.weights.are_finite():
-            raise self._diverged("the weights are NaN or infinite", self.progress.step)
-        self.metrics.sync()
-        score = self._score()
-        with checkpoints.publishing(self.attempt, self.progress.step, score) as folder:
-            saving.save(folder, self.learner, self.progress)
+        step, score = self.progress.step, self._score()
+        pulse("save")
+        if not all(self._world.gather(self.learner.weights.are_finite())):
+            raise self._diverged("the weights are NaN or infinite", step)
+        if self.metrics:
+            self.metrics.sync()
+        saving.publish(self.attempt, self.learner, self.progress, score)
+        self._world.from_first(self._follow_checkpoint)  # no rank may go on, or exit, before it is whole
+        self._best_score = min(self._best_score, math.inf if score is None else score)
+        self._is_saved, self._saved_at = True, time.monotonic()
+
+    def _follow_checkpoint(self) -> None:
         if self.mirror:
             step = self.progress.step
             self.mirror.upload(Checkpoint(checkpoints.folder_for(self.attempt.path, step), step))
         checkpoints.prune(self.attempt, self.config.train.keep_checkpoints)
-        self._best_score = min(self._best_score, math.inf if score is None else score)
-        self._is_saved, self._saved_at = True, time.monotonic()
+        self.recipe.write_output(self.attempt.run)
 
-    def _diverged(self, what: str, step: int) -> Diverged:
+    def _diverged(self, what: str, step: int, change: str | None = None) -> Diverged:
         run = self.attempt.run
         kept = checkpoints.checkpoints(run)
         state = f"The checkpoint at step {kept[-1].step} is kept." if kept else "There is no checkpoint yet."
-        remedy = f"runyard fork {run.id} optim.lr={self.config.optim.lr / 10:g}"
-        return Diverged(f"training diverged: {what} at step {step}. {state} Try a lower rate: {remedy}")
+        fork = f"runyard fork {run.id} {change or f'optim.lr={self.config.optim.lr / 10:g}'}"
+        remedy = f"Try: {fork}" if change else f"Try a lower rate: {fork}"
+        return Diverged(f"training diverged: {what} at step {step}. {state} {remedy}")
 
 
 class _Speed:

@@ -1,6 +1,7 @@
 """How much memory training takes, and how much there is. Loads without torch or numpy."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,11 @@ def moments(optimizer: str, beta1: float | None, momentum: float | None) -> int:
     return {"sgd": int(bool(momentum)), "adafactor": int(bool(beta1))}.get(optimizer, 2)
 
 
+def local_ranks() -> int:
+    """How many of the run's processes share this machine."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+
+
 def total_memory() -> int:
     import psutil
 
@@ -41,8 +47,8 @@ def free_memory(reserved: int | None) -> int:
 
     rooms = [psutil.virtual_memory().available, *(limit - used for limit, used in _control_groups())]
     if reserved is not None:
-        rooms.append(reserved - psutil.Process().memory_info().rss)
-    return min(rooms)
+        rooms.append(reserved - local_ranks() * psutil.Process().memory_info().rss)
+    return min(rooms) // local_ranks()
 
 
 def _control_groups() -> Iterator[tuple[int, int]]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -16,7 +17,9 @@ _USABLE = 0.6  # the rest is for fragmentation, the kernels' own buffers and lon
 
 def choose_micro_batch(learner: Learner, device: str, reserved: int | None) -> int:
     """The whole batch if it fits, else a power of two. The model is left as it was."""
-    whole = learner.recipe.config.train.batch_size
+    layout = learner.layout
+    whole = layout.default_micro_batch(learner.recipe.config.train.batch_size)
+    passes_held = layout.stages.size - layout.stages.index
     if whole == 1:
         return 1
     room = _USABLE * (_free(device, reserved) - _still_to_come(learner))
@@ -29,7 +32,7 @@ def choose_micro_batch(learner: Learner, device: str, reserved: int | None) -> i
         with _PeakMemory() as measured:
             learner.trial_pass(tried)
         # Part of the peak does not grow with the samples, so scaling all of it errs on the safe side.
-        fitting = int(tried * room / max(1, measured.peak))
+        fitting = min(layout.world.gather(int(tried * room / max(1, passes_held * measured.peak))))
         size = whole if fitting >= whole else 1 << max(tried, fitting).bit_length() - 1
     learner.weights.finish_update()
     for buffer, before in buffers:
@@ -41,7 +44,8 @@ def _still_to_come(learner: Learner) -> int:
     """The gradients, and the optimizer's state unless it has been restored."""
     optim = learner.recipe.config.optim
     moments = 0 if learner.optimizer.state else memory.moments(optim.name, optim.beta1, optim.momentum)
-    return (1 + moments) * sum(weight.nbytes for weight in learner.weights.trained.values())
+    gradients = learner.layout.replicas.size if learner.layout.is_sharded else 1  # whole while they add up
+    return (gradients + moments) * sum(weight.nbytes for weight in learner.weights.trained.values())
 
 
 def _free(device: str, reserved: int | None) -> int:
@@ -72,5 +76,7 @@ class _PeakMemory(TorchDispatchMode):
 
 
 def _storages(values: Any) -> dict[int, torch.UntypedStorage]:
-    tensors = (leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor) and not leaf.is_sparse)
+    tensors = (
+        leaf for leaf in tree_leaves(values) if type(leaf) in (Tensor, Parameter) and not leaf.is_sparse
+    )
     return {storage.data_ptr(): storage for storage in (tensor.untyped_storage() for tensor in tensors)}

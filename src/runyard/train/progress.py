@@ -4,6 +4,8 @@ from typing import Any
 
 import msgspec
 
+from runyard.train.loss_scale import LossScale
+
 
 class Progress(msgspec.Struct, kw_only=True):
     """`progress.json`. Positions in the data, rates and randomness all follow from it and the config."""
@@ -12,6 +14,8 @@ class Progress(msgspec.Struct, kw_only=True):
     restored_step: int = 0  # where the run began, if it restored everything from `train.init_from`
     optimizer: str
     tokens: float | None = None  # what the batches have counted; None if a checkpoint did not say
+    loss_scale: LossScale | None = None  # of fp16
+    idle_steps: int = 0  # whose updates all overflowed; the rate's schedule waits for them
     evaluations: list[dict[str, Any]] = []  # a row for each evaluation, with its step
     unlogged: dict[str, tuple[float, int]] = {}  # each metric's sum and count since the last log step
 

@@ -17,12 +17,13 @@ from runyard.train.batches import Batch, Draw, Objective
 from runyard.train.config import SPLITS, RecipeConfig
 from runyard.train.sampling import SampleOptions
 from runyard.train.sampling import Sampling as Sampling
-from runyard.train.sources import ASSETS, TRAINING_STATE, ForeignState, Source
+from runyard.train.sources import ASSETS, OPTIMIZER, PROGRESS, WEIGHTS, ForeignState, Source, index_of
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from runyard.optim.basic import Group, Optimizer
+    from runyard.store.run import Run
 
 C = TypeVar("C", bound=RecipeConfig)
 Row = dict[str, Any]
@@ -35,7 +36,10 @@ class Recipe(Generic[C]):
     Options: ClassVar[type[SampleOptions]] = Sampling  # of `runyard sample`
     metric: str = "loss"  # the validation result that picks the best checkpoint
     higher_is_better: bool = False
-    bf16_weights: ClassVar[bool] = False  # whether the model can run wholly in bf16; if not, autocast is used
+    bf16_weights: ClassVar[bool] = False  # whether the model can run wholly in 16 bits; if not, autocast
+    # Whether every training pass runs the same kernels on the same shapes, and never reads a tensor's value.
+    # It is then compiled and replayed on a GPU.
+    fixed_shapes: ClassVar[bool] = False
 
     def __init__(self, config: C, source: Source | None = None) -> None:
         """`source` holds the weights that will be loaded. No data may be read yet: `sample` has none."""
@@ -83,6 +87,10 @@ class Recipe(Generic[C]):
 
     def steps_per_epoch(self) -> float:
         return self.size("train") / self.config.train.batch_size
+
+    def step_limit(self) -> int | None:
+        """The most steps that the data warrants: a longer run is cut to this."""
+        return None
 
     def draw(self, objective: str, step: int) -> Draw:
         """The samples for one update. Must follow from the arguments and the config alone."""
@@ -146,6 +154,10 @@ class Recipe(Generic[C]):
         """Another optimizer than `optim.name`'s. Each group's `part` is its clip group."""
         return None
 
+    def is_elementwise(self, parameter: str) -> bool:
+        """Whether the optimizer updates each of its values on its own, so that a shard is enough."""
+        return type(self).optimizer is Recipe.optimizer and self.config.optim.is_elementwise
+
     def rate_factor(self, evaluations: Sequence[Row]) -> float:
         """A further factor on every rate, from the validation results so far: a plateau schedule."""
         return 1.0
@@ -180,14 +192,24 @@ class Recipe(Generic[C]):
         """Texts, or the bytes of PNG files, to store by name at each validation. Keep them few and cheap."""
         return {}
 
+    def write_output(self, run: Run) -> None:
+        """Keep `run.output_dir` up to date. One process calls it, after each checkpoint and at the end."""
+
     def sample(self, model: nn.Module, options: Any) -> Sequence[Any]:
         """Texts, or other JSON values. `options` is an instance of `Options`."""
         raise self._missing("sample")
 
     def export(self, source: Source, folder: Path) -> None:
         """Write the checkpoint's weights, and what loading them needs, into an empty folder."""
+        left_out = {MANIFEST, PROGRESS, index_of(OPTIMIZER), index_of(WEIGHTS)}
+        left_out |= {file.name for file in source.tensor_files(OPTIMIZER)}
+        if source.file(WEIGHTS) is None:  # several ranks wrote them
+            from runyard.train.tensor_files import read_tensors, write_tensors
+
+            write_tensors(folder / WEIGHTS, dict(read_tensors(parts := source.weight_files())))
+            left_out |= {file.name for file in parts}
         for file in Path(source.location).iterdir():
-            if file.name not in (*TRAINING_STATE, MANIFEST):
+            if file.name not in left_out:
                 (shutil.copytree if file.is_dir() else shutil.copyfile)(file, folder / file.name)
 
     def _missing(self, method: str) -> UserError:

@@ -10,18 +10,22 @@ from torch.utils.checkpoint import checkpoint
 from runyard.base.errors import UserError
 
 
-def recompute_blocks(model: nn.Module, *, cast_to_bf16: bool) -> set[Tensor]:
-    """Applies to the `blocks` of the model and of each of its parts. Parameters keep their names.
+def blocks_of(model: nn.Module) -> set[nn.Module]:
+    """The `blocks` of the model and of each of its parts."""
+    return {block for module in model.modules() for block in getattr(module, "blocks", ())}
 
-    With `cast_to_bf16` a block rounds its weights each time it runs, so that no lasting copy of them is
+
+def recompute_blocks(model: nn.Module, *, half: torch.dtype | None) -> set[Tensor]:
+    """Applies to all its blocks. Parameters keep their names.
+
+    With `half` a block rounds its weights each time it runs, so that no lasting copy of them is
     needed. Returns the parameters that are used only in that way.
     """
-    blocks = {block for module in model.modules() for block in getattr(module, "blocks", ())}
-    if not blocks:
+    if not (blocks := blocks_of(model)):
         raise UserError("train.activation_checkpointing needs a model with `blocks`, a list of its layers.")
     for block in blocks:
-        block.forward = functools.partial(_recomputed, _Plain(block), cast_to_bf16)
-    if not cast_to_bf16:
+        block.forward = functools.partial(_recomputed, _Plain(block), half)
+    if not half:
         return set()
     outside = set(model.modules()).difference(*(block.modules() for block in blocks))
     everything: set[Tensor] = set(model.parameters())
@@ -36,13 +40,13 @@ class _Plain(nn.Module):
         self.block, self.forward = block, block.forward
 
 
-def _recomputed(block: _Plain, cast_to_bf16: bool, /, *args: Any, **kwargs: Any) -> Any:
-    forward = functools.partial(_in_bf16, block) if cast_to_bf16 else block.forward
+def _recomputed(block: _Plain, half: torch.dtype | None, /, *args: Any, **kwargs: Any) -> Any:
+    forward = functools.partial(_in_half, block, half) if half else block.forward
     if not torch.is_grad_enabled():
         return forward(*args, **kwargs)
     return checkpoint(forward, *args, use_reentrant=False, **kwargs)
 
 
-def _in_bf16(block: _Plain, /, *args: Any, **kwargs: Any) -> Any:
-    rounded = {name: weight.bfloat16() for name, weight in block.named_parameters()}
+def _in_half(block: _Plain, half: torch.dtype, /, *args: Any, **kwargs: Any) -> Any:
+    rounded = {name: weight.to(half) for name, weight in block.named_parameters()}
     return torch.func.functional_call(block, rounded, args, kwargs)

@@ -28,6 +28,11 @@ def open_recipe(
 ) -> Recipe[Any]:
     """A checkpoint takes the place of `train.init_from`, which then need not exist any more."""
     config = validate(recipe_class.Config, settings)
+    if config.train.weight_rounding and not recipe_class.bf16_weights:
+        raise UserError(
+            f"train.weight_rounding needs a model that runs wholly in 16 bits, and {recipe_class.__name__} "
+            "does not say so (`bf16_weights`). Use train.weight_rounding=null."
+        )
     if checkpoint is not None:
         return recipe_class(config, Source.of(checkpoint, continued=continued))
     if not (train := config.train).init_from:
@@ -54,6 +59,8 @@ def total_steps(recipe: Recipe[Any], progress: Progress | None = None) -> int:
     steps = train.steps
     if steps is None:
         steps = math.ceil(round(train.epochs * recipe.steps_per_epoch(), 6))
+    if (limit := recipe.step_limit()) is not None:
+        steps = min(steps, limit)
     if progress is not None and steps and train.count_from_restored:
         steps += progress.restored_step
     if progress is not None and 0 < steps < (start := progress.step):
@@ -67,6 +74,8 @@ def total_steps(recipe: Recipe[Any], progress: Progress | None = None) -> int:
 def evaluation_interval(recipe: Recipe[Any], steps: int) -> int | None:
     """`train.eval_every`. `auto` is as often as is cheap, at most ten times a run, and on a log step."""
     train = recipe.config.train
+    if train.eval_every == "epoch":
+        return max(1, math.ceil(round(recipe.steps_per_epoch(), 6)))
     if train.eval_every != "auto":
         return train.eval_every
     cheap = _STEPS_PER_VALID_BATCH * recipe.size("valid") / train.batch_size

@@ -23,7 +23,13 @@ if TYPE_CHECKING:
 
 ASSETS = "assets.json"
 WEIGHTS = "model.safetensors"
-TRAINING_STATE = OPTIMIZER, PROGRESS = ("optimizer.safetensors", "progress.json")
+OPTIMIZER = "optimizer.safetensors"
+PROGRESS = "progress.json"
+
+
+def index_of(name: str) -> str:
+    """The file that lists the parts of a tensor file that is stored in several."""
+    return f"{name}.index.json"
 
 
 class ForeignState(NamedTuple):
@@ -72,11 +78,15 @@ class Source:
         return model_file(self.location, name)
 
     def weight_files(self) -> list[Path]:
-        if (whole := self.file(WEIGHTS)) is not None:
+        return self.tensor_files(WEIGHTS)
+
+    def tensor_files(self, file: str) -> list[Path]:
+        """The file of this name, or its parts."""
+        if (whole := self.file(file)) is not None:
             return [whole]
-        if (index := self.file(f"{WEIGHTS}.index.json")) is None:
+        if (index := self.file(index_of(file))) is None:
             raise UserError(
-                f"{self.name} has no {WEIGHTS}. Pickled weights such as pytorch_model.bin are not read, "
+                f"{self.name} has no {file}. Pickled weights such as pytorch_model.bin are not read, "
                 "because loading them can run code."
             )
         shards = {name: self.file(name) for name in shard_names(index)}

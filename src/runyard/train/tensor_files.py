@@ -25,9 +25,16 @@ _DTYPES = {
 }
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
-    """The library's writer first copies every tensor off the GPU, and hides a full disk's errno."""
-    names = sorted(tensors, key=lambda name: (-tensors[name].element_size(), name))  # keeps each aligned
+def stored_order(tensors: Mapping[str, Tensor]) -> list[str]:
+    return sorted(tensors, key=lambda name: (-tensors[name].element_size(), name))  # keeps each aligned
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], values: Iterable[Tensor] | None = None) -> None:
+    """With `values`, which come in the `stored_order`, `tensors` gives only the shapes and types.
+
+    The library's writer first copies every tensor off the GPU, and hides a full disk's errno.
+    """
+    names = stored_order(tensors)
     header: dict[str, object] = {"__metadata__": {"format": "pt"}}
     offset = 0
     for name in names:
@@ -38,8 +45,8 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
     encoded += b" " * (-len(encoded) % 8)
     with path.open("wb") as file:
         file.write(len(encoded).to_bytes(8, "little") + encoded)
-        for name in names:
-            file.write(tensors[name].detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+        for tensor in values or (tensors[name] for name in names):
+            file.write(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
 
 
 def read_tensors(paths: Iterable[Path]) -> Iterator[tuple[str, Tensor]]:

@@ -1,9 +1,7 @@
-"""A model's weights: loading them by name, and their float32 masters under bf16."""
+"""A model's weights: loading them by name, and their float32 masters under 16-bit precision."""
 
-import contextlib
 import functools
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import torch
@@ -11,6 +9,9 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from runyard.base.errors import UserError
+from runyard.train.rounding import round_stochastically
+
+HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def stored_tensors(model: nn.Module) -> dict[str, Tensor]:
@@ -48,79 +49,91 @@ def load_weights(model: nn.Module, tensors: Iterable[tuple[str, Tensor]], origin
         raise UserError(f"{origin} does not fit this model: it lacks '{missing[0]}'.")
 
 
-class Weights:
-    """What the optimizer updates and a checkpoint holds, which is float32 in any precision.
+def placeholder(shape: torch.Size, device: str) -> Tensor:
+    """A float32 tensor that takes no memory."""
+    return torch.zeros((), device=device).expand(shape)
 
-    With `bf16_weights` the model computes on bf16 copies. That is faster than autocast, which casts each
-    weight in every pass and runs much else in float32.
+
+class Weights:
+    """This rank's weights: what a checkpoint holds, and the float32 tensors that collect their gradients.
+
+    With `half` the model computes on 16-bit copies. That is faster than autocast, which casts each weight in
+    every pass and runs much else in float32. With `rounding` the model's own are 16-bit already, and are all
+    that is kept.
     """
 
     def __init__(
         self,
         model: nn.Module,
         device: str,
-        precision: str,
         *,
-        bf16_weights: bool,
+        first_names: Mapping[str, str],
+        half: torch.dtype | None,
+        rounding: str | None,
         without_copy: Set[Tensor] = frozenset(),
     ) -> None:
-        self._model = model.to(device)
-        self._device = device
-        self._autocast = precision == "bf16" and not bf16_weights
-        self._copies: dict[Tensor, Tensor] = {}  # from each bf16 parameter to its master
-        if precision == "bf16" and bf16_weights:
-            for parameter in model.parameters():
-                if parameter in without_copy:
-                    continue
-                self._copies[parameter] = parameter.detach()
-                parameter.data = parameter.data.bfloat16()
-                if parameter.requires_grad:
-                    parameter.register_post_accumulate_grad_hook(
-                        functools.partial(_hand_over, self._copies[parameter])
-                    )
-        self.trained = {
-            name: self._copies.get(parameter, parameter)
-            for name, parameter in model.named_parameters()
-            if parameter.requires_grad
-        }
-
-    def computing(self) -> contextlib.AbstractContextManager[Any]:
-        """The context for a forward pass."""
-        return torch.autocast(self._device, torch.bfloat16) if self._autocast else contextlib.nullcontext()
+        self._model, self._first_names = model.to(device), first_names
+        self.device, self.rounding = device, rounding
+        self.values: dict[str, Tensor] = {}
+        self.trained: dict[str, Tensor] = {}  # the same tensors, but with `rounding` mere placeholders
+        self._copies: dict[Tensor, Tensor] = {}  # from each 16-bit parameter to its master
+        self._sharded: dict[Tensor, Tensor] = {}  # from each parameter of FSDP's to its entry in `trained`
+        for own_name, parameter in model.named_parameters():
+            name, is_sharded = first_names[own_name], hasattr(parameter, "to_local")
+            value: Tensor = parameter
+            if is_sharded:
+                value = _own_rows(parameter.detach())
+            elif half and not rounding and parameter not in without_copy:
+                value = self._copies[parameter] = parameter.detach()
+                parameter.data = parameter.data.to(half)
+            self.values[name] = value
+            if parameter.requires_grad:
+                self.trained[name] = trained = placeholder(value.shape, device) if rounding else value
+                if is_sharded:
+                    self._sharded[parameter] = trained
+                elif trained is not parameter:
+                    parameter.register_post_accumulate_grad_hook(functools.partial(_hand_over, trained))
 
     def stored(self) -> dict[str, Tensor]:
-        return {name: self._copies.get(own, own) for name, own in stored_tensors(self._model).items()}
+        own = {self._first_names[name]: tensor for name, tensor in stored_tensors(self._model).items()}
+        return own | self.values
 
-    @torch.no_grad()
-    def clip_gradients(self, limit: float | None, group_of: Callable[[str], str] = lambda name: "") -> Tensor:
-        """Scale each group's gradients down to a norm of `limit`. Returns the joint norm that all had."""
-        groups = defaultdict(list)
-        for name, weight in self.trained.items():
-            if weight.grad is not None:
-                groups[group_of(name)].append(weight.grad)
-        norms = []
-        for gradients in groups.values():
-            norms.append(norm := torch.nn.utils.get_total_norm(gradients, foreach=self._device != "mps"))
-            # Asking whether there is anything to do is free on a CPU, but would stall a GPU.
-            if limit is not None and (not norm.is_cpu or norm > limit):
-                torch._foreach_mul_(gradients, (limit / norm).clamp(max=1.0))
-        return norms[0] if len(norms) == 1 else torch.nn.utils.get_total_norm(norms, foreach=False)
+    def take_sharded_gradients(self) -> None:
+        """Call after a step's last backward pass."""
+        for parameter, trained in self._sharded.items():
+            if parameter.grad is not None:
+                trained.grad, parameter.grad = _own_rows(parameter.grad).float(), None
+
+    def take_gradients(self) -> dict[str, Tensor]:
+        gradients = {name: weight.grad for name, weight in self.trained.items() if weight.grad is not None}
+        for weight in self.trained.values():
+            weight.grad = None
+        return gradients
+
+    def assign(self, name: str, value: Tensor, seed: int) -> None:
+        kept = self.values[name]
+        kept.copy_(round_stochastically(value, kept.dtype, seed) if self.rounding == "stochastic" else value)
 
     @torch.no_grad()
     def finish_update(self) -> None:
         """Call after the optimizer's step."""
-        for weight in self.trained.values():
-            weight.grad = None
+        self.take_gradients()
         if self._copies:
             torch._foreach_copy_(list(self._copies), list(self._copies.values()))
 
     def are_finite(self) -> bool:
         # A sum is NaN or infinite if any term is, and needs no tensor of flags.
-        return bool(torch.stack([weight.detach().sum() for weight in self.trained.values()]).isfinite().all())
+        sums = [self.values[name].detach().sum(dtype=torch.float32) for name in self.trained]
+        return not sums or bool(torch.stack(sums).isfinite().all())
+
+
+def _own_rows(sharded: Any) -> Tensor:
+    """Of a DTensor, whose module takes a second to import."""
+    return sharded.to_local().detach()
 
 
 def _hand_over(master: Tensor, copy: Tensor) -> None:
-    """Micro-batches add up in float32. Each bf16 gradient goes at once, so that all are never held."""
+    """Micro-batches add up in float32. Each 16-bit gradient goes at once, so that all are never held."""
     if (gradient := copy.grad) is not None:
         master.grad = gradient.float() if master.grad is None else master.grad.add_(gradient)
         copy.grad = None

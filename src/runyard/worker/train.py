@@ -57,12 +57,15 @@ def _train(attempt: Attempt, signals: StopSignals) -> int:
     training = TrainingAttempt(attempt, recipe_class(attempt.request().job.recipe or ""))
     signals.defer()
     finished = training.run(interrupted=lambda: signals.received is not None)
-    return 0 if finished else 128 + (signals.received or 0)
+    return (
+        0 if finished else 128 + (signals.received or signal.SIGTERM)
+    )  # it may have been sent to another rank
 
 
 def _fail(attempt: Attempt, message: str, exit_code: int = 1) -> int:
     message = Secrets.from_environment().scrub(message)
     notice(f"error: {message}")
     with contextlib.suppress(OSError):  # the failure may be a full disk
-        attempt.failure_path.write_text(message, encoding="utf-8", errors="backslashreplace")
+        failure = attempt.failure_of(int(os.environ.get("RANK", "0")))
+        failure.write_text(message, encoding="utf-8", errors="backslashreplace")
     return exit_code

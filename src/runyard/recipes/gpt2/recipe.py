@@ -20,7 +20,7 @@ from runyard.recipes.gpt2.config import BPE_SIZE, GPT2Config
 from runyard.recipes.gpt2.inherit import inherited_architecture, inherited_tokenizer, kind_for_tokens
 from runyard.recipes.gpt2.windows import Windows
 from runyard.train.batches import Batch, Draw
-from runyard.train.config import SPLITS
+from runyard.train.config import SPLITS, stage_mismatch
 from runyard.train.recipe import Recipe, Row
 from runyard.train.sampling import Sampling
 from runyard.train.sources import ForeignState, Source
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 class GPT2Recipe(Recipe[GPT2Config]):
     Config = GPT2Config
     bf16_weights = True
+    fixed_shapes = True
 
     architecture: Architecture  # comes with the source; without one, `prepare` makes it
 
@@ -68,6 +69,10 @@ class GPT2Recipe(Recipe[GPT2Config]):
         }
         if self.source is None:
             self.architecture = self.config.model.shape(self._new_vocabulary(corpora["train"]))
+        if "train" in splits and (
+            mismatch := stage_mismatch(self.config.parallel.stages, self.architecture.layers)
+        ):
+            raise UserError(mismatch)  # `plan` cannot know the depth of train.init_from
         context, stride = self.architecture.context, self.config.eval.stride
         if stride is not None and (stride > context or context < 2):
             raise UserError(f"eval.stride={stride} would skip tokens: the model's context is {context}.")

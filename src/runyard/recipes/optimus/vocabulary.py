@@ -1,16 +1,14 @@
 """The encoder's and the decoder's tokenizers, which put markers around each sentence."""
 
 import hashlib
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
 import tokenizers
-from tokenizers.implementations.bert_wordpiece import BertWordPieceTokenizer
 
-from runyard.base.errors import UserError
-from runyard.data.tokenizers import FILE, Tokenizer
+from runyard.data.bert_tokenizer import read_bert_tokenizer
+from runyard.data.tokenizers import Tokenizer
 from runyard.train.sources import Source
 
 ENCODER_MARKERS = ("[CLS]", "[SEP]")
@@ -38,19 +36,7 @@ class Vocabulary:
 
     @classmethod
     def of_bert(cls, source: Source) -> Self:
-        path = source.file(FILE) or source.file("vocab.txt")
-        if path is None:
-            raise UserError(f"{source.name} has no {FILE} and no vocab.txt.")
-        settings = None if path.name == FILE else source.file("tokenizer_config.json")
-        try:
-            if path.name == FILE:
-                text = path.read_text(encoding="utf-8")
-            else:
-                lower = json.loads(settings.read_bytes()).get("do_lower_case", True) if settings else True
-                text = BertWordPieceTokenizer(str(path), lowercase=lower).to_str()
-            return cls(_marking(tokenizers.Tokenizer.from_str(text), *ENCODER_MARKERS))
-        except Exception as error:  # the library raises plain Exceptions
-            raise UserError(f"{path} is not a BERT's tokenizer: {error}") from None
+        return cls(read_bert_tokenizer(source.location, source.name))
 
     @classmethod
     def load(cls, path: Path) -> Self:

@@ -186,6 +186,10 @@ class UMTRecipe(Recipe[UMTConfig]):
             self._halves = Halves(self.config.optim, groups, precision)
         return self._halves
 
+    def is_elementwise(self, parameter: str) -> bool:
+        optim = self.config.optim
+        return bool(getattr(optim, self.clip_group(parameter))) or optim.is_elementwise
+
     def logged(self, step: int) -> dict[str, float]:
         from runyard.recipes.umt.optimizers import InverseSqrtAdam
 
