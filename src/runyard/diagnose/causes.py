@@ -13,7 +13,8 @@ class Cause:
     may_echo: bool = False  # healthy ranks report this too, after another has failed
 
     def found(self, evidence: Iterable[object], detail: str = "") -> Finding:
-        return finding(f"{self.text}: {detail}" if detail else self.text, evidence, self.remedy)
+        joint = ". " if detail[:1].isupper() else ": " if detail else ""
+        return finding(f"{self.text}{joint}{detail}", evidence, self.remedy)
 
 
 SSH = Cause(

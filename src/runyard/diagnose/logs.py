@@ -13,7 +13,7 @@ from runyard.diagnose.reading import Line, LogReader, Place, quoted
 from runyard.diagnose.symptoms import Symptom, symptom_in
 from runyard.diagnose.tracebacks import Traceback, rank_of, read_traceback
 
-_WORDS = {*symptoms.WORDS, *nccl_setup.WORDS, tracebacks.HEADER, " nranks "}
+_WORDS = {*symptoms.WORDS, *nccl_setup.WORDS, tracebacks.HEADER, " nranks ", "(local_rank: "}
 _TRAINING = re.compile(
     r"(?i)(?:\b|_)(?:loss|epoch|step|iter(?:ation)?)['\"]?\s*[=:#\[]?\s*\d|\d(?:it/s|s/it)"
 )
@@ -73,7 +73,11 @@ class LogScan:
         if echoes and not findings:
             first = echoes.pop(0)
             findings.append(self._found(first, standing[first] + standing.get(causes.RANK_EXITED, [])))
-        notes += [f"Probably a consequence: {standing[cause][0]}" for cause in echoes]
+        notes += [
+            f"Probably a consequence: {standing[cause][0]}"
+            for cause in echoes
+            if cause is not causes.RANK_EXITED
+        ]
         return findings, notes
 
     @property
@@ -85,6 +89,10 @@ class LogScan:
         self.setup.read(line)
         if size := re.search(r" nranks (\d{1,5}) ", line.text):
             self._world = max(self._world, int(size[1]))
+        elif listed := re.search(r"rank +: (\d{1,5}) \(local_rank", line.text):  # in torchrun's report
+            self._world = max(self._world, int(listed[1]) + 1)
+        if "exitcode  :" in line.text and "Root Cause" not in place.previous(5):
+            return  # torchrun itself kills the other ranks
         if tracebacks.HEADER in line.text:
             traceback = read_traceback(place)
             if traceback and not (_RELAYED.search(traceback.error) or symptom_in(traceback.error)):
@@ -123,11 +131,11 @@ class LogScan:
         if cause is causes.UNEVEN:
             silent = set(range(self._world or max(self._waiting, default=0))) - self._waiting
             if self._missing:
-                detail = f"they waited for {ranks_named(self._missing)}"
+                detail = f"They waited for {ranks_named(self._missing)}"
             elif self._waiting and silent:
-                detail = f"{ranks_named(self._waiting)} timed out, and {ranks_named(silent)} did not"
+                detail = f"Suspect {ranks_named(silent)}: only {ranks_named(self._waiting)} timed out"
             elif self._waiting:
-                detail = f"{ranks_named(self._waiting)} timed out"
+                detail = f"The timeout came on {ranks_named(self._waiting)}"
         elif not cause.may_echo and (rank := rank_of(lines[0].text)) is not None:
             detail = f"first on rank {rank}"
         return cause.found(lines[:12], detail)

@@ -43,8 +43,8 @@ class Place:
     start: int
     end: int
 
-    def previous(self) -> str:
-        return "".join(self.block[max(0, self.start - _REACH) : self.start].splitlines()[-1:])
+    def previous(self, lines: int = 1) -> str:
+        return "\n".join(self.block[max(0, self.start - _REACH) : self.start].splitlines()[-lines:])
 
     def following(self, lines: int) -> list[Line]:
         texts = self.block[self.end : self.end + _AHEAD].split("\n", lines + 1)[1 : lines + 1]
@@ -116,7 +116,7 @@ def _opened(path: Path, *, unpack: bool) -> Iterator[io.TextIOWrapper]:
 
 def _lines_with(words: Collection[str], block: str, start: int, limit: int) -> list[tuple[int, int]]:
     spans: dict[int, int] = {}
-    for word in words:
+    for word in _present(words, block):
         at = block.find(word, start, limit + len(word) - 1)
         while at >= 0:
             line_end = _BREAK.search(block, at, at + _REACH)
@@ -125,6 +125,16 @@ def _lines_with(words: Collection[str], block: str, start: int, limit: int) -> l
             spans[line_start if at - line_start < _REACH else at - _SHOWN // 2] = end
             at = block.find(word, end, limit + len(word) - 1)
     return sorted(spans.items())
+
+
+def _present(words: Collection[str], block: str) -> list[str]:
+    """Without its digits, a long log is a few lines over and over, which are quick to search."""
+
+    def bare(text: str) -> bytes:
+        return text.encode().translate(None, b"0123456789")
+
+    distinct = b"\n".join(set(bare(block).splitlines())) if words else b""
+    return [word for word in words if bare(word) in distinct]
 
 
 def _line_start(block: str, at: int) -> int:
