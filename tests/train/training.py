@@ -59,7 +59,8 @@ def contents(folder: Path):
 
 
 def untimed(run):
-    return [{name: value for name, value in row.items() if name != "tokens_per_s"} for row in history(run)]
+    timed = ("tokens_per_s", "gpu/")
+    return [{name: row[name] for name in row if not name.startswith(timed)} for row in history(run)]
 
 
 def ending(run):

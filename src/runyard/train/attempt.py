@@ -66,7 +66,7 @@ class TrainingAttempt:
         self.total_steps = total_steps(self.recipe, self.progress)
         self.hardware.activate(saves_memory=train.activation_checkpointing or layout.is_sharded)
         self._check_memory()
-        self.learner = Learner(self.recipe, self.hardware, layout)
+        self.learner = Learner(self.recipe, self.hardware, layout, reusable.get("compile", True))
         saving.restore(self.learner, self.progress)
         if train.micro_batch_size == "auto":
             self.learner.micro_batch_size = reusable.get("micro_batch_size") or self._fitting_micro_batch()
@@ -140,6 +140,8 @@ class TrainingAttempt:
                 was, now = before.resources, job.resources
                 if (was.cpus, was.processes or 1) != (now.cpus, now.processes or 1):
                     reusable.pop("threads", None)  # the user asked for another number
+                if before.config["train"]["compile"] != job.config["train"]["compile"]:
+                    reusable.pop("compile", None)
                 was_auto = before.config["train"]["micro_batch_size"] == "auto"
                 same_layout = before.config.get("parallel") in (None, job.config["parallel"])
                 if not (was_auto and same_layout and was.memory == now.memory):
@@ -179,7 +181,7 @@ class TrainingAttempt:
             **dataclasses.asdict(self.hardware),
             "processor": self.hardware.processor(),
             "torch": str(torch.__version__),
-            "compile": self.recipe.config.train.compile,
+            "compile": self.learner.is_compiled,
             "layout": self.layout.describe(),
             "micro_batch_size": self.learner.micro_batch_size,
             "schedule_steps": (optim.schedule_steps or self.total_steps) if decays else None,
@@ -192,6 +194,8 @@ class TrainingAttempt:
                 for name, value in arithmetic.items()
                 if before.get(name, value) != value
             ]
+            if self.learner.is_compiled and not self.recipe.fixed_shapes:
+                inexact.append(f"blocks were compiled again for other shapes at step {self.progress.step}")
         return Training(
             start_step=self.progress.step,
             total_steps=self.total_steps,

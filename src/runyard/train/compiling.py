@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from runyard.nn.kernels import can_build_kernels
+from runyard.train.recomputing import blocks_of
 
 _LEAST_PARAMETERS = 5_000_000  # a smaller model has usually finished in the time that compiling takes
 
@@ -19,18 +20,14 @@ def compiling_pays(model: nn.Module, device: str, *, fixed_shapes: bool) -> bool
     would round differently.
     """
     is_large = sum(parameter.numel() for parameter in model.parameters()) >= _LEAST_PARAMETERS
-    return device == "cuda" and fixed_shapes and is_large and bool(_blocks(model)) and can_build_kernels()
+    return device == "cuda" and fixed_shapes and is_large and bool(blocks_of(model)) and can_build_kernels()
 
 
 def compile_blocks(model: nn.Module, *, fixed_shapes: bool) -> None:
     """Blocks share their compiled code, so this takes seconds where a whole model takes minutes."""
-    for block in _blocks(model) or {model}:
+    for block in blocks_of(model) or {model}:
         compiled = torch.compile(block.forward, dynamic=False if fixed_shapes else None)
         block.forward = functools.partial(_compiled_in_training, compiled, block.forward)
-
-
-def _blocks(model: nn.Module) -> set[nn.Module]:
-    return {block for module in model.modules() for block in getattr(module, "blocks", ())}
 
 
 def _compiled_in_training(

@@ -46,7 +46,8 @@ class TrainConfig(Settings):
     loss_scale: PositiveFloat | Literal["dynamic"] = "dynamic"  # of fp16
     weight_rounding: Literal["stochastic", "nearest"] | None = None  # to 16 bits; None keeps float32 weights
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    compile: bool = False
+    compile: bool | Literal["auto"] = "auto"
+    """Compiles each block. `auto` does so on a GPU, from 5M parameters, if the recipe's shapes are fixed."""
     log_every: PositiveInt = 10
     eval_every: PositiveInt | Literal["auto", "epoch"] | None = "auto"  # the last step is always evaluated
     previews: bool = True  # whether each validation also stores the recipe's sample texts or pictures

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-Pass = Callable[[Mapping[str, Any]], dict[str, Tensor]]
+Pass = Callable[[Mapping[str, Any]], Mapping[str, Tensor]]
 """From the model's inputs to its detached results. It adds to the weights' gradients."""
 
 _MOST_GRAPHS = 4
@@ -27,7 +27,7 @@ class Replayer:
         self._seen: list[Hashable] = []
         self._may_record = True
 
-    def run(self, work: Pass, inputs: Mapping[str, Any], *constants: object) -> dict[str, Tensor]:
+    def run(self, work: Pass, inputs: Mapping[str, Any], *constants: object) -> Mapping[str, Tensor]:
         """`work(inputs)`. `constants` are the other plain values that `work` depends on."""
         kind = _kind(inputs, constants)
         if kind not in self._graphs:

@@ -10,9 +10,7 @@ _PEAKS = {"H100 80GB HBM3": 989, "H100 PCIe": 756, "H200 NVL": 835, "H200": 989,
 
 
 def gpu_metrics(model: nn.Module, tokens_per_s: float) -> dict[str, float]:
-    """Nothing off a GPU. `tokens_per_s` is this GPU's share, and counts if the model knows its operations."""
-    if not next(model.parameters()).is_cuda:
-        return {}
+    """`tokens_per_s` is this GPU's share, and counts if the model knows its operations."""
     metrics = {"gpu/memory_gb": torch.cuda.max_memory_reserved() / 1e9}
     if _reports_utilization():
         metrics["gpu/utilization"] = torch.cuda.utilization() / 100

@@ -14,6 +14,7 @@ import torch
 from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.processes import usable_cpus
+from runyard.nn import kernels
 from runyard.train.config import TrainConfig
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # from glibc's malloc.h
@@ -33,6 +34,7 @@ class Hardware:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # read when cuBLAS starts
             torch.use_deterministic_algorithms(True)
             torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+            kernels.load()
 
     def processor(self) -> str:
         """What decides which kernels run, and so the rounding."""

@@ -1,6 +1,7 @@
 """A recipe's model in its precision and layout, with its optimizer: one step, and one evaluation."""
 
 import contextlib
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn, cast
@@ -13,6 +14,8 @@ from runyard.base.errors import UserError
 from runyard.data.order import derive_seed
 from runyard.store.pulse import Phase, pulse
 from runyard.train.batches import Batch, Draw, Objective, joint_counts, named_sums
+from runyard.train.compiling import compile_blocks, compiling_pays
+from runyard.train.cuda_graphs import Replayer
 from runyard.train.gradients import Gradients
 from runyard.train.hardware import Hardware, seed_generators
 from runyard.train.layout import Layout
@@ -41,7 +44,10 @@ def initial_model(recipe: Recipe[Any]) -> nn.Module:
 class Learner:
     """With several ranks, each has one, and all make the same calls."""
 
-    def __init__(self, recipe: Recipe[Any], hardware: Hardware, layout: Layout | None = None) -> None:
+    def __init__(
+        self, recipe: Recipe[Any], hardware: Hardware, layout: Layout | None = None, may_compile: bool = True
+    ) -> None:
+        """Without `may_compile`, `train.compile=auto` does not."""
         train = recipe.config.train
         self.recipe, self.hardware = recipe, hardware
         self.layout = layout = layout or Layout()
@@ -51,6 +57,11 @@ class Learner:
         if not any(weight.requires_grad for weight in self.model.parameters()):
             raise UserError(f"the model of {type(recipe).__name__} has no parameters to train.")
         self.placement = Placement(self.model, layout, hardware.device)
+        self.is_compiled = train.compile is True or (
+            train.compile == "auto"
+            and may_compile
+            and compiling_pays(self.model, hardware.device, fixed_shapes=recipe.fixed_shapes)
+        )
         self.weights = self._arrange_model()
         self.gradients = Gradients(self.weights, self.placement, recipe.clip_group)
         self.updater = Updater(recipe, self.weights, self.placement, hardware.precision)
@@ -59,6 +70,9 @@ class Learner:
         self.loss_scale = LossScale() if hardware.precision == "fp16" else None
         if self.loss_scale:
             self.loss_scale.configure(train.loss_scale)
+        replays = hardware.device == "cuda" and recipe.fixed_shapes and layout.world.size == 1
+        replays = replays and not (train.activation_checkpointing or self.loss_scale)
+        self._replayer = Replayer(self.weights.trained.values()) if replays else None
         self._phase: Phase = "compile"  # the watchdog is patient with a first step
         wanted = train.micro_batch_size
         self.micro_batch_size: int = (
@@ -73,12 +87,10 @@ class Learner:
         cast_on_use: set[Tensor] = set()
         if train.activation_checkpointing:
             # The compiler cannot follow weights that are swapped in for a call. FSDP has its own copies.
-            casts = not (train.compile or layout.is_sharded or train.weight_rounding)
+            casts = not (self.is_compiled or layout.is_sharded or train.weight_rounding)
             cast_on_use = recompute_blocks(self.model, half=self._half if casts else None)
-        if train.compile:
-            # Blocks share their compiled code, so this takes seconds where a whole model takes minutes.
-            for module in getattr(self.model, "blocks", [self.model]):
-                module.compile()
+        if self.is_compiled:
+            compile_blocks(self.model, fixed_shapes=self.recipe.fixed_shapes)
         if layout.is_pipelined:
             self.model = Stage(self.model, layout.config.stages or [], layout.stages.index)
         self._sharded = None
@@ -147,7 +159,7 @@ class Learner:
 
         Each sum is divided by its count over the whole batch, so passes and replicas add up to one large one.
         """
-        size, replicas = size or self.micro_batch_size, self.layout.replicas
+        is_trial, size, replicas = size is not None, size or self.micro_batch_size, self.layout.replicas
         draws = list(draw.share(replicas.index, replicas.size).parts(size))
         counted = len(draws)
         if self.layout.is_sharded:  # a replica with fewer passes must still lend its shards to the others
@@ -185,7 +197,11 @@ class Learner:
                 for index in range(len(draws)):
                     inputs, scale = begin(index)
                     before_backward(index)
-                    record(index, self._pass(inputs, objective, counts, scale))
+                    work = functools.partial(self._pass, objective=objective, counts=counts, scale=scale)
+                    if self._replayer and not is_trial:
+                        record(index, self._replayer.run(work, inputs, objective, counts))
+                    else:
+                        record(index, work(inputs))
         return {name: torch.stack(shares).sum() for name, shares in parts.items()}, counts.count
 
     def _pass(self, inputs: Mapping[str, Any], objective: Objective, counts: Batch, scale: float) -> Sums:

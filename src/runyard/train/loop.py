@@ -19,6 +19,7 @@ from runyard.store.run import Attempt
 from runyard.store.samples import write_samples
 from runyard.train import saving
 from runyard.train.config import RecipeConfig
+from runyard.train.gpu_metrics import gpu_metrics
 from runyard.train.learner import Learner, warn_about
 from runyard.train.loss_scale import PATIENCE, LossScale
 from runyard.train.progress import Progress
@@ -164,6 +165,8 @@ class Loop:
             row["tokens"] = round(self.progress.tokens)
         if scale := self.progress.loss_scale:
             row |= {"loss_scale": scale.value, "skipped_updates": scale.skipped}
+        if self.learner.hardware.device == "cuda":
+            row |= gpu_metrics(self.learner.placement.outline, tokens_per_s / self._world.size)
         row |= self.recipe.logged(step)
         if self.metrics:
             self.metrics.write(step, row)

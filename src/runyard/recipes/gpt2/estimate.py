@@ -27,9 +27,8 @@ def peak_memory(
     table = shape.vocab_size * shape.width
     lasting = weights * (1 + moments(optim.name, optim.beta1, optim.momentum))
     if precision == "bf16":  # recomputed blocks keep no bf16 copy of their weights
-        lasting += (
-            2 * table if config.train.activation_checkpointing and not config.train.compile else weights // 2
-        )
+        casts_on_use = config.train.activation_checkpointing and config.train.compile is not True
+        lasting += 2 * table if casts_on_use else weights // 2
 
     attention = shape.heads * shape.context * (12 if drops_attention else 1.125 if size == 2 else 0)
     block = tokens * (_KEPT_WIDTHS * shape.width * size + attention)
