@@ -132,7 +132,9 @@ def finished(job: Job, translation: Translation) -> Job:
             if point and is_open(job.mounts[point]):
                 waiting[point] = Mount(dataset=job.mounts[point].dataset)
     notes = list(translation.notes)
-    if translation.devices > job.resources.nodes * (job.resources.processes or 1):
+    resources = job.resources
+    processes = resources.nodes * (resources.processes or int(resources.gpus or 1) or 1)
+    if translation.devices > max(config["parallel"]["data"] or 1, processes):
         notes.append(
             f"The original runs on {translation.devices} devices. This run goes ahead on fewer, and keeps "
             f"the global batch of {config['train']['batch_size']} by accumulating."
