@@ -15,7 +15,9 @@ from runyard.store.home import Home
 from runyard.store.records import RunRecord, Start
 from runyard.store.run import ATTEMPT_VARIABLE, Attempt
 
-_PYTHON_HOOK = str(Path(__file__).parent / "python_hook")
+PYTHON_HOOK = str(Path(__file__).parent / "python_hook")
+_NODE_TIMEOUT_SECONDS = 20.0
+_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "RUNYARD_LEADER")
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS")
 
 
@@ -25,19 +27,29 @@ def search_path(*entries: str | None) -> str:
 
 def grace_of(job: Job) -> float | None:
     """The seconds that the user gives the job to stop in."""
-    text = job.env.get("RUNYARD_GRACE") or os.environ.get("RUNYARD_GRACE")
+    return duration_of(job, "RUNYARD_GRACE")
+
+
+def node_timeout_of(job: Job) -> float:
+    """How long a node may take to appear, and how long it may be silent."""
+    return duration_of(job, "RUNYARD_NODE_TIMEOUT") or _NODE_TIMEOUT_SECONDS
+
+
+def duration_of(job: Job, variable: str) -> float | None:
+    text = job.env.get(variable) or os.environ.get(variable)
     try:
         return parse_duration(text) if text else None
     except ValueError as error:
-        raise UserError(f"RUNYARD_GRACE: {error}.") from None
+        raise UserError(f"{variable}: {error}.") from None
 
 
-def place_of(job: Job, workspace: Workspace | None) -> tuple[Path, dict[str, str]]:
+def place_of(job: Job, workspace: Workspace | None, *, fills: bool = True) -> tuple[Path, dict[str, str]]:
     """The folder that the job starts in, made if need be, and the variables that point Python at it."""
-    hooked = search_path(_PYTHON_HOOK, env_of(job).get("PYTHONPATH", os.environ.get("PYTHONPATH")))
+    hooked = search_path(PYTHON_HOOK, env_of(job).get("PYTHONPATH", os.environ.get("PYTHONPATH")))
     if workspace is None:
         return Path(job.directory), {"PYTHONPATH": hooked}
-    workspace.fill(named_paths(job))
+    if fills:
+        workspace.fill(named_paths(job))
     return workspace.mirror_of(job.directory), {
         "PYTHONPATH": hooked,
         "RUNYARD_PROJECT": str(workspace.root),
@@ -45,11 +57,16 @@ def place_of(job: Job, workspace: Workspace | None) -> tuple[Path, dict[str, str
     }
 
 
-def variables(attempt: Attempt, record: RunRecord, job: Job, start: Start) -> dict[str, str]:
+def variables(
+    attempt: Attempt, record: RunRecord, job: Job, start: Start, network: dict[str, str]
+) -> dict[str, str]:
     """The submitter's environment, then runyard's variables, then the job's own."""
     run = attempt.run
     home = Home.of(run)
     env = {name: value for name, value in os.environ.items() if not _is_outer_jobs(name)}
+    if job.recipe is not None or ATTEMPT_VARIABLE in os.environ:  # the submitter's rank is not the job's
+        env = {name: value for name, value in env.items() if name not in _RANK_VARIABLES}
+    env |= network
     env["PYTHONUNBUFFERED"] = "1"  # so that logs and metrics are live
     if start.threads is not None:
         env |= dict.fromkeys(_THREAD_VARIABLES, str(start.threads))

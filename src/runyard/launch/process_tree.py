@@ -2,61 +2,76 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import psutil
 
+from runyard.store.pulse import WATCH_VARIABLE
 from runyard.store.run import ATTEMPT_VARIABLE
 
 _PR_SET_CHILD_SUBREAPER = 36
 # Its input closes when the supervisor dies, however it dies.
-_GUARD = 'read group; read verdict; [ "$verdict" = over ] && exit; kill -9 "-$group" 2>/dev/null; exec "$@"'
+_GUARD = """
+groups=; while read group; do [ "$group" = over ] && exit; groups="$groups -$group"; done
+kill -9 $groups 2>/dev/null; exec "$@"
+"""
 
 
 class ProcessTree:
-    def __init__(self, argv: list[str], cwd: Path, env: Mapping[str, str]) -> None:
+    """All that this process starts, apart from the `spared` child and what that starts."""
+
+    def __init__(self, spared: int | None = None) -> None:
         _adopt_orphans()
-        sweeper = [sys.executable, "-P", "-m", __name__, env[ATTEMPT_VARIABLE]]
+        self.folder = _folder_in_memory()
+        self._spared = spared
+        self._roots: list[subprocess.Popen[bytes]] = []
         self._guard = subprocess.Popen(
-            ["/bin/sh", "-c", _GUARD, "runyard-guard", *sweeper],
+            ["/bin/sh", "-c", _GUARD, "runyard-guard", sys.executable, "-P", "-m", __name__, self.folder],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
             bufsize=0,
         )
-        try:
-            self.root = subprocess.Popen(
-                argv,
-                cwd=cwd,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
-        except OSError:
-            self._guard.communicate(b"\nover\n")
-            raise
-        assert self._guard.stdin is not None and self.root.stdout is not None
-        self._guard.stdin.write(b"%d\n" % self.root.pid)
-        self.output = self.root.stdout.fileno()
-        os.set_blocking(self.output, False)
+
+    def start(self, argv: list[str], cwd: Path, env: Mapping[str, str]) -> subprocess.Popen[bytes]:
+        """`env` must name `folder` in WATCH_VARIABLE, by which the guard finds strays."""
+        root = subprocess.Popen(
+            argv,
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        self._roots.append(root)
+        assert self._guard.stdin is not None
+        self._guard.stdin.write(b"%d\n" % root.pid)
+        return root
 
     def members(self) -> list[psutil.Process]:
         """The job's living processes. Those that have ended and fallen to this process are reaped."""
-        living = []
+        others = {self._guard.pid, self._spared}
+        if self._spared is not None:
+            with contextlib.suppress(psutil.Error):
+                others.update(child.pid for child in psutil.Process(self._spared).children(recursive=True))
+        living, roots = [], {root.pid for root in self._roots}
         for process in psutil.Process().children(recursive=True):
             with contextlib.suppress(psutil.Error, ChildProcessError):
+                if process.pid in others:
+                    continue
                 if process.status() != psutil.STATUS_ZOMBIE:
                     living.append(process)
-                elif process.pid not in (self.root.pid, self._guard.pid):
+                elif process.pid not in roots:
                     os.waitpid(process.pid, os.WNOHANG)
-        return [process for process in living if process.pid != self._guard.pid]
+        return living
 
     def send(self, number: int) -> None:
         """Signal every process once, and wake any that is frozen so that it can act on it."""
@@ -66,34 +81,44 @@ class ProcessTree:
 
     def close(self) -> None:
         """Kill what is left, and dismiss the guard."""
-        with contextlib.suppress(OSError):
-            os.killpg(self.root.pid, signal.SIGKILL)
-        self.root.wait()
+        for root in self._roots:
+            with contextlib.suppress(OSError):
+                os.killpg(root.pid, signal.SIGKILL)
+        for root in self._roots:
+            root.wait()
         for _ in range(100):  # one may fork while it is being listed
             if not (members := self.members()):
                 break
             _send(members, signal.SIGKILL)
             psutil.wait_procs(members, timeout=0.1)
+        shutil.rmtree(self.folder, ignore_errors=True)
         self._guard.communicate(b"over\n")
 
 
-def processes_of(attempt_folders: Iterable[str]) -> list[psutil.Process]:
-    """The processes on this machine that belong to those attempts' jobs."""
-    folders, found = set(attempt_folders), []
+def processes_of(folders: Iterable[str], variable: str = ATTEMPT_VARIABLE) -> list[psutil.Process]:
+    """The processes on this machine that belong to the jobs of those attempts' folders."""
+    wanted, found = set(folders), []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
-            if process.environ().get(ATTEMPT_VARIABLE) in folders and process.pid != os.getpid():
+            if process.environ().get(variable) in wanted and process.pid != os.getpid():
                 found.append(process)
     return found
 
 
-def end_leftovers(attempt_folders: list[str]) -> None:
+def end_leftovers(folders: list[str], variable: str = ATTEMPT_VARIABLE) -> None:
     """Kill what jobs left running when they lost their supervisors."""
     for _ in range(100):
-        if not attempt_folders or not (found := processes_of(attempt_folders)):
+        if not folders or not (found := processes_of(folders, variable)):
             return
         _send(found, signal.SIGKILL)
         psutil.wait_procs(found, timeout=0.05)
+
+
+def _folder_in_memory() -> Path:
+    """TMPDIR is often on a shared file system, and the watchdog must not hang with that."""
+    with contextlib.suppress(OSError):
+        return Path(tempfile.mkdtemp(prefix="runyard-", dir="/dev/shm"))
+    return Path(tempfile.mkdtemp(prefix="runyard-", dir="/tmp" if os.access("/tmp", os.W_OK) else None))
 
 
 def _send(processes: list[psutil.Process], number: int) -> None:
@@ -111,4 +136,5 @@ def _adopt_orphans() -> None:
 
 
 if __name__ == "__main__":
-    end_leftovers(sys.argv[1:])
+    end_leftovers(sys.argv[1:], WATCH_VARIABLE)
+    shutil.rmtree(sys.argv[1], ignore_errors=True)

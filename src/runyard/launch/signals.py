@@ -14,10 +14,10 @@ class Signals:
         self.received: int | None = None
         self.repeats = 0
         self.kill_now = False
-        self.wakeup, writer = os.pipe()
+        self.wakeup, self._writer = os.pipe()
         os.set_blocking(self.wakeup, False)
-        os.set_blocking(writer, False)
-        self._earlier_wakeup = signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        os.set_blocking(self._writer, False)
+        self._earlier_wakeup = signal.set_wakeup_fd(self._writer, warn_on_full_buffer=False)
         handled = [number for number in STOP_SIGNALS if number != signal.SIGHUP or not _is_ignored(number)]
         self._earlier = {
             number: signal.signal(number, self._note) for number in (*handled, KILL_NOW, signal.SIGCHLD)
@@ -28,6 +28,11 @@ class Signals:
     def drain(self) -> None:
         with contextlib.suppress(BlockingIOError):
             os.read(self.wakeup, 4096)
+
+    def wake(self) -> None:
+        """From another thread."""
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._writer, b"\0")
 
     def sleep(self, seconds: float) -> None:
         select.select([self.wakeup], [], [], seconds)

@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 
 from runyard.base.files import write_atomic
+from runyard.launch.placement import Placement
 from runyard.spec.job import Job
 from runyard.spec.run_fields import FIELD
 from runyard.spec.template import env_of
@@ -12,15 +13,22 @@ from runyard.store.records import RunRecord
 from runyard.store.run import Attempt
 
 
-def with_facts(argv: list[str], cwd: Path, job: Job, attempt: Attempt, record: RunRecord) -> list[str]:
+def with_facts(
+    argv: list[str],
+    cwd: Path,
+    job: Job,
+    attempt: Attempt,
+    record: RunRecord,
+    placement: Placement | None = None,
+) -> list[str]:
     """The arguments with their fields filled, after an `env` that sets the variables that have any."""
+    if placement is None:
+        return argv
 
     @functools.cache
     def fact(name: str) -> str:
         if name == "wandb_config":
             return _wandb_config(attempt)
-        if name == "port":
-            return _free_port()
         known = {
             "output": attempt.run.output_dir,
             "config": attempt.path / "config.json",
@@ -29,8 +37,10 @@ def with_facts(argv: list[str], cwd: Path, job: Job, attempt: Attempt, record: R
             "directory": cwd,
             "gpus": math.ceil(job.resources.gpus or 0),
             "nodes": job.resources.nodes,
-            "node_rank": 0,
-            "leader": "localhost",
+            "node_rank": placement.node.rank,
+            "leader": placement.leader,
+            "port": placement.port,
+            "hostfile": attempt.hostfile_path,
         }
         return str(known[name])
 
@@ -49,11 +59,3 @@ def _wandb_config(attempt: Attempt) -> str:
     entries = {key: {"value": value} for key, value in attempt.request().job.config.items()}
     write_atomic(path, yaml.safe_dump({"wandb_version": 1, **entries}).encode())
     return str(path)
-
-
-def _free_port() -> str:
-    import socket
-
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return str(listener.getsockname()[1])

@@ -1,62 +1,210 @@
-"""`python -m runyard.launch.supervisor ATTEMPT_FOLDER [GPUS]`: owns one run, through its retries."""
+"""`python -m runyard.launch.supervisor ATTEMPT_FOLDER [GPUS]`: owns a run on one node, through retries."""
 
+import argparse
+import contextlib
 import sys
 import time
 import traceback
-from pathlib import Path
+from collections.abc import Callable
 
-import msgspec
+from msgspec.structs import replace
 
+from runyard.base.console import notice
 from runyard.base.errors import RunyardError
-from runyard.base.files import link_or_copy
-from runyard.base.processes import ProcessId
-from runyard.launch.execution import Execution, Verdict
+from runyard.base.processes import ProcessId, usable_cpus
+from runyard.base.units import count
+from runyard.launch.execution import CannotStart, Execution, requested_stop
 from runyard.launch.inputs import Fingerprints
 from runyard.launch.job_log import JobLog
+from runyard.launch.job_setting import node_timeout_of
 from runyard.launch.machine import describe_hardware
+from runyard.launch.messages import Stop
+from runyard.launch.network_choice import CheckFailed
+from runyard.launch.placement import Node
 from runyard.launch.process_tree import end_leftovers
+from runyard.launch.shared_folder import heartbeat, last_beat, read_fresh, wait_for
 from runyard.launch.signals import Signals
+from runyard.launch.team import Team
+from runyard.launch.verdicts import Verdict
 from runyard.spec.secrets import Secrets
 from runyard.store import records
+from runyard.store.launchers import HEARTBEAT_SECONDS
 from runyard.store.metrics import last_values
-from runyard.store.records import Outcome, Start
-from runyard.store.run import PATCH, Attempt
+from runyard.store.records import Outcome, Request, Start
+from runyard.store.run import Attempt
 from runyard.store.snapshots import Snapshots
 
+_FOLDER_SECONDS = 10.0  # for a new folder to show on another node
+_BEATS_IN_A_TIMEOUT = 20
 
-def supervise(attempt: Attempt, gpus: list[str] | None) -> None:
-    signals, secrets = Signals(), Secrets.from_environment()
-    request = attempt.request()
-    start = Start(
-        supervisor=ProcessId.own(),
-        time=time.time(),
-        threads=request.threads,
-        gpus=gpus,
-        hardware=describe_hardware(),
+
+def supervise(
+    attempt: Attempt, gpus: list[str] | None, node: Node | None = None, *, enforces_time: bool = True
+) -> int:
+    """The exit code is 0 unless this node could not see the run's folder, or lost node 0."""
+    signals, node = Signals(), node or Node()
+    request = wait_for(
+        lambda: read_fresh(attempt.path / "request.json", Request), _FOLDER_SECONDS * bool(node.hosts)
     )
-    if not attempt.claim_start(start):
-        return
-    for retries_left in reversed(range(request.job.retries + 1)):
-        verdict, wrote = _execute(attempt, start, secrets, signals)
+    if request is None:
+        notice(
+            f"error: {node.label(node.rank)} cannot see {attempt.folder}, so it does not share the home. "
+            "Set RUNYARD_HOME to a folder that every node mounts at the same path."
+        )
+        return 1
+    supervisor = _Supervisor(request, gpus, node, signals)
+    return supervisor.follow(attempt) if node.rank else supervisor.lead(attempt, enforces_time)
+
+
+class _Supervisor:
+    def __init__(self, request: Request, gpus: list[str] | None, node: Node, signals: Signals) -> None:
+        self._job, self._node, self._signals = request.job, node, signals
+        self._secrets = Secrets.from_environment()
+        self._timeout = node_timeout_of(self._job)
+        self._beat_seconds = min(
+            HEARTBEAT_SECONDS, self._timeout / _BEATS_IN_A_TIMEOUT if node.count > 1 else 60
+        )
+        ranks = self._job.resources.processes or 1
+        self._start = Start(
+            supervisor=ProcessId.own(),
+            time=time.time(),
+            threads=request.threads or (max(1, usable_cpus() // ranks) if ranks > 1 else None),
+            gpus=gpus,
+            hardware=describe_hardware(),
+            allocation=node.allocation,
+        )
+
+    def lead(self, first: Attempt, enforces_time: bool) -> int:
+        attempt = first if first.claim_start(self._start) else None
+        while attempt is not None:
+            with heartbeat(attempt.heartbeat_path, self._beat_seconds):
+                outcome, may_retry = self._lead_one(attempt, enforces_time)
+            self._start = replace(self._start, time=time.time())
+            is_wanted = self._signals.received is None and not attempt.cancel_path.exists()
+            # The retry is claimed first, so that nobody who waits for the run takes this outcome for its end.
+            retry = None
+            if may_retry and is_wanted and attempt.request().retries_left:
+                retry = attempt.claim_repeat(is_retry=True, start=self._start)
+            attempt.write_outcome(outcome)
+            attempt = retry
+        return 0
+
+    def follow(self, attempt: Attempt) -> int:
+        leader = wait_for(lambda: read_fresh(attempt.path / "start.json", Start), self._timeout)
+        if leader is None:
+            notice(f"error: {self._node.label(0)} did not start {attempt.folder}. Does it share that folder?")
+            return 1
+        start: Start | None = leader
+        while start and start.supervisor == leader.supervisor and start.allocation == self._node.allocation:
+            if attempt.outcome() is None:
+                (folder := attempt.node_path(self._node.rank)).mkdir(exist_ok=True)
+                with heartbeat(folder / "heartbeat", self._beat_seconds):
+                    self._follow_one(attempt)
+                    if not self._await_outcome(attempt):
+                        notice(f"error: {self._node.label(self._node.rank)} lost {self._node.label(0)}.")
+                        return 1
+            attempt = Attempt(attempt.run, attempt.number + 1)
+            start = read_fresh(attempt.path / "start.json", Start)
+        return 0
+
+    def _lead_one(self, attempt: Attempt, enforces_time: bool) -> tuple[Outcome, bool]:
+        log, team = JobLog(attempt.log_path, self._secrets), Team(self._node, self._timeout)
+
+        def execute() -> Verdict:
+            if (wanted := self._job.resources.nodes) != self._node.count:
+                raise RunyardError(f"it needs {count(wanted, 'node')}, and was given {self._node.count}.")
+            try:
+                team.assemble(attempt, self._job, lambda: bool(requested_stop(attempt, self._signals)))
+            except RunyardError:
+                if stop := requested_stop(attempt, self._signals):
+                    return stop
+                raise
+            _end_earlier_jobs(attempt)
+            record = attempt.run.record()
+            if record.trial is not None and record.trial.values is None:
+                from runyard.launch.adaptive import settle_trial
+
+                settle_trial(attempt, record, self._secrets)
+            execution = Execution(attempt, self._start, team, self._secrets, self._signals, log)
+            return execution.lead(enforces_time=enforces_time)
+
+        with contextlib.closing(log):
+            with contextlib.closing(team):
+                verdict = self._guarded(execute, log)
+            wrote = _changed_inputs(attempt, log)
+            _report(attempt, verdict, log)
         outcome = Outcome(
             status=verdict.status,
             exit_code=verdict.exit_code,
             reason=verdict.reason,
+            cause=verdict.cause,
             time=time.time(),
-            seconds=time.time() - start.time,
+            seconds=time.time() - self._start.time,
             metrics=last_values(attempt.run),
             wrote=wrote,
+            oom_kills=verdict.oom_kills,
         )
-        start = msgspec.structs.replace(start, time=time.time())
-        is_unwanted = signals.received is not None or attempt.cancel_path.exists()
-        # The retry is claimed first, so that nobody who waits for the run takes this outcome for its end.
-        retry = (
-            _claim_retry(attempt, start) if verdict.may_retry and retries_left and not is_unwanted else None
-        )
-        attempt.write_outcome(outcome)
-        if retry is None:
-            return
-        attempt = retry
+        return outcome, verdict.may_retry
+
+    def _follow_one(self, attempt: Attempt) -> None:
+        first_rank = self._node.rank * self._job.resources.local_ranks
+        log, team = JobLog(attempt.log_of(first_rank), self._secrets), Team(self._node, self._timeout)
+
+        def execute() -> Verdict:
+            team.assemble(attempt, self._job, lambda: bool(read_fresh(attempt.outcome_path, Outcome)))
+            if (go := team.await_go()) is not None:
+                _end_earlier_jobs(attempt)
+                Execution(attempt, self._start, team, self._secrets, self._signals, log).follow(go)
+            return Verdict("done")
+
+        with contextlib.closing(log), contextlib.closing(team):
+            if (verdict := self._guarded(execute, log)).status != "done":
+                log.say(verdict.reason)
+                team.send(
+                    Stop(replace(verdict, reason=f"{self._node.label(self._node.rank)}: {verdict.reason}"))
+                )
+
+    def _guarded(self, execute: Callable[[], Verdict], log: JobLog) -> Verdict:
+        """Whatever happens there is a verdict, and it holds no secret."""
+        try:
+            verdict = execute()
+        except CheckFailed as error:
+            verdict = Verdict.of(error.incident)
+        except CannotStart as error:
+            verdict = Verdict("failed", str(error), error.exit_code)
+        except (RunyardError, OSError) as error:
+            verdict = Verdict("failed", str(error))
+        except Exception as error:
+            log.say(traceback.format_exc())
+            verdict = Verdict("failed", f"its supervisor met a fault of runyard's own: {error!r}")
+        return replace(verdict, reason=self._secrets.scrub(verdict.reason))
+
+    def _await_outcome(self, attempt: Attempt) -> bool:
+        """Whether node 0 came to one. After a signal there is no retry to wait for."""
+
+        def has_ended() -> bool:
+            return self._signals.received is not None or read_fresh(attempt.outcome_path, Outcome) is not None
+
+        beat = None
+        while beat != (beat := last_beat(attempt.heartbeat_path)):
+            if wait_for(has_ended, self._timeout / 2):
+                return True
+        return False
+
+
+def _report(attempt: Attempt, verdict: Verdict, log: JobLog) -> None:
+    incident = verdict.incident
+    has_said_so = attempt.failure_path.exists() and (incident is None or incident.suspects == [0])
+    if verdict.status != "done" and not has_said_so:
+        log.say(f"{verdict.status}: {verdict.reason}" if verdict.reason else verdict.status)
+    if incident is None:
+        return
+    with contextlib.suppress(OSError):  # the outcome matters more, and may yet fit on a full disk
+        records.write(attempt.incident_path, incident)
+    if incident.kind != "exit" or incident.suspects != [0]:
+        prefix = f"[rank {incident.suspects[0]}] " if incident.kind == "exit" else ""
+        for line in filter(None, [*(prefix + line for line in incident.evidence), incident.remedy]):
+            log.say(line)
 
 
 def _changed_inputs(attempt: Attempt, log: JobLog) -> dict[str, str]:
@@ -74,30 +222,6 @@ def _changed_inputs(attempt: Attempt, log: JobLog) -> dict[str, str]:
     return changed
 
 
-def _execute(
-    attempt: Attempt, start: Start, secrets: Secrets, signals: Signals
-) -> tuple[Verdict, dict[str, str]]:
-    log = JobLog(attempt.log_path, secrets)
-    try:
-        _end_earlier_jobs(attempt)
-        record = attempt.run.record()
-        if record.trial is not None and record.trial.values is None:
-            from runyard.launch.adaptive import settle_trial
-
-            settle_trial(attempt, record, secrets)
-        verdict = Execution(attempt, start, secrets, signals, log).run()
-    except (RunyardError, OSError) as error:
-        verdict = Verdict("failed", secrets.scrub(str(error)))
-    except Exception as error:
-        log.say(traceback.format_exc())
-        verdict = Verdict("failed", secrets.scrub(f"its supervisor met a fault of runyard's own: {error!r}"))
-    wrote = _changed_inputs(attempt, log)
-    if verdict.status != "done" and not attempt.failure_path.exists():
-        log.say(f"{verdict.status}: {verdict.reason}" if verdict.reason else verdict.status)
-    log.close()
-    return verdict, wrote
-
-
 def _end_earlier_jobs(attempt: Attempt) -> None:
     """No run executes twice at once. A recipe's worker that was only frozen stops by itself when it wakes."""
     unfinished = [
@@ -110,15 +234,18 @@ def _end_earlier_jobs(attempt: Attempt) -> None:
     end_leftovers([other.folder for other in unfinished])
 
 
-def _claim_retry(attempt: Attempt, start: Start) -> Attempt | None:
-    def fill(folder: Path) -> None:
-        records.write(folder / "start.json", start)
-        for name in ("environment.json", PATCH):
-            if (attempt.path / name).exists():
-                link_or_copy(attempt.path / name, folder / name)
-
-    return attempt.claim_next(msgspec.structs.replace(attempt.request(), submitted=time.time()), fill)
+def _main() -> int:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("attempt", type=Attempt.at)
+    parser.add_argument("gpus", nargs="?", type=str.split)
+    parser.add_argument("--node", type=int, default=0)
+    parser.add_argument("--hosts", type=lambda text: text.split(","), default=[])
+    parser.add_argument("--allocation", default="")
+    parser.add_argument("--no-time-limit", action="store_true")
+    given = parser.parse_args()
+    node = Node(given.node, given.hosts, given.allocation)
+    return supervise(given.attempt, given.gpus, node, enforces_time=not given.no_time_limit)
 
 
 if __name__ == "__main__":
-    supervise(Attempt.at(sys.argv[1]), sys.argv[2].split() if len(sys.argv) > 2 else None)
+    sys.exit(_main())

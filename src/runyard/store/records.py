@@ -125,6 +125,7 @@ class Outcome(Record, kw_only=True):
     time: float
     seconds: float = 0.0
     metrics: Values | None = None  # the run's last values, so that listing reads no history
+    oom_kills: int = 0  # by the kernel, in the control group of the rank that failed
     wrote: dict[str, str] = {}  # the inputs that had changed by the end, with their new fingerprints
 
 

@@ -122,6 +122,14 @@ class Attempt:
     def incident_path(self) -> Path:
         return self.path / "incident.json"
 
+    @property
+    def outcome_path(self) -> Path:
+        return self.path / "outcome.json"
+
+    @property
+    def hostfile_path(self) -> Path:
+        return self.path / "hostfile"
+
     def log_of(self, rank: int) -> Path:
         return self.path / f"rank-{rank}.txt" if rank else self.log_path
 
@@ -164,7 +172,7 @@ class Attempt:
         records.write(self.path / "training.json", training)
 
     def write_outcome(self, outcome: Outcome) -> None:
-        records.write(self.path / "outcome.json", outcome)
+        records.write(self.outcome_path, outcome)
 
     def claim_next(self, request: Request, fill: Callable[[Path], None] | None = None) -> "Attempt | None":
         """Queue the attempt after this one, with what `fill` adds. None means that someone else just did."""

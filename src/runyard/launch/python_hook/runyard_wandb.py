@@ -6,12 +6,10 @@ Like the hook that imports it, this runs in any version of Python and any enviro
 from __future__ import annotations
 
 import functools
-import importlib.util
 import json
-import sys
 from typing import Any
 
-_MODULE = "wandb.sdk.wandb_run"
+from runyard_imports import after_import
 
 
 def _numbers(values: dict[Any, Any], prefix: str = "") -> dict[str, float]:
@@ -47,24 +45,9 @@ def _recording(log: Any) -> Any:
     return log_and_record
 
 
-class _Finder:
-    """Waits for wandb to be imported, which most processes never do."""
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name != _MODULE:
-            return None
-        sys.meta_path.remove(self)
-        spec: Any = importlib.util.find_spec(name)
-        if spec is not None:
-            load = spec.loader.exec_module
-
-            def load_and_patch(module: Any) -> None:
-                load(module)
-                module.Run.log = _recording(module.Run.log)
-
-            spec.loader.exec_module = load_and_patch
-        return spec
+def _patch(module: Any) -> None:
+    module.Run.log = _recording(module.Run.log)
 
 
 def install() -> None:
-    sys.meta_path.insert(0, _Finder())
+    after_import("wandb.sdk.wandb_run", _patch)

@@ -39,6 +39,8 @@ def _run_the_hook_that_this_hides() -> None:
 
 if "WANDB_SWEEP_PARAM_PATH" in os.environ:
     __import__("runyard_wandb").install()
+if "RUNYARD_WATCH" in os.environ:
+    __import__("runyard_ranks").install()
 sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
 if "RUNYARD_PROJECT_COPY" in os.environ:
     _redirect_imports()

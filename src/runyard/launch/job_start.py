@@ -1,0 +1,102 @@
+"""Gets a job's working folder ready, and makes the command line and variables of each of its processes."""
+
+import os
+import shlex
+import shutil
+from pathlib import Path
+
+import msgspec
+
+from runyard.base.errors import RunyardError
+from runyard.base.files import write_atomic
+from runyard.launch.inputs import named_paths
+from runyard.launch.job_log import JobLog
+from runyard.launch.job_setting import PYTHON_HOOK, place_of, search_path, variables
+from runyard.launch.mounts import with_mounts
+from runyard.launch.placement import Placement
+from runyard.launch.start_facts import with_facts
+from runyard.launch.worker_calls import worker_command
+from runyard.launch.workspace import Workspace
+from runyard.spec.job import Command
+from runyard.spec.secret_files import learn_from_secret_files
+from runyard.spec.secrets import Secrets
+from runyard.spec.template import render_command
+from runyard.store.records import Start
+from runyard.store.run import Attempt
+
+
+class JobStart:
+    """All nodes share the working folder. Only node 0 calls `prepare` and `tidy`."""
+
+    def __init__(self, attempt: Attempt, start: Start, secrets: Secrets) -> None:
+        self._attempt, self._start, self._secrets = attempt, start, secrets
+        self.record = attempt.run.record()
+        request = attempt.request()
+        self._code = request.code
+        self._recorded_job = request.job
+        self.job = job = secrets.reveal(request.job)
+        self._workspace = Workspace.of(attempt.run, self._code)
+        self._revealed = self._workspace.learn_secrets(secrets, self.record.file) if self._workspace else {}
+        if self._code is not None and self._workspace is None:
+            learn_from_secret_files(Path(job.directory), os.listdir(job.directory), secrets)
+        self._ran_before = any((other.path / "config.json").exists() for other in attempt.run.attempts()[:-1])
+        self.continues = self._ran_before and (job.recipe is not None or job.resume is not None)
+
+    def prepare(self, placement: Placement, log: JobLog) -> None:
+        job, attempt = self.job, self._attempt
+        attempt.run.output_dir.mkdir(exist_ok=True)
+        if self._workspace is not None:
+            self._workspace.take_back()  # from an attempt that was killed
+            self._workspace.fill(named_paths(job))
+            self._workspace.lend_data(named_paths(job), self._secrets, self._revealed)
+        if job.resources.launcher:
+            write_atomic(attempt.hostfile_path, placement.host_file(job).encode())
+        if self._ran_before and not self.continues:
+            log.say("the job has no `resume:`, so its command starts over. The files that it wrote are kept.")
+
+    def commit(self) -> None:
+        """From here on, later attempts count this one as having run."""
+        (self._attempt.path / "config.json").write_bytes(msgspec.json.encode(self._recorded_job.config))
+
+    def tidy(self) -> None:
+        if self._workspace is not None and self._attempt.is_newest():
+            self._workspace.take_back()
+
+    def process(
+        self, placement: Placement, rank: int, more: dict[str, str], command: Command | None = None
+    ) -> tuple[list[str], Path, dict[str, str]]:
+        """The arguments, folder and variables of a rank, or of another `command` in the same setting."""
+        job, attempt = self.job, self._attempt
+        if self._code is None:
+            cwd, python = attempt.path, {}
+        else:
+            cwd, python = place_of(job, self._workspace, fills=False)
+        env = variables(attempt, self.record, job, self._start, placement.defaults(job, attempt))
+        env |= {"PYTHONPATH": search_path(PYTHON_HOOK, env.get("PYTHONPATH")), **python, "PWD": str(cwd)}
+        env |= placement.identity(job, attempt, rank) | more
+        if self._secrets.reveal(self._recorded_job.config) != self._recorded_job.config:
+            env |= self._secrets.handover()  # for the worker, and for runyard.config()
+        if job.recipe is not None:
+            argv = worker_command("train", attempt.folder)
+            if self._code is not None:
+                env["PYTHONPATH"] = search_path(str(cwd), env["PYTHONPATH"])
+        else:
+            command = command or self._command()
+            argv = [shutil.which("bash") or "/bin/sh", "-c", command] if isinstance(command, str) else command
+            if self.continues:
+                env["RUNYARD_RESUMING"] = "1"
+        argv = with_facts(argv, cwd, job, attempt, self.record, placement)
+        return with_mounts(argv, cwd, job, attempt, self.record, self._secrets, env=env), cwd, env
+
+    def _command(self) -> Command:
+        config = self.job.spelled_config()
+        resume = self.job.resume if self.continues else None
+        template = (resume and resume.command) or self.job.command
+        if template is None:
+            raise RunyardError("the job has no command.")
+        command = render_command(template, config)
+        if extra := list(render_command(resume.args, config)) if resume else []:
+            command = (
+                f"{command.rstrip()} {shlex.join(extra)}" if isinstance(command, str) else command + extra
+            )
+        return self._workspace.redirect(command) if self._workspace else command
