@@ -14,7 +14,7 @@ from runyard.store import checkpoints, records
 from runyard.store.metrics import history
 from runyard.store.run import Attempt, Run
 from runyard.train.attempt import TrainingAttempt
-from runyard.train.sources import WEIGHTS
+from runyard.train.sources import WEIGHTS, Source
 from runyard.train.tensor_files import read_tensors
 
 GPT2 = recipe_class("gpt2")
@@ -69,8 +69,12 @@ def ending(run):
 
 
 def weights_of(run, at="last"):
-    path = checkpoints.choose(run, at).path / WEIGHTS
-    return {name: tensor.clone() for name, tensor in read_tensors([path])}
+    return tensors_of(run, WEIGHTS, at)
+
+
+def tensors_of(run, file, at="last"):
+    paths = Source.of(checkpoints.choose(run, at)).tensor_files(file)
+    return {name: tensor.clone() for name, tensor in read_tensors(paths)}
 
 
 class InProcess:
@@ -84,6 +88,11 @@ class InProcess:
 
     def train(self, changes=None, stop_at=None, threads=1):
         """One more attempt, interrupted once it has finished the step `stop_at`."""
+        self.training = training = TrainingAttempt(self.next_attempt(changes, threads), self.recipe)
+        self.finished = training.run(lambda: stop_at is not None and training.progress.step >= stop_at)
+        return self
+
+    def next_attempt(self, changes=None, threads=1):
         self.config = changed(self.config, changes or {})
         attempt = Attempt(self.run, len(self.run.attempts()) + 1)
         attempt.path.mkdir()
@@ -91,9 +100,7 @@ class InProcess:
             attempt.path / "request.json", records.Request(job=self._job(), submitted=0, launcher="")
         )
         attempt.claim_start(records.Start(supervisor=ProcessId("here", 1, 0), time=0, threads=threads))
-        self.training = training = TrainingAttempt(attempt, self.recipe)
-        self.finished = training.run(lambda: stop_at is not None and training.progress.step >= stop_at)
-        return self
+        return attempt
 
     def _job(self):
         config = validate(self.recipe.Config, self.config).model_dump(mode="json")

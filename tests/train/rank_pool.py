@@ -1,0 +1,106 @@
+"""Real processes that serve as the ranks of one run after another, since each takes seconds to import torch."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import traceback
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from train.training import InProcess
+
+from runyard.recipes import recipe_class
+from runyard.store.run import Attempt
+from runyard.train.attempt import TrainingAttempt
+
+
+class RankPool:
+    def __init__(self):
+        self._processes = []
+
+    def call(self, ranks, meeting, function, *arguments):
+        """What `module:function` returns on each of these many ranks, which meet through a new file."""
+        env = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1]), "GLOO_SOCKET_IFNAME": "lo"}
+        while len(self._processes) < ranks:
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+            command = [sys.executable, "-m", "train.rank_pool"]
+            self._processes.append(subprocess.Popen(command, env=env, **pipes))
+        place = [os.getcwd(), os.environ["RUNYARD_CACHE"]]
+        try:
+            for rank, process in enumerate(self._processes[:ranks]):
+                request = [rank, ranks, str(meeting), *place, function, arguments]
+                print(json.dumps(request), file=process.stdin, flush=True)
+            replies = [json.loads(process.stdout.readline()) for process in self._processes[:ranks]]
+            errors = [reply["error"] for reply in replies if "error" in reply]
+            assert not errors, "\n".join(errors)
+        except BaseException:
+            self.close()
+            raise
+        return [reply["result"] for reply in replies]
+
+    def close(self):
+        while self._processes:
+            with self._processes.pop() as process:
+                process.kill()
+
+
+class OnRanks(InProcess):
+    """A run whose attempts take as many ranks as its `parallel` settings say."""
+
+    def __init__(self, pool, *arguments):
+        super().__init__(*arguments)
+        self.pool = pool
+
+    def train(self, changes=None, stop_at=None):
+        attempt = self.next_attempt(changes)
+        parallel = attempt.request().job.config["parallel"]
+        ranks = (parallel["data"] or 1) * len(parallel["stages"] or [0])
+        recipe = f"{self.recipe.__module__}:{self.recipe.__name__}"
+        self.reports = self.pool.call(
+            ranks, attempt.path / "meeting", "train.rank_pool:train", attempt.folder, recipe, stop_at
+        )
+        return self
+
+
+def train(folder, recipe, stop_at):
+    """Only the last rank is told to stop. Returns what this rank then holds."""
+    training = TrainingAttempt(Attempt.at(folder), recipe_class(recipe))
+    is_told = stop_at is not None and dist.get_rank() == dist.get_world_size() - 1
+    training.run(lambda: is_told and training.progress.step >= stop_at)
+    learner = training.learner
+    weights = learner.weights.stored()
+    moments = [value for state in learner.optimizer.state.values() for value in state.values()]
+    tensors = [*weights.values(), *filter(torch.is_tensor, moments)]
+    return {
+        "step": training.progress.step,
+        "bytes": sum(tensor.untyped_storage().nbytes() for tensor in tensors),
+        "digests": {
+            name: hashlib.sha256(weight.detach().double().numpy().tobytes()).hexdigest()
+            for name, weight in weights.items()
+        },
+    }
+
+
+def _serve():
+    for line in sys.stdin:
+        rank, ranks, meeting, folder, os.environ["RUNYARD_CACHE"], name, arguments = json.loads(line)
+        os.chdir(folder)
+        dist.init_process_group("gloo", store=dist.FileStore(meeting, ranks), rank=rank, world_size=ranks)
+        module, function = name.split(":")
+        try:
+            result = getattr(__import__(module, fromlist=[function]), function)(*arguments)
+        except Exception:
+            print(json.dumps({"error": traceback.format_exc()}), flush=True)
+            os._exit(1)  # which ends the others' waiting
+        dist.barrier()
+        dist.destroy_process_group()
+        print(json.dumps({"result": result}), flush=True)
+
+
+if __name__ == "__main__":
+    for name in ("_object_to_tensor", "_tensor_to_object"):  # every collective of pickles goes through these
+        delattr(dist.distributed_c10d, name)
+    _serve()
