@@ -11,6 +11,8 @@ from runyard.cli.output import cell, print_json, visible
 from runyard.cli.progress import ProgressDisplay
 from runyard.cli.ranking import print_ranking
 from runyard.launch import local
+from runyard.launch.control import NOT_SUBMITTED
+from runyard.launch.following import follow
 from runyard.launch.submission import Submission
 from runyard.store.records import DamagedRecord
 from runyard.store.run import Run
@@ -22,25 +24,47 @@ _HEADLINE_METRICS = 4
 
 def carry_out(submission: Submission, *, detached: bool, as_json: bool) -> int:
     """Returns the exit code: 0 only if every run succeeded, or is on its way."""
-    arguments = (submission.launcher(), submission.attempts, submission.watched, submission.secrets)
+    if detached or not submission.target.is_local:
+        submission.backend.submit(submission)
     if detached:
-        local.detach(*arguments)
-        names = [sweep.label for sweep in submission.sweeps] or [str(run.id) for run in submission.runs]
-        notice(f"Queued {count(len(submission.attempts), 'run')}. To wait: runyard wait {' '.join(names)}")
-        if as_json:
-            print_json([describe_run(summary) for summary in summarize_all(submission.runs)])
-        else:
-            print("\n".join(names))
-        return 0
+        return _report_queued(submission, as_json=as_json)
     active = [attempt.run for attempt in submission.attempts] + submission.watched
     with ProgressDisplay() as display:
         alone = len(submission.runs) == 1 and not submission.sweeps and bool(active)
         listener = (
             _OneRun(active[0], display, as_json) if alone else _ManyRuns(submission, len(active), display)
         )
-        received = local.LocalQueue(*arguments).run(listener)
+        if submission.target.is_local:
+            arguments = (submission.launcher(), submission.attempts, submission.watched, submission.secrets)
+            received = local.LocalQueue(*arguments).run(listener)
+        elif received := follow(submission.home, active, listener):
+            names = " ".join(_names(submission))
+            display.say(
+                f"The cluster goes on. To follow: runyard wait {names}. To stop: runyard cancel {names}"
+            )
+            return 128 + received
     succeeded = conclude(submission, as_json=as_json)
     return 128 + received if received else int(not succeeded)
+
+
+def _names(submission: Submission) -> list[str]:
+    return [sweep.label for sweep in submission.sweeps] or [str(run.id) for run in submission.runs]
+
+
+def _report_queued(submission: Submission, *, as_json: bool) -> int:
+    names, ended = _names(submission), ((one.run, one.outcome()) for one in submission.attempts)
+    refused = [str(run.id) for run, outcome in ended if outcome and outcome.reason.startswith(NOT_SUBMITTED)]
+    if (queued := len(submission.attempts) - len(refused)) or not refused:
+        notice(f"Queued {count(queued, 'run')}. To wait: runyard wait {' '.join(names)}")
+    if refused:
+        listed = ", ".join(refused[:20]) + (", ..." if len(refused) > 20 else "")
+        notice(f"{count(len(refused), 'run')} not submitted: {listed}.")
+        notice(f"To try again: runyard resume {' '.join(names)}")
+    if as_json:
+        print_json([describe_run(summary) for summary in summarize_all(submission.runs)])
+    else:
+        print("\n".join(names))
+    return int(bool(refused))
 
 
 def conclude(submission: Submission, *, as_json: bool) -> bool:

@@ -8,6 +8,7 @@ from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.cli.completion import complete_runs, runs_argument
 from runyard.cli.output import json_option, visible
+from runyard.launch.backends import backend_of, refresh
 from runyard.spec.secret_files import redact
 from runyard.spec.secrets import Secrets
 from runyard.store import records
@@ -33,7 +34,7 @@ def wait(references: tuple[str, ...], timeout: float | None, as_json: bool) -> i
     from runyard.cli.foreground import conclude, ending
     from runyard.launch.submission import Submission
 
-    home = Home.find()
+    refresh(home := Home.find())
     runs = (
         home.select(references)
         if references
@@ -46,6 +47,7 @@ def wait(references: tuple[str, ...], timeout: float | None, as_json: bool) -> i
                 notice(f"Run {run.id} is still {status}.")
                 return _TIMED_OUT
             time.sleep(_POLL_SECONDS)
+            refresh(home)
         notice(ending(summarize(run)))
     sweeps = [sweep for reference in references if (sweep := home.sweep(reference))]
     return int(not conclude(Submission(home, Secrets(), runs=runs, sweeps=sweeps), as_json=as_json))
@@ -57,11 +59,17 @@ def cancel(references: tuple[str, ...]) -> None:
     """End queued or running runs, and wait until their processes are gone. A recipe saves first."""
     from runyard.launch.control import request_cancel
 
-    runs = Home.find().select(references)
+    runs = (home := Home.find()).select(references)
     live = [run for run in runs if state_of(run).status in (*LIVE, "lost")]
     remaining = live[::-1]  # the queued ones first, so that none starts in the place of one that ends
-    while remaining := [run for run in remaining if request_cancel(run)]:
-        time.sleep(_POLL_SECONDS)
+    while remaining:
+        going = [run for run in remaining if request_cancel(run)]
+        ended = set(remaining) - set(going)
+        for target in {(found := run.latest().request().target).backend: found for run in ended}.values():
+            backend_of(target).cancel(list(ended))
+        if remaining := going:
+            time.sleep(_POLL_SECONDS)
+            refresh(home)
     for run in live or runs[:20]:
         notice(f"run {run.id} {'is' if live else 'had already ended:'} {state_of(run).status}")
 

@@ -4,6 +4,7 @@ import functools
 import itertools
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,7 +16,10 @@ from runyard.base.places import locations_in
 from runyard.base.units import count, format_duration, format_size
 from runyard.cli.completion import complete_specs
 from runyard.cli.output import cell, command_line, format_table, json_option, print_json, visible
+from runyard.cli.targets import on_option, target_named
+from runyard.launch.backends import backend_of
 from runyard.spec.job import Job, Mount
+from runyard.spec.target import Target
 from runyard.spec.template import command_of, env_of
 from runyard.spec.values import as_text, flatten
 
@@ -37,7 +41,7 @@ class JobCommand(click.Command):
 
 
 def takes_a_plan(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds what `run` and `plan` both take, and passes the function the `Plan` that it makes."""
+    """Adds what `run` and `plan` both take, and passes the function the `Plan` and the `Target`."""
 
     @click.argument("words", nargs=-1, shell_complete=complete_specs)
     @click.option(
@@ -61,9 +65,7 @@ def takes_a_plan(function: Callable[..., Any]) -> Callable[..., Any]:
         metavar="PATH=LOCAL",
         help="Show LOCAL to the job at the absolute PATH; add :rw or :ro to choose. May be repeated.",
     )
-    @click.option(
-        "--on", type=click.Choice(["local"]), default="local", help="Where to run.", expose_value=False
-    )
+    @on_option("local")
     @functools.wraps(function)
     def with_plan(
         words: tuple[str, ...],
@@ -72,12 +74,14 @@ def takes_a_plan(function: Callable[..., Any]) -> Callable[..., Any]:
         recipe: str | None,
         configs: tuple[str, ...],
         mounts: tuple[str, ...],
+        on: str | None,
         **rest: Any,
     ) -> Any:
         from runyard.plan.planner import Invocation, make_plan
         from runyard.spec.secrets import Secrets
 
         has_spec = bool(words) and ("=" not in words[0] or os.path.isfile(words[0]))
+        target = target_named(on or "local", Path(words[0]).parent if has_spec else None)
         invocation = Invocation(
             spec=words[0] if has_spec else None,
             command=click.get_current_context().meta["command"],
@@ -85,8 +89,9 @@ def takes_a_plan(function: Callable[..., Any]) -> Callable[..., Any]:
             sweeps=sweeps,
             max_trials=max_trials,
             recipe=recipe,
+            may_fetch=click.get_current_context().command.name == "run",
             configs=[name for names in configs for name in names.split(",")],
-            mounts=mounts,
+            mounts=[*(f"{path}={local}" for path, local in target.mounts.items()), *mounts],
         )
 
         def own_recipe_jobs(*arguments: Any) -> list[Job]:
@@ -95,9 +100,13 @@ def takes_a_plan(function: Callable[..., Any]) -> Callable[..., Any]:
             return own_recipe_jobs(Secrets.from_environment())(*arguments)
 
         made = make_plan(invocation, own_recipe_jobs)
-        for note in made.notes:
+        images = dict.fromkeys(job.image for job in made.jobs if job.image and not target.container)
+        unused = [
+            f"The image {image} is not used: the job runs in the current environment." for image in images
+        ]
+        for note in [*made.notes, *unused]:
             notice(f"note: {visible(note)}")
-        return function(made, **rest)
+        return function(made, target, **rest)
 
     return with_plan
 
@@ -106,7 +115,7 @@ def takes_a_plan(function: Callable[..., Any]) -> Callable[..., Any]:
 @takes_a_plan
 @click.option("--as-yaml", is_flag=True, help="Print the native job file that plans to the same jobs.")
 @json_option
-def plan(made: "Plan", as_yaml: bool, as_json: bool) -> None:
+def plan(made: "Plan", target: Target, as_yaml: bool, as_json: bool) -> None:
     """Show the jobs that `run` would start with the same arguments, and start nothing.
 
     No data is read, so this works for a file whose data, variables or hardware are elsewhere.
@@ -121,7 +130,9 @@ def plan(made: "Plan", as_yaml: bool, as_json: bool) -> None:
         print_json([{**describe_job(job), "estimate": _estimate(job)} for job in made.jobs])
     else:
         print("\n\n".join(map(_format_group, made.groups)))
-    for item in [*made.missing, *_missing_here(made)]:
+        if sent := backend_of(target).render(made.groups):
+            print(f"\n{sent}", end="")
+    for item in [*made.missing, *_missing_on(target, made)]:
         notice(f"`run` still needs {visible(item)}")
 
 
@@ -236,22 +247,14 @@ def _common_start(commands: list[list[str]]) -> int:
     return sum(1 for _ in itertools.takewhile(lambda column: len(set(column)) == 1, columns))
 
 
-def _missing_here(made: "Plan") -> list[str]:
-    from runyard.launch.machine import this_machine
-
-    missing = []
+def _missing_on(target: Target, made: "Plan") -> list[str]:
+    missing, backend = [], backend_of(target)
     for job in (group.jobs[0] for group in made.groups):
-        if job.recipe and ":" not in job.recipe and not any(locations_in(job.config["data"])):
+        data = job.config["data"] if job.recipe and ":" not in job.recipe else None
+        if data is not None and not any(locations_in(data)) and not data.get("shapes"):
             missing.append("data to train on: data.train=PATH")
         try:
-            this_machine().check(job)
+            backend.check(job)
         except UserError as error:
-            missing.append(f"another machine, or smaller resources: {error}")
-        if job.mounts:
-            from runyard.launch.mounts import check_can_mount
-
-            try:
-                check_can_mount(job)
-            except UserError as error:
-                missing.append(f"a way to mount: {error}")
+            missing.append(f"another machine, or a change: {error}")
     return list(dict.fromkeys(missing))

@@ -12,9 +12,11 @@ from runyard.cli.completion import run_argument
 from runyard.cli.output import cell, format_table, json_option, print_csv, print_json, visible
 from runyard.cli.planning import config_lines, job_facts
 from runyard.cli.ranking import print_ranking
+from runyard.launch.backends import refresh
 from runyard.store.home import Home
 from runyard.store.metrics import history
 from runyard.store.status import Summary, summarize, summarize_all
+from runyard.store.tickets import slot_of
 from runyard.store.views import describe_fully, describe_run
 
 
@@ -23,7 +25,7 @@ from runyard.store.views import describe_fully, describe_run
 @json_option
 def show(reference: str, as_json: bool) -> None:
     """Show what a run is, how it went, and where its files are; or a sweep's ranking."""
-    home = Home.find()
+    refresh(home := Home.find())
     if (sweep := home.sweep(reference)) is not None:
         if as_json:
             print_json(
@@ -91,6 +93,10 @@ def _facts(summary: Summary, described: dict[str, Any]) -> list[tuple[str, str]]
         (attempt["hardware"] for attempt in reversed(described["attempts"]) if attempt["hardware"]), None
     )
     facts = [("folder", described["path"]), ("file", record.file or ""), ("sweep", described["sweep"] or "")]
+    if not (target := (last := summary.run.latest()).request().target).is_local:
+        facts.append(("target", target.name))
+    if (slot := slot_of(last)) is not None and slot.job():
+        facts.append(("Slurm job", f"{slot.job()}, from {slot.ticket.script_path}"))
     if (parent := record.parent) is not None:
         facts.append(
             ("forked from", f"run {parent.id}" + ("" if parent.step is None else f" at step {parent.step}"))

@@ -12,11 +12,15 @@ from runyard.base.places import absolute, is_url
 from runyard.cli.completion import complete_runs
 from runyard.cli.output import json_option
 from runyard.cli.planning import JobCommand, takes_a_plan
+from runyard.cli.targets import on_option, target_of
+from runyard.launch.backends import refresh
+from runyard.store.status import SETTLED, state_of
 
 if TYPE_CHECKING:
     from runyard.launch.submission import Submission
     from runyard.plan.overrides import Override
     from runyard.plan.planner import Plan
+    from runyard.spec.target import Target
     from runyard.store.home import Home
 
 _detach_option = click.option(
@@ -38,7 +42,7 @@ _code_option = click.option(
 )
 @_detach_option
 @json_option
-def run(made: "Plan", again: bool, in_place: bool, detach: bool, as_json: bool) -> int:
+def run(made: "Plan", target: "Target", again: bool, in_place: bool, detach: bool, as_json: bool) -> int:
     """Run a job file, a packaged example, or the command after `--`.
 
     KEY is a config key such as optim.lr, or a job key such as resources.gpus.
@@ -54,7 +58,8 @@ def run(made: "Plan", again: bool, in_place: bool, detach: bool, as_json: bool) 
     from runyard.launch.submission import Submission
     from runyard.store.home import Home
 
-    submission = Submission(Home.find(), made.secrets)
+    submission = Submission(Home.find(), made.secrets, target)
+    refresh(submission.home)
     submit(submission, batches_in_order(submission, made, again=again), in_place=in_place)
     return carry_out(submission, detached=detach, as_json=as_json)
 
@@ -69,7 +74,7 @@ def run(made: "Plan", again: bool, in_place: bool, detach: bool, as_json: bool) 
 @click.option(
     "--force", is_flag=True, help="Take over a run that still looks alive, as on a host that has hung."
 )
-@click.option("--on", type=click.Choice(["local"]), default="local", help="Where to run.", expose_value=False)
+@on_option("where it last ran")
 @_detach_option
 @json_option
 def resume(
@@ -78,6 +83,7 @@ def resume(
     added: tuple[str, ...],
     code: str,
     force: bool,
+    on: str | None,
     detach: bool,
     as_json: bool,
 ) -> int:
@@ -101,6 +107,9 @@ def resume(
             "--max-trials and --sweep enlarge one sweep; name it, as in: runyard resume s1 --max-trials 20"
         )
     runs = home.select(reference for reference in references if home.sweep(reference) is None)
+    trials = [run for sweep in sweeps for run in home.existing(sweep.record().runs)]
+    unfinished = [run for run in (*runs, *trials) if state_of(run).status not in SETTLED]
+    submission.target = target_of(unfinished or runs or trials[-1:], on)
     for sweep in sweeps:
         resume_sweep(submission, sweep, options, max_trials, added)
     taken = {run.id for run in submission.runs}
@@ -120,11 +129,17 @@ class _ForkCommand(JobCommand):
     "--sweep", "sweeps", multiple=True, metavar="KEY=A,B", help="A fork for each value. May be repeated."
 )
 @_code_option
-@click.option("--on", type=click.Choice(["local"]), default="local", help="Where to run.", expose_value=False)
+@on_option("where it last ran")
 @_detach_option
 @json_option
 def fork(
-    words: tuple[str, ...], at: str | None, sweeps: tuple[str, ...], code: str, detach: bool, as_json: bool
+    words: tuple[str, ...],
+    at: str | None,
+    sweeps: tuple[str, ...],
+    code: str,
+    on: str | None,
+    detach: bool,
+    as_json: bool,
 ) -> int:
     """Start a new run with another's settings and code, afresh or from one of its checkpoints.
 
@@ -141,6 +156,7 @@ def fork(
     if len(references) > 1:
         raise UserError(f"'{references[1]}' is not KEY=VALUE; fork takes one run.")
     parent, added = submission.home.run(references[0]), click.get_current_context().meta["command"]
+    submission.target = target_of([parent], on)
     fork_run(submission, parent, overrides, added, at=at, current_code=code == "current")
     return carry_out(submission, detached=detach, as_json=as_json)
 
@@ -168,11 +184,12 @@ def _begin(
 
     if not words:
         raise UserError("name a run: its number, its name or `last`.")
-    secrets = Secrets.from_environment()
+    secrets, home = Secrets.from_environment(), Home.find()
+    refresh(home)
     swept = [Override(f"job.sweep.parameters.{item.key}", item.value) for item in map(parse_sweep, sweeps)]
     overrides = conceal([*swept, *parse_overrides([word for word in words[1:] if "=" in word])], secrets)
     return (
         [words[0], *(word for word in words[1:] if "=" not in word)],
-        Submission(Home.find(), secrets),
+        Submission(home, secrets),
         overrides,
     )

@@ -24,6 +24,8 @@ def model_file(model: str, name: str) -> Path | None:
     for cache in (downloads, None):
         if isinstance(cached := huggingface_hub.try_to_load_from_cache(model, name, cache_dir=cache), str):
             return Path(cached)
+        if cached is not None and name != "config.json":  # the Hub has said that there is no such file
+            return None
     notice(f"Downloading {name} of {model}")
     try:
         return Path(huggingface_hub.hf_hub_download(model, name, cache_dir=downloads))

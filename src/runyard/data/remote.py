@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 import re
 from pathlib import Path
 from typing import TypeVar
@@ -53,6 +54,8 @@ def _fetch(url: str) -> list[Path]:
     listing = cache_folder("downloads") / f"{_digest(url)}.json"
     earlier = [listing.parent / name for name in _read(listing, list[str]) or []]
     has_copy = bool(earlier) and all(_receipt_of(copy) for copy in earlier)
+    if has_copy and os.environ.get("RUNYARD_OFFLINE") == "1":  # as in a cluster's job: submission fetched it
+        return earlier
     try:
         sources = storage.matching(url, _WAIT_WITH_A_COPY_SECONDS if has_copy else None)
     except NotFound as error:

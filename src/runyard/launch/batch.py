@@ -9,13 +9,7 @@ import msgspec
 
 from runyard.base.errors import UserError
 from runyard.base.version import VERSION
-from runyard.launch.preparation import (
-    check_runnable,
-    needs_code,
-    prerequisite_of,
-    recipe_data,
-    with_starting_run,
-)
+from runyard.launch.preparation import needs_code, prerequisite_of, recipe_data, with_starting_run
 from runyard.launch.reuse import identity
 from runyard.launch.submission import Submission
 from runyard.plan.blueprint import Blueprint
@@ -71,7 +65,7 @@ class Batch:
         inherited, secrets = self.inherited, submission.secrets
         self.jobs = [with_starting_run(job, submission.home) for job in self.group.jobs]
         for job in self.jobs:
-            check_runnable(job, secrets)
+            submission.check(job)
         for name, needs in self.needs.items():
             if gone := [
                 need for need in needs if isinstance(need, int) and not submission.home.numbered(need)

@@ -3,11 +3,16 @@
 import signal
 import time
 
+from msgspec.structs import replace
+
 from runyard.base.processes import ProcessId
 from runyard.launch.process_tree import end_leftovers
-from runyard.store.records import Ending, Outcome, Start
+from runyard.store.home import Home
+from runyard.store.records import DamagedRecord, Ending, Outcome, RunRecord, Start
 from runyard.store.run import Attempt, Run
-from runyard.store.status import LIVE, attempt_state
+from runyard.store.status import LIVE, SETTLED, attempt_state, state_of, supervisor_fault
+
+NOT_SUBMITTED = "not submitted"  # how the reason begins where a scheduler never got the run
 
 
 def withdraw(attempt: Attempt, status: Ending, reason: str = "") -> bool:
@@ -18,19 +23,39 @@ def withdraw(attempt: Attempt, status: Ending, reason: str = "") -> bool:
     return True
 
 
+def unmet_need(home: Home, record: RunRecord) -> str | None:
+    """Why the run can never start, if one that it needs has ended without success."""
+    for name, numbers in record.needs.items():
+        for number in numbers:
+            try:
+                status: str = state_of(Run(home.path / str(number))).status
+            except (OSError, DamagedRecord):
+                status = "gone"
+            if status not in (*LIVE, *SETTLED):
+                return f"it needs {name}, and run {number} is {status}"
+    return None
+
+
 def request_cancel(run: Run) -> bool:
     """Ask the run to end, wherever it is. Returns whether it has yet to; ask again until it has."""
     attempt = run.latest()
-    status = attempt_state(attempt).status
-    if status not in (*LIVE, "lost") or withdraw(attempt, "cancelled"):
+    if attempt_state(attempt).status not in (*LIVE, "lost"):
+        return not attempt.is_newest()
+    if withdraw(attempt, "cancelled"):
         return False
     attempt.cancel_path.touch()
-    start = attempt.start()
-    if start is not None and (supervisor := start.supervisor.find()) is not None:
+    if (start := attempt.start()) is None:
+        return True
+    if (supervisor := start.supervisor.find()) is not None and not attempt.outcome():
         if start.supervisor.is_frozen():
             supervisor.send_signal(signal.SIGCONT)
         return True
-    if status == "lost":
+    is_gone = supervisor_fault(attempt, start) is not None or attempt_state(attempt).status == "lost"
+    if (outcome := attempt.outcome()) is None:
+        if not is_gone:
+            return True
         end_leftovers([attempt.folder])
         attempt.write_outcome(Outcome(status="cancelled", time=time.time()))
-    return status != "lost"
+    elif attempt_state(attempt).status in LIVE:  # a cluster has yet to start it again
+        attempt.write_outcome(replace(outcome, status="cancelled", reason=""))
+    return not attempt.is_newest()

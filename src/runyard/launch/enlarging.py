@@ -44,7 +44,8 @@ def resume_sweep(
         inherited = _inheritance(submission, earlier, model, current_code=options.current_code)
         jobs = make_jobs(blueprint, values, own_recipe_jobs(submission.secrets, inherited.code_of))
         batch = Batch(Group(blueprint, values, jobs), earlier.file, inherited=inherited)
-        batch.needs = {name: [*numbers] for name, numbers in (model.record().needs if model else {}).items()}
+        needs = model.record().needs if model else {}
+        batch.needs = {name: [*needs[name]] for name in jobs[0].needs if name in needs}
         batch.check(submission)
     elif blueprint.parameters != before.parameters:
         raise UserError(

@@ -34,7 +34,6 @@ def check_mounts(job: Job) -> None:
 
     if lacking := lacking_mounts(job):
         raise UserError(f"{job.name} needs {lacking[0]}")
-    check_can_mount(job)
 
 
 def check_can_mount(job: Job) -> None:

@@ -15,7 +15,6 @@ from runyard.base.files import write_atomic
 from runyard.base.storage import shown
 from runyard.base.units import count
 from runyard.launch.batch import Batch
-from runyard.launch.machine import this_machine
 from runyard.launch.preparation import model_dir_of
 from runyard.launch.reuse import EarlierRuns
 from runyard.launch.submission import Submission
@@ -89,22 +88,25 @@ def _make_runs(
 ) -> None:
     fresh = iter(submission.home.reserve_runs(reused.count(None)))
     numbers = [next(fresh) if run is None else run.id for run in reused]
-    at_once = 1
+    trials, parallel = 1, None
     if sweep is not None:  # before its runs, so that `resume` can make those that a kill cuts off
         folder, rules = sweep
         folder.publish(replace(rules, runs=rules.runs + numbers))
-        at_once = min(len(rules.runs) + len(records), rules.parallel or this_machine().cpus)
+        trials, parallel = len(rules.runs) + len(records), rules.parallel
         records = [
             replace(item, trial=replace(item.trial, sweep=folder.number)) for item in records if item.trial
         ]
     fill = functools.partial(_fill, submission.home, batch)
-    for record, run, number, job in zip(records, reused, numbers, batch.jobs, strict=True):
-        if run is None:
-            threads = batch.inherited.threads or this_machine().threads_for(job, at_once)
-            run = submission.create(
-                replace(record, id=number, created=time.time()), threads, batch.patch, fill
-            )
-        batch.runs.append(run)
+    wanted = [
+        (
+            replace(record, id=number, created=time.time()),
+            batch.inherited.threads or submission.threads_for(job, trials, parallel),
+        )
+        for record, run, number, job in zip(records, reused, numbers, batch.jobs, strict=True)
+        if run is None
+    ]
+    made = iter(submission.create_all(wanted, batch.patch, fill))
+    batch.runs += [run or next(made) for run in reused]
     submission.runs += batch.runs
 
 

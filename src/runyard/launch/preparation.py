@@ -7,7 +7,6 @@ from typing import Any
 from runyard import recipes
 from runyard.base.errors import UserError
 from runyard.launch.job_setting import grace_of
-from runyard.launch.machine import this_machine
 from runyard.launch.mounts import check_mounts
 from runyard.launch.shell_lines import check_shell_line
 from runyard.launch.worker_calls import call_worker, call_worker_for
@@ -28,7 +27,6 @@ def needs_code(job: Job) -> bool:
 
 
 def check_runnable(job: Job, secrets: Secrets) -> None:
-    this_machine().check(job)
     check_mounts(job)
     check_shell_line(job)
     grace_of(job)

@@ -12,8 +12,7 @@ from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.places import locations_in
 from runyard.launch.control import withdraw
-from runyard.launch.machine import this_machine
-from runyard.launch.preparation import check_runnable, recipe_data
+from runyard.launch.preparation import recipe_data
 from runyard.launch.process_tree import processes_of
 from runyard.launch.recorded import code_for, relocated, revised_job
 from runyard.launch.reuse import EarlierRuns
@@ -66,9 +65,7 @@ def resume_runs(submission: Submission, runs: list[Run], options: ResumeOptions)
     for found in continuations:
         last, job = found.last, found.record.job
         request = last.request()
-        threads = (
-            request.threads if job.resources == request.job.resources else this_machine().threads_for(job, 1)
-        )
+        threads = request.threads if job.resources == request.job.resources else submission.threads_for(job)
         # A supervisor may be starting at this moment, for a launcher that has since ended.
         overtaken = last.start() is None and not withdraw(last, "interrupted", "before it started")
         if overtaken or not submission.requeue(last, found.record, threads, found.patch):
@@ -92,7 +89,7 @@ def _check(submission: Submission, run: Run, options: ResumeOptions, alone: bool
         return None
     if record.trial is not None and record.trial.values is None:  # its job is not yet chosen
         job = record.job
-        check_runnable(job, submission.secrets)
+        submission.check(job)
         return _Continuation(last, record, code_for(submission, run, record, job, current=False)[1])
     is_finished = status in SETTLED and not (alone and (status == "stopped" or _lost_its_end(run)))
     job = record.job
@@ -103,7 +100,7 @@ def _check(submission: Submission, run: Run, options: ResumeOptions, alone: bool
             longer = f" To train it further: runyard resume {run.id} train.steps=N" if job.recipe else ""
             notice(f"Run {run.id} is already done.{longer}")
         return None
-    check_runnable(job, submission.secrets)
+    submission.check(job)
     code, patch = code_for(submission, run, record, job, current=options.current_code)
     data = record.data
     if job.recipe is not None:

@@ -1,18 +1,23 @@
 """Makes run folders and attempts, queued for one launcher."""
 
 import functools
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runyard.base.files import write_atomic
+from runyard.base.files import link_or_copy, write_atomic
+from runyard.base.places import cache_dir
+from runyard.launch.backends import Backend, backend_of
 from runyard.launch.environment import describe_environment
 from runyard.launch.inputs import Fingerprints
+from runyard.launch.preparation import check_runnable
 from runyard.spec.job import Job
 from runyard.spec.secrets import Secrets
+from runyard.spec.target import LOCAL, Target
 from runyard.store import records
-from runyard.store.home import Home
+from runyard.store.home import Home, NewRun
 from runyard.store.launchers import Launcher
 from runyard.store.records import Code, Request, RunRecord
 from runyard.store.run import PATCH, Attempt, Run
@@ -25,11 +30,13 @@ class Submission:
 
     home: Home
     secrets: Secrets
+    target: Target = LOCAL
     attempts: list[Attempt] = field(default_factory=list)  # to start
     watched: list[Run] = field(default_factory=list)  # live under another launcher
     runs: list[Run] = field(default_factory=list)  # all whose ends make up the result
     sweeps: list[Sweep] = field(default_factory=list)
     _captured: dict[tuple[str, bool], tuple[Code, str]] = field(default_factory=dict)
+    _images: set[str] = field(default_factory=set)
     _launcher: Launcher | None = None
 
     def launcher(self) -> Launcher:
@@ -55,17 +62,54 @@ class Submission:
     def fingerprints(self) -> Fingerprints:
         return Fingerprints(self.home.path)
 
-    def create(
-        self, record: RunRecord, threads: int | None, patch: str, fill: Callable[[Path], None] | None = None
-    ) -> Run:
-        def fill_run(folder: Path) -> None:
-            self._describe(record.job, patch, folder / Attempt.folder_name(1))
-            if fill is not None:
-                fill(folder)
+    @functools.cached_property
+    def backend(self) -> Backend:
+        return backend_of(self.target)
 
-        attempt = self.home.create_run(record, self._request(record, threads), fill_run)
-        self.attempts.append(attempt)
-        return attempt.run
+    def check(self, job: Job) -> None:
+        """Refuse what cannot run on the target, and pull its image while there is a network."""
+        self.backend.check(job)
+        check_runnable(job, self.secrets)
+        if job.image and self.target.container and job.image not in self._images:
+            from runyard.launch.containers import prepare_image
+
+            prepare_image(job, self.target)
+            self._images.add(job.image)
+
+    def threads_for(self, job: Job, trials: int = 1, parallel: int | None = None) -> int | None:
+        return self.backend.threads_for(job, trials, parallel)
+
+    def cluster_environment(self) -> dict[str, str]:
+        """What a job on another host inherits. It finds the downloads and data in this process's cache."""
+        settings = {
+            "RUNYARD_CACHE": str(cache_dir()),
+            "RUNYARD_OFFLINE": os.environ.get("RUNYARD_OFFLINE", "1"),
+        }
+        return {**os.environ, **self.secrets.handover(), **settings}
+
+    def create_all(
+        self, wanted: list[tuple[RunRecord, int | None]], patch: str, fill: Callable[[Path], None]
+    ) -> list[Run]:
+        """From records and their thread counts. Files that are the same in many runs are written once."""
+        written: dict[tuple[str, bytes], Path] = {}
+
+        def fill_run(job: Job, folder: Path) -> None:
+            for name, content in self._descriptions(job, patch).items():
+                path = folder / Attempt.folder_name(1) / name
+                if (first := written.setdefault((name, content), path)) == path:
+                    write_atomic(path, content)
+                else:
+                    link_or_copy(first, path)
+            fill(folder)
+
+        attempts = self.home.create_runs(
+            [
+                NewRun(record, self._request(record, threads), functools.partial(fill_run, record.job))
+                for record, threads in wanted
+            ]
+        )
+        self.attempts += attempts
+        return [attempt.run for attempt in attempts]
 
     def requeue(self, last: Attempt, record: RunRecord, threads: int | None, patch: str) -> bool:
         """Queue the run again as `record` says. False if someone else just has."""
@@ -85,12 +129,16 @@ class Submission:
             submitted=time.time(),
             launcher=self.launcher().token,
             threads=threads,
+            target=self.target,
         )
 
+    def _descriptions(self, job: Job, patch: str) -> dict[str, bytes]:
+        files = {"environment.json": records.encode(describe_environment(job, self.secrets))}
+        return {**files, PATCH: patch.encode()} if patch else files
+
     def _describe(self, job: Job, patch: str, attempt_folder: Path) -> None:
-        records.write(attempt_folder / "environment.json", describe_environment(job, self.secrets))
-        if patch:
-            write_atomic(attempt_folder / PATCH, patch.encode())
+        for name, content in self._descriptions(job, patch).items():
+            write_atomic(attempt_folder / name, content)
 
 
 def patch_of(attempt: Attempt) -> str:

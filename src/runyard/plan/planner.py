@@ -235,8 +235,6 @@ def _check_run_fields(job: Job, draft: Draft) -> None:
 
 def _notes_on(group: Group) -> list[str]:
     job, notes = group.jobs[0], []
-    if job.image is not None:
-        notes.append(f"The image {job.image} is not used: the job runs in the current environment.")
     if paths := idle_mounts(job):
         notes.append(
             f"Not mounted, since the job does not name it: {', '.join(paths)}. --mount PATH=LOCAL adds it."

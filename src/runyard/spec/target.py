@@ -35,6 +35,7 @@ class Target(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     poll_interval: float = 15.0
     # On Ray:
     address: str | None = None
+    autoscaling: bool = False  # nodes that are not up yet may fit a job
     ray_resources: dict[str, float] = {}  # per node
 
     @property

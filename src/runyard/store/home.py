@@ -5,9 +5,10 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from runyard.base.errors import UserError, did_you_mean
-from runyard.base.files import claim_file, claim_folder, temporary_name
+from runyard.base.files import claim_file, sync, temporary_name
 from runyard.store import records
 from runyard.store.records import FORMAT, DamagedRecord, Request, RunRecord
 from runyard.store.run import Attempt, Run
@@ -15,6 +16,13 @@ from runyard.store.sweeps import Sweep
 
 MARKER = "runyard-home.json"
 _NAMES = ("runs", "runyard-runs")
+_SYNCS_AT_ONCE = 16
+
+
+class NewRun(NamedTuple):
+    record: RunRecord
+    request: Request
+    fill: Callable[[Path], None] | None = None  # adds to its folder before anyone sees it
 
 
 class Home:
@@ -60,21 +68,40 @@ class Home:
     def reserve_runs(self, count: int) -> list[int]:
         return _reserve(self.path, count)
 
+    def reserve_tickets(self, count: int) -> list[int]:
+        return _reserve(self.path / "tickets", count)
+
+    def next_ticket(self) -> int:
+        return _highest(self.path / "tickets") + 1
+
     def create_run(
         self, record: RunRecord, request: Request, fill: Callable[[Path], None] | None = None
     ) -> Attempt:
-        """Make a reserved run, queued. It appears whole: `fill` adds to its folder before anyone sees it."""
-        final = self.path / str(record.id)
-        draft = temporary_name(final)
-        first = draft / Attempt.folder_name(1)
-        first.mkdir(parents=True)
-        records.write(first / "request.json", request)
-        records.write(draft / "run.json", record)
-        if fill is not None:
-            fill(draft)
-        if not claim_folder(draft, final):
-            raise UserError(f"{final} appeared while run {record.id} was being made; try again.")
-        return Attempt(Run(final), 1)
+        return self.create_runs([NewRun(record, request, fill)])[0]
+
+    def create_runs(self, runs: list[NewRun]) -> list[Attempt]:
+        """Make reserved runs, queued. Each appears whole, and only once it is on the disk."""
+        finals = [self.path / str(run.record.id) for run in runs]
+        drafts = list(map(temporary_name, finals))
+        written = []
+        for (record, request, fill), draft in zip(runs, drafts, strict=True):
+            first = draft / Attempt.folder_name(1)
+            first.mkdir(parents=True)
+            for path, content in ((first / "request.json", request), (draft / "run.json", record)):
+                path.write_bytes(records.encode(content))
+                written += [path, path.parent]
+            if fill is not None:
+                fill(draft)
+        _sync_all(written)
+        for draft, final in zip(drafts, finals, strict=True):
+            try:
+                draft.rename(final)
+            except OSError:
+                if not final.exists():
+                    raise
+                raise UserError(f"{final} appeared while that run was being made; try again.") from None
+        sync(self.path)
+        return [Attempt(Run(final), 1) for final in finals]
 
     def create_sweep(self) -> Sweep:
         (number,) = _reserve(self.path / "sweeps", 1)
@@ -153,11 +180,24 @@ def _numbers(folder: Path) -> list[int]:
     return sorted(int(name) for name in names if name.isascii() and name.isdigit() and name[0] != "0")
 
 
+def _highest(folder: Path) -> int:
+    return max([0, *_numbers(folder / ".numbers")[-1:], *_numbers(folder)[-1:]])
+
+
+def _sync_all(paths: list[Path]) -> None:
+    """Many at once, so that they share the file system's commits."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    shares = [paths[start::_SYNCS_AT_ONCE] for start in range(min(len(paths), _SYNCS_AT_ONCE))]
+    with ThreadPoolExecutor(_SYNCS_AT_ONCE) as pool:
+        list(pool.map(lambda share: list(map(sync, share)), shares))
+
+
 def _reserve(folder: Path, count: int) -> list[int]:
     """Claim new numbers. The claims outlive what they number, so that none is ever used again."""
     claims = folder / ".numbers"
     claims.mkdir(parents=True, exist_ok=True)
-    number = max([0, *_numbers(claims)[-1:], *_numbers(folder)[-1:]])
+    number = _highest(folder)
     reserved: list[int] = []
     while len(reserved) < count:
         number += 1

@@ -6,11 +6,14 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from runyard.base.files import write_atomic
 from runyard.base.processes import ProcessId
 from runyard.store import records
+from runyard.store.run import Attempt
 
 HEARTBEAT_SECONDS = 5.0
 STALE_SECONDS = 120.0  # allows for NFS's attribute cache and for clocks that differ a little
+_WAITING = "waiting.txt"
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,19 @@ class Launcher:
 
     def retire(self) -> None:
         self.path.unlink(missing_ok=True)
+
+
+def say_waiting(attempt: Attempt, reason: str) -> None:
+    """Tell those who look at a queued run what it is waiting for."""
+    with contextlib.suppress(OSError):
+        write_atomic(attempt.path / _WAITING, reason.encode())
+
+
+def waiting_reason(attempt: Attempt) -> str:
+    try:
+        return (attempt.path / _WAITING).read_text(encoding="utf-8")
+    except FileNotFoundError:
+        return ""
 
 
 def beat(path: Path) -> None:

@@ -2,17 +2,19 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from runyard.base.console import notice
-from runyard.store.launchers import Launcher, is_fresh
+from runyard.store.launchers import Launcher, is_fresh, waiting_reason
 from runyard.store.metrics import last_values
-from runyard.store.records import DamagedRecord, Outcome, RunRecord, Status, Values
+from runyard.store.records import DamagedRecord, Outcome, RunRecord, Start, Status, Values
 from runyard.store.run import Attempt, Run
+from runyard.store.tickets import Slot, slot_of
 
 LIVE = ("queued", "running")
 SETTLED = ("done", "stopped")  # nothing is left to do
+_RELEASED = "released"
 
 
 class State(NamedTuple):
@@ -36,7 +38,10 @@ class Summary(NamedTuple):
 
 
 def state_of(run: Run) -> State:
-    return attempt_state(run.latest())
+    while True:
+        state = attempt_state(attempt := run.latest())
+        if state.status in LIVE or attempt.is_newest():  # else a retry or a requeue came in between
+            return state
 
 
 def attempt_state(attempt: Attempt) -> State:
@@ -45,21 +50,46 @@ def attempt_state(attempt: Attempt) -> State:
         # A process writes its outcome before it ends, so one that is gone may just have finished.
         if state.status != "lost" or (outcome := attempt.outcome()) is None:
             return state
+    if may_go_on(attempt, outcome) and _is_held(attempt, outcome):
+        return State("running", f"{outcome.reason}; the cluster may start it again", outcome.seconds)
     return State(outcome.status, outcome.reason, outcome.seconds, outcome)
 
 
-def summarize(run: Run) -> Summary:
+def may_go_on(attempt: Attempt, outcome: Outcome) -> bool:
+    """Whether a cluster's job has yet to decide if another attempt follows this ending."""
+    is_cut_short = outcome.status == "interrupted" or outcome.cause in ("node", "link")
+    return is_cut_short and outcome.status != "cancelled" and not (attempt.path / _RELEASED).exists()
+
+
+def release(attempt: Attempt) -> None:
+    """Say that the attempt's ending is the run's."""
+    (attempt.path / _RELEASED).touch()
+
+
+def supervisor_fault(attempt: Attempt, start: Start) -> str | None:
+    """Why the attempt's supervisor must be taken for gone, or None while it lives."""
+    supervisor = start.supervisor
+    beating = is_fresh(attempt.heartbeat_path, attempt.path / "start.json")
+    if supervisor.is_local and supervisor.find() is None:
+        return "its supervisor ended without recording an outcome"
+    if beating or (supervisor.is_local and not supervisor.is_frozen()):
+        return None
+    return f"its supervisor on {supervisor.host} has stopped its heartbeat"
+
+
+def summarize(run: Run, latest: Callable[[Run], Values] = last_values) -> Summary:
     try:
-        names = os.listdir(run.folder)
+        record, attempt = run.record(), Attempt(run, 1)
+        while not attempt.is_newest():  # quicker than listing the folder, and they have no gaps
+            attempt = Attempt(run, attempt.number + 1)
+        state = attempt_state(attempt)
+        labels = run.labels() if os.access(f"{run.folder}/labels.json", os.F_OK) else None
     except OSError as error:
         raise DamagedRecord(f"{run.folder} cannot be read: {error.strerror}.") from None
-    record = run.record()
-    attempts = run.attempts_among(names)
-    state = attempt_state(attempts[-1] if attempts else run.latest())
     metrics = state.outcome.metrics if state.outcome else None
     if metrics is None:
-        metrics = {} if state.status == "queued" and len(attempts) == 1 else last_values(run)
-    labels = run.labels() if "labels.json" in names else None
+        is_new = state.status == "queued" and attempt.number == 1 and record.parent is None
+        metrics = {} if is_new else latest(run)
     tags, notes = (labels.tags, labels.notes) if labels else (record.job.tags, [])
     return Summary(run, record, state, metrics, tags, notes)
 
@@ -76,16 +106,42 @@ def summarize_all(runs: Iterable[Run]) -> list[Summary]:
     return summaries
 
 
+def _is_held(attempt: Attempt, outcome: Outcome) -> bool:
+    if not attempt.is_newest():
+        return False
+    if (slot := slot_of(attempt)) is not None:
+        return not slot.sighting().is_over
+    request = attempt.request()
+    is_on_ray = request.target.backend == "ray" and outcome.cause == "node"
+    return is_on_ray and Launcher(attempt.run.path.parent, request.launcher).is_alive()
+
+
 def _unfinished_state(attempt: Attempt) -> State:
     if (start := attempt.start()) is None:
-        if Launcher(attempt.run.path.parent, attempt.request().launcher).is_alive():
-            return State("queued")
+        # In this order, since a launcher ends only after it has handed its runs over or started them.
+        has_launcher = Launcher(attempt.run.path.parent, attempt.request().launcher).is_alive()
+        if (slot := slot_of(attempt)) is not None and not slot.sighting().is_over:
+            is_news = slot.sighting().detail or slot.ticket.poll().silence
+            return State("queued", _news_of(slot) if is_news else "")
+        if has_launcher:
+            return State("queued", waiting_reason(attempt))
         if (start := attempt.start()) is None:
-            return State("lost", "its launcher ended before starting it")
-    supervisor = start.supervisor
-    beating = is_fresh(attempt.heartbeat_path, attempt.path / "start.json")
-    if supervisor.is_local and supervisor.find() is None:
-        return State("lost", "its supervisor ended without recording an outcome")
-    if beating or (supervisor.is_local and not supervisor.is_frozen()):
-        return State("running", seconds=time.time() - start.time)
-    return State("lost", f"its supervisor on {supervisor.host} has stopped its heartbeat")
+            return State("lost", _news_of(slot) if slot else "its launcher ended before starting it")
+    fault, seconds = supervisor_fault(attempt, start), time.time() - start.time
+    if (slot := slot_of(attempt)) is None:
+        return State("lost", fault) if fault else State("running", seconds=seconds)
+    # Only Slurm can say that a job of its own is over. After a clean end, NFS may yet show an outcome.
+    sighting = slot.sighting()
+    if fault is None and sighting.phase not in ("cancelled", "failed"):
+        return State("running", seconds=seconds)
+    status: Status = "lost" if sighting.is_over else "queued" if sighting.phase == "pending" else "running"
+    return State(status, "; ".join(filter(None, [fault, _news_of(slot)])))
+
+
+def _news_of(slot: Slot) -> str:
+    sighting, silence = slot.sighting(), slot.ticket.poll().silence
+    job = f"Slurm job {job_id}" if (job_id := slot.job()) else "its Slurm job"
+    news = f"{job} is {'pending' if sighting.phase == 'pending' else sighting.detail}"
+    if sighting.phase == "pending" and sighting.detail:
+        news += f" ({sighting.detail})"
+    return f"{news}, when Slurm last answered. Now: {silence}" if silence else news

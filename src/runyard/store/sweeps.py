@@ -9,6 +9,7 @@ from runyard.base.errors import UserError
 from runyard.base.files import claim_file
 from runyard.store import records
 from runyard.store.records import FORMAT, Code, Record
+from runyard.store.run import Attempt
 
 
 class Halving(Record, kw_only=True):
@@ -62,6 +63,13 @@ class Sweep:
 
     def exists(self) -> bool:
         return (self.path / "sweep-1.json").exists()
+
+    def bars(self, attempt: Attempt) -> bool:
+        """Once the target is reached no trial starts, but for a stopped one that the user has resumed."""
+        if not self.target_path.exists():
+            return False
+        outcome = Attempt(attempt.run, attempt.number - 1).outcome()
+        return outcome is None or outcome.status != "stopped"
 
     def record(self) -> SweepRecord:
         version = max(int(path.stem.removeprefix("sweep-")) for path in self.path.glob("sweep-*.json"))

@@ -1,6 +1,7 @@
 """Reads and checks the data and starting weights of some configs, before any run is made."""
 
 import json
+import os
 from typing import Any
 
 from runyard.recipes import recipe_class
@@ -36,7 +37,7 @@ def handle(request: dict[str, Any]) -> list[dict[str, str]]:
 
 
 def _check_places(train: TrainConfig, *, is_new: bool) -> None:
-    if train.device not in ("auto", "cpu"):
+    if train.device not in ("auto", "cpu") and "RUNYARD_ELSEWHERE" not in os.environ:  # as on a login node
         from runyard.train.hardware import require_device
 
         require_device(train.device)

@@ -1,0 +1,272 @@
+"""`python -m runyard.launch.slurm.allocation TICKET_FOLDER`: the process of a Slurm job.
+
+It starts each run's supervisors with srun, stops them before the time limit, and decides on a requeue.
+"""
+
+import contextlib
+import math
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import deque
+from dataclasses import dataclass
+from pathlib import Path
+
+from runyard.base.console import notice
+from runyard.base.units import parse_duration
+from runyard.launch.backends import backend_of
+from runyard.launch.continuing import carry_on, conclude, continues
+from runyard.launch.control import unmet_need, withdraw
+from runyard.launch.signals import Signals
+from runyard.launch.slurm import commands
+from runyard.launch.slurm.commands import SlurmError
+from runyard.launch.slurm.polling import last_words
+from runyard.launch.slurm.script import Shape, gpu_count, save_time
+from runyard.store.home import Home
+from runyard.store.run import Attempt, Run
+from runyard.store.status import LIVE, SETTLED, attempt_state, may_go_on, state_of
+from runyard.store.sweeps import Sweep
+from runyard.store.tickets import Slot, Ticket
+
+_GPUS = "CUDA_VISIBLE_DEVICES"
+_TICK_SECONDS = 0.5
+_LINGER_SECONDS = 20.0  # for the other nodes' supervisors to exit, once the outcome is written
+_RETRY_SECONDS = 5.0
+_TRIES = 24  # of a call to a controller that does not answer
+_TIME_LIMIT = "it reached its time limit on Slurm"
+_PREEMPTED = "Slurm preempted it"
+
+
+@dataclass
+class _Step:
+    run: Run
+    srun: "subprocess.Popen[bytes]"
+    lane: int
+    is_told: bool = False
+    give_up_at: float = math.inf
+
+
+class Allocation:
+    def __init__(self, slot: Slot) -> None:
+        self._slot = slot
+        self._record = slot.ticket.record
+        self._home = Home(slot.ticket.home)
+        self._job = slot.job() or ""
+        self._restarts = int(os.environ.get("SLURM_RESTART_COUNT", "0"))
+        self._name = f"{self._job}.{self._restarts}"
+        self._steps: list[_Step] = []
+        self._began = time.monotonic()
+        self._stop_at = math.inf
+        self._is_warned = False
+        self._stopping: str | None = None  # why it stops by its own choice, and then asks for a requeue
+        self._signals = Signals()
+        signal.signal(signal.SIGUSR1, lambda *_: setattr(self, "_is_warned", True))
+
+    def run(self) -> int:
+        """The exit code is 0 if all its runs succeeded, which is what Slurm's dependencies go by."""
+        attempts = self._slot.attempts()
+        if (limit := self._record.seconds) and any(continues(one.request().job) for one in attempts):
+            self._stop_at = self._began + limit - save_time(self._record.target, limit)
+        waiting = deque(attempt.run for attempt in attempts if self._revive(attempt))
+        while self._steps or (waiting and not self._is_ending):
+            self._heed_warning()
+            while waiting and len(self._steps) < self._record.at_once and not self._is_ending:
+                if not self._start(waiting[0]):
+                    break
+                waiting.popleft()
+            for step in [step for step in self._steps if self._has_ended(step)]:
+                self._steps.remove(step)
+                self._after(step)
+            if self._steps or waiting:
+                self._signals.sleep(_TICK_SECONDS)
+        attempts = self._slot.attempts()
+        if self._stopping and (queued := [attempt.run for attempt in attempts if attempt.start() is None]):
+            self._requeue(queued)
+        return int(any(attempt_state(attempt).status not in SETTLED for attempt in attempts))
+
+    @property
+    def _is_ending(self) -> bool:
+        return self._stopping is not None or self._signals.received is not None
+
+    def _revive(self, attempt: Attempt) -> bool:
+        """Whether the run has an attempt to start. Slurm starts a job again only once its last is gone."""
+        if (start := attempt.start()) is None or start.allocation == self._name:
+            return start is None
+        if (outcome := attempt.outcome()) is not None and not may_go_on(attempt, outcome):
+            return False
+        reason = outcome.reason if outcome else "its node failed, or Slurm killed it before it had saved"
+        return carry_on(attempt.run, reason) is not None
+
+    def _heed_warning(self) -> None:
+        if self._is_warned:
+            self._is_warned = False
+            self._stop_at = min(self._stop_at, self._time_to_stop())
+        if time.monotonic() >= self._stop_at:
+            self._stopping = self._stopping or _TIME_LIMIT
+
+    def _time_to_stop(self) -> float:
+        """Now, unless the limit is the partition's own, and so short that the warning came far too soon."""
+        if self._record.seconds is None:
+            with contextlib.suppress(SlurmError, KeyError, ValueError):
+                facts = commands.describe(self._job)
+                limit, used = (parse_duration(facts[name]) for name in ("TimeLimit", "RunTime"))
+                lead = save_time(self._record.target, limit)
+                if lead < self._record.target.save_time and not _is_preempted(facts):
+                    return time.monotonic() + limit - lead - used
+        return time.monotonic()
+
+    def _start(self, run: Run) -> bool:
+        """Start or end the run. False if it must wait for a need that is not among Slurm's dependencies."""
+        if not (attempt := self._slot.attempt_of(run.id)) or attempt.start() is not None:
+            return True
+        record = run.record()
+        if problem := unmet_need(self._home, record):
+            withdraw(attempt, "failed", problem)
+        elif record.trial and Sweep(self._home.path, record.trial.sweep).bars(attempt):
+            withdraw(attempt, "stopped", "another trial reached the sweep's target")
+        elif any(
+            state_of(one).status in LIVE for ids in record.needs.values() for one in self._home.existing(ids)
+        ):
+            return False
+        else:
+            lane = min(set(range(self._record.at_once)) - {step.lane for step in self._steps})
+            with (attempt.path / "supervisor.txt").open("ab") as faults:
+                srun = subprocess.Popen(
+                    self._command(attempt, lane),
+                    env={**os.environ, "SLURM_EXPORT_ENV": "ALL"},
+                    cwd=self._home.path,
+                    stdin=subprocess.DEVNULL,
+                    stdout=faults,
+                    stderr=faults,
+                    start_new_session=True,
+                )
+            self._steps.append(_Step(run, srun, lane))
+        return True
+
+    def _command(self, attempt: Attempt, lane: int) -> list[str]:
+        job = attempt.request().job
+        shape = Shape.of(job, self._record.target)
+        # --overlap leaves room for the job's own srun, and --no-kill lets node zero outlive another node.
+        srun = ["srun", f"--nodes={shape.nodes}", f"--ntasks={shape.nodes}", "--overlap", "--no-kill"]
+        srun += ["--kill-on-bad-exit=0", "--wait=0", "--input=none"]
+        srun.append(f"--cpus-per-task={math.ceil(shape.cpus * self._record.at_once)}")  # it is not inherited
+        supervisor = [sys.executable, "-P", "-m", "runyard.launch.supervisor", attempt.folder]
+        if job.resources.gpus == 0 or (shape.gpus and shape.nodes == 1 and _GPUS in os.environ):
+            supervisor.append(" ".join(_gpus_of(lane, shape.gpus)))
+        supervisor.append(f"--allocation={self._name}")
+        if shape.continues:
+            supervisor.append("--no-time-limit")
+        if shape.nodes == 1:
+            return [*srun, *supervisor]
+        supervisor.append(f"--hosts={','.join(commands.host_names())}")
+        return [*srun, "sh", "-c", 'exec "$@" --node="$SLURM_PROCID"', "runyard", *supervisor]
+
+    def _has_ended(self, step: _Step) -> bool:
+        if step.srun.poll() is not None:
+            return True
+        attempt = self._slot.attempt_of(step.run.id)
+        start, outcome = (attempt.start(), attempt.outcome()) if attempt else (None, None)
+        if outcome is not None:  # srun waits for a node that it cannot reach
+            linger = 0.0 if outcome.cause in ("node", "link") else _LINGER_SECONDS
+            step.give_up_at = min(step.give_up_at, time.monotonic() + linger)
+            if time.monotonic() > step.give_up_at:
+                step.srun.kill()
+        elif start is not None and self._is_ending and not step.is_told:
+            step.is_told = True
+            if (supervisor := start.supervisor.find()) is not None:  # it passes the word to the other nodes
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(supervisor.pid, signal.SIGTERM)
+            else:
+                with contextlib.suppress(SlurmError):
+                    commands.cancel([self._job], "--signal=TERM")
+        return False
+
+    def _after(self, step: _Step) -> None:
+        """Decide what the end of a run's supervisors means. scancel and preemption both send SIGTERM."""
+        if (attempt := self._slot.attempt_of(step.run.id)) is None:
+            return
+        outcome = attempt.outcome()
+        if outcome is not None and not may_go_on(attempt, outcome):
+            return
+        facts = self._facts()
+        is_requeued = int(facts.get("Restarts", 0)) > self._restarts
+        is_killed = self._signals.received is not None or facts.get("JobState") in ("COMPLETING", "CANCELLED")
+        is_late = (
+            "TimeLimit" in (facts.get("Reason"), facts.get("JobState")) or facts.get("JobState") == "TIMEOUT"
+        )
+        cut_by = _PREEMPTED if _is_preempted(facts) else _TIME_LIMIT if is_late else None
+        if attempt.start() is None:
+            if is_killed or cut_by or self._stopping:
+                self._stopping = self._stopping or cut_by
+            else:
+                said = last_words(attempt.path / "supervisor.txt")
+                withdraw(attempt, "failed", f"srun could not start its supervisor: {said}")
+        elif is_killed and not facts:
+            pass  # the next start of the job, or a poll, will show what happened
+        elif is_late and not continues(attempt.request().job):
+            conclude(attempt, "failed", _TIME_LIMIT)
+        elif is_killed and not (is_requeued or cut_by or facts.get("Reason") == "NodeDown"):
+            conclude(attempt, "cancelled", f"Slurm job {self._job} was cancelled")
+        elif outcome and outcome.status == "interrupted" and not (is_killed or cut_by or self._stopping):
+            conclude(attempt, outcome.status, outcome.reason)  # somebody signalled the job itself
+        else:
+            if outcome is None:
+                reason = "its supervisor ended without recording an outcome"
+            else:
+                is_signal = outcome.status == "interrupted"
+                reason = cut_by or self._stopping or "Slurm requeued it" if is_signal else outcome.reason
+            if carry_on(step.run, reason) is not None:
+                self._stopping = self._stopping or reason
+
+    def _facts(self) -> dict[str, str]:
+        """Empty if the controller does not answer."""
+        try:
+            facts = commands.describe(self._job)
+        except SlurmError as error:
+            notice(f"runyard: {error}")
+            return {}
+        return facts
+
+    def _requeue(self, runs: list[Run]) -> None:
+        """scontrol would also bring back a job that has been cancelled, so that is ruled out first."""
+        for _ in range(_TRIES):
+            facts = self._facts()
+            is_killed = self._signals.received is not None or facts.get("JobState") == "COMPLETING"
+            is_cut = _is_preempted(facts) or facts.get("Reason") == "TimeLimit"
+            if int(facts.get("Restarts", 0)) > self._restarts or (is_killed and not is_cut):
+                return
+            try:
+                backend_of(self._record.target).requeue(runs)
+                notice(f"runyard: requeued, since {self._stopping}")
+                return
+            except SlurmError as error:
+                problem = str(error)
+            if facts:  # the controller answers, so this is a refusal
+                break
+            self._signals.sleep(_RETRY_SECONDS)
+        for run in runs:
+            withdraw(run.latest(), "interrupted", f"{self._stopping}, and could not be requeued: {problem}")
+
+
+def _gpus_of(lane: int, each: float) -> list[str]:
+    """The part of the job's GPUs for the run in that lane."""
+    last = gpu_count(each, lane + 1)
+    return os.environ.get(_GPUS, "").split(",")[last - math.ceil(each) : last]
+
+
+def _is_preempted(facts: dict[str, str]) -> bool:
+    return facts.get("PreemptTime", "None") != "None" or facts.get("JobState") == "PREEMPTED"
+
+
+def main(folder: Path) -> int:
+    ticket = Ticket(folder.parents[1], int(folder.name))
+    if not ticket.claim_job_id(os.environ.get("SLURM_ARRAY_JOB_ID") or os.environ["SLURM_JOB_ID"]):
+        notice(f"runyard: job {ticket.job_id()} has these runs. `runyard resume` submits runs again.")
+        return 1
+    return Allocation(Slot(ticket, int(os.environ.get("SLURM_ARRAY_TASK_ID", "0")))).run()
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))

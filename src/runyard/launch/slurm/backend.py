@@ -1,0 +1,213 @@
+"""Submits runs to Slurm, and withdraws, cancels and requeues them."""
+
+import functools
+import os
+import re
+import shlex
+import shutil
+import time
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+from runyard.base.console import notice
+from runyard.base.errors import UserError
+from runyard.base.files import write_atomic
+from runyard.base.units import count
+from runyard.launch.backends import Backend
+from runyard.launch.control import NOT_SUBMITTED, unmet_need, withdraw
+from runyard.launch.slurm import commands, polling, script
+from runyard.launch.slurm.commands import SlurmError
+from runyard.launch.slurm.script import Family, Order
+from runyard.spec.job import Job
+from runyard.store import tickets
+from runyard.store.home import Home
+from runyard.store.records import RunRecord
+from runyard.store.run import Run
+from runyard.store.status import LIVE, attempt_state, state_of
+from runyard.store.sweeps import Sweep
+from runyard.store.tickets import Slot, Ticket, TicketRecord, slot_of
+
+if TYPE_CHECKING:
+    from runyard.launch.submission import Submission
+    from runyard.plan.planner import Group
+
+# What a job that submits others has from its own allocation, or the login node from its own hardware.
+_NOT_INHERITED = re.compile(r"SLURM_(?!CONF|CLUSTERS|JWT)\w+|SLURMD_\w+|SRUN_\w+|CUDA_VISIBLE_DEVICES")
+# sbatch prefers its variables to the script's lines. These are the ones not named after their option.
+_VARIABLES = {"time": "TIMELIMIT", "array": "ARRAY_INX", "mem": "MEM_PER_NODE"}
+
+
+class SlurmBackend(Backend):
+    def check(self, job: Job) -> None:
+        if self._obstacle is not None:
+            raise UserError(self._obstacle)
+
+    @functools.cached_property
+    def _obstacle(self) -> str | None:
+        script.check_options(self.target)
+        if "\\" in (home := str(Home.find().path)) or not home.isprintable():
+            return (
+                f"Slurm cannot write under {home!r}, since its file names cannot hold a backslash or a "
+                "control character. Set RUNYARD_HOME to another folder."
+            )
+        if shutil.which("sbatch") is None:
+            return "sbatch is not on the PATH. Submit from the cluster's login node, or add: --on local"
+        return None
+
+    def render(self, groups: list["Group"]) -> str:
+        script.check_options(self.target)
+        home, has_sweep = Home.find(), any(group.is_sweep for group in groups)
+        size = commands.limits().array_size if has_sweep else 1
+        orders = []
+        for group in groups:
+            sweep = group.blueprint.file.sweep
+            rules = (sweep.parallel, sweep.method == "bayes") if sweep else ()
+            family = Family(_name_of(group), dict(enumerate(group.jobs)), *rules)
+            orders += script.orders_for(family, self.target, size)
+        numbered = enumerate(orders, start=home.next_ticket())
+        return "\n".join(script.render(order, self.target, Ticket(home.path, at)) for at, order in numbered)
+
+    def submit(self, submission: "Submission") -> None:
+        home, launcher = submission.home, submission.launcher()
+        found = {attempt.run.id: attempt.run.record() for attempt in submission.attempts}
+        limits = commands.limits() if found else commands.Limits()
+        orders = [
+            order
+            for family in _families(home, found)
+            for order in script.orders_for(family, self.target, limits.array_size)
+        ]
+        described = [self._record(order, launcher.token, limits) for order in orders]
+        made = tickets.publish(
+            home.path, dict(zip(home.reserve_tickets(len(orders)), described, strict=True))
+        )
+        last_of_chain: dict[int, str | None] = {}  # by order: its job, or if refused, the one that it follows
+        for order, ticket in zip(orders, made, strict=True):
+            before = last_of_chain.get(id(order.follows))
+            job_id = self._send(submission, order, ticket, found[order.slots[0][0]], before)
+            last_of_chain[id(order)] = job_id or before
+        launcher.retire()
+
+    def poll(self, home: Home) -> None:
+        polling.poll(home)
+
+    def cancel(self, runs: list[Run]) -> None:
+        idle = [
+            slot
+            for slot in _slots_of(runs)
+            if not any(attempt_state(attempt).status in LIVE for attempt in slot.attempts())
+        ]
+        try:
+            if jobs := _jobs_of([slot for slot in idle if not slot.sighting().is_over]):
+                commands.cancel(jobs)
+        except SlurmError as error:
+            notice(f"warning: {error}. The jobs stay in Slurm's queue, and will end as soon as they start.")
+
+    def requeue(self, runs: list[Run]) -> None:
+        commands.requeue([job for slot in _slots_of(runs) if (job := slot.job())])
+
+    def _record(self, order: Order, token: str, limits: commands.Limits) -> TicketRecord:
+        return TicketRecord(
+            launcher=token,
+            target=self.target,
+            slots=order.slots,
+            at_once=order.at_once,
+            seconds=order.seconds,
+            cluster=limits.cluster,
+            user=os.getuid(),
+            created=time.time(),
+        )
+
+    def _send(
+        self, submission: "Submission", order: Order, ticket: Ticket, first: RunRecord, before: str | None
+    ) -> str | None:
+        """Returns the job's id, or None if its runs have been withdrawn."""
+        if problem := unmet_need(submission.home, first):
+            _withdraw_all(ticket, problem)
+            return None
+        write_atomic(ticket.script_path, script.render(order, self.target, ticket).encode())
+        options = [f"--comment={polling.comment_of(ticket)}"]
+        if after := [*_dependencies(submission.home, first), *([f"afterany:{before}"] if before else [])]:
+            options += [f"--dependency={','.join(after)}", "--kill-on-invalid-dep=yes"]
+        env = _environment(submission, script.options_for(order, self.target, ticket))
+        try:
+            ticket.claim_job_id(commands.submit(ticket.script_path, options, env))
+        except SlurmError as error:
+            _after_failure(ticket, submission.secrets.scrub(str(error)))
+        if (job_id := ticket.job_id()) is not None:
+            runs = count(sum(map(len, order.slots)), "run")
+            notice(f"Slurm job {job_id}: {runs}, from {shlex.quote(str(ticket.script_path))}")
+        return job_id
+
+
+def _after_failure(ticket: Ticket, message: str) -> None:
+    """sbatch can fail after the job was accepted, so it is never called again.
+
+    If the job cannot be found, withdrawing the runs takes the claims that it would need to start them.
+    """
+    if polling.adopt(ticket):
+        notice(f"warning: {message}. Slurm has the job all the same.")
+    else:
+        notice(f"error: {message}")
+        _withdraw_all(ticket, message)
+
+
+def _withdraw_all(ticket: Ticket, reason: str) -> None:
+    attempts = [attempt for slot in ticket.slots() for attempt in slot.attempts()]
+    if all([withdraw(attempt, "failed", f"{NOT_SUBMITTED}: {reason}") for attempt in attempts]):  # noqa: C419
+        ticket.open_path.unlink(missing_ok=True)
+
+
+def _name_of(group: "Group") -> str:
+    from runyard.launch.batch import Batch
+
+    return Batch(group, None).name
+
+
+def _families(home: Home, found: dict[int, RunRecord]) -> list[Family]:
+    """Oldest first, which puts each after those that it needs."""
+    members: dict[Sweep | int, dict[int, Job]] = defaultdict(dict)
+    for number, record in sorted(found.items()):
+        members[Sweep(home.path, record.trial.sweep) if record.trial else number][number] = record.job
+    families = []
+    for key, jobs in members.items():
+        if isinstance(key, Sweep) and key.exists():
+            rules = key.record()
+            families.append(Family(rules.name, jobs, rules.parallel, rules.method == "bayes"))
+        else:
+            families.append(Family(next(iter(jobs.values())).name, jobs))
+    return families
+
+
+def _dependencies(home: Home, record: RunRecord) -> list[str]:
+    """A job fails if any of its runs does, so where it holds others too, the dependant checks for itself."""
+    needed = {number for numbers in record.needs.values() for number in numbers}
+    slots = _slots_of([run for run in home.existing(sorted(needed)) if state_of(run).status in LIVE])
+    whole = [slot for slot in slots if needed.issuperset(slot.runs)]
+    kinds = {"afterok": whole, "afterany": [slot for slot in slots if not needed.issuperset(slot.runs)]}
+    return [":".join([kind, *jobs]) for kind, found in kinds.items() if (jobs := _jobs_of(found))]
+
+
+def _slots_of(runs: list[Run]) -> list[Slot]:
+    return list(dict.fromkeys(slot for run in runs if (slot := slot_of(run.latest()))))
+
+
+def _jobs_of(slots: list[Slot]) -> list[str]:
+    """With a whole array as one."""
+    by_ticket = defaultdict(list)
+    for slot in slots:
+        by_ticket[slot.ticket].append(slot)
+    jobs = []
+    for ticket, found in by_ticket.items():
+        jobs += [ticket.job_id()] if len(found) == len(ticket.record.slots) else map(Slot.job, found)
+    return [job for job in jobs if job]
+
+
+def _environment(submission: "Submission", options: dict[str, object]) -> dict[str, str]:
+    """What the job inherits. Secrets travel only here."""
+    overruled = {f"SBATCH_{_VARIABLES.get(name, name.upper().replace('-', '_'))}" for name in options}
+    overruled |= {"SBATCH_ARRAY_INX", "SBATCH_ERROR", "SBATCH_WAIT", "SBATCH_REQUEUE", "SBATCH_NO_REQUEUE"}
+    return {
+        name: value
+        for name, value in submission.cluster_environment().items()
+        if name not in overruled and not _NOT_INHERITED.fullmatch(name)
+    }
