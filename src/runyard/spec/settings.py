@@ -5,7 +5,7 @@ import types
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import pydantic
 
@@ -46,15 +46,7 @@ S = TypeVar("S", bound=pydantic.BaseModel)
 
 def validate(model: type[S], data: Mapping[str, Any], locate: Locate = lambda key: "") -> S:
     """Build `model` from `data`, or raise a UserError that names the key, its place and the remedy."""
-    values = plain(data)
-    for key, takes_text, takes_bool in _scalar_fields(model):
-        if (value := _get(data, key)) is None:
-            continue
-        bare = value.value if isinstance(value, Spelled) else value
-        if takes_text and isinstance(bare, int | float):  # a file named 007 or 1e3
-            values = assign(values, key, as_text(value))
-        elif isinstance(bare, bool) and not takes_bool:  # pydantic would read it as 1
-            raise UserError(located(locate(key), f"{key} cannot be {as_text(value)}."))
+    values = _as_meant(data, _scalar_fields(model), "", locate)
     try:
         return model.model_validate(values)
     except pydantic.ValidationError as error:
@@ -76,12 +68,22 @@ def setting_keys(model: type[pydantic.BaseModel]) -> list[str]:
     return list(_fields(model))
 
 
-def _get(data: Mapping[str, Any], key: str) -> Any:
-    value: Any = data
-    for name in key.split("."):
-        if not isinstance(value, dict) or (value := value.get(name)) is None:
-            return None
-    return value
+def _as_meant(data: Mapping[str, Any], fields: dict[str, Any], prefix: str, locate: Locate) -> dict[str, Any]:
+    """A plain copy, in which a number given for text is that text. Sweeps do this for every trial."""
+    values = {}
+    for name, value in data.items():
+        field, bare = fields.get(name), value.value if isinstance(value, Spelled) else value
+        if isinstance(field, dict) and isinstance(bare, dict):
+            bare = _as_meant(bare, field, f"{prefix}{name}.", locate)
+        elif isinstance(field, _Scalar) and isinstance(bare, (int, float)):
+            if field.only_text:  # a file named 007 or 1e3
+                bare = as_text(value)
+            elif isinstance(bare, bool) and not field.takes_bool:  # pydantic would read it as 1
+                raise UserError(located(locate(prefix + name), f"{prefix}{name} cannot be {as_text(value)}."))
+        elif isinstance(bare, (dict, list)):
+            bare = plain(bare)
+        values[name] = bare
+    return values
 
 
 def _parts(annotation: Any) -> Iterator[Any]:
@@ -107,14 +109,21 @@ def _fields(model: type[pydantic.BaseModel]) -> dict[str, list[Any]]:
     return found
 
 
+class _Scalar(NamedTuple):
+    only_text: bool
+    takes_bool: bool
+
+
 @functools.cache
-def _scalar_fields(model: type[pydantic.BaseModel]) -> list[tuple[str, bool, bool]]:
-    """For each number or text field: its key, whether it takes only text, and whether it takes booleans."""
-    return [
-        (key, not (int in parts or float in parts or bool in parts), bool in parts)
-        for key, parts in _fields(model).items()
-        if str in parts or int in parts or float in parts
-    ]
+def _scalar_fields(model: type[pydantic.BaseModel]) -> dict[str, Any]:
+    """A `_Scalar` for each number or text field, nested as the settings are."""
+    found: dict[str, Any] = {}
+    for key, parts in _fields(model).items():
+        if str in parts or int in parts or float in parts:
+            found = assign(
+                found, key, _Scalar(not (int in parts or float in parts or bool in parts), bool in parts)
+            )
+    return found
 
 
 def _explain(

@@ -99,11 +99,9 @@ def _branches(tree: Mapping[str, Any], key: str) -> Iterator[tuple[str, str]]:
 
 
 def has_key(tree: Mapping[str, Any], key: str) -> bool:
-    try:
-        lookup(tree, key)
-    except KeyError:
-        return False
-    return True
+    return key in tree or (
+        "." in key and any(has_key(tree[head], rest) for head, rest in _branches(tree, key))
+    )
 
 
 def assign(tree: Mapping[str, Any], key: str, value: Any) -> Tree:
