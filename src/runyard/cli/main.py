@@ -20,6 +20,7 @@ _SECTIONS = {
         "resume": ("starting:resume", "Continue a run or a sweep."),
         "fork": ("starting:fork", "Start a new run from another, with changes."),
         "init": ("examples:init", "Copy an example job file to edit."),
+        "settings": ("settings:settings", "List a recipe's settings, or write a schema for an editor."),
         "demo": ("demo:demo", "Train a small GPT, and show its curve and a sample."),
     },
     "Look": {
@@ -28,6 +29,7 @@ _SECTIONS = {
         "logs": ("logs:logs", "Print or follow a run's log."),
         "metrics": ("showing:metrics", "Print a run's metrics, one row a step."),
         "diff": ("comparing:diff", "Show how two runs differ."),
+        "why": ("why:why", "Explain how a run ended, or read a log for faults."),
         "table": ("table:table", "Results for a paper, grouped over seeds."),
     },
     "Use a model": {
@@ -43,6 +45,7 @@ _SECTIONS = {
         "rm": ("housekeeping:rm", "Remove runs."),
         "gc": ("housekeeping:gc", "Free the space of old checkpoints, snapshots and caches."),
         "pack": ("housekeeping:pack", "Write a run, with its code, to one file."),
+        "track": ("tracking:track", "Copy runs to TensorBoard or Weights & Biases."),
         "import": ("housekeeping:import_", "Add a packed run, or an UnsupervisedMT log, to this home."),
         "data": ("data:data", "Inspect and convert data files."),
         "completion": ("completion:completion", "Print the script that completes commands in a shell."),

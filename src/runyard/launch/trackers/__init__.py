@@ -5,11 +5,9 @@ from typing import Protocol
 
 import msgspec
 
-from runyard.store.metrics import Row
+from runyard.store.records import Values
 from runyard.store.run import Run
 from runyard.store.samples import Sample
-
-NAMES = ("tensorboard", "wandb")
 
 
 class Report(msgspec.Struct):
@@ -17,10 +15,10 @@ class Report(msgspec.Struct):
     problems: list[str] = []
 
 
-class Tracker(Protocol):
+class Mirror(Protocol):
     """Is given the whole run from its first step, whatever it was given before."""
 
-    def log(self, row: Row) -> None: ...
+    def log(self, step: int, values: Values, time: float) -> None: ...
 
     def show(self, sample: Sample) -> None: ...
 
@@ -30,5 +28,5 @@ class Tracker(Protocol):
         """Returns where the copy is."""
 
 
-def open_tracker(name: str, run: Run) -> Tracker:
+def open_mirror(name: str, run: Run) -> Mirror:
     return importlib.import_module(f"{__name__}.to_{name}").Mirror(run)

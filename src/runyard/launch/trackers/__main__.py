@@ -1,4 +1,4 @@
-"""`python -m runyard.launch.trackers ATTEMPT NAME...`: follows until its input closes, and prints a report."""
+"""`python -m runyard.launch.trackers ATTEMPT NAME...`: follows until its input closes, then reports."""
 
 import os
 import select

@@ -1,13 +1,14 @@
 """Feeds trackers from a run folder. One that fails is dropped, and the others go on."""
 
 import math
+import time
 import traceback
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from runyard.launch.trackers import Report, Tracker, open_tracker
-from runyard.store.metrics import LOGGED, SCRAPED, Row, RowReader, counted_rows
+from runyard.launch.trackers import Mirror, Report, open_mirror
+from runyard.store.metrics import FILES, TIME, Row, RowReader, by_step, counted_rows
 from runyard.store.run import Attempt, Run
 from runyard.store.samples import samples
 
@@ -17,17 +18,20 @@ class Mirrors:
         self.problems: dict[str, str] = {}
         self._run = run
         self._shown: set[Path] = set()
-        self._open: dict[str, Tracker] = {}
+        self._open: dict[str, Mirror] = {}
         for name in names:
             try:
-                self._open[name] = open_tracker(name, run)
+                self._open[name] = open_mirror(name, run)
             except Exception as error:
                 self._drop(name, error)
 
     def send(self, rows: Iterable[Row]) -> None:
         """Also sends the samples that are new."""
         for row in rows:
-            self._each("log", {name: value for name, value in row.items() if value is not None})
+            step, written = row.pop("step"), row.pop(TIME, None) or time.time()
+            self._each(
+                "log", step, {name: value for name, value in row.items() if value is not None}, written
+            )
         for sample in samples(self._run):
             if sample.path not in self._shown:
                 self._shown.add(sample.path)
@@ -54,8 +58,8 @@ class Mirrors:
 
 
 def follow(attempt: Attempt, names: Sequence[str], wait_for_end: Callable[[], bool]) -> Report:
-    """Mirror a run while this attempt goes on. `wait_for_end` pauses briefly, and says whether it has ended."""
-    readers = [RowReader(attempt.path / name) for name in (SCRAPED, LOGGED)]
+    """Mirror a run while this attempt goes on. `wait_for_end` pauses, and says whether it has ended."""
+    readers = [RowReader(attempt.path / name, timed=True) for name in FILES]
 
     def new_rows() -> list[Row]:
         return [row for reader in readers for row in reader.read()]
@@ -66,17 +70,10 @@ def follow(attempt: Attempt, names: Sequence[str], wait_for_end: Callable[[], bo
         ended = wait_for_end()
         rows = new_rows()
     first = min((row["step"] for row in rows), default=math.inf)
-    earlier = [row for row in counted_rows(attempt.run) if row["step"] <= first]
+    earlier = [row for row in counted_rows(attempt.run, timed=True) if row["step"] <= first]
     mirrors = Mirrors(attempt.run, names)
-    mirrors.send(_by_step([*earlier, *rows, *new_rows()]))
+    mirrors.send(by_step([*earlier, *rows, *new_rows()]))
     while not ended:
         ended = wait_for_end()
-        mirrors.send(_by_step(new_rows()))
+        mirrors.send(by_step(new_rows()))
     return Report(list(mirrors.close().values()), list(mirrors.problems.values()))
-
-
-def _by_step(rows: list[Row]) -> list[Row]:
-    steps: dict[int, Row] = {}
-    for row in rows:
-        steps.setdefault(row["step"], {}).update(row)
-    return [steps[step] for step in sorted(steps)]

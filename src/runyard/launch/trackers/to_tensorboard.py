@@ -1,7 +1,7 @@
 """Writes a run as one TensorBoard event file in its folder, in place of any older one."""
 
 import textwrap
-import time
+from time import time_ns
 
 from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
@@ -10,7 +10,7 @@ from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from runyard.spec.yaml_writer import dump_yaml
-from runyard.store.metrics import Row
+from runyard.store.records import Values
 from runyard.store.run import Run
 from runyard.store.samples import Sample
 
@@ -22,17 +22,18 @@ class Mirror:
         self._folder = run.path / "tensorboard"
         self._folder.mkdir(exist_ok=True)
         older = list(self._folder.glob(f"{_PREFIX}.*"))
-        self._writer = RecordWriter((self._folder / f"{_PREFIX}.{time.time_ns()}.runyard").open("xb"))
-        self._write(0, file_version="brain.Event:2")
+        self._writer = RecordWriter((self._folder / f"{_PREFIX}.{time_ns()}.runyard").open("xb"))
+        record = run.record()
+        self._write(0, record.created, file_version="brain.Event:2")
         # A TensorBoard that has read the older file forgets it here.
-        self._write(0, session_log=SessionLog(status=SessionLog.START))
-        self._write(0, summary=_as_text("config", dump_yaml(run.record().job.config)))
+        self._write(0, record.created, session_log=SessionLog(status=SessionLog.START))
+        self._write(0, record.created, summary=_as_text("config", dump_yaml(record.job.config)))
         for path in older:
             path.unlink(missing_ok=True)
 
-    def log(self, row: Row) -> None:
-        values = [Summary.Value(tag=name, simple_value=row[name]) for name in row if name != "step"]
-        self._write(row["step"], summary=Summary(value=values))
+    def log(self, step: int, values: Values, time: float) -> None:
+        scalars = [Summary.Value(tag=name, simple_value=value) for name, value in values.items()]
+        self._write(step, time, summary=Summary(value=scalars))
 
     def show(self, sample: Sample) -> None:
         tag = f"samples/{sample.name}"
@@ -43,7 +44,7 @@ class Mirror:
             summary = Summary(value=[Summary.Value(tag=tag, image=image)])
         else:
             summary = _as_text(tag, sample.path.read_text(encoding="utf-8", errors="replace"))
-        self._write(sample.step, summary=summary)
+        self._write(sample.step, sample.path.stat().st_mtime, summary=summary)
 
     def flush(self) -> None:
         self._writer.flush()
@@ -52,8 +53,8 @@ class Mirror:
         self._writer.close()
         return str(self._folder)
 
-    def _write(self, step: int, **content: object) -> None:
-        self._writer.write(Event(wall_time=time.time(), step=step, **content).SerializeToString())
+    def _write(self, step: int, time: float, **content: object) -> None:
+        self._writer.write(Event(wall_time=time, step=step, **content).SerializeToString())
 
 
 def _as_text(tag: str, text: str) -> Summary:

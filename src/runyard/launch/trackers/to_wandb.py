@@ -8,7 +8,7 @@ import os
 import wandb
 
 from runyard.store import records
-from runyard.store.metrics import Row
+from runyard.store.records import Values
 from runyard.store.run import Run
 from runyard.store.samples import Sample
 
@@ -44,10 +44,9 @@ class Mirror:
         # W&B's own step drops a row that comes after a later one, as a slow evaluation's may.
         self._run.define_metric("*", step_metric="step")
 
-    def log(self, row: Row) -> None:
-        step = row["step"]
-        if new := {name: row[name] for name in row if name != "step" and self._is_new(name, step)}:
-            self._run.log({"step": step, **new})
+    def log(self, step: int, values: Values, time: float) -> None:
+        if new := {name: value for name, value in values.items() if self._is_new(name, step)}:
+            self._run.log({"step": step, "_timestamp": time, **new})
 
     def show(self, sample: Sample) -> None:
         if not self._is_new(name := f"samples/{sample.name}", sample.step):

@@ -1,0 +1,64 @@
+"""`settings`."""
+
+import json
+import shutil
+import textwrap
+
+import click
+
+from runyard import recipes
+from runyard.cli.output import print_json
+from runyard.spec.job_file import JobFile
+from runyard.spec.reference import Setting, job_file_schema, settings_of
+from runyard.train.config import RecipeConfig
+
+_INTRODUCTION = """\
+# Settings
+
+`runyard settings --markdown` writes this page from the settings' classes, and `runyard settings RECIPE`
+prints one recipe's. An example such as `gpt2-tiny` has values of its own, which `runyard plan` shows.
+
+For completion in an editor that uses the YAML language server, run
+`runyard settings --schema > runyard.schema.json` and start the job file with
+`# yaml-language-server: $schema=runyard.schema.json`."""
+
+
+@click.command()
+@click.argument("recipe", required=False, shell_complete=lambda *_: list(recipes.BUILT_IN))
+@click.option("--schema", is_flag=True, help="Print a JSON Schema of the job file, for an editor.")
+@click.option("--markdown", is_flag=True, help="Print the whole reference as Markdown.")
+def settings(recipe: str | None, schema: bool, markdown: bool) -> None:
+    """List a recipe's settings with their defaults and meanings. With no RECIPE, the job file's keys."""
+    names = [recipe] if recipe else list(recipes.BUILT_IN)
+    classes = {
+        name: recipes.recipe_class(name).Config if ":" in name else recipes.config_class(name)
+        for name in names
+    }
+    if schema:
+        print_json(job_file_schema(classes))
+    elif markdown:
+        shared = settings_of(RecipeConfig)
+        print(_INTRODUCTION, _section("Job file", settings_of(JobFile)), sep="\n\n", end="\n\n")
+        print(_section("Every recipe", shared))
+        for name, kind in classes.items():
+            print("\n" + _section(name, [setting for setting in settings_of(kind) if setting not in shared]))
+    else:
+        width = min(shutil.get_terminal_size().columns, 110)
+        for setting in settings_of(classes[recipe] if recipe else JobFile):
+            print(f"{setting.key} = {_written(setting.default)}   ({setting.takes.replace('`', '')})")
+            print(textwrap.indent(textwrap.fill(setting.meaning, width - 4), "    "))
+
+
+def _section(title: str, listed: list[Setting]) -> str:
+    rows = [
+        (f"`{setting.key}`", setting.takes, _written(setting.default), setting.meaning.replace("|", r"\|"))
+        for setting in listed
+    ]
+    lines = [
+        f"| {' | '.join(row)} |" for row in (("Key", "Takes", "Default", "Meaning"), ("---",) * 4, *rows)
+    ]
+    return "\n".join([f"## {title}", "", *lines])
+
+
+def _written(value: object) -> str:
+    return value if value and isinstance(value, str) else json.dumps(value)
