@@ -15,6 +15,9 @@ BUILT_IN = {
     "gpt2": "runyard.recipes.gpt2.recipe:GPT2Recipe",
     "optimus": "runyard.recipes.optimus.recipe:OptimusRecipe",
     "umt": "runyard.recipes.umt.recipe:UMTRecipe",
+    "dalle": "runyard.recipes.dalle.recipe:DalleRecipe",
+    "image_tokenizer": "runyard.recipes.image_tokenizer.recipe:ImageTokenizerRecipe",
+    "vilbert": "runyard.recipes.vilbert.recipe:VilbertRecipe",
 }
 
 
