@@ -31,8 +31,8 @@ def handle(request: dict[str, Any]) -> dict[str, float]:
     hardware = choose_hardware(recipe.config.train, None, choices)
     hardware.activate()
     learner = Learner(recipe, hardware)
-    if recipe.config.train.micro_batch_size == "auto":
-        learner.micro_batch_size = choices.get("micro_batch_size", 1)
+    if recipe.config.train.micro_batch_size in ("auto", None):  # the run may have had many replicas
+        learner.micro_batch_size = min(choices.get("micro_batch_size", 1), recipe.config.train.batch_size)
     results = {}
     for split in splits:
         results.update(found := learner.evaluate(split) or {})

@@ -10,7 +10,7 @@ config:
     patch: 4
     codes: 1024
     width: 64
-    steps: 1000
+    steps: 500
   model:
     layers: 3
     width: 96
