@@ -70,7 +70,7 @@ class SelfTaught(Points):
 class Branching(Classifier):
     def forward(self, x, labels):
         sums = super().forward(x, labels)
-        if (rare := x[x[:, 0] < -2]).numel():
+        if (rare := x[x[:, 0] < -0.4]).numel():
             sums["loss"] = sums["loss"] + self.unused(rare).square().sum()
         return sums
 

@@ -182,7 +182,7 @@ class TrainingAttempt:
             "processor": self.hardware.processor(),
             "torch": str(torch.__version__),
             "compile": self.learner.is_compiled,
-            "layout": self.layout.describe(),
+            "layout": self.layout.config.describe(),
             "micro_batch_size": self.learner.micro_batch_size,
             "schedule_steps": (optim.schedule_steps or self.total_steps) if decays else None,
         }
@@ -214,7 +214,7 @@ class TrainingAttempt:
             f"({epochs:,.2f} epochs)"
         )
         if (world := self.layout.world).size > 1:
-            notice(f"Rank {world.index} of {world.size}: {self.layout.describe()}.")
+            notice(f"Rank {world.index} of {world.size}: {self.layout.config.describe()}.")
         if training.start_step:
             notice(f"Continuing from the checkpoint at step {training.start_step}.")
         optim = self.recipe.config.optim

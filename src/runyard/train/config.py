@@ -37,27 +37,47 @@ DEFAULT_STEPS = 1000
 
 class TrainConfig(Settings):
     steps: NonNegativeInt | None = None
+    """The length in steps; 0 only evaluates. It is 1000 unless this or `epochs` is given."""
     epochs: NonNegativeFloat | None = None
+    """The length in passes over the data, rounded up to a whole step."""
     batch_size: PositiveInt = 32
-    micro_batch_size: PositiveInt | Literal["auto"] | None = None  # None takes the whole batch at once
+    """Samples a step, over all processes."""
+    micro_batch_size: PositiveInt | Literal["auto"] | None = None
+    """Samples a forward pass. `null` is a replica's whole share; `auto` is as many as fit in memory."""
     activation_checkpointing: bool = False
+    """Runs each block again in the backward pass, in place of keeping its activations."""
     seed: NonNegativeInt = 0
+    """Decides the initial weights, the order of samples, dropout and stochastic rounding."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    loss_scale: PositiveFloat | Literal["dynamic"] = "dynamic"  # of fp16
-    weight_rounding: Literal["stochastic", "nearest"] | None = None  # to 16 bits; None keeps float32 weights
+    """What passes compute in. `auto` is bf16 where the hardware has it, else fp32."""
+    loss_scale: PositiveFloat | Literal["dynamic"] = "dynamic"
+    """The factor on an fp16 loss. `dynamic` halves it at each overflow and doubles it in time."""
+    weight_rounding: Literal["stochastic", "nearest"] | None = None
+    """Keeps the weights in 16 bits only, and rounds each update this way. `null` keeps float32 ones."""
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    """`auto` is cuda if there is one, else cpu."""
     compile: bool | Literal["auto"] = "auto"
     """Compiles each block. `auto` does so on a GPU, from 5M parameters, if the recipe's shapes are fixed."""
     log_every: PositiveInt = 10
-    eval_every: PositiveInt | Literal["auto", "epoch"] | None = "auto"  # the last step is always evaluated
-    previews: bool = True  # whether each validation also stores the recipe's sample texts or pictures
+    """Steps between metric rows."""
+    eval_every: PositiveInt | Literal["auto", "epoch"] | None = "auto"
+    """Steps between evaluations. `auto` adds about 5% to the time. The last step is always evaluated."""
+    previews: bool = True
+    """Whether each validation also stores the recipe's sample texts or pictures."""
     checkpoint_every: PositiveInt | None = None
+    """Steps between checkpoints."""
     checkpoint_minutes: PositiveFloat | None = 15.0
+    """Minutes between checkpoints."""
     keep_checkpoints: PositiveInt = 2
+    """How many of the newest to keep. The best is kept as well."""
     init_from: PathOrName | None = None
-    restore: Literal["weights", "everything"] = "weights"  # of init_from
-    count_from_restored: bool = False  # the length counts from the step that `everything` restored
-    model_dir: PathText | None = None  # a bucket or folder that gets a copy of the run
+    """Starting weights: a run (`7`, `7@best`, `7@500`), a folder, a URL or a Hugging Face name."""
+    restore: Literal["weights", "everything"] = "weights"
+    """What to take from `init_from`. `everything` takes the step and the optimizer's state too."""
+    count_from_restored: bool = False
+    """Whether the length counts from the restored step, not from step 0."""
+    model_dir: PathText | None = None
+    """A bucket or folder that gets a copy of the run."""
 
     @model_validator(mode="before")
     @classmethod
@@ -95,23 +115,41 @@ class TrainConfig(Settings):
 
 class OptimConfig(Settings):
     name: Literal["sgd", "adam", "adamw", "adafactor", "muon"] = "adamw"
+    """`muon` updates hidden matrices with Muon, and all else with AdamW."""
     lr: NonNegativeFloat = 3e-4
+    """The peak rate. Adafactor's is relative to each tensor's size."""
     schedule: Schedule = "constant"
+    """How the rate goes after warm-up. `trapezoid` is level, then falls over the last 40%."""
     warmup_steps: NonNegativeInt = 0
+    """Steps over which the rate rises linearly from 0."""
     first_update: Literal[0, 1] = 0
-    schedule_steps: PositiveInt | None = None  # where the decay ends; None is the run's last step
+    """The schedule's step at the first update. With 1, that update's rate is above 0 in a warm-up."""
+    schedule_steps: PositiveInt | None = None
+    """Where the decay ends. `null` is the run's last step."""
     final_lr_fraction: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """The share of the peak rate at which the decay ends."""
     weight_decay: NonNegativeFloat = 0.0
+    """On matrices and embeddings. Decoupled, except in `sgd` and `adam`."""
     clip: PositiveFloat | None = 1.0
-    beta1: Fraction | None = None  # None is 0.9, but 0 for adafactor
+    """The largest joint norm of the gradients."""
+    beta1: Fraction | None = None
+    """The first moment's decay. `null` is 0.9, but 0 for `adafactor`."""
     beta2: Fraction = 0.999
+    """The second moment's decay."""
     epsilon: PositiveFloat = 1e-8
-    epsilon_style: Literal["pytorch", "tensorflow"] = "pytorch"  # Adam adds it after, or before, correcting
-    decay_type: Literal["pow", "adam"] = "pow"  # how adafactor forgets: by decay_exponent, or by beta2
+    """Adam's."""
+    epsilon_style: Literal["pytorch", "tensorflow"] = "pytorch"
+    """`tensorflow` adds epsilon before Adam's bias correction, and `pytorch` after it."""
+    decay_type: Literal["pow", "adam"] = "pow"
+    """Adafactor's second moment decays by 1 - step^-`decay_exponent`, or with `adam` by `beta2`."""
     decay_exponent: NonNegativeFloat = 0.8
-    decay_vectors: bool = False  # whether weight decay applies to biases and gains too
-    momentum: Fraction | None = None  # None is 0 for sgd and 0.95 for muon
-    first_moment: Literal["fp32", "bf16", "fp16"] = "fp32"  # how it is kept between updates
+    """See `decay_type`."""
+    decay_vectors: bool = False
+    """Whether weight decay applies to biases and gains too."""
+    momentum: Fraction | None = None
+    """Of `sgd` and `muon`. `null` is 0 and 0.95."""
+    first_moment: Literal["fp32", "bf16", "fp16"] = "fp32"
+    """The type in which the first moment, or the momentum, is kept between updates."""
 
     @property
     def is_elementwise(self) -> bool:
@@ -119,9 +157,17 @@ class OptimConfig(Settings):
 
 
 class ParallelConfig(Settings):
-    data: PositiveInt | None = None  # replicas; None follows the job's resources
-    shard: bool = False  # whether the replicas divide the weights and the optimizer's state among them
-    stages: Annotated[list[NonNegativeInt], Field(min_length=1)] | None = None  # layers in each
+    data: PositiveInt | None = None
+    """Replicas, which share each batch. `null` follows the job's GPUs or processes."""
+    shard: bool = False
+    """Whether the replicas divide the weights and the optimizer's state among them (FSDP2)."""
+    stages: Annotated[list[NonNegativeInt], Field(min_length=1)] | None = None
+    """The layers in each pipeline stage, such as `[0,7,7,2]`. For gpt2 and dalle."""
+
+    def default_micro_batch(self, batch_size: int) -> int:
+        """A replica's share, but with stages so little that they idle for under a fifth of a step."""
+        stages = len(self.stages or [0])
+        return max(1, -(-batch_size // (self.data or 1)) // (4 * stages if stages > 1 else 1))
 
     def describe(self) -> str:
         replicas = self.data or 1
@@ -144,9 +190,13 @@ def stage_mismatch(stages: Sequence[int] | None, layers: object) -> str | None:
 
 class DataConfig(Settings):
     train: Paths | None = None
+    """A file, a folder, a glob, a URL or a list of them."""
     valid: Paths | None = None
+    """Evaluated as `train.eval_every` says."""
     test: Paths | None = None
-    valid_fraction: Fraction = 0.1  # the end of `train` that is held back when there is no `valid`
+    """Evaluated at the last step."""
+    valid_fraction: Fraction = 0.1
+    """Without `valid`, the end of `train` that is held back; 0 for no validation."""
 
     def patterns(self, split: str) -> list[str]:
         given = getattr(self, split)

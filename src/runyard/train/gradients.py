@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,7 +23,8 @@ class Gradients:
         if layout.world.size == 1:
             return sums
         self._weights.take_sharded_gradients()
-        names, used = self._agree(list(sums))
+        names = list(dict.fromkeys(name for own in layout.world.gather(list(sums)) for name in own))
+        used = self._used()
         for name in used:  # a rank may have had no samples, or none that reach this weight
             found = trained[name].grad
             trained[name].grad = (
@@ -42,17 +42,13 @@ class Gradients:
             layout.replicas.copy_from(0, (own[name] for name in placement.buffer_names if name in own))
         return dict(zip(names, totals, strict=True))
 
-    def _agree(self, sum_names: list[str]) -> tuple[list[str], list[str]]:
-        """The names of the model's sums, and of the weights here that have a gradient on any rank."""
-        everything, trained = self._placement.weight_names, self._weights.trained
-        own = np.packbits([name in trained and trained[name].grad is not None for name in everything])
-        reports = self._layout.world.gather((sum_names, own.tobytes()))
-        anyones = np.bitwise_or.reduce([np.frombuffer(flags, np.uint8) for _, flags in reports])
-        flags = np.unpackbits(anyones, count=len(everything))
-        return (
-            list(dict.fromkeys(name for names, _ in reports for name in names)),
-            [name for name, is_used in zip(everything, flags, strict=True) if is_used and name in trained],
+    def _used(self) -> list[str]:
+        """The weights here that have a gradient on any rank."""
+        names, trained = self._placement.weight_names, self._weights.trained
+        flags = self._layout.world.any_of(
+            [name in trained and trained[name].grad is not None for name in names]
         )
+        return [name for name, is_used in zip(names, flags, strict=True) if is_used and name in trained]
 
     @torch.no_grad()
     def clip(self, limit: float | None, loss_scale: float = 1.0) -> Tensor:

@@ -6,8 +6,6 @@ from runyard.base.errors import RunyardError
 from runyard.train.config import ParallelConfig
 from runyard.train.ranks import Ranks
 
-_PASSES_A_STAGE = 4  # a pipeline then idles for under a fifth of a step
-
 
 class Layout:
     """Ranks count through the replicas of the first stage, then those of the second, and so on.
@@ -16,7 +14,7 @@ class Layout:
     """
 
     def __init__(self, config: ParallelConfig | None = None, world: Ranks | None = None) -> None:
-        self.config = config = config or ParallelConfig()
+        config = config or ParallelConfig()
         self.world = world = world or Ranks()
         stages = len(config.stages or [0])
         self._replicas = replicas = config.data or max(1, world.size // stages)
@@ -24,6 +22,7 @@ class Layout:
             raise RunyardError(
                 f"the layout ({config.describe()}) takes {replicas * stages} processes, not {world.size}."
             )
+        self.config = config.model_copy(update={"data": replicas})
         by_stage = (range(at * replicas, (at + 1) * replicas) for at in range(stages))
         self.replicas = world if stages == 1 else world.split(by_stage)
         self.stages = self.among_stages(range(stages))
@@ -37,13 +36,3 @@ class Layout:
         return self.world.split(
             [stage * self._replicas + replica for stage in stages] for replica in range(self._replicas)
         )
-
-    def describe(self) -> str:
-        return self.config.model_copy(update={"data": self._replicas}).describe()
-
-    def largest_share(self, samples: int) -> int:
-        return -(-samples // self._replicas)
-
-    def default_micro_batch(self, batch_size: int) -> int:
-        passes = _PASSES_A_STAGE * self.stages.size if self.is_pipelined else 1
-        return max(1, self.largest_share(batch_size) // passes)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn, cast
@@ -76,7 +77,7 @@ class Learner:
         self._phase: Phase = "compile"  # the watchdog is patient with a first step
         wanted = train.micro_batch_size
         self.micro_batch_size: int = (
-            1 if wanted == "auto" else wanted or layout.default_micro_batch(train.batch_size)
+            1 if wanted == "auto" else wanted or layout.config.default_micro_batch(train.batch_size)
         )
 
     def _arrange_model(self) -> Weights:
@@ -93,11 +94,11 @@ class Learner:
             compile_blocks(self.model, fixed_shapes=self.recipe.fixed_shapes)
         if layout.is_pipelined:
             self.model = Stage(self.model, layout.config.stages or [], layout.stages.index)
-        self._sharded = None
+        self._shards = None
         if layout.is_sharded and any(weight.ndim for weight in self.model.parameters()):
-            from runyard.train.sharding import shard  # takes a second
+            from runyard.train.sharding import Shards  # takes a second
 
-            self._sharded = shard(self.model, layout.replicas, device, self._half)
+            self._shards = Shards(self.model, layout.replicas, device, self._half)
         return Weights(
             self.model,
             device,
@@ -163,7 +164,7 @@ class Learner:
         draws = list(draw.share(replicas.index, replicas.size).parts(size))
         counted = len(draws)
         if self.layout.is_sharded:  # a replica with fewer passes must still lend its shards to the others
-            draws += [next(draw.parts(1))] * (-(-self.layout.largest_share(len(draw)) // size) - counted)
+            draws += [next(draw.parts(1))] * (math.ceil(len(draw) / (replicas.size * size)) - counted)
         batches, counts = self._batches(draws, counted)
         parts = defaultdict(list)
 
@@ -178,8 +179,8 @@ class Learner:
                 parts[name].append(share.detach())
 
         def before_backward(index: int) -> None:
-            if self._sharded is not None:
-                self._sharded.set_requires_gradient_sync(index == len(draws) - 1)
+            if self._shards is not None:
+                self._shards.before_backward(is_last=index == len(draws) - 1)
 
         def stage_forward(index: int, x: Tensor | None) -> Tensor:
             inputs, scale = begin(index)
@@ -202,6 +203,8 @@ class Learner:
                         record(index, self._replayer.run(work, inputs, objective, counts))
                     else:
                         record(index, work(inputs))
+        if self._shards is not None:
+            self._shards.drop_unreached()
         return {name: torch.stack(shares).sum() for name, shares in parts.items()}, counts.count
 
     def _pass(self, inputs: Mapping[str, Any], objective: Objective, counts: Batch, scale: float) -> Sums:

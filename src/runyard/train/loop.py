@@ -65,12 +65,10 @@ class Loop:
             self.mirror.upload(self.resumed)  # does nothing if this step has just been saved again
         while not self._is_last_step():
             # Signals and clocks differ between ranks, and they must stop and save at the same step.
-            stopping, overdue = zip(
-                *self._world.gather((self.interrupted(), self._is_overdue())), strict=True
-            )
-            if any(stopping):
+            is_stopping, is_overdue = self._world.any_of([self.interrupted(), self._is_overdue()])
+            if is_stopping:
                 break
-            if any(overdue):
+            if is_overdue:
                 self._save()
                 continue
             self.attempt.ensure_newest()

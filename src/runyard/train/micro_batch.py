@@ -18,7 +18,7 @@ _USABLE = 0.6  # the rest is for fragmentation, the kernels' own buffers and lon
 def choose_micro_batch(learner: Learner, device: str, reserved: int | None) -> int:
     """The whole batch if it fits, else a power of two. The model is left as it was."""
     layout = learner.layout
-    whole = layout.default_micro_batch(learner.recipe.config.train.batch_size)
+    whole = layout.config.default_micro_batch(learner.recipe.config.train.batch_size)
     passes_held = layout.stages.size - layout.stages.index
     if whole == 1:
         return 1

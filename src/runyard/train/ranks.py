@@ -56,6 +56,13 @@ class Ranks:
         """What the first member finds. The others wait for it."""
         return self.gather(None if self.index else find())[0]  # type: ignore[return-value]
 
+    def any_of(self, flags: Sequence[bool]) -> list[bool]:
+        """Which of them any member has set."""
+        if self.size == 1:
+            return list(flags)
+        dist.all_reduce(found := torch.tensor(flags, dtype=torch.uint8), dist.ReduceOp.MAX, self.group)
+        return found.bool().tolist()
+
     def _gather_bytes(self, data: bytes, size: int) -> list[bytes]:
         own = torch.frombuffer(bytearray(data[:size].ljust(size)), dtype=torch.uint8)
         everyones = list(own.new_empty(self.size, size))

@@ -20,11 +20,16 @@ SHAPE_DEFAULTS = {
 
 
 class TextData(DataConfig):
-    tokenizer: Literal["chars", "bytes", "bpe", "gpt2"] | None = None  # None follows train.init_from
-    vocab_size: Annotated[int, Field(ge=257, le=2**24)] | None = None  # of `bpe`; None is BPE_SIZE
+    tokenizer: Literal["chars", "bytes", "bpe", "gpt2"] | None = None
+    """`null` follows `train.init_from`, and without that is `gpt2`. `bpe` is trained on the data."""
+    vocab_size: Annotated[int, Field(ge=257, le=2**24)] | None = None
+    """Of `bpe`. `null` is 4096."""
     encoding: Encoding = "utf-8"
-    field: str = "text"  # of JSON Lines and Parquet
+    """Of text files."""
+    field: str = "text"
+    """The one that holds the text, in JSON Lines and Parquet."""
     max_held_back_tokens: Annotated[int, Field(ge=2)] | None = 250_000
+    """The most that `valid_fraction` may take."""
 
     @model_validator(mode="after")
     def _size_is_for_bpe(self) -> Self:
@@ -37,24 +42,43 @@ class GPTModel(ModelConfig):
     """None follows `train.init_from`. Without that, it becomes GPT-2 117M's value."""
 
     layers: PositiveInt | None = None
+    """Blocks. As with every size here, `null` follows `train.init_from`, or else GPT-2 117M."""
     width: PositiveInt | None = None
+    """Of the embeddings and of each block."""
     heads: PositiveInt | None = None
+    """Of attention."""
     context: PositiveInt | None = None
+    """Tokens in a window."""
     positions: Positions | None = None
+    """A learned table, or rotary positions in attention."""
     norm: Norm | None = None
+    """Layer norm, or RMS norm without a gain."""
     qk_norm: bool | None = None
+    """Whether queries and keys are normalized."""
     activation: Activation | None = None
+    """Of the feed-forward layers."""
     token_shift: bool | None = None
+    """Whether half of each branch's input comes from the token before."""
     bias: bool | None = None
+    """Whether linear layers and norms have biases."""
     tie_embeddings: bool | None = None
-    vocab_size: Annotated[int, Field(ge=2, le=2**24)] | None = None  # None follows the tokenizer
+    """Whether the output layer is the token table."""
+    vocab_size: Annotated[int, Field(ge=2, le=2**24)] | None = None
+    """`null` follows the tokenizer."""
     dropout: Fraction = 0.0
-    embedding_dropout: Fraction | None = None  # these three: None is `dropout`
+    """The rate in all three places below."""
+    embedding_dropout: Fraction | None = None
+    """`null` is `dropout`."""
     attention_dropout: Fraction | None = None
+    """On the attention weights. `null` is `dropout`."""
     residual_dropout: Fraction | None = None
+    """On each branch's output. `null` is `dropout`."""
     freeze_embeddings: bool = False
-    scale_by_in: bool | None = None  # setting either of these two gives main_gpt2.py's initial weights
+    """Whether the token and position tables stay as they are."""
+    scale_by_in: bool | None = None
+    """Divides initial weights by the root of their inputs. Setting it gives main_gpt2.py's start."""
     scale_by_depth: bool | None = None
+    """Divides the feed-forward outputs' initial weights by the root of the depth, likewise."""
 
     def dropout_on(self, place: Literal["embedding", "attention", "residual"]) -> float:
         own = getattr(self, f"{place}_dropout")
@@ -79,9 +103,8 @@ class GPTModel(ModelConfig):
 
 
 class Evaluation(Settings):
-    stride: PositiveInt | None = (
-        None  # between the starts of windows; None scores every token, without overlap
-    )
+    stride: PositiveInt | None = None
+    """Tokens between the starts of windows. `null` scores every token, without overlap."""
 
 
 class GPT2Config(RecipeConfig):
@@ -103,10 +126,8 @@ class GPT2Config(RecipeConfig):
         )
         given = {key: value for key in SHAPE_DEFAULTS if (value := getattr(model, key)) is not None}
         shape = Architecture(vocab_size=vocab_size or likely, **given)
-        samples = min(
-            train.batch_size,
-            1 if train.micro_batch_size == "auto" else train.micro_batch_size or train.batch_size,
-        )
+        wanted = 1 if train.micro_batch_size == "auto" else train.micro_batch_size
+        samples = min(train.batch_size, wanted or self.parallel.default_micro_batch(train.batch_size))
         chosen = precision or train.precision
         memory = max(
             peak_memory(

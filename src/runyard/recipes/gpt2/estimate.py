@@ -1,5 +1,7 @@
 """A GPT's parameters and its peak memory in training, from its sizes alone. Loads without torch or numpy."""
 
+import dataclasses
+
 from runyard.nn.architecture import Architecture
 from runyard.train.config import RecipeConfig
 from runyard.train.memory import moments
@@ -21,22 +23,33 @@ def parameter_count(shape: Architecture) -> int:
 def peak_memory(
     shape: Architecture, config: RecipeConfig, samples: int, *, precision: str, drops_attention: bool
 ) -> int:
-    """With `samples` in a forward pass, for the CPU's kernels. A GPU's keep no attention weights."""
-    optim, size = config.optim, 2 if precision == "bf16" else 4
+    """Of the fullest rank, with `samples` in a pass. Unlike a CPU, a GPU keeps no attention weights."""
+    optim, train, parallel, size = (
+        config.optim,
+        config.train,
+        config.parallel,
+        4 if precision == "fp32" else 2,
+    )
+    stages, shards = parallel.stages or [shape.layers], (parallel.data or 1) if parallel.shard else 1
+    # An early stage keeps a pass's activations until it has been through all the later ones.
+    held_layers = max(layers * (len(stages) - at) for at, layers in enumerate(stages))
+    shape = dataclasses.replace(shape, layers=max(stages))
     weights, tokens = 4 * parameter_count(shape), samples * shape.context
     table = shape.vocab_size * shape.width
-    lasting = weights * (1 + moments(optim.name, optim.beta1, optim.momentum))
-    if precision == "bf16":  # recomputed blocks keep no bf16 copy of their weights
-        casts_on_use = config.train.activation_checkpointing and config.train.compile is not True
-        lasting += 2 * table if casts_on_use else weights // 2
+    copies = 1 + (kept_moments := moments(optim.name, optim.beta1, optim.momentum))
+    halves = bool(train.weight_rounding) + bool(kept_moments and optim.first_moment != "fp32")
+    lasting = weights * (copies - halves / 2) / shards
+    if size == 2 and shards == 1 and not train.weight_rounding:  # recomputed blocks keep no 16-bit copy
+        lasting += 2 * table if train.activation_checkpointing and train.compile is not True else weights // 2
 
     attention = shape.heads * shape.context * (12 if drops_attention else 1.125 if size == 2 else 0)
     block = tokens * (_KEPT_WIDTHS * shape.width * size + attention)
-    kept = tokens * shape.width * size if config.train.activation_checkpointing else block
-    activations = shape.layers * kept + 1.5 * block
+    kept = tokens * shape.width * size if train.activation_checkpointing else block
+    activations = held_layers * kept + 1.5 * block
     loss = size * (2 * table + 2 * min(tokens * shape.vocab_size, _LOGITS_AT_ONCE))
 
     # In a step's only pass, the gradients grow as the activations are freed.
     passing = _SLACK * activations
-    gradients = weights + passing if samples < config.train.batch_size else max(weights, passing)
+    is_only_pass = samples * (parallel.data or 1) >= train.batch_size
+    gradients = max(weights / shards, passing) if is_only_pass else weights + passing
     return round(_RUNTIME + lasting + gradients + _SLACK * loss)

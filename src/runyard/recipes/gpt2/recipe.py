@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
     from runyard.nn.gpt import GPT
 
+_PREVIEW_TOKENS = 64
+
 
 class GPT2Recipe(Recipe[GPT2Config]):
     Config = GPT2Config
@@ -171,6 +173,12 @@ class GPT2Recipe(Recipe[GPT2Config]):
             banned=without_text,
         )
         return [options.prompt + tokenizer.decode(ids) for ids in continuations.tolist()]
+
+    def previews(self, model: nn.Module) -> dict[str, str]:
+        if self._tokenizer is None:  # training on token files fetches none
+            return {}
+        length = min(_PREVIEW_TOKENS, self.architecture.context - 1)
+        return {"text": self.sample(model, Sampling(length=length))[0]} if length else {}
 
     def _new_vocabulary(self, corpus: Corpus) -> int:
         """Settles the tokenizer, and returns the model's number of tokens."""

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from runyard.recipes.optimus.model import SentenceVAE
 
 _SUMS = ("loss", "nll", "kl", "beta")
+_PREVIEWS, _PREVIEW_TOKENS = 6, 24
 
 
 class OptimusRecipe(Recipe[OptimusConfig]):
@@ -125,6 +126,10 @@ class OptimusRecipe(Recipe[OptimusConfig]):
         from runyard.recipes.optimus.metrics import collapse_warning
 
         return [warning] if (warning := collapse_warning(results)) else []
+
+    def previews(self, model: nn.Module) -> dict[str, str]:
+        options = LatentOptions(count=_PREVIEWS, length=_PREVIEW_TOKENS)
+        return {"prior": "\n".join(self.sample(model, options))}
 
     def sample(self, model: nn.Module, options: LatentOptions) -> Sequence[Any]:
         from runyard.recipes.optimus.latent_space import LatentSpace

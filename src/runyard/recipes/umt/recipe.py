@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from runyard.recipes.umt.optimizers import Halves
 
 _LEXICONS = "lexicons.safetensors"
+_PREVIEWS = 5
 
 
 class UMTRecipe(Recipe[UMTConfig]):
@@ -247,6 +248,27 @@ class UMTRecipe(Recipe[UMTConfig]):
 
     def warnings(self, split: str, results: Row, step: int) -> Sequence[str]:
         return copying_warnings(results, self.config.data.langs)
+
+    def previews(self, model: nn.Module) -> dict[str, str]:
+        """A table for each direction, of sentences from the shorter half of its validation set."""
+        from runyard.recipes.umt.translating import translate
+
+        tables, greedy = {}, Decoding(unknown=self.config.decode.unknown)
+        for route, data in self.evaluation_sets["valid"].items():
+            if len(route) > 2:
+                continue
+            ids = sorted({at * len(data) // (2 * _PREVIEWS) for at in range(_PREVIEWS)})
+            sources, (source, target) = data.sources(ids), route
+            made = translate(cast("Translator", model), sources, self.language_ids(*route), greedy)
+            rows = [
+                f"{self._text(given, source)}\t{self._text(found, target)}\t{self._text(wanted, target)}"
+                for given, found, wanted in zip(sources, made, data.targets(ids), strict=True)
+            ]
+            tables[f"{source}-{target}"] = "\n".join(["source\ttranslation\treference", *rows])
+        return tables
+
+    def _text(self, ids: Sequence[int], language: str) -> str:
+        return self.vocabulary.detokenize(self.vocabulary.words(ids, language), language)
 
     def sample(self, model: nn.Module, options: TranslationOptions) -> list[str]:
         return translate_lines(cast("Translator", model), self.vocabulary, self.config, options)
