@@ -13,6 +13,7 @@ from runyard.base.errors import UserError
 from runyard.cli.completion import complete_runs
 from runyard.cli.output import json_option, print_json, visible
 from runyard.diagnose import Diagnosis, diagnose_logs, diagnose_run
+from runyard.launch.backends import refresh
 from runyard.store.home import Home
 from runyard.store.run import Run
 
@@ -42,6 +43,7 @@ def why(references: tuple[str, ...], as_json: bool) -> None:
 
 def _diagnose(references: tuple[str, ...]) -> Diagnosis:
     if len(references) == 1 and (run := _run_named(references[0])):
+        refresh(Home.of(run))
         return diagnose_run(run)
     for reference in references:
         if os.path.isdir(reference):

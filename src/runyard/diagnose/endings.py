@@ -15,6 +15,7 @@ from runyard.store.incidents import Incident
 from runyard.store.metrics import counted_rows
 from runyard.store.run import Attempt, Run
 from runyard.store.status import attempt_state
+from runyard.store.tickets import slot_of
 
 _LAST_LINES = 5
 _NEARLY_FULL = 1 << 20  # bytes
@@ -119,6 +120,8 @@ class _Ending:
         found = self._in_logs()
         if _free_bytes(self._attempt.path) < _NEARLY_FULL:
             return [self._full_disk(), *found]
+        if any(one.cause.startswith(causes.HOST_MEMORY.text) for one in found):
+            return found
         if self._attempt.start() is None:
             remedy = f"Start it again: runyard resume {self._id}"
         else:
@@ -133,8 +136,9 @@ class _Ending:
         if "time limit" in reason:
             more = f"runyard resume {self._id} resources.time=MORE"
             remedy = f"Give it longer: {more}" + ("" if self._can_continue else f". {_STARTS_OVER}")
-            return [self._plain(f"{causes.TIME_LIMIT.text}: {reason}", remedy), *self._in_logs()]
-        if "printed and logged nothing" in reason:
+            found = [one for one in self._in_logs() if not one.cause.startswith(causes.TIME_LIMIT.text)]
+            return [self._plain(f"{causes.TIME_LIMIT.text}: {reason}", remedy), *found]
+        if "printed and logged nothing" in reason:  # as records without an incident word a hang
             remedy = "If it was only quiet, raise hang_timeout. Otherwise look at what follows its last line."
             return [self._plain(f"A hang: {reason}", remedy), *self._in_logs()]
         if _NO_ROOM.search(reason):
@@ -147,6 +151,12 @@ class _Ending:
         if needed := re.match(r"it needs .*, and run (\d+) is", reason):
             remedy = f"See `runyard why {needed[1]}`. When that run is done: runyard resume {self._id}"
             return [self._plain(f"It never started: {reason}", remedy)]
+        if reason.startswith("not submitted"):
+            remedy = f"Correct what the cluster objects to, and then: runyard resume {self._id}"
+            return [self._plain(f"It was {reason}", remedy)]
+        if self._state.outcome is not None and self._state.outcome.cause == "node":
+            cause = f"{causes.NODE_LOST.text}: {reason}"
+            return [self._plain(cause, f"{self._resuming()} If one node keeps failing, exclude it.")]
         if reason.startswith("could not start"):
             remedy = "Check the program's name, that it is executable, and that the job's PATH holds it."
             return [self._plain(f"It {reason}", remedy)]
@@ -162,7 +172,7 @@ class _Ending:
     def _signalled(self, name: str) -> list[Finding]:
         found = [one for one in self._in_logs() if not one.cause.startswith(_SAID_BY_THE_SIGNAL)]
         if name == "SIGKILL":
-            if kills := getattr(self._state.outcome, "oom_kills", 0):
+            if kills := self._state.outcome and self._state.outcome.oom_kills:
                 said = f"the kernel made {count(kills, 'out-of-memory kill')} in its control group meanwhile"
                 own = self._plain("Out of memory: it was killed by SIGKILL", self._less_memory(), said)
             else:
@@ -208,7 +218,7 @@ class _Ending:
         logs = self._attempt.rank_logs()
         if self._culprit in logs and self._incident is not None and self._incident.kind == "exit":
             logs = {self._culprit: logs[self._culprit]}
-        paths = [*logs.values(), *sorted(self._attempt.path.glob("supervisor*.txt"))]
+        paths = [*logs.values(), *self._launchers_logs()]
         findings, notes = LogScan(map(self._reader, paths)).weigh()
         self.notes += notes
         return findings
@@ -225,14 +235,20 @@ class _Ending:
 
     def _last_lines(self) -> list[Line]:
         lines: list[Line] = []
-        for path in (self._attempt.log_of(self._culprit or 0), self._attempt.path / "supervisor.txt"):
+        for path in (self._attempt.log_of(self._culprit or 0), *self._launchers_logs()):
             if path.exists():
                 tail = self._reader(path).last_lines()
                 lines += [line for line in tail if not line.text.startswith("runyard: ")][-_LAST_LINES:]
         return lines
 
+    def _launchers_logs(self) -> list[Path]:
+        """What the supervisors printed of their own faults, and what Slurm did."""
+        paths = sorted(self._attempt.path.glob("supervisor*.txt"))
+        slot = slot_of(self._attempt)
+        return paths + ([slot.output_path] if slot and slot.output_path.exists() else [])
+
     def _reader(self, path: Path) -> LogReader:
-        return LogReader(path, str(path.relative_to(self._attempt.run.path)), may_be_binary=True)
+        return LogReader(path, os.path.relpath(path, self._attempt.run.path), may_be_binary=True)
 
     @property
     def _can_continue(self) -> bool:

@@ -126,7 +126,7 @@ class Queue(abc.ABC):
         attempt, record = lane.queued[0]
         if not os.path.isdir(attempt.folder) or attempt.start() is not None:  # removed or cancelled
             return self._drop(lane)
-        if lane.sweep is not None and lane.sweep.target_path.exists() and not _was_stopped(attempt):
+        if lane.sweep is not None and lane.sweep.bars(attempt):
             return self._drop(lane, "stopped", "another trial reached the sweep's target")
         for name, numbers in record.needs.items():
             for number in numbers:
@@ -170,9 +170,3 @@ class Queue(abc.ABC):
         for lane in self._lanes.values():
             while lane.queued:
                 self._drop(lane, "interrupted", "before it started")
-
-
-def _was_stopped(attempt: Attempt) -> bool:
-    """Such a trial is queued again only if the user names it."""
-    outcome = Attempt(attempt.run, attempt.number - 1).outcome()
-    return outcome is not None and outcome.status == "stopped"

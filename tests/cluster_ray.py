@@ -1,0 +1,79 @@
+"""Ray on the test cluster: the head on node1 and a worker on node2, with token authentication.
+
+Ray contacts cloud metadata and DNS addresses by itself, so it runs only on these hosts, which have no route
+out. Each node claims two CPUs and a GPU that does not exist, and has a resource of its own name.
+"""
+
+import json
+import secrets
+import sys
+import time
+
+HEAD, WORKER = "node1", "node2"
+PROGRAMS = ()
+
+_CLI = [sys.executable, "-P", "-m", "ray.scripts.scripts"]
+_SMALL = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_memory_monitor_refresh_ms": "0",  # other tests' memory is none of Ray's business
+    "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "600",
+    "RAY_raylet_start_wait_time_s": "600",
+    "RAY_agent_register_timeout_ms": "600000",
+    "RAY_worker_register_timeout_seconds": "600",
+    # A killed node refuses connections at once, so it is found dead in 5 s; a slow one has minutes.
+    "RAY_health_check_period_ms": "1000",
+    "RAY_health_check_timeout_ms": "60000",
+    "OMP_NUM_THREADS": "1",
+}
+_COUNT_NODES = """
+import sys
+from runyard.launch.ray_api import RayApi
+print(len(RayApi(None).nodes()))
+"""
+
+
+def start(cluster):
+    home = cluster.folder / "ray-home"
+    home.mkdir(exist_ok=True)
+    (home / "ray_bootstrap_config.yaml").write_text("{}")  # without it, Ray probes for a cloud
+    (cluster.folder / "ray-token").touch(0o600)
+    (cluster.folder / "ray-token").write_text(secrets.token_hex(32))
+    head = ["--head", "--port=6379", "--dashboard-host=0.0.0.0", "--disable-usage-stats"]
+    _start_node(cluster, HEAD, *head, f"--temp-dir={cluster.folder}/ray")
+    start_worker(cluster)
+    return _client_variables(cluster)
+
+
+def start_worker(cluster):
+    """Also brings the worker back after `cluster.kill`."""
+    _start_node(cluster, WORKER, f"--address={cluster.address(HEAD)}:6379")
+    deadline = time.monotonic() + 600
+    ask = [sys.executable, "-c", _COUNT_NODES]
+    while (said := cluster.run("login", *ask, env=_client_variables(cluster), check=False)).stdout != "2\n":
+        assert time.monotonic() < deadline, f"Ray did not come up: {said.stdout}{said.stderr}"
+        time.sleep(0.5)
+
+
+def ray_command(cluster, *words):
+    """Ray's own command line, on the login host."""
+    return cluster.run("login", *_CLI, *words, env={"HOME": str(cluster.folder / "ray-home")})
+
+
+def _client_variables(cluster):
+    return {
+        "RAY_ADDRESS": f"http://{cluster.address(HEAD)}:8265",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN_PATH": str(cluster.folder / "ray-token"),
+    }
+
+
+def _start_node(cluster, host, *options):
+    env = {**_SMALL, **_client_variables(cluster), "HOME": str(cluster.folder / "ray-home")}
+    env |= {"RAY_ADDRESS": "", "RAY_TMPDIR": str(cluster.folder)}
+    size = ["--num-cpus=2", "--num-gpus=1", "--memory=4000000000", "--object-store-memory=80000000"]
+    place = [f"--node-ip-address={cluster.address(host)}", f"--plasma-directory={cluster.folder}"]
+    words = [*_CLI, "start", *options, *size, *place, f"--resources={json.dumps({host: 8})}"]
+    started = cluster.spawn(host, words, env)
+    assert started.wait() == 0, "".join(log.read_text() for log in cluster.folder.glob(f"{host}-python*.log"))
