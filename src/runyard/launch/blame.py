@@ -87,7 +87,8 @@ def _suspects(states: list[RankState]) -> tuple[list[RankState], str, str]:
             remedy = f"Check the disks and mounts of {first.host}."
         if len(states) > 1 and not others:
             return [], "no rank waits for another", remedy.replace("that line waits", "their lines wait")
-        return absent, f"{_named(absent)} {first.state}{place}{others}", remedy
+        subject = _named(absent) if len(states) > 1 else "it is"
+        return absent, f"{subject} {first.state}{place}{others}", remedy
     return _odd_ones_out(waiting)
 
 

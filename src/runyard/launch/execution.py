@@ -4,6 +4,7 @@ import contextlib
 import os
 import select
 import signal
+import sys
 import time
 
 from msgspec.structs import replace
@@ -149,6 +150,7 @@ class Execution:
         more = {
             FIRST_STEP_VARIABLE: str(go.first_step),
             WATCH_VARIABLE: str(tree.folder),
+            "RUNYARD_PYTHON": sys.executable,
             "RUNYARD_SUPERVISOR": str(os.getpid()),
         }
         argv, cwd, env = self._start.process(self._placement(go), number, more, command)

@@ -89,6 +89,10 @@ def inspect_ranks(
         return list(pool.map(describe, sorted(families)))
 
 
+def py_spy() -> str | None:
+    return shutil.which("py-spy", path=os.path.dirname(sys.executable)) or shutil.which("py-spy")
+
+
 def _families(members: list[psutil.Process], default: int) -> dict[int, list[psutil.Process]]:
     """Each rank's processes, oldest first, whether runyard started it or the job's torchrun or mpirun did."""
     numbers, parents, births = {}, {}, {}
@@ -153,8 +157,7 @@ def _ask(path: Path) -> _Answer | None:
 
 def _spy_on(process: psutil.Process | None) -> _Answer:
     """For a Python that is frozen, holds its lock, or does not use torch.distributed."""
-    search_path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
-    if process is None or (program := shutil.which("py-spy", path=search_path)) is None:
+    if process is None or (program := py_spy()) is None:
         return _Answer([])
     command = [program, "dump", "--json", "--nonblocking", "--full-filenames", "--pid", str(process.pid)]
     for _ in range(3):  # a running process can change its stack under the reader

@@ -20,6 +20,7 @@ from runyard.store.incidents import Incident, RankState
 DEFAULT_HANG_SECONDS = 600.0
 _ECHO_SECONDS = 5.0  # for the rank whose failure the others felt to finish exiting
 _INSPECTION_SECONDS = 45.0
+_STALL_SECONDS = 2.0
 _LINES_OF_EVIDENCE = 20
 
 
@@ -54,8 +55,8 @@ class Judge:
         self._lost: set[int] = set()
         self._stop: Verdict | None = None
         self._inquiry: _Inquiry | None = None
-        self._advanced = self._looked = self._probed = now
-        self._warned_of = self._echo_deadline = math.inf
+        self._advanced = self._excused = self._looked = self._probed = now
+        self._warned, self._echo_deadline = -math.inf, math.inf
         self._is_over = False
 
     def hear(self, node: int, message: Message, now: float) -> None:
@@ -139,7 +140,8 @@ class Judge:
 
     def _inquire_if_due(self, now: float) -> None:
         has_echoed = self._echo_deadline < math.inf and (now >= self._echo_deadline or not self._living)
-        is_due = has_echoed or now - max(self._advanced, self._looked) >= self._limit
+        # Two looks in each limit, so that a job which has only just left a long phase is not taken for hung.
+        is_due = has_echoed or now - max(self._advanced, self._looked) >= self._limit / 2
         # The star of links shows nothing of a cut between two other nodes. Probes thin out as silence lasts.
         doubts_links = now - self._advanced >= max(self._link_seconds, 2 * (self._probed - self._advanced))
         if is_due or doubts_links:
@@ -176,25 +178,26 @@ class Judge:
         return replace(Verdict.of(incident), exit_code=first.verdict.exit_code)
 
     def _weigh_silence(self, states: list[RankState], inquiry: _Inquiry) -> None:
-        job, now = self._job, inquiry.began
+        now = self._looked = inquiry.began
         ages = [state.collective_age for state in states if state.collective_age is not None]
         self._advanced = max(self._advanced, now - min(ages, default=math.inf))
-        if (quiet := now - self._advanced) < self._limit:
-            return
-        self._looked = now
-        what = "nothing advanced" if job.recipe else "it printed and logged nothing"
-        incident = blame.hang(f"{what} for {format_duration(quiet)}", states)
-        node, slowest = max(inquiry.answers.items(), key=lambda item: item[1].stalled, default=(0, None))
-        is_stalled = slowest is not None and slowest.stalled >= max(self._limit / 2, 2.0)
-        if slowest is not None and is_stalled:
-            incident = blame.stalled_files(self._node.host_of(node), slowest.stalled, states)
-        only_warns = job.recipe is None and job.hang_timeout is None
+        quiet = now - self._advanced
         is_patient = quiet < blame.PATIENCE * self._limit
-        if not only_warns and not self._is_excused(states, is_patient):
-            self._end(Verdict.of(incident))
-        elif (only_warns or not is_patient) and abs(self._warned_of - self._advanced) > self._limit / 2:
-            self._warned_of = self._advanced  # once for each silence
-            self._warn(incident)
+        if self._is_excused(states, is_patient):
+            self._excused = now
+        is_hung = now - max(self._advanced, self._excused) >= self._limit
+        if is_hung and (self._job.recipe is not None or self._job.hang_timeout is not None):
+            self._end(Verdict.of(self._silence(quiet, states, inquiry)))
+        elif (is_hung or not is_patient) and self._warned < self._advanced:  # once for each silence
+            self._warned = now
+            self._warn(self._silence(quiet, states, inquiry))
+
+    def _silence(self, seconds: float, states: list[RankState], inquiry: _Inquiry) -> Incident:
+        for node, answer in sorted(inquiry.answers.items()):
+            if answer.stalled >= max(self._limit / 2, _STALL_SECONDS):
+                return blame.stalled_files(self._node.host_of(node), answer.stalled, states)
+        what = "nothing advanced" if self._job.recipe else "it printed and logged nothing"
+        return blame.hang(f"{what} for {format_duration(seconds)}", states)
 
     def _is_excused(self, states: list[RankState], is_patient: bool) -> bool:
         if any(state.state == "frozen" for state in states):
@@ -202,4 +205,5 @@ class Judge:
         if any(blame.works_on(state) and (is_patient or state.state == "busy") for state in states):
             return True
         is_busy = any(blame.is_on_its_own(state) and state.state == "busy" for state in states)
-        return is_busy and is_patient and self._job.hang_timeout is None  # nobody said how long a step takes
+        has_default = self._job.recipe is not None and self._job.hang_timeout is None
+        return is_busy and is_patient and has_default  # nobody said how long a step may take

@@ -1,0 +1,126 @@
+"""Hangs: who is named, and what raises no alarm."""
+
+import os
+
+import pytest
+from launch.ranked import REDUCING, attempts_of, line_of
+
+from runyard.launch.interfaces import LOOPBACK
+from runyard.launch.judge import Judge
+from runyard.launch.messages import Inspect, Inspection, Quiet, Stop
+from runyard.launch.placement import Node, Placement
+from runyard.spec.job import Job, Resources
+from runyard.store.incidents import RankState
+
+from support import is_alive, wait_until
+
+
+@pytest.mark.slow
+def test_the_sleeping_frozen_or_astray_rank_is_named_and_a_slow_one_is_not(runyard):
+    runyard.write("train.py", REDUCING)
+    faults = ["sleep", "freeze", "broadcast", "slow"]
+    runyard(
+        "run", "resources.processes=3", "hang_timeout=4", "retries=3", "--", "python", "train.py", *faults
+    )
+    *hung, slow = attempts_of(runyard)
+    assert slow.incident() is None and "sum 3.0" in slow.log_path.read_text()
+    asleep, frozen, astray = incidents = [attempt.incident() for attempt in hung]
+    for incident in incidents:
+        assert (incident.kind, incident.suspects) == ("hang", [2]), incident
+        assert [state.step for state in incident.ranks] == [5, 5, 5]
+        assert [state.place.line for state in incident.ranks[:2]] == [line_of("reducing")] * 2
+        assert not any(is_alive(state.pid) for state in incident.ranks)
+    assert f"train.py:{line_of('asleep')} " in asleep.summary
+    assert "rank 2 is frozen" in frozen.summary and frozen.ranks[2].place.file.endswith("train.py")
+    assert "rank 2 is in broadcast" in astray.summary and astray.ranks[2].place.line == line_of("astray")
+
+
+def test_a_quiet_command_only_draws_a_warning_with_its_stack(runyard, board):
+    runyard("run", "--detach", "env.RUNYARD_QUIET=1", "--", *board.command("a"))
+    log = runyard.home / "1/attempt-1/log.txt"
+    wait_until(lambda: log.exists() and "gated.py:" in log.read_text())
+    assert "warning: it printed and logged nothing" in log.read_text()
+    board.release()
+    runyard("wait", "1")
+    assert log.read_text().count("warning") == 1
+
+
+def test_the_watchdog_ends_the_job_while_its_supervisor_waits_for_a_file(runyard, tmp_path):
+    script = f'mkfifo "$RUNYARD_OUTPUT/metrics.json"; echo $$ > {tmp_path}/pid; exec sleep 600'
+    runyard("run", "--detach", "hang_timeout=6", "--", "sh", "-c", script)
+    pid = int(wait_until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text()))
+    wait_until(lambda: not is_alive(pid))
+    (attempt,) = attempts_of(runyard)
+    assert attempt.outcome() is None
+    with open(fifo := attempt.run.output_dir / "metrics.json", "wb"):
+        os.unlink(fifo)
+    runyard("wait", "1", code=1)
+    assert attempt.outcome().cause == "file-system"
+
+
+def rank(state="idle", collective="", **facts):
+    return {"state": state, "collective": collective, **facts}
+
+
+WAITING = rank(collective="all_reduce of [4]", precedents=9)
+BARRIER = rank(collective="barrier")
+
+
+def judged(*ranks, recipe="gpt2", hang_timeout=10.0, seconds=4000, changes=None):
+    """When the judge ends a job that shows no sign of life, and why; and when it warns."""
+    job = Job(
+        name="",
+        directory="",
+        recipe=recipe,
+        hang_timeout=hang_timeout,
+        resources=Resources(processes=len(ranks)),
+    )
+    orders, warnings = [], []
+    judge = Judge(job, Placement(Node(), 0, [LOOPBACK], 20), 0, orders.append, lambda _: warnings.append(now))
+    for now in range(seconds):
+        ranks = (changes or {}).get(now, ranks)
+        judge.hear(0, Quiet(now), now)
+        judge.tick(now)
+        if orders and isinstance(orders[-1], Inspect):
+            orders.clear()
+            states = [RankState(rank=number, host="a", **facts) for number, facts in enumerate(ranks)]
+            judge.hear(0, Inspection(states, {}, 0), now)
+            judge.tick(now)
+        if orders and isinstance(orders[0], Stop):
+            return now, orders[0].verdict.incident.suspects, warnings
+    return None, None, warnings
+
+
+@pytest.mark.parametrize(
+    ("ranks", "suspects"),
+    [
+        ([WAITING, rank("busy")], [1]),
+        ([WAITING, rank("frozen", "all_reduce of [4]"), WAITING], [1]),
+        ([rank("busy", phase="save"), rank("frozen")], [1]),
+        ([BARRIER, WAITING], [0]),
+        ([BARRIER, WAITING, BARRIER], [1]),
+        ([BARRIER | {"step": 5}, rank(collective="broadcast", step=4)], [1]),
+        ([BARRIER, rank(collective="broadcast")], []),
+        ([WAITING | {"phase": "save", "state": "busy"}] * 2, []),  # NCCL spins while it waits
+        ([WAITING, rank("exited", exit_code=0)], [1]),
+    ],
+)
+def test_who_is_suspected(ranks, suspects):
+    assert judged(*ranks) == (10, suspects, [])
+
+
+@pytest.mark.parametrize("phase", ["start", "compile", "evaluate", "save"])
+def test_a_long_phase_is_never_ended_while_busy_and_late_when_idle(phase):
+    assert judged(rank("busy", phase=phase), WAITING) == (None, None, [50])
+    assert judged(rank("idle", phase=phase), WAITING)[:2] == (55, [0])
+
+
+def test_a_job_that_has_just_left_a_long_phase_gets_time():
+    assert judged(rank("busy", phase="start"), changes={9: [rank("busy")]})[0] == 15
+
+
+def test_defaults_for_recipes_and_commands():
+    assert judged(rank(), hang_timeout=None)[0] == 600
+    assert judged(rank("busy"), hang_timeout=None)[0] == 3300
+    assert judged(rank("busy"), hang_timeout=None, recipe=None) == (None, None, [600])
+    assert judged(WAITING | {"collective_age": 1.0}, WAITING) == (None, None, [])
