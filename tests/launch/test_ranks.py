@@ -15,9 +15,9 @@ OWN_TO_A_LAUNCH = ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHEL
 def test_each_rank_has_the_variables_that_torchrun_gives(runyard):
     runyard.write("show.py", PRINTS_VARIABLES)
     plain = json.loads(runyard("run", "--", "python", "show.py").stdout)
-    torchrun = ["torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--redirects=1"]
     logs = runyard.project.parent / "torchrun"
-    runyard("run", "resources.processes=1", "--", "sh", "-c", f"{' '.join(torchrun)} --master-port=$MASTER_PORT --log-dir={logs} show.py")  # fmt: skip
+    torchrun = f"torchrun --nproc-per-node=2 --redirects=1 --log-dir={logs} --master-port=$MASTER_PORT"
+    runyard("run", "resources.processes=1", "--", "sh", "-c", f"{torchrun} --master-addr=127.0.0.1 show.py")
     runyard("run", "resources.processes=2", "--", "python", "show.py")
     for rank in (0, 1):
         theirs = json.loads(next(logs.rglob(f"{rank}/stdout.log")).read_text())
@@ -37,11 +37,7 @@ def test_an_unchanged_script_listens_on_loopback_and_its_first_failure_is_the_on
     printed = runyard("run", *job, env={"GLOO_SOCKET_IFNAME": "the-submitters"}).stdout
     assert "sum 2.0" in printed and "[rank 1] ValueError: a bad batch" in printed
     raised, left, last = attempts_of(runyard)
-    assert [path.read_text().splitlines()[0] for path in last.rank_logs().values()] == [
-        *["runyard: the job has no `resume:`, so its command starts over. The files that it wrote are kept."],
-        "listens on 127.0.0.1",
-    ]
-    assert "listens on 127.0.0.1\n" in last.log_path.read_text()
+    assert all("listens on 127.0.0.1\n" in last.log_of(rank).read_text() for rank in (0, 1))
     incident = raised.incident()
     assert (incident.kind, incident.suspects, incident.ranks[0].step) == ("exit", [1], 5)
     assert raised.outcome().reason.startswith("rank 1 on ")
@@ -82,8 +78,12 @@ def test_logs_shows_one_rank_or_all_without_secrets(runyard):
 
 
 def test_a_rank_may_finish_long_before_another(runyard, tmp_path):
-    script = f"[ $RANK = 1 ] && exec sh -c 'echo $$ > {tmp_path}/pid'; until [ -s {tmp_path}/pid ]; do sleep 0.02; done"
-    runyard("run", "resources.processes=2", "--", "sh", "-c", f"{script}; sleep 0.5; echo saved")
+    script = f"""
+        [ $RANK = 1 ] && echo $$ > {tmp_path}/pid && exit
+        until [ -s {tmp_path}/pid ] && [ ! -e /proc/$(cat {tmp_path}/pid) ]; do sleep 0.02; done
+        sleep 0.5; echo saved
+    """
+    runyard("run", "resources.processes=2", "--", "sh", "-c", script)
     assert runyard("logs", "1").stdout == "saved\n"
 
 

@@ -1,7 +1,7 @@
 """`doctor`: checks this machine, or some nodes of a target."""
 
+import contextlib
 import json
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -13,9 +13,12 @@ import msgspec
 from runyard.base.errors import UserError
 from runyard.base.units import count, format_size
 from runyard.cli.output import format_table, json_option, print_json, visible
+from runyard.cli.targets import on_option, target_named
 
 if TYPE_CHECKING:
     from runyard.launch.survey import Survey
+    from runyard.spec.target import Target
+    from runyard.store.home import Home
     from runyard.store.run import Run
 
 _JOB = {
@@ -29,12 +32,13 @@ _JOB = {
 
 @click.command()
 @click.argument("words", metavar="[KEY=VALUE]...", nargs=-1)
-@click.option("--on", "target", default="local", metavar="TARGET", help="Check two nodes of this target.")
+@on_option("local")
 @json_option
-def doctor(words: tuple[str, ...], target: str, as_json: bool) -> int:
+def doctor(words: tuple[str, ...], on: str | None, as_json: bool) -> int:
     """Report devices, precision, interfaces, disk and shared memory, and check the links between nodes.
 
     With --on or with resources, it runs a short job, which also measures the bandwidth between ranks.
+    On a cluster it takes two nodes, unless resources.nodes says otherwise.
 
     \b
       runyard doctor
@@ -50,12 +54,11 @@ def doctor(words: tuple[str, ...], target: str, as_json: bool) -> int:
 
     if strange := [word for word in words if not word.startswith(("resources.", "env.")) or "=" not in word]:
         raise UserError(f"doctor takes resources.KEY=VALUE and env.NAME=VALUE, not '{strange[0]}'.")
-    home, diagnosis = Home.find(), Diagnosis("")
-    if target == "local" and not words:
+    home, target, diagnosis = Home.find(), target_named(on or "local"), Diagnosis("")
+    if target.is_local and not words:
         surveys = [msgspec.convert(call_worker("survey", {"home": str(home.path)}), Survey)]
-    elif isinstance(run := _run_survey(words, target), int):
-        return run
     else:
+        run = _run_survey(words, target, home)
         nodes = range(run.record().job.resources.nodes)
         found = (records.read(run.output_dir / f"node-{node}.json", Survey) for node in nodes)
         surveys, diagnosis = list(filter(None, found)), diagnose_run(run)
@@ -68,24 +71,33 @@ def doctor(words: tuple[str, ...], target: str, as_json: bool) -> int:
     return int(bool(diagnosis.findings))
 
 
-def _run_survey(words: tuple[str, ...], target: str) -> "Run | int":
-    """The run, once it has ended; or the exit code of a submission that made none."""
-    from runyard.store.run import Run
+def _run_survey(words: tuple[str, ...], target: "Target", home: "Home") -> "Run":
+    from runyard.cli.foreground import carry_out
+    from runyard.launch.needs import batches_in_order
+    from runyard.launch.new_runs import submit
+    from runyard.launch.submission import Submission
+    from runyard.plan.planner import Invocation, make_plan
 
     gpus = dict(word.split("=", 1) for word in words).get("resources.gpus", "")
     defaults = [f"resources.processes={gpus}"] if gpus.isdecimal() and int(gpus) else []
-    defaults += ["resources.nodes=2"] if target != "local" else []
-    with tempfile.TemporaryDirectory() as scratch:  # an empty project, so that no code is copied
-        (file := Path(scratch, "doctor.json")).write_text(json.dumps(_JOB))
-        command = [sys.executable, "-P", "-m", "runyard", "run", file, *defaults, *words, "--on", target]
-        result = subprocess.run([*command, "--json"], stdout=subprocess.PIPE)
-    runs = json.loads(result.stdout or "[]")
-    return Run(runs[0]["path"]) if runs else result.returncode or 1
+    defaults += [] if target.is_local else ["resources.nodes=2"]
+    with tempfile.TemporaryDirectory() as scratch:
+        # Every node has the folder /, and nothing of the user's project is wanted.
+        (file := Path(scratch, "doctor.json")).write_text(json.dumps({**_JOB, "directory": "/"}))
+        plan = make_plan(Invocation(spec=str(file), overrides=[*defaults, *words]))
+        submission = Submission(home, plan.secrets, target)
+        submit(submission, batches_in_order(submission, plan, again=True), in_place=True)
+    with contextlib.redirect_stdout(sys.stderr):
+        if (code := carry_out(submission, detached=False, as_json=False)) > 1:
+            sys.exit(code)  # by a signal
+    return submission.runs[0]
 
 
 def _format(survey: "Survey") -> str:
     interfaces = [
-        f"{one}{f' {one.speed} Mbit/s' if one.speed else ''}{', chosen' * (one.name == survey.chosen_interface)}"
+        f"{one}"
+        + (f" at {one.speed} Mbit/s" if one.speed else "")
+        + (", chosen" if one.name == survey.chosen_interface else "")
         for one in survey.interfaces
     ]
     rows = [

@@ -10,6 +10,7 @@ import click
 
 from runyard.base.errors import UserError
 from runyard.cli.completion import run_argument
+from runyard.launch.backends import refresh
 from runyard.store.home import Home
 from runyard.store.run import Attempt, Run
 from runyard.store.status import LIVE, state_of
@@ -27,11 +28,13 @@ _TAIL_BYTES_A_LINE = 2000
 @click.option("--rank", "-r", default="0", metavar="N|all", help="Whose log, if there are several processes.")
 def logs(reference: str, follow: bool, lines: int | None, rank: str) -> None:
     """Print what a run has printed, over all its attempts."""
-    run = Home.find().run(reference)
+    run = (home := Home.find()).run(reference)
     followers = [LogFollower(run, 1, number) for number in _ranks_named(rank, run)]
     for follower in followers if lines is not None else ():
         follower.skip_to_last(lines or 0)
     while True:
+        if follow:
+            refresh(home)
         is_live = follow and state_of(run).status in LIVE
         for follower in followers:
             for chunk in follower.read_labelled(is_last=not is_live) if rank == "all" else follower.read():

@@ -268,6 +268,11 @@ class Execution:
             before = last_beat(heart)
             if wait_for(lambda: last_beat(heart) != before, self._team.timeout / 4):
                 return replace(Verdict.of(cut_link(self._placement(go), node)), exit_code=verdict.exit_code)
+        # A scheduler signals the job and its supervisor at once, and the job may be the quicker.
+        may_be_answer = verdict.status != "done" or self._job.recipe is None
+        if may_be_answer and verdict.cause in ("", "exit") and verdict.status in ("done", "failed"):
+            stop = requested_stop(self._attempt, self._signals) if self._signals.received else None
+            verdict = replace(stop, exit_code=verdict.exit_code) if stop else verdict
         if verdict.status == "done" and self._log.failure:
             return Verdict("failed", self._log.failure, 0)
         return verdict

@@ -18,7 +18,7 @@ from runyard.spec.job import Job
 from runyard.store.incidents import Incident, RankState
 
 DEFAULT_HANG_SECONDS = 600.0
-_ECHO_SECONDS = 5.0  # for the rank whose failure the others felt to finish exiting
+_ECHO_SECONDS = 10.0  # for the rank whose failure the others felt to finish exiting
 _INSPECTION_SECONDS = 45.0
 _STALL_SECONDS = 2.0
 _LINES_OF_EVIDENCE = 20

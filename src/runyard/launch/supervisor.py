@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import re
 import sys
 import time
 import traceback
@@ -36,6 +37,7 @@ from runyard.store.snapshots import Snapshots
 
 _FOLDER_SECONDS = 10.0  # for a new folder to show on another node
 _BEATS_IN_A_TIMEOUT = 20
+_TORCH_LABEL = re.compile(r"^\[rank\d+\]: ")
 
 
 def supervise(
@@ -203,7 +205,9 @@ def _report(attempt: Attempt, verdict: Verdict, log: JobLog) -> None:
         records.write(attempt.incident_path, incident)
     if incident.kind != "exit" or incident.suspects != [0]:
         prefix = f"[rank {incident.suspects[0]}] " if incident.kind == "exit" else ""
-        for line in filter(None, [*(prefix + line for line in incident.evidence), incident.remedy]):
+        for line in filter(
+            None, [*(prefix + _TORCH_LABEL.sub("", line) for line in incident.evidence), incident.remedy]
+        ):
             log.say(line)
 
 
