@@ -75,16 +75,19 @@ def _run_survey(words: tuple[str, ...], target: "Target", home: "Home") -> "Run"
     from runyard.cli.foreground import carry_out
     from runyard.launch.needs import batches_in_order
     from runyard.launch.new_runs import submit
+    from runyard.launch.own_recipe import own_recipe_jobs
     from runyard.launch.submission import Submission
     from runyard.plan.planner import Invocation, make_plan
+    from runyard.spec.secrets import Secrets
 
     gpus = dict(word.split("=", 1) for word in words).get("resources.gpus", "")
     defaults = [f"resources.processes={gpus}"] if gpus.isdecimal() and int(gpus) else []
     defaults += [] if target.is_local else ["resources.nodes=2"]
     with tempfile.TemporaryDirectory() as scratch:
-        # Every node has the folder /, and nothing of the user's project is wanted.
-        (file := Path(scratch, "doctor.json")).write_text(json.dumps({**_JOB, "directory": "/"}))
-        plan = make_plan(Invocation(spec=str(file), overrides=[*defaults, *words]))
+        (file := Path(scratch, "doctor.json")).write_text(json.dumps({**_JOB, "directory": str(home.path)}))
+        invocation = Invocation(spec=str(file), overrides=[*defaults, *words])
+        plan = make_plan(invocation, own_recipe_jobs(Secrets()))
+        home.create()
         submission = Submission(home, plan.secrets, target)
         submit(submission, batches_in_order(submission, plan, again=True), in_place=True)
     with contextlib.redirect_stdout(sys.stderr):

@@ -169,7 +169,7 @@ class Execution:
         next_reaping, next_files = began + HEARTBEAT_SECONDS, began + _FILE_POLL_SECONDS
         logged, has_asked = file_stamp(self._attempt.path / LOGGED), False
         # After a stop, the ranks' children get the same grace as they did.
-        while not watchdog.is_over or (watchdog.stop and not watchdog.has_killed and tree.members()):
+        while not watchdog.is_over or (watchdog.stop and not watchdog.has_killed and tree.workers()):
             ready = select.select([self._signals.wakeup, *self._outputs], [], [], _TICK_SECONDS)[0]
             now = watchdog.supervisor_seen = time.monotonic()
             for descriptor in ready:
@@ -269,10 +269,12 @@ class Execution:
             if wait_for(lambda: last_beat(heart) != before, self._team.timeout / 4):
                 return replace(Verdict.of(cut_link(self._placement(go), node)), exit_code=verdict.exit_code)
         # A scheduler signals the job and its supervisor at once, and the job may be the quicker.
-        may_be_answer = verdict.status != "done" or self._job.recipe is None
-        if may_be_answer and verdict.cause in ("", "exit") and verdict.status in ("done", "failed"):
-            stop = requested_stop(self._attempt, self._signals) if self._signals.received else None
-            verdict = replace(stop, exit_code=verdict.exit_code) if stop else verdict
+        ended_itself = verdict.status in ("done", "failed") and verdict.cause in ("", "exit")
+        is_finished_recipe = verdict.status == "done" and self._job.recipe is not None
+        if self._signals.received and ended_itself and not is_finished_recipe:
+            return replace(
+                requested_stop(self._attempt, self._signals) or verdict, exit_code=verdict.exit_code
+            )
         if verdict.status == "done" and self._log.failure:
             return Verdict("failed", self._log.failure, 0)
         return verdict

@@ -73,9 +73,13 @@ class ProcessTree:
                     os.waitpid(process.pid, os.WNOHANG)
         return living
 
+    def workers(self) -> list[psutil.Process]:
+        """The members, less those that serve a file system, which the others need while they save."""
+        return [process for process in self.members() if not _serves_files(process)]
+
     def send(self, number: int) -> None:
         """Signal every process once, and wake any that is frozen so that it can act on it."""
-        members = self.members()
+        members = self.members() if number == signal.SIGKILL else self.workers()
         _send(members, number)
         _send(members, signal.SIGCONT)
 
@@ -112,6 +116,15 @@ def end_leftovers(folders: list[str], variable: str = ATTEMPT_VARIABLE) -> None:
             return
         _send(found, signal.SIGKILL)
         psutil.wait_procs(found, timeout=0.05)
+
+
+def _serves_files(process: psutil.Process) -> bool:
+    with contextlib.suppress(OSError), os.scandir(f"/proc/{process.pid}/fd") as descriptors:
+        for descriptor in descriptors:
+            with contextlib.suppress(OSError):  # closed meanwhile
+                if os.readlink(descriptor) == "/dev/fuse":
+                    return True
+    return False
 
 
 def _folder_in_memory() -> Path:
