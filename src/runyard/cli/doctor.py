@@ -83,11 +83,11 @@ def _run_survey(words: tuple[str, ...], target: "Target", home: "Home") -> "Run"
     gpus = dict(word.split("=", 1) for word in words).get("resources.gpus", "")
     defaults = [f"resources.processes={gpus}"] if gpus.isdecimal() and int(gpus) else []
     defaults += [] if target.is_local else ["resources.nodes=2"]
+    home.create()
     with tempfile.TemporaryDirectory() as scratch:
         (file := Path(scratch, "doctor.json")).write_text(json.dumps({**_JOB, "directory": str(home.path)}))
         invocation = Invocation(spec=str(file), overrides=[*defaults, *words])
         plan = make_plan(invocation, own_recipe_jobs(Secrets()))
-        home.create()
         submission = Submission(home, plan.secrets, target)
         submit(submission, batches_in_order(submission, plan, again=True), in_place=True)
     with contextlib.redirect_stdout(sys.stderr):
