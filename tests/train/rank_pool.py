@@ -1,4 +1,4 @@
-"""Real processes that serve as the ranks of one run after another, since each takes seconds to import torch."""
+"""Real processes that are the ranks of one run after another, since importing torch takes seconds."""
 
 import hashlib
 import json

@@ -2,8 +2,10 @@
 
 import pytest
 import torch
+from recipes.dalle import tiny_dalle
 from recipes.optimus import tiny_vae
 from recipes.umt import toy
+from recipes.vilbert import toy as tiny_vilbert
 from train.rank_pool import OnRanks, RankPool
 from train.small_recipes import Normed, OnePoint, Points, RareBranch, SelfTaught
 from train.test_recipe_interface import PLAIN_SGD, Uneven
@@ -97,6 +99,17 @@ def test_each_optimizer_and_setting_works_in_shards_and_stages(new_run, settings
     assert_like_one_process(new_run, [THREE_SHARDS, STAGES, ALL_THREE], settings)
 
 
+def test_dalle_trains_as_on_one_process(new_run, tmp_path):
+    config = tiny_dalle.tiny_config(tmp_path, {**STEADY, "train.steps": 3, "train.previews": False})
+    layouts = [TWO, SHARDED, {"parallel.stages": [0, 2, 1, 1]}, {**TWO, "parallel.stages": [0, 4]}]
+    assert_like_one_process(new_run, layouts, {}, recipe_class("dalle"), config)
+
+
+def test_vilbert_trains_as_on_one_process(new_run, tmp_path):
+    config = tiny_vilbert.tiny_config(tmp_path, {**STEADY, "train.steps": 3, "model.dropout": 0.0})
+    assert_like_one_process(new_run, [TWO, SHARDED], {}, recipe_class("vilbert"), config)
+
+
 def test_optimus_trains_as_on_one_process(new_run, tmp_path):
     config = tiny_vae.tiny_config(tmp_path, {**STEADY, "train.steps": 4, "model.dropout": 0.0})
     assert_like_one_process(new_run, [TWO, SHARDED], {}, recipe_class("optimus"), config)
@@ -130,7 +143,9 @@ def test_a_users_recipe_trains_as_on_one_process(new_run, recipe):
 
 def test_previews_are_those_of_one_process(new_run):
     runs = new_run(POINTS, Points, here=True), new_run({**POINTS, **SHARDED}, Points)
-    alone, sharded = ([(each.step, each.path.read_text()) for each in samples(run.train().run)] for run in runs)
+    alone, sharded = (
+        [(each.step, each.path.read_text()) for each in samples(run.train().run)] for run in runs
+    )
     assert alone == sharded != []
 
 
@@ -166,7 +181,10 @@ def test_a_run_goes_on_from_any_layout_to_any_other(new_run, optimizer):
         reports = run.train({**ALONE, **layout}, stop_at=step).reports
         assert {report["step"] for report in reports} == {step}
     assert_same(run.train(ALL_THREE), new_run(settings, here=True).train())
-    assert "layout changed from 2 sharded replicas to one process at step 1" in run.run.latest().training().inexact
+    assert (
+        "layout changed from 2 sharded replicas to one process at step 1"
+        in run.run.latest().training().inexact
+    )
 
 
 ROUNDED = {"train.precision": "fp16", "train.weight_rounding": "stochastic", "optim.first_moment": "fp16"}

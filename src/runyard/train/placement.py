@@ -59,8 +59,10 @@ class Placement:
                     whole = torch.empty(tensor.shape, dtype=kind, device=self._device)
                 if name in own and self.is_split(name):
                     whole = self.layout.replicas.join_rows(whole, len(tensor))  # type: ignore[assignment]
-                self.layout.stages.copy_from(self.stages_of[name][0], [whole])
                 tensor.data = whole
+            for stage in range(self.layout.stages.size):
+                from_there = (tensor for name, tensor in tensors.items() if self.stages_of[name][0] == stage)
+                self.layout.stages.copy_from(stage, (tensor.data for tensor in from_there))
             yield self.outline
         finally:
             for name in self.weight_names:
