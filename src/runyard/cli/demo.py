@@ -4,14 +4,10 @@ import shutil
 import sys
 import sysconfig
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from runyard.base.console import notice
-
-if TYPE_CHECKING:
-    from runyard.store.run import Run
 
 _NAME = "demo"
 _SETTINGS = (
@@ -36,6 +32,7 @@ _NEXT = (
 @click.argument("overrides", metavar="[KEY=VALUE]...", nargs=-1)
 def demo(overrides: tuple[str, ...]) -> int:
     """Train a small GPT on Python's standard library, then show its loss curve and a sample."""
+    from runyard.cli.drawing import losses_in_text
     from runyard.cli.model import sample
     from runyard.cli.starting import run
     from runyard.store.home import Home
@@ -48,7 +45,7 @@ def demo(overrides: tuple[str, ...]) -> int:
     if code := run.main(["gpt2-tiny", *settings.values()], "runyard demo", standalone_mode=False):
         return code
     trained = Home.find().select([settings["name"].partition("=")[2]])[-1]
-    click.echo(f"\n{_loss_curve(trained)}\nWhat it writes after '{_PROMPT}':\n")
+    click.echo(f"\n{losses_in_text(trained)}\n\nWhat it writes after '{_PROMPT}':\n")
     sample.main(
         [str(trained.id), "--prompt", _PROMPT, "--length", "120", "--top-k", "20"], standalone_mode=False
     )
@@ -57,22 +54,6 @@ def demo(overrides: tuple[str, ...]) -> int:
     for command, purpose in commands.items():
         click.echo(f"  {command:<{max(map(len, commands))}}  # {purpose}")
     return 0
-
-
-def _loss_curve(run: "Run") -> str:
-    import plotext
-
-    from runyard.store.metrics import history
-
-    rows = history(run)
-    plotext.theme("clear")
-    plotext.plot_size(min(80, shutil.get_terminal_size().columns), 18)
-    for name, draw, marker in (("train/loss", plotext.plot, "dot"), ("valid/loss", plotext.scatter, "o")):
-        if points := [(row["step"], row[name]) for row in rows if name in row]:
-            draw(*zip(*points, strict=True), marker=marker)
-    plotext.xticks(sorted({round(rows[-1]["step"] * fifth / 5) for fifth in range(1, 6)}))
-    plotext.title("loss by step: training (•) and validation (o)")
-    return plotext.uncolorize(plotext.build())
 
 
 def _program() -> str:

@@ -7,14 +7,15 @@ from typing import Any
 import click
 
 from runyard.base.console import notice
+from runyard.base.errors import UserError
 from runyard.base.units import format_duration
 from runyard.cli.output import cell, format_table, json_option, print_csv, print_json, visible
-from runyard.cli.selection import selects_runs
+from runyard.cli.selection import Selection, selects_runs
 from runyard.spec.values import flatten
 from runyard.store.grouping import headline_metrics, metric_names
 from runyard.store.home import Home
 from runyard.store.selection import check_key, sort_by, value_of
-from runyard.store.status import Summary
+from runyard.store.status import Summary, summarize_all
 from runyard.store.views import describe_run, timestamp, varying_settings
 
 _MOST_SETTINGS, _MOST_METRICS, _LONGEST_CELL = 4, 3, 40
@@ -32,25 +33,42 @@ _MOST_SETTINGS, _MOST_METRICS, _LONGEST_CELL = 4, 3, 40
     help="Only the newest N; when sorted or reversed, the first N.",
 )
 @click.option("--column", "-c", "columns", multiple=True, metavar="KEY", help="Show this setting or metric.")
+@click.option("--watch", "-w", is_flag=True, help="Keep the table up to date until these runs have ended.")
 @click.option("--sweeps", is_flag=True, help="List the sweeps of these runs, one line each.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with every setting and metric.")
 @json_option
 def ls(
-    summaries: list[Summary],
+    selection: Selection,
     sort: str | None,
     reverse: bool,
     limit: int | None,
     columns: tuple[str, ...],
+    watch: bool,
     sweeps: bool,
     as_csv: bool,
     as_json: bool,
 ) -> None:
     """List runs, with the settings that differ among them and their last metrics."""
-    for key in columns:
-        check_key(key, summaries)
-    summaries = sort_by(summaries, sort or "id", reverse) if sort or reverse else summaries
-    if limit is not None:
-        summaries = summaries[:limit] if sort or reverse else summaries[-limit:]
+
+    def arranged(summaries: list[Summary], *, checked: bool = True) -> list[Summary]:
+        summaries = selection.among(summaries, checked=checked)
+        for key in (*columns, *filter(None, [sort])) if checked else ():
+            check_key(key, summaries)
+        if sort or reverse:
+            return sort_by(summaries, sort or "id", reverse)[:limit]
+        return summaries[-limit:] if limit else summaries
+
+    if watch:
+        from runyard.cli.watching import watch_runs
+
+        if sweeps or as_csv or as_json:
+            raise UserError("--watch shows the table, so it goes without --sweeps, --csv and --json.")
+        watch_runs(
+            selection,
+            lambda found: arranged(found, checked=False),
+            lambda found: _table(found, columns, sort),
+        )
+    summaries = arranged(summarize_all(selection.runs()))
     if sweeps:
         _list_sweeps(summaries, as_json)
     elif as_json:
@@ -58,13 +76,13 @@ def ls(
     elif as_csv:
         _print_everything(summaries)
     elif summaries:
-        _print_table(summaries, list(columns), sort)
+        print(_table(summaries, columns, sort))
     else:
         home = Home.find()
         notice("No run fits." if home.runs() else f"There are no runs in {home.path} yet.")
 
 
-def _print_table(summaries: list[Summary], keys: list[str], sort: str | None) -> None:
+def _table(summaries: list[Summary], keys: tuple[str, ...], sort: str | None) -> str:
     now = time.time()
     columns: dict[str, list[Any]] = {
         "id": [str(summary.run.id) for summary in summaries],
@@ -90,11 +108,11 @@ def _print_table(summaries: list[Summary], keys: list[str], sort: str | None) ->
         columns[key] = [value_of(summary, key) for summary in summaries]
     columns["tags"] = [",".join(summary.tags) or None for summary in summaries]
     shown = {key: values for key, values in columns.items() if any(value is not None for value in values)}
-    cells = [
-        [cell(value) if key == "name" else _clipped(cell(value)) for value in values]
-        for key, values in shown.items()
-    ]
-    print(format_table(list(shown), list(zip(*cells, strict=True))))
+    cells = [list(map(cell, values)) for values in shown.values()]
+    for key, texts in zip(shown, cells, strict=True):
+        if key != "name" and max(map(len, texts)) > _LONGEST_CELL:
+            texts[:] = map(_clipped, texts)
+    return format_table(list(shown), list(zip(*cells, strict=True)))
 
 
 def _print_everything(summaries: list[Summary]) -> None:

@@ -35,6 +35,8 @@ def cell(value: Any) -> str:
     """A metric or a setting, for a person to read."""
     if isinstance(value, str):
         return visible(value)
+    if type(value) is int:
+        return str(value)
     if isinstance(value, float):
         return f"{value:.5g}" if abs(value) < 1e5 else f"{value:.0f}" if abs(value) < 1e12 else f"{value:.4e}"
     return "" if value is None else visible(as_text(value))
@@ -63,7 +65,10 @@ def _csv_cell(value: Any) -> str:
 
 
 def _padded(column: Sequence[str]) -> list[str]:
-    widths = list(map(len if "".join(column).isascii() else _width, column))
+    if "".join(column).isascii():
+        widest = max(map(len, column))
+        return [text.ljust(widest) for text in column]
+    widths = list(map(_width, column))
     widest = max(widths)
     return [text + " " * (widest - width) for text, width in zip(column, widths, strict=True)]
 

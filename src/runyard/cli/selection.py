@@ -4,21 +4,55 @@ import fnmatch
 import functools
 import typing
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import click
 
 from runyard.cli.completion import runs_argument
+from runyard.launch.backends import refresh
 from runyard.store.home import Home
 from runyard.store.records import Status
+from runyard.store.run import Run
 from runyard.store.selection import condition_test
-from runyard.store.status import summarize_all
+from runyard.store.status import Summary, summarize_all
 
 _STATUSES = [status for group in typing.get_args(Status) for status in typing.get_args(group)]
 
 
+@dataclass(frozen=True)
+class Selection:
+    home: Home
+    references: tuple[str, ...]
+    statuses: tuple[str, ...]
+    tags: tuple[str, ...]
+    name: str | None
+    conditions: tuple[str, ...]
+
+    def runs(self) -> list[Run]:
+        """Asks a cluster's scheduler for news first."""
+        refresh(self.home)
+        return self.home.select(self.references) if self.references else self.home.runs()
+
+    def summaries(self) -> list[Summary]:
+        return self.among(summarize_all(self.runs()))
+
+    def among(self, summaries: list[Summary], *, checked: bool = True) -> list[Summary]:
+        """Unless `checked`, a condition may name a metric that no run has reported yet."""
+        tests = [condition_test(condition, summaries if checked else []) for condition in self.conditions]
+        if self.statuses:
+            tests.append(lambda summary: summary.state.status in self.statuses)
+        if self.tags:
+            tests.append(lambda summary: set(self.tags) <= set(summary.tags))
+        if (name := self.name) is not None:
+            tests.append(lambda summary: fnmatch.fnmatchcase(summary.record.job.name, name))
+        for test in tests:
+            summaries = list(filter(test, summaries))
+        return summaries
+
+
 def selects_runs(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds the arguments that choose runs, and passes the function their summaries."""
+    """Adds the arguments that choose runs, and passes the function their `Selection`."""
 
     @runs_argument(required=False)
     @click.option(
@@ -47,17 +81,6 @@ def selects_runs(function: Callable[..., Any]) -> Callable[..., Any]:
         conditions: tuple[str, ...],
         **rest: Any,
     ) -> Any:
-        home = Home.find()
-        summaries = summarize_all(home.select(references) if references else home.runs())
-        tests = [condition_test(condition, summaries) for condition in conditions]
-        if statuses:
-            tests.append(lambda summary: summary.state.status in statuses)
-        if tags:
-            tests.append(lambda summary: set(tags) <= set(summary.tags))
-        if name is not None:
-            tests.append(lambda summary: fnmatch.fnmatchcase(summary.record.job.name, name))
-        for test in tests:
-            summaries = list(filter(test, summaries))
-        return function(summaries, **rest)
+        return function(Selection(Home.find(), references, statuses, tags, name, conditions), **rest)
 
     return with_runs

@@ -9,11 +9,10 @@ import click
 from runyard.base.console import notice
 from runyard.base.errors import UserError, did_you_mean
 from runyard.cli.output import cell, json_option, print_csv, print_json, visible
-from runyard.cli.selection import selects_runs
+from runyard.cli.selection import Selection, selects_runs
 from runyard.spec.values import as_text, flatten
 from runyard.store.grouping import RunGroup, Statistic, group_runs, headline_metrics, is_seed, metric_names
 from runyard.store.selection import check_key, sort_key
-from runyard.store.status import Summary
 from runyard.store.views import varying_settings
 
 _PARTS, _NO_RESULT = ("mean", "std", "count"), (None, None, 0)
@@ -55,7 +54,7 @@ _LATEX = {
 )
 @json_option
 def table(
-    summaries: list[Summary],
+    selection: Selection,
     metrics: tuple[str, ...],
     by: tuple[str, ...],
     style: str,
@@ -68,7 +67,7 @@ def table(
 
     Only runs that are done count. The deviation is the sample's, and the seeds that failed are named.
     """
-    if not summaries:
+    if not (summaries := selection.summaries()):
         raise UserError("there are no runs to put in a table.")
     for name in set(metrics) - set(known := metric_names(summaries)):
         raise UserError(f"no run has the metric '{name}'. {did_you_mean(name, known)}")

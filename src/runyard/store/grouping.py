@@ -1,8 +1,9 @@
 """Groups runs that differ only in their seeds, and sums up each group's results."""
 
+import itertools
 import re
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ _USUAL_METRICS = (
     "loss",
     "train/loss",
 )
+_GAUGES = {"lr", "grad_norm", "tokens_per_s", "tokens", "epoch", "seconds"}
 
 
 class Statistic(NamedTuple):
@@ -66,16 +68,21 @@ def group_runs(summaries: Sequence[Summary], keys: Sequence[str]) -> list[RunGro
     return list(groups.values())
 
 
+def by_interest(names: Iterable[str]) -> list[str]:
+    """Each name once: the usual measures of quality first, and the trainer's gauges last."""
+    places = {
+        **dict.fromkeys(_GAUGES, 1),
+        **{name: at - len(_USUAL_METRICS) for at, name in enumerate(_USUAL_METRICS)},
+    }
+    return sorted(dict.fromkeys(names), key=lambda name: places.get(name, 0))
+
+
 def metric_names(summaries: Sequence[Summary]) -> list[str]:
-    """Every metric of the runs, the usual measures of quality first."""
-    names = dict.fromkeys(name for summary in summaries for name in summary.metrics if name != "step")
-    return sorted(
-        names, key=lambda name: _USUAL_METRICS.index(name) if name in _USUAL_METRICS else len(_USUAL_METRICS)
-    )
+    names = by_interest(itertools.chain.from_iterable(summary.metrics for summary in summaries))
+    return [name for name in names if name != "step"]
 
 
 def headline_metrics(summaries: Sequence[Summary], most: int) -> list[str]:
     """The metrics worth a column: no echoes of settings, and none of the trainer's gauges."""
     settings = {key for summary in summaries[:100] for key in flatten(summary.record.job.config)}
-    gauges = {"lr", "grad_norm", "tokens_per_s", "tokens", "epoch", "seconds"}
-    return [name for name in metric_names(summaries) if name not in settings | gauges][:most]
+    return [name for name in metric_names(summaries) if name not in settings | _GAUGES][:most]

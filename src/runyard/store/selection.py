@@ -30,8 +30,8 @@ def value_of(summary: Summary, key: str) -> Any:
         return _FIELDS[key](summary)
     if has_key(config, setting := key.removeprefix("config.")):
         return lookup(config, setting)
-    if key.startswith("env."):
-        return summary.record.job.env.get(key.removeprefix("env."))
+    if setting.startswith("env."):
+        return summary.record.job.env.get(setting.removeprefix("env."))
     return summary.metrics.get(key.removeprefix("metrics."))
 
 
@@ -40,7 +40,7 @@ def check_key(key: str, summaries: list[Summary]) -> None:
         known = {
             name for summary in summaries for name in (*flatten(summary.record.job.config), *summary.metrics)
         }
-        if key not in known:
+        if not known & {key, key.removeprefix("config."), key.removeprefix("metrics.")}:
             raise UserError(
                 f"no run has a setting or metric '{key}'. {did_you_mean(key, {*known, *_FIELDS})}"
             )
@@ -48,7 +48,6 @@ def check_key(key: str, summaries: list[Summary]) -> None:
 
 def sort_by(summaries: list[Summary], key: str, reverse: bool) -> list[Summary]:
     """Lowest first unless reversed. Runs that lack the key come last either way."""
-    check_key(key, summaries)
     pairs = [(value_of(summary, key), summary) for summary in summaries]
     having = sorted(
         (pair for pair in pairs if pair[0] is not None), key=lambda pair: sort_key(pair[0]), reverse=reverse

@@ -11,6 +11,7 @@ from runyard.spec.values import flatten
 from runyard.store.checkpoints import checkpoints
 from runyard.store.run import Attempt
 from runyard.store.status import Summary, attempt_state
+from runyard.store.tickets import job_of
 
 
 def describe_run(summary: Summary) -> dict[str, Any]:
@@ -66,10 +67,10 @@ def describe_fully(summary: Summary) -> dict[str, Any]:
 def settings_of(summary: Summary) -> dict[str, Any]:
     """The config by dotted key, and the job's own variables as `env.NAME`."""
     job = summary.record.job
-    return {
-        **flatten(job.config),
-        **{f"env.{name}": text for name, text in job.env.items() if "{" not in text},
-    }
+    settings = flatten(job.config)
+    if job.env:
+        settings |= {f"env.{name}": text for name, text in job.env.items() if "{" not in text}
+    return settings
 
 
 def varying_settings(summaries: Sequence[Summary]) -> dict[str, list[Any]]:
@@ -79,14 +80,21 @@ def varying_settings(summaries: Sequence[Summary]) -> dict[str, list[Any]]:
 
 
 def varying_keys(configs: Iterable[dict[str, Any]]) -> list[str]:
-    first: dict[str, Any] = {}
-    varying: set[str] = set()
+    # Most configs have the same keys, and whole columns compare many times faster than single values.
+    alike: dict[tuple[str, ...], list[Iterable[Any]]] = {}
     for config in configs:
-        for key, value in config.items():
-            seen = first.setdefault(key, value)
-            if seen != value or (type(seen) is bool) != (type(value) is bool):
-                varying.add(key)
-    return [key for key in first if key in varying]
+        alike.setdefault(tuple(config), []).append(config.values())
+    columns: dict[str, list[Any]] = {}
+    for keys, rows in alike.items():
+        for key, column in zip(keys, zip(*rows, strict=True), strict=True):
+            columns.setdefault(key, []).extend(column)
+    return [key for key, values in columns.items() if _differ(values)]
+
+
+def _differ(values: list[Any]) -> bool:
+    if values.count(values[0]) < len(values):
+        return True
+    return values[0] in (0, 1) and bool in (kinds := set(map(type, values))) and len(kinds) > 1  # True == 1
 
 
 def timestamp(seconds: float) -> str:
@@ -104,6 +112,8 @@ def _describe_attempt(attempt: Attempt) -> dict[str, Any]:
         "started": start and timestamp(start.time),
         "ended": state.outcome and timestamp(state.outcome.time),
         "seconds": state.seconds,
+        "target": request.target.name,
+        "job": job_of(attempt),
         "host": start and start.supervisor.host,
         "supervisor_pid": start and start.supervisor.pid,
         "threads": start and start.threads,

@@ -1,0 +1,160 @@
+"""python -m bench.ui: how soon the page shows many runs and a long curve, in headless Chromium."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+import numpy as np
+from playwright.sync_api import Browser, Page, sync_playwright
+
+from bench.pairs import show
+from runyard.store.metrics import SCRAPED, MetricsWriter
+from runyard.store.run import Attempt
+
+_RUNYARD = [sys.executable, "-m", "runyard"]
+_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+_SPIKE = 50.0
+
+
+@click.command()
+@click.option("--runs", default=10_000, show_default=True)
+@click.option("--points", default=1_000_000, show_default=True)
+@click.option("--repeats", default=5, show_default=True)
+def main(runs: int, points: int, repeats: int) -> None:
+    """Each repeat has a new server, and a browser profile with an empty cache."""
+    with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_QUIET)
+        home = _real_runs(Path(scratch, "table"), 1)
+        copy_run(home, runs)
+        print(f"Table of {runs:,} runs, seconds", flush=True)
+        _show_all([_table(browser, home) for _ in range(repeats)])
+        home = _real_runs(Path(scratch, "curve"), 2)
+        _add_rows(home, 10, points)
+        print(f"Curve of {points:,} points, seconds", flush=True)
+        _show_all([_curve(browser, home, points + 1000 * (repeat + 1)) for repeat in range(repeats)])
+
+
+def copy_run(home: Path, total: int) -> None:
+    """Fills a home with copies of run 1, each with a setting of its own."""
+    first = home / "1"
+    record = json.loads((first / "run.json").read_text())
+    for number in range(2, total + 1):
+        copy = shutil.copytree(first, home / str(number), copy_function=os.link)
+        record["id"] = record["job"]["config"]["setting0"] = number
+        outcome = (first / "attempt-1/outcome.json").read_text()
+        for name, content in (
+            ("run.json", json.dumps(record, indent=1)),
+            ("attempt-1/outcome.json", outcome),
+        ):
+            (copy / name).unlink()
+            (copy / name).write_text(content)
+
+
+def _table(browser: Browser, home: Path) -> dict[str, float]:
+    found, rows = {}, ".runs tbody tr"
+    with _page(browser) as first, _page(browser) as page:
+        started = time.perf_counter()
+        with _served(home) as address:
+            _until(first, address, rows)
+            found["from starting `runyard ui`"] = time.perf_counter() - started
+            first.close()
+            found["from opening the page"] = _until(page, address, rows)
+            found["sorted and filtered"] = _until(page, f"{address}&q=setting0>5&sort=metrics.a", rows)
+    return found
+
+
+def _curve(browser: Browser, home: Path, free_step: int) -> dict[str, float]:
+    found, line = {}, ".scatterlayer .js-line"
+    for label, is_cold in (
+        ("nothing read, Plotly not loaded", True),
+        ("nothing read, from another chart", False),
+    ):
+        with _served(home) as address, _page(browser) as page:
+            site, token = address.split("/?")
+            if is_cold:
+                found[label] = _until(page, f"{site}/curves?runs=1&metric=loss&{token}", line)
+                continue
+            _until(page, f"{site}/curves?runs=2&metric=a&{token}", line)
+            page.get_by_label("Runs", exact=True).fill("1")
+            page.evaluate("history.replaceState(null, '', '?metric=loss')")
+            started = time.perf_counter()
+            page.keyboard.press("Enter")
+            page.wait_for_selector(f"[data-key=loss] {line}", state="attached")
+            found[label] = time.perf_counter() - started
+            if page.evaluate("Math.max(...document.querySelector('.js-plotly-plot').data[0].y)") != _SPIKE:
+                sys.exit("the spike was lost")
+            _add_rows(home, free_step, 100)
+            started = time.perf_counter()
+            page.evaluate("async () => { await (await fetch('/api/curves?runs=1&metric=loss')).json() }")
+            found["the server's answer after 100 new rows"] = time.perf_counter() - started
+    return found
+
+
+def _real_runs(folder: Path, count: int) -> Path:
+    """A home with runs of a command with ten settings and three metrics."""
+    folder.mkdir()
+    settings = [f"--setting{number}=0.5" for number in range(10)]
+    script = "echo step=1 a=1 b=2 c=3; echo step=2 a=2 b=2 c=3"
+    for _ in range(count):
+        command = [*_RUNYARD, "run", "--", "sh", "-c", script, "sh", *settings]
+        subprocess.run(
+            command, cwd=folder, env=_environment(folder / "runs"), check=True, capture_output=True
+        )
+    return folder / "runs"
+
+
+def _add_rows(home: Path, first: int, count: int) -> None:
+    """Rows of a step, a time and two metrics, with one spike."""
+    steps = np.arange(first, first + count)
+    losses = 2 + 8 / np.sqrt(steps) + np.random.default_rng(0).normal(0, 0.05, count)
+    losses[count // 3] = _SPIKE
+    with MetricsWriter(Attempt.at(home / "1/attempt-1"), SCRAPED) as writer:
+        pairs = zip(steps.tolist(), losses.tolist(), strict=True)
+        writer.write_rows([{"step": step, "loss": loss, "lr": 3e-4} for step, loss in pairs])
+
+
+@contextlib.contextmanager
+def _served(home: Path) -> Iterator[str]:
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+    with subprocess.Popen([*_RUNYARD, "ui", "--port", "0"], env=_environment(home), **streams) as server:
+        try:
+            yield server.stdout.readline().strip()
+        finally:
+            server.terminate()
+
+
+@contextlib.contextmanager
+def _page(browser: Browser) -> Iterator[Page]:
+    with browser.new_context(viewport={"width": 1400, "height": 900}) as context:
+        page = context.new_page()
+        page.wait_for_timeout(500)  # for the browser to finish starting its process
+        yield page
+
+
+def _until(page: Page, address: str, selector: str) -> float:
+    started = time.perf_counter()
+    page.goto(address, wait_until="commit")
+    page.wait_for_function("selector => document.querySelector(selector)", arg=selector)
+    return time.perf_counter() - started
+
+
+def _environment(home: Path) -> dict[str, str]:
+    places = {"RUNYARD_QUEUE": f"{home}/../queue", "RUNYARD_CACHE": f"{home}/../cache"}
+    return {**os.environ, **places, "RUNYARD_HOME": str(home)}
+
+
+def _show_all(results: list[dict[str, float]]) -> None:
+    for label in results[0]:
+        show(label, [result[label] for result in results])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,39 @@
+"""Keeps the page and reports inside the home. A job can write links, and so can whoever shares the home."""
+
+import os
+from pathlib import Path
+
+from runyard.store.records import DamagedRecord
+from runyard.store.run import Run
+
+
+def check_contained(run: Run) -> None:
+    """Raises if anything that is read of the run leads out of the home, or could block a reader."""
+    home = run.path.parent
+    check_path(run.path, home)
+    for name in ("run.json", "labels.json"):
+        check_path(run.path / name, home)
+    for attempt in run.attempts():
+        _check_folder(attempt.path, home, set())
+
+
+def check_path(path: Path, home: Path) -> None:
+    if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(home)):
+        raise DamagedRecord(f"{path} is a link that leads out of the home, so it is not shown.")
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise DamagedRecord(f"{path} is not a plain file.")
+
+
+def _check_folder(folder: Path, home: Path, visited: set[str]) -> None:
+    check_path(folder, home)
+    if (place := os.path.realpath(folder)) in visited:
+        return
+    visited.add(place)
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name == "checkpoints" or entry.name.startswith("."):  # weights may well live elsewhere
+                continue
+            if entry.is_dir():
+                _check_folder(Path(entry), home, visited)
+            elif not entry.is_file(follow_symlinks=False):
+                check_path(Path(entry), home)

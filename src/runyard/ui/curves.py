@@ -1,0 +1,96 @@
+"""What to draw for chosen runs: which metrics, which runs share a line, and what each line is called."""
+
+from collections.abc import Sequence
+
+from runyard.base.errors import UserError, did_you_mean
+from runyard.spec.values import as_text
+from runyard.store.grouping import by_interest, is_seed
+from runyard.store.home import Home
+from runyard.store.records import DamagedRecord
+from runyard.store.run import Run
+from runyard.store.status import LIVE, Summary, summarize
+from runyard.store.views import settings_of, varying_keys
+from runyard.ui.chart import Curves, Entry, Options
+from runyard.ui.lines import Drawing
+from runyard.ui.series import TOKENS, SeriesCache
+
+_MOST_RUNS, _MOST_LABEL_KEYS = 200, 4
+_SLICES, _FEWEST_SLICES, _SLICES_A_CHART = 800, 150, 12_000
+
+
+def curves(home: Home, runs: Sequence[Run], options: Options, cache: SeriesCache) -> Curves:
+    notes, summaries = [], []
+    if len(runs) > _MOST_RUNS:
+        notes.append(f"Only the first {_MOST_RUNS} of {len(runs):,} runs are drawn.")
+    found = {}
+    for run in runs[:_MOST_RUNS]:
+        try:
+            summary, found[run.id] = summarize(run, lambda _: {}), cache.get(run)
+            summaries.append(summary)
+        except (DamagedRecord, OSError) as error:
+            notes.append(f"Run {run.id} is left out: {error}")
+    known = by_interest(name for series in found.values() for name in series.names())
+    telling = [name for name in known if name.rpartition("/")[2] != TOKENS]
+    metrics = list(options.metrics) or telling[: options.most_charts]
+    by_seed = _by_seed(summaries)
+    groups = by_seed if options.seeds else [[summary] for summary in summaries]
+    slices = max(_FEWEST_SLICES, min(_SLICES, _SLICES_A_CHART // max(len(groups), 1)))
+    drawing = Drawing(home, cache, found, options, slices)
+    charts = [drawing.chart(metric, groups) for metric in metrics if metric in known]
+    notes += [f"No run has the metric '{name}'." for name in metrics if name not in known]
+    if drawing.unplaced:
+        numbers = ", ".join(map(str, sorted(drawing.unplaced)))
+        lacks = "times with the metrics" if options.axis == "time" else f"metric '{TOKENS}'"
+        notes.append(f"Left out, having recorded no {lacks}: run {numbers}.")
+    return Curves(
+        axis=options.axis,
+        legend=_legend(groups),
+        charts=charts,
+        metrics=known,
+        notes=notes,
+        has_seeds=len(by_seed) < len(summaries),
+        live=any(summary.state.status in LIVE for summary in summaries),
+    )
+
+
+def check_metrics(asked: Sequence[str], found: Curves) -> None:
+    for name in asked:
+        if name not in found.metrics:
+            raise UserError(f"no run has the metric '{name}'. {did_you_mean(name, found.metrics)}")
+
+
+def _by_seed(summaries: Sequence[Summary]) -> list[list[Summary]]:
+    groups: dict[str, list[Summary]] = {}
+    for summary in summaries:
+        record, job = summary.record, summary.record.job
+        settings = sorted((key, value) for key, value in settings_of(summary).items() if not is_seed(key))
+        origin = record.parent and record.parent.step is not None and [record.parent.id, record.parent.step]
+        identity = [job.recipe, job.command, record.code and record.code.digest, settings, origin or None]
+        groups.setdefault(as_text(identity), []).append(summary)
+    return list(groups.values())
+
+
+def _legend(groups: list[list[Summary]]) -> list[Entry]:
+    """A run goes by its number and name. Settings tell apart the means, and the runs that share a name."""
+    kinds = [group[0].record.job.name if len(group) == 1 else None for group in groups]
+    settings = [settings_of(group[0]) for group in groups]
+    keys = {
+        kind: varying_keys(own for own, other in zip(settings, kinds, strict=True) if other == kind)
+        for kind in set(kinds)
+    }
+    entries = []
+    for group, kind, own in zip(groups, kinds, settings, strict=True):
+        shown = [key for key in keys[kind] if key in own and (len(group) == 1 or not is_seed(key))]
+        apart = " ".join(f"{key}={_short(own[key])}" for key in shown[:_MOST_LABEL_KEYS])
+        name = group[0].record.job.name
+        label = (
+            f"{group[0].run.id} {name} {apart}"
+            if len(group) == 1
+            else f"{apart or name} (mean of {len(group)})"
+        )
+        entries.append(Entry(label.rstrip(), [summary.run.id for summary in group]))
+    return entries
+
+
+def _short(setting: object) -> str:
+    return f"{setting:.4g}" if isinstance(setting, float) else as_text(setting)

@@ -1,0 +1,113 @@
+"""One HTML file that holds its data, the page's own scripts and Plotly, and asks no server for anything."""
+
+import base64
+import hashlib
+import itertools
+import json
+import posixpath
+import re
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import jinja2
+import msgspec
+
+from runyard.base.version import VERSION
+from runyard.store.records import DamagedRecord
+from runyard.store.run import Run
+from runyard.store.samples import Sample, samples
+from runyard.store.sweeps import Sweep
+from runyard.store.views import timestamp
+from runyard.ui import assets
+from runyard.ui.chart import Options
+from runyard.ui.curves import check_metrics
+from runyard.ui.reader import Reader
+from runyard.ui.run_table import Query, run_table
+from runyard.ui.run_view import run_view, sample_text
+from runyard.ui.sweep_view import sweep_view
+
+MOST_DETAILED = 50
+_IMPORT = re.compile(r'(?<=from ")\.[^"]*\.js(?=")|(?<=import ")\.[^"]*\.js(?=")')
+
+
+def report(
+    reader: Reader, runs: Sequence[Run], sweeps: Sequence[Sweep], options: Options, *, log: bool, title: str
+) -> str:
+    followed, others = reader.look(runs), reader.summaries(runs)
+    drawn = reader.curves(runs, options)
+    check_metrics(options.metrics, drawn)
+    data = {
+        "title": title,
+        "made": timestamp(time.time()),
+        "version": VERSION,
+        "log": log,
+        "table": run_table(reader.home, followed, Query(descending=False, page_size=len(runs))),
+        "curves": drawn,
+        "sweeps": [
+            sweep_view(sweep, [others[number] for number in sweep.record().runs if number in others])
+            for sweep in sweeps
+        ],
+        "runs": [
+            view for number in itertools.islice(others, MOST_DETAILED) if (view := _run(reader, number))
+        ],
+    }
+    return _document(title, data)
+
+
+def _run(reader: Reader, number: int) -> dict[str, Any] | None:
+    try:
+        summary = reader.summary(number)
+        with reader.series(summary.run) as series:
+            view = run_view(summary, series, {})
+        stored = samples(summary.run)
+        newest = [_sample(sample) for sample in stored if sample.step == stored[-1].step]
+        return {**view, "lineage": [], "samples": newest, "why": reader.diagnosis(number)}
+    except (DamagedRecord, OSError):  # the curves' notes name it
+        return None
+
+
+def _sample(sample: Sample) -> dict[str, Any]:
+    facts = {"step": sample.step, "name": sample.name}
+    if sample.is_picture:
+        return {**facts, "picture": _data_address("image/png", sample.path.read_bytes())}
+    return {**facts, **sample_text(sample)}
+
+
+def _document(title: str, data: dict[str, Any]) -> str:
+    scripts = {
+        "imports": json.dumps({"imports": _modules()}),
+        "plotly": assets.plotly_script().read_text(encoding="utf-8").replace("</script", r"<\/script"),
+    }
+    hashes = [base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in scripts.values()]
+    templates = jinja2.Environment(loader=jinja2.FileSystemLoader(assets.TEMPLATES), autoescape=True)
+    return templates.get_template("report.html").render(
+        title=title,
+        hashes=hashes,
+        styles="\n".join(
+            (assets.STATIC / "styles" / name).read_text(encoding="utf-8") for name in assets.STYLES
+        ),
+        data=msgspec.json.encode(data)
+        .decode()
+        .replace("<", "\\u003c"),  # so that no text can end the element
+        start=_data_address("text/javascript", b'import "runyard/report.js";'),
+        **scripts,
+    )
+
+
+def _modules() -> dict[str, str]:
+    """An import map. A module at a data address has no folder, so its imports get absolute names."""
+    found = {}
+    for path in sorted(assets.STATIC.rglob("*.js")):
+        name = f"runyard/{path.relative_to(assets.STATIC).as_posix()}"
+        source = _with_absolute_imports(path.read_text(encoding="utf-8"), posixpath.dirname(name))
+        found[name] = _data_address("text/javascript;charset=utf-8", source.encode())
+    return found
+
+
+def _with_absolute_imports(source: str, folder: str) -> str:
+    return _IMPORT.sub(lambda match: posixpath.normpath(f"{folder}/{match[0]}"), source)
+
+
+def _data_address(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"

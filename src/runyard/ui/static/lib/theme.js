@@ -1,0 +1,38 @@
+// Light or dark: the system's, until the button says otherwise.
+
+const KEY = "runyard-theme";
+const root = document.documentElement;
+const system = matchMedia("(prefers-color-scheme: dark)");
+
+export const colour = (name) => getComputedStyle(root).getPropertyValue(`--${name}`).trim();
+
+export function startTheme(onChange) {
+  const button = document.getElementById("theme");
+  const systems = () => (system.matches ? "dark" : "light");
+  const other = () => (root.dataset.theme === "dark" ? "light" : "dark");
+  const apply = (theme) => {
+    root.dataset.theme = theme;
+    button.textContent = theme === "dark" ? "Light" : "Dark";
+    button.setAttribute("aria-label", `Switch to the ${other()} theme`);
+  };
+  apply(stored() ?? systems());
+  system.onchange = () => {
+    apply(stored() ?? systems());
+    onChange();
+  };
+  button.onclick = () => {
+    const theme = other();
+    stored(() => (theme === systems() ? localStorage.removeItem(KEY) : localStorage.setItem(KEY, theme)));
+    apply(theme);
+    onChange();
+  };
+}
+
+/** A report that is opened from a mail may be refused storage. */
+function stored(use = () => localStorage.getItem(KEY)) {
+  try {
+    return use();
+  } catch {
+    return null;
+  }
+}

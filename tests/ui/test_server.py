@@ -1,0 +1,147 @@
+"""Whom the server answers, and with what."""
+
+import http.client
+import json
+import os
+import shutil
+import socket
+from urllib.parse import urlsplit
+
+import psutil
+import pytest
+
+from runyard.store import following
+from runyard.store.home import Home
+from runyard.ui.app import create_app
+from runyard.ui.log_view import log_piece
+from runyard.ui.reader import Reader
+
+ADDRESSES = [
+    "/",
+    "/static/main.js",
+    "/plotly.js",
+    "/api/runs",
+    "/api/runs/9",
+    "/api/runs/9/why",
+    "/api/runs/9/log?file=attempt+1",
+    "/api/runs/9/samples/1/grid",
+    "/api/curves?runs=9",
+    "/api/sweeps",
+    "/api/sweeps/1",
+    "/api/diff?a=9&b=10",
+]
+
+
+@pytest.fixture
+def get(runyard):
+    client = create_app(Reader(Home(runyard.home)), "key").test_client()
+    return lambda path: client.get(path, headers={"Authorization": "Bearer key"})
+
+
+def test_it_answers_only_reads_by_loopback_with_the_token(runyard, address):
+    def ask(path, method="GET", **headers):
+        connection = http.client.HTTPConnection("127.0.0.1", port)
+        connection.request(method, path, headers=headers)
+        return connection.getresponse()
+
+    def stamps():
+        return {path: path.lstat().st_mtime_ns for path in runyard.home.rglob("*")}
+
+    port, before = urlsplit(address).port, stamps()
+    own = [found for child in psutil.Process().children() for found in child.net_connections()]
+    assert [found.laddr.ip for found in own if found.laddr.port == port] == ["127.0.0.1"]
+    entry = ask(f"/sweeps?a=1&{urlsplit(address).query}")
+    assert entry.getheader("Location") == "/sweeps?a=1" and "HttpOnly" in entry.getheader("Set-Cookie")
+    cookie = entry.getheader("Set-Cookie").partition(";")[0]
+    for path in ADDRESSES:
+        assert [ask(path).status, ask(path, Cookie=f"{cookie}x").status] == [401, 401], path
+        assert ask(path, Cookie=cookie).status == 200, path
+        assert ask(path, "POST", Cookie=cookie).status == 405, path
+    for host in ("example.test", f"localhost.example.test:{port}"):
+        assert ask("/api/runs", Cookie=cookie, Host=host).status == 403
+    assert ask(f"/api/runs?{urlsplit(address).query}", Host="localhost:9").status == 200  # through a tunnel
+    assert ask("/?token=%C3%A9").status == 401
+    assert stamps() == before
+
+
+def test_a_port_in_use_is_named(runyard):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "it is in use" in runyard.refuses("ui", "--port", taken.getsockname()[1])
+
+
+@pytest.mark.parametrize(
+    "place",
+    ["attempt-1/log.txt", "attempt-1/samples/step-00000001-grid.png", "attempt-1/samples", "attempt-1", "."],
+)
+def test_nothing_is_served_through_a_link_out_of_the_home(runyard, get, tmp_path, place):
+    inside = runyard.home / "9" / place
+    inside.symlink_to(shutil.move(inside, tmp_path / "outside"))
+    for path in [path for path in ADDRESSES if "9" in path]:
+        assert "leads out of the home" in get(path).text, path
+    assert len(get("/api/runs").json["rows"]) == 10
+
+
+def test_wrong_requests_get_a_reason(runyard, get):
+    os.mkfifo(runyard.home / "1/attempt-1/metrics.jsonl")
+    for path, code, reason in [
+        ("/api/runs/9/log?file=../run.json", 404, "no such log"),
+        ("/api/runs/9/samples/7/grid", 404, "no sample"),
+        ("/static/../app.py", 404, "not found"),
+        ("/api/sweeps/2", 404, "no sweep"),
+        ("/api/curves?runs=77", 400, "no run '77'"),
+        ("/api/curves?runs=2&x=age", 400, "step, time or tokens"),
+        ("/api/runs?q=loss<few", 400, "not a number"),
+        ("/api/runs/1", 422, "not a plain file"),
+    ]:
+        assert (get(path).status_code, reason in get(path).json["error"]) == (code, True), path
+    assert get("/api/curves?runs=2&smooth=nan&from=9&to=x").status_code == 200
+
+
+def test_damage_spoils_only_its_own_row(runyard, get):
+    (runyard.home / "2/run.json").write_text('{"format": 1, "id"')
+    (runyard.home / "3/attempt-1/outcome.json").write_bytes(b"\0\xff")
+    shutil.rmtree(runyard.home / "4/attempt-1")
+    with (runyard.home / "1/attempt-1/metrics-scraped.jsonl").open("ab") as file:
+        file.write(b'\xff\0\n{"step": 3, "loss": "text"}\n{"step": 4, "lo')
+    statuses = [row["status"] for row in get("/api/runs?q=&sort=id").json["rows"]]
+    assert statuses[:5] == ["done", "damaged", "damaged", "damaged", "done"]
+    curves = get("/api/curves?runs=1-5").json
+    assert [line["trace"]["y"] for line in curves["charts"][0]["lines"]] == [[14, 8], [6, 4]]
+    assert len(curves["notes"]) == 3
+    assert get("/api/sweeps/1").json["counts"] == {"done": 4, "failed": 1}
+    (runyard.home / "sweeps/1/sweep-1.json").write_text("[")
+    assert "damaged" in get("/api/sweeps").json["sweeps"][0]["damage"]
+
+
+def test_an_ended_run_is_read_again_only_when_it_changes(runyard, get, monkeypatch):
+    read, summarize = [], following.summarize
+    monkeypatch.setattr(following, "_COARSEST_CLOCK_SECONDS", -1)
+    monkeypatch.setattr(
+        following, "summarize", lambda run, *rest: read.append(run.id) or summarize(run, *rest)
+    )
+    get("/api/runs")
+    runyard("tag", "3", "paper")
+    assert [row["id"] for row in get("/api/runs?q=PAPER").json["rows"]] == [3]
+    assert read == [*range(1, 11), 3]
+
+
+def test_long_tables_come_in_pages(runyard, get):
+    record = json.loads((runyard.home / "1/run.json").read_text())
+    for number in range(11, 131):
+        (folder := runyard.home / str(number)).mkdir()
+        (folder / "attempt-1").symlink_to("../1/attempt-1")
+        (folder / "run.json").write_text(json.dumps({**record, "id": number}))
+    pages = [get(f"/api/runs?page={page}").json["rows"] for page in (1, 2)]
+    assert [row["id"] for rows in pages for row in rows] == list(range(130, 0, -1))
+    assert len(pages[0]) == 100
+
+
+def test_a_log_is_followed_through_half_a_letter_and_a_progress_bar(tmp_path):
+    log, end, seen = tmp_path / "log.txt", None, []
+    for chunk in (b"caf\xc3", b"\xa9\r\n10%\r20%", b"\r30%\r", b"\n"):
+        with log.open("ab") as file:
+            file.write(chunk)
+        piece = log_piece(log, after=end)
+        end = piece["end"]
+        seen.append((piece["text"], piece["unfinished"]))
+    assert seen[1:] == [("café\n", "20%"), ("", "30%"), ("30%\n", "")]
