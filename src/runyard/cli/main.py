@@ -31,6 +31,9 @@ _SECTIONS = {
         "diff": ("comparing:diff", "Show how two runs differ."),
         "why": ("why:why", "Explain how a run ended, or read a log for faults."),
         "table": ("table:table", "Results for a paper, grouped over seeds."),
+        "plot": ("drawing:plot", "Draw curves in the terminal, or as PNG or SVG."),
+        "report": ("drawing:report", "Write runs to one HTML file, to send to someone."),
+        "ui": ("serving:ui", "Serve a web page of the runs."),
     },
     "Use a model": {
         "sample": ("model:sample", "Generate from a run's model."),
