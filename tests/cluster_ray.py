@@ -10,7 +10,6 @@ import sys
 import time
 
 HEAD, WORKER = "node1", "node2"
-PROGRAMS = ()
 
 _CLI = [sys.executable, "-P", "-m", "ray.scripts.scripts"]
 _SMALL = {
@@ -27,8 +26,14 @@ _SMALL = {
     "RAY_health_check_timeout_ms": "60000",
     "OMP_NUM_THREADS": "1",
 }
+# A node waits only 15 s for its agents to choose their own.
+_PORTS = [
+    "--metrics-export-port=7001",
+    "--dashboard-agent-grpc-port=7002",
+    "--dashboard-agent-listen-port=7003",
+    "--runtime-env-agent-port=7004",
+]
 _COUNT_NODES = """
-import sys
 from runyard.launch.ray_api import RayApi
 print(len(RayApi(None).nodes()))
 """
@@ -74,6 +79,6 @@ def _start_node(cluster, host, *options):
     env |= {"RAY_ADDRESS": "", "RAY_TMPDIR": str(cluster.folder)}
     size = ["--num-cpus=2", "--num-gpus=1", "--memory=4000000000", "--object-store-memory=80000000"]
     place = [f"--node-ip-address={cluster.address(host)}", f"--plasma-directory={cluster.folder}"]
-    words = [*_CLI, "start", *options, *size, *place, f"--resources={json.dumps({host: 8})}"]
+    words = [*_CLI, "start", *options, *size, *place, *_PORTS, f"--resources={json.dumps({host: 8})}"]
     started = cluster.spawn(host, words, env)
     assert started.wait() == 0, "".join(log.read_text() for log in cluster.folder.glob(f"{host}-python*.log"))

@@ -1,6 +1,7 @@
 """Rooms on a Ray cluster, and one run's supervisors in one of them."""
 
 import os
+import re
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -157,4 +158,4 @@ def _is_ready(result: "ray.ObjectRef[object]") -> bool:
 def _gist(error: RayError) -> str:
     """Ray's report of a death starts with a general line and the actor's ids."""
     lines = [line for line in str(error).splitlines() if line.strip() and not line[0].isspace()]
-    return " ".join(lines[1:2] or lines)[:300].rstrip(".")
+    return re.sub(r" [0-9a-f]{32,}\b", "", " ".join(lines[1:2] or lines))[:300].rstrip(".")
