@@ -40,6 +40,9 @@ def test_vqa_v2_by_split_names_and_slices(tmp_path, zipped):
     ]
     assert read(next(tmp_path.glob("*uestions*Train*" if zipped else "*train*uestions*"))) == found[:4]
     assert read(f"{tmp_path}/balanced_real_train", max_questions=3) == found[:3]
+    assert read([f"{tmp_path}/balanced_real_train", f"{tmp_path}/balanced_real_val[1000:]"]) == found[:4]
+    with pytest.raises(UserError, match="leaves no questions"):
+        read(f"{tmp_path}/balanced_real_val[1000:]")
 
 
 def test_vqa_v2_from_a_url_with_its_pictures_in_a_zip(site, tmp_path):

@@ -29,15 +29,15 @@ def method_of(data: QuestionData) -> dict[str, Any]:
         return {"regions": "features"}
     if data.regions == "patches":
         return {"regions": "patches", "image_size": data.side, "patch_size": data.patch_size}
-    limits = (
-        {"max_regions": data.max_regions, "min_score": data.min_score} if data.regions == "detector" else {}
-    )
-    return {
+    name = data.vision_model_name
+    method = {
         "regions": data.regions,
         "image_size": data.side,
-        "vision_model": data.vision_model_name,
-        **limits,
+        "vision_model": os.path.basename(name) if os.path.isabs(name) else name,  # a folder may move
     }
+    if data.regions == "detector":
+        method |= {"max_regions": data.max_regions, "min_score": data.min_score}
+    return method
 
 
 def open_extractor(data: QuestionData, device: str) -> Extractor:
@@ -71,11 +71,8 @@ class Gallery:
             self._cache = RegionCache((method_of(data), _model_digests(data)))
             lacking = {key: image for key, image in zip(keys, images, strict=True) if key not in self._cache}
             if lacking:
-                known = (
-                    f"; {len(set(keys)) - len(lacking):,} more are cached"
-                    if len(lacking) < len(set(keys))
-                    else ""
-                )
+                cached = len(set(keys)) - len(lacking)
+                known = f"; {cached:,} more are cached" if cached else ""
                 notice(f"Computing the regions of {count(len(lacking), 'picture')}, once{known}.")
                 self._cache.fill(_computed(lacking, open_extractor(data, device)), len(lacking))
         self._keys = dict(zip(images, keys, strict=True))

@@ -45,23 +45,29 @@ def image_id(name: str) -> str:
 class Album:
     """The pictures in some folders and zips, at any depth. They are listed when the first is asked for."""
 
-    def __init__(self, key: str, places: Sequence[str], *, has_features: bool) -> None:
+    def __init__(self, places: Sequence[str], *, has_features: bool) -> None:
         """With `has_features` no picture is read, so none need exist."""
-        self._key, self._places, self._has_features = key, places, has_features
+        self._places, self._has_features = places, has_features
         self._found: dict[str, Stored] = {}
 
     def numbered(self, number: int | str) -> Stored:
         """Raises KeyError, with what is wrong as the end of a sentence that names the image."""
         if (name := str(number)) not in self._found:
-            self._found[name] = self._only(name, self._by_id.get(image_id(name), []))
+            self._found[name] = (
+                Stored(Path(self._places[0], name))  # each folder of easy-VQA counts from 0
+                if self._has_features
+                else self._only(self._by_id.get(image_id(name), []))
+            )
         return self._found[name]
 
     def named(self, name: str) -> Stored:
         """By a path, which may be absolute or start inside any of the places. Raises as `numbered` does."""
+        path = PurePosixPath(os.path.expanduser(name.replace("\\", "/")))
+        if self._has_features:
+            return Stored(Path(path))
         if name not in self._found:
-            path = PurePosixPath(os.path.expanduser(name.replace("\\", "/")))
             direct = [file for place in self._places if os.path.isfile(file := Path(place, path))]
-            self._found[name] = Stored(direct[0]) if direct else self._only(name, self._ending_in(path))
+            self._found[name] = Stored(direct[0]) if direct else self._only(self._ending_in(path))
         return self._found[name]
 
     def _ending_in(self, path: PurePosixPath) -> list[Stored]:
@@ -71,9 +77,7 @@ class Album:
             if image.place.parts[-len(path.parts) :] == path.parts or not path.suffix
         ]
 
-    def _only(self, name: str, images: list[Stored]) -> Stored:
-        if self._has_features:
-            return Stored(Path(self._places[0], name))
+    def _only(self, images: list[Stored]) -> Stored:
         # An archive is often left beside the folder that it was unpacked into.
         images = [image for image in images if image.member is None] or images
         if not images:
@@ -85,7 +89,7 @@ class Album:
     @functools.cached_property
     def _by_id(self) -> dict[str, list[Stored]]:
         listed: dict[str, list[Stored]] = {}
-        for image in [] if self._has_features else stored_in(self._key, self._places):
+        for image in stored_in("data.images", self._places):
             if (name := image.member or image.path.name).lower().endswith(SUFFIXES):
                 listed.setdefault(image_id(name), []).append(image)
         return listed

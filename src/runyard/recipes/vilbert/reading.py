@@ -1,6 +1,5 @@
 """From a setting such as `data.train` to questions, whatever their format."""
 
-import functools
 import json
 import os
 import re
@@ -8,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from runyard.base.errors import UserError, did_you_mean
+from runyard.base.errors import UserError
 from runyard.data.files import find_files
 from runyard.data.text import read_text
 from runyard.recipes.vilbert import vqa_v2
@@ -18,6 +17,7 @@ from runyard.recipes.vilbert.shape_questions import ask_about_shapes, drawn_shap
 
 _SLICED = re.compile(r"(.+)\[(-?\d*):(-?\d*)(?::([1-9]\d*))?\]")
 _JSON_LINES = re.compile(r".*\.(?:jsonl|ndjson)(?:\.gz)?", re.IGNORECASE)
+_QUESTIONS = re.compile(r".*questions.*\.(?:json|zip)", re.IGNORECASE)
 _VQA_OPENING = re.compile(r'\s*\{\s*"(?:info|questions|task_type|data_type|data_subtype|license)"')
 _FORMATS = (
     "VQA v2's files, easy-VQA's questions.json, JSON Lines (.jsonl), or `runyard data shapes`' pictures"
@@ -30,7 +30,7 @@ class Reader:
     def __init__(self, data: QuestionData) -> None:
         self._data = data
         self._images = data.patterns("images")
-        self._album = functools.cache(self._new_album)
+        self._albums: dict[tuple[str, ...], Album] = {}
 
     def read(self, split: str) -> list[Question]:
         key, data = f"data.{split}", self._data
@@ -38,37 +38,29 @@ class Reader:
             if data.shapes is None:
                 raise UserError(f"{key} is not set. Add {key}=PATH, with {_FORMATS}.")
             places = [str(drawn_shapes(data.shapes))]
-        questions = []
-        for place in places:
-            if not (found := self._read_place(key, place)[: data.max_questions]):
-                raise UserError(f"{key}: there are no questions in {place}. It takes {_FORMATS}.")
-            questions += found
+        if not (questions := [question for place in places for question in self._read_place(key, place)]):
+            raise UserError(f"{key}: {' and '.join(places)} leaves no questions.")
         return questions
 
     def _read_place(self, key: str, place: str) -> list[Question]:
-        part = slice(None)
+        """A slice may be empty, as `[1000:]` is of a small set."""
+        part, limit = slice(self._data.max_questions), self._data.max_questions
         if not os.path.exists(place) and (sliced := _SLICED.fullmatch(place)):
             place, part = sliced[1], slice(*(int(end) if end else None for end in sliced.groups()[1:]))
         folder, _, name = place.rpartition("/")
         if name.startswith("balanced_real_") and not os.path.exists(place) and "." not in name:
-            if name not in vqa_v2.SPLITS:
-                raise UserError(f"{key}: VQA v2 has no split {name}. {did_you_mean(name, vqa_v2.SPLITS)}")
             folders = list(dict.fromkeys([folder or ".", *map(os.path.dirname, self._images)]))
-            return self._read_vqa(vqa_v2.files_of_split(key, name, folders), part, Path(folder))
-        if os.path.isdir(place):
-            names = sorted(name for name in os.listdir(place) if not name.startswith("."))
-            unpacked = [name for name in names if not name.lower().endswith(".zip")]
-            wanted = _question_files(unpacked) or _question_files(names)
-            if len(wanted) > 1:
-                raise UserError(f"{key}: {place} holds {wanted[0]} and {wanted[1]}. Name the files to read.")
-            files = [Path(place, name) for name in wanted]
-        else:
-            files = find_files(key, [place])
-        if not files or (files[0].suffix == ".zip" and not _question_files([files[0].name])):
-            return ask_about_shapes(stored_in(key, [place]))[part]
-        if len(files) == 1 and self._is_vqa(files[0]):
-            return self._read_vqa(vqa_v2.files_beside(files[0]), part, files[0].parent)
-        return [question for file in files for question in self._read_file(file)][part]
+            split = vqa_v2.files_of_split(key, name, folders)
+            return vqa_v2.read_questions(split, self._album(Path(folder)), part)[:limit]
+        files = _files_at(key, place)
+        if len(files) == 1 and self._is_vqa(files[0]):  # the pictures outside the slice need not be there
+            return vqa_v2.read_questions(vqa_v2.files_beside(files[0]), self._album(files[0].parent), part)[
+                :limit
+            ]
+        questions = [question for file in files for question in self._read_file(file)]
+        if not (questions := questions if files else ask_about_shapes(stored_in(key, [place]))):
+            raise UserError(f"{key}: there are no questions in {place}. It takes {_FORMATS}.")
+        return questions[part][:limit]
 
     def _is_vqa(self, file: Path) -> bool:
         if file.suffix.lower() == ".zip":
@@ -76,31 +68,32 @@ class Reader:
         opening = next(read_text(file, self._data.encoding, 4096), "")
         return not _JSON_LINES.fullmatch(file.name) and _VQA_OPENING.match(opening) is not None
 
-    def _read_vqa(self, files: vqa_v2.Files, part: slice, folder: Path) -> list[Question]:
-        limit = self._data.max_questions
-        if part == slice(None):  # the pictures of the rest need not be there
-            part = slice(limit)
-        return vqa_v2.read_questions(
-            files, self._album(None if self._images or self._data.features else folder), part
-        )
-
     def _read_file(self, file: Path) -> list[Question]:
+        album = self._album(file.parent)
         if self._is_vqa(file):
-            return self._read_vqa(vqa_v2.files_beside(file), slice(None), file.parent)
-        text, album = (
-            "".join(read_text(file, self._data.encoding)),
-            self._album(None if self._images else file.parent),
-        )
-        rows = enumerate(_rows(text, file))
-        return [_question(number, row, place, album) for number, (place, row) in rows]
+            return vqa_v2.read_questions(vqa_v2.files_beside(file), album, slice(None))
+        rows = _rows("".join(read_text(file, self._data.encoding)), file)
+        return [_question(number, row, place, album) for number, (place, row) in enumerate(rows)]
 
-    def _new_album(self, beside: Path | None) -> Album:
-        places = [str(beside)] if beside else self._images or ["."]
-        return Album("data.images", places, has_features=bool(self._data.features))
+    def _album(self, beside: Path) -> Album:
+        places = tuple(self._images or [str(beside)])
+        return self._albums.setdefault(places, Album(places, has_features=bool(self._data.features)))
 
 
-def _question_files(names: list[str]) -> list[str]:
-    return [name for name in names if vqa_v2.QUESTIONS_NAME.fullmatch(name) or _JSON_LINES.fullmatch(name)]
+def _files_at(key: str, place: str) -> list[Path]:
+    """The files of questions. There are none in a folder or zip of captioned pictures."""
+    if not os.path.isdir(place):
+        files = find_files(key, [place])
+        return [] if files[0].suffix.lower() == ".zip" and not _holds_questions(files[0].name) else files
+    names = [name for name in sorted(os.listdir(place)) if _holds_questions(name)]
+    names = [name for name in names if not name.lower().endswith(".zip")] or names
+    if len(names) > 1:  # they may well be other splits
+        raise UserError(f"{key}: {place} holds {names[0]} and {names[1]}. Name the files to read.")
+    return [Path(place, name) for name in names]
+
+
+def _holds_questions(name: str) -> bool:
+    return not name.startswith(".") and bool(_QUESTIONS.fullmatch(name) or _JSON_LINES.fullmatch(name))
 
 
 def _rows(text: str, file: Path) -> Iterator[tuple[str, Any]]:

@@ -23,7 +23,7 @@ from runyard.recipes.vilbert.extraction import Gallery, open_extractor
 from runyard.recipes.vilbert.options import QuestionOptions
 from runyard.recipes.vilbert.questions import Question
 from runyard.recipes.vilbert.reading import Reader
-from runyard.recipes.vilbert.regions import BOX, Regions, padded
+from runyard.recipes.vilbert.regions import BOX, Regions, digest_of, padded
 from runyard.recipes.vilbert.splits import (
     answerable,
     check_answers,
@@ -31,7 +31,7 @@ from runyard.recipes.vilbert.splits import (
     hold_back,
     with_other_images,
 )
-from runyard.recipes.vilbert.streams import new_text, published_text, sizes_of
+from runyard.recipes.vilbert.streams import new_streams
 from runyard.store.run import Run
 from runyard.train.batches import Batch, Draw
 from runyard.train.config import SPLITS
@@ -64,11 +64,10 @@ class VilbertRecipe(Recipe[VilbertConfig]):
     # Data
 
     def prepare(self, splits: Sequence[str] = SPLITS) -> dict[str, str]:
-        """Whatever can be refused quickly is, before the regions are computed."""
+        """The regions take longest, so the questions and the settings are checked first."""
         config, data, is_run = self.config, self.config.data, "train" in splits
         if is_run and config.eval.results:
             raise UserError("eval.results is for an evaluation: runyard eval RUN eval.results=FILE")
-        bert, bert_source = published_text(config.model) if self.source is None else (None, None)
         reader = Reader(data)
         read = {split: reader.read(split) for split in self.splits_to_read(splits)}
         for split, questions in read.items():
@@ -76,27 +75,27 @@ class VilbertRecipe(Recipe[VilbertConfig]):
         parts = dict(read)
         if "train" in parts and not data.valid:
             parts["train"], parts["valid"] = hold_back(parts["train"], data.valid_fraction)
-        if not is_run:
-            parts.pop("train", None)
-        answers = self._answers(parts.get("train"))
-        if "train" in parts:
-            parts["train"] = answerable(parts["train"], answers, data)
+        training = parts.pop("train", [])
+        answers = self._answers(training if is_run else [])
+        if self.source is None:
+            text, sizes = new_streams(config, (question.text for question in training))
         images = list(dict.fromkeys(question.image for questions in read.values() for question in questions))
+        self.samples = {
+            split: with_other_images(questions) if config.eval.shuffle_images else questions
+            for split, questions in parts.items()
+        }
+        if is_run and training:
+            self.samples["train"] = answerable(training, answers, data)
         self.gallery = Gallery(images, data, config.train.device)
-        if bert is None:
-            self.design = dataclasses.replace(self.design, answers=answers)
-            for image in images[:1]:
-                self._check_width(self.gallery[image])
+        if self.source is None:
+            self.design = Design(text, sizes, answers, self.gallery[images[0]].shape[1] - BOX)
         else:
-            text = new_text(config, bert, bert_source, (question.text for question in parts["train"]))
-            width = self.gallery[images[0]].shape[1] - BOX
-            self.design = Design(text, sizes_of(config.model, bert), answers, width)
-        for split, questions in parts.items():
-            is_shuffled = config.eval.shuffle_images and split != "train"
-            self.samples[split] = with_other_images(questions) if is_shuffled else questions
-        if "train" in parts:
+            self.design = dataclasses.replace(self.design, answers=answers)
+            self._check_width(self.gallery[images[0]])
+        if self.size("train"):
             self._check_rates()
-        return {f"data.{split}": fingerprint(questions, self.gallery) for split, questions in read.items()}
+        found = {f"data.{split}": fingerprint(questions, self.gallery) for split, questions in read.items()}
+        return found | ({"data.answers": digest_of(answers.spellings)} if data.answers else {})
 
     def draw(self, objective: str, step: int) -> Draw:
         draw = super().draw(objective, step)
@@ -202,11 +201,11 @@ class VilbertRecipe(Recipe[VilbertConfig]):
 
         write_output(run, self.steps_per_epoch())
 
-    def _answers(self, training: list[Question] | None) -> Answers:
+    def _answers(self, training: list[Question]) -> Answers:
         """Fine-tuning adds the new data's answers. A run that goes on keeps those that it has."""
         if self.source is None:
-            return choose_answers(self.config.data, training or [])
-        if training is None or self.source.continued or self.config.train.steps == 0:
+            return choose_answers(self.config.data, training)
+        if not training or self.source.continued or self.config.train.steps == 0:
             return self.design.answers
         return Answers(
             [*self.design.answers.spellings, *choose_answers(self.config.data, training).spellings]

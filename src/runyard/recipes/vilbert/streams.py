@@ -85,7 +85,23 @@ def sizes_of(model: VilbertModel, bert: BertShape) -> Sizes:
     return sizes
 
 
-def published_text(model: VilbertModel) -> tuple[BertShape, Source | None]:
+def new_streams(config: VilbertConfig, questions: Iterable[str]) -> tuple[Text, Sizes]:
+    """A text stream that starts from scratch gets a tokenizer that is made from the questions."""
+    bert, source = _published_text(config.model)
+    sizes = sizes_of(config.model, bert)
+    if source is None:
+        tokenizer = fit_bert_tokenizer(questions, config.data.vocab_size)
+        stack = {"layers": sizes.text_layers, "width": sizes.text_width, "heads": sizes.text_heads}
+        return Text(BertShape(vocab_size=tokenizer.get_vocab_size(), **stack), tokenizer), sizes
+    tokenizer = read_bert_tokenizer(source.location, source.name)
+    if (size := tokenizer.get_vocab_size()) > bert.vocab_size:
+        raise UserError(
+            f"the tokenizer of {source.name} has {size:,} tokens, but the model {bert.vocab_size:,}."
+        )
+    return Text(dataclasses.replace(bert, layers=sizes.text_layers), tokenizer, source), sizes
+
+
+def _published_text(model: VilbertModel) -> tuple[BertShape, Source | None]:
     """The BERT that `model.text` names, with the source of its weights if the settings can use them."""
     if model.text is None:
         return BERT_BASE, None
@@ -107,23 +123,6 @@ def published_text(model: VilbertModel) -> tuple[BertShape, Source | None]:
         "scratch, with a tokenizer made from the data. model.text=null says so without this warning."
     )
     return bert, None
-
-
-def new_text(config: VilbertConfig, bert: BertShape, source: Source | None, questions: Iterable[str]) -> Text:
-    sizes = sizes_of(config.model, bert)
-    if source is None:
-        tokenizer = fit_bert_tokenizer(questions, config.data.vocab_size)
-        size = tokenizer.get_vocab_size()
-        shape = BertShape(
-            vocab_size=size, layers=sizes.text_layers, width=sizes.text_width, heads=sizes.text_heads
-        )
-        return Text(shape, tokenizer)
-    tokenizer = read_bert_tokenizer(source.location, source.name)
-    if (size := tokenizer.get_vocab_size()) > bert.vocab_size:
-        raise UserError(
-            f"the tokenizer of {source.name} has {size:,} tokens, but the model {bert.vocab_size:,}."
-        )
-    return Text(dataclasses.replace(bert, layers=sizes.text_layers), tokenizer, source)
 
 
 def _check(sizes: dict[str, Any], model: VilbertModel) -> None:

@@ -2,7 +2,6 @@
 
 import codecs
 import glob
-import re
 import sys
 import zipfile
 import zlib
@@ -12,18 +11,17 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from runyard.base.errors import UserError
+from runyard.base.errors import UserError, did_you_mean
 from runyard.base.places import is_url
 from runyard.data.files import find_files
 from runyard.data.images import Stored, members
 from runyard.recipes.vilbert.questions import Album, Question, missing_image
 
-SPLITS = {
+_SPLITS = {
     "balanced_real_train": "train2014",
     "balanced_real_val": "val2014",
     "balanced_real_test": "test2015",
 }
-QUESTIONS_NAME = re.compile(r".*questions.*\.(?:json|zip)", re.IGNORECASE)
 
 T = TypeVar("T")
 
@@ -60,7 +58,8 @@ class _Annotation(msgspec.Struct, gc=False):
 
 def files_of_split(key: str, name: str, folders: Sequence[str]) -> Files:
     """A split's files, in one of these folders or one level down. The first may be a URL."""
-    subset = SPLITS[name]
+    if (subset := _SPLITS.get(name)) is None:
+        raise UserError(f"{key}: VQA v2 has no split {name}. {did_you_mean(name, _SPLITS)}")
     title = subset.rstrip("0123456789").title()
     questions = _find(key, folders, f"v2_OpenEnded_mscoco_{subset}_questions.json", f"v2_Questions_{title}")
     if title == "Test":
