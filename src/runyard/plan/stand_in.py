@@ -49,7 +49,7 @@ def stand_in(
         notes.append(
             f"The file's {' and '.join(dropped)} were for its own program, so they are not reserved."
         )
-    original = {
+    original: Tree = {
         "command": job.command,
         "flags": list(flags),
         "directory": job.directory,

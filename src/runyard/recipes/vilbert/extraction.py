@@ -30,7 +30,7 @@ def method_of(data: QuestionData) -> dict[str, Any]:
     if data.regions == "patches":
         return {"regions": "patches", "image_size": data.side, "patch_size": data.patch_size}
     name = data.vision_model_name
-    method = {
+    method: dict[str, Any] = {
         "regions": data.regions,
         "image_size": data.side,
         "vision_model": os.path.basename(name) if os.path.isabs(name) else name,  # a folder may move

@@ -39,7 +39,12 @@ def allennlp_metrics(rows: list[Row], best_step: int, step: int, steps_per_epoch
     """Epochs count from 0, and `training_epochs` is one less than those run, as in AllenNLP."""
     per_epoch = max(1, math.ceil(steps_per_epoch))
     epoch, best_epoch = (max(0, at - 1) // per_epoch for at in (step, best_step))
-    metrics = {"best_epoch": best_epoch, "epoch": epoch, "training_start_epoch": 0, "training_epochs": epoch}
+    metrics: dict[str, Any] = {
+        "best_epoch": best_epoch,
+        "epoch": epoch,
+        "training_start_epoch": 0,
+        "training_epochs": epoch,
+    }
     trained = [row for row in rows if "train/loss" in row and row["step"] <= step]
     if recent := [row for row in trained if row["step"] > epoch * per_epoch] or trained[-1:]:
         means = {name: mean(recent, f"train/{name}") for name in ("loss", "vqa_score", *COUNTS)}

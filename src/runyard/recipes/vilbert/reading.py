@@ -98,7 +98,7 @@ def _holds_questions(name: str) -> bool:
 
 def _rows(text: str, file: Path) -> Iterator[tuple[str, Any]]:
     """Each line's value, or each item of a file that is one list, with where it is."""
-    if text.lstrip().startswith("[") and not _JSON_LINES.fullmatch(file.name):
+    if re.match(r"\s*\[\s*[\[\]{]", text):
         yield from ((f"{file}, entry {at + 1:,},", row) for at, row in enumerate(_parse(text, file, 1)))
         return
     for number, line in enumerate(text.split("\n"), start=1):
@@ -146,7 +146,7 @@ def _question(number: int, row: Any, place: str, album: Album) -> Question:
         raise UserError(f"{place} holds half of a character, whose other half is missing.") from None
     identity = row.get("question_id", row.get("id"))
     return answered(
-        identity if type(identity) in (int, str) else number,
+        identity if isinstance(identity, int | str) else number,
         text,
         image,
         answers,

@@ -151,7 +151,7 @@ def _with_progress(items: Iterable[T], total: int, label: str) -> Iterator[T]:
 def _content_digest(stored: Stored) -> str:
     try:
         with stored.open() as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:32]  # type: ignore[arg-type]
+            return hashlib.file_digest(file, "sha256").hexdigest()[:32]  # type: ignore[call-overload]
     except Exception as error:  # a damaged zip can raise anything
         raise UserError(f"cannot read {stored}: {getattr(error, 'strerror', None) or error}.") from None
 

@@ -169,5 +169,5 @@ def _standard(features: Tensor) -> Any:
 
 def _resnet_name(name: str) -> str:
     for pattern, replacement in _TIMM_NAMES:
-        name = re.sub(pattern, replacement, name)  # type: ignore[call-overload]
+        name = re.sub(pattern, replacement, name)
     return name
