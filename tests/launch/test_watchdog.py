@@ -4,6 +4,7 @@ import os
 
 import pytest
 from launch.ranked import REDUCING, attempts_of, line_of
+from train.training import tiny_job
 
 from runyard.launch.interfaces import LOOPBACK
 from runyard.launch.judge import Judge
@@ -33,6 +34,35 @@ def test_the_sleeping_frozen_or_astray_rank_is_named_and_a_slow_one_is_not(runya
     assert f"train.py:{line_of('asleep')} " in asleep.summary
     assert "rank 2 is frozen" in frozen.summary and frozen.ranks[2].place.file.endswith("train.py")
     assert "rank 2 is in broadcast" in astray.summary and astray.ranks[2].place.line == line_of("astray")
+
+
+STALLING = """
+    import os, time
+    from runyard.recipes import recipe_class
+
+    class Stalling(recipe_class("gpt2")):
+        def batch(self, draw, model):
+            if (os.environ["RANK"], os.environ["TORCHELASTIC_RESTART_COUNT"], draw.step) == ("2", "0", 4):
+                time.sleep(600)
+            return super().batch(draw, model)
+
+        def summarize(self, *arguments):
+            time.sleep(6 * (os.environ["RANK"] == "0"))  # a long evaluation
+            return super().summarize(*arguments)
+"""
+
+
+@pytest.mark.slow
+def test_f16_a_recipes_sleeping_rank_is_named_and_the_run_goes_on_from_its_checkpoint(runyard):
+    runyard.write("stalling.py", STALLING)
+    job = tiny_job(runyard, {"train.steps": 8, "train.checkpoint_every": 2})
+    runyard("run", job, "recipe=stalling:Stalling", "resources.processes=3", "hang_timeout=4", "retries=1")
+    hung, second = attempts_of(runyard)
+    incident = hung.incident()
+    assert (incident.suspects, [state.step for state in incident.ranks]) == ([2], [5, 5, 5])
+    assert "stalling.py:7 in batch" in incident.summary and "all_reduce" in incident.evidence[0]
+    assert all(state.place for state in incident.ranks)
+    assert (second.training().start_step, second.incident()) == (4, None)
 
 
 def test_a_quiet_command_only_draws_a_warning_with_its_stack(runyard, board):

@@ -30,7 +30,7 @@ from runyard.launch.watchdog import Watchdog
 from runyard.spec.job import Command
 from runyard.spec.secrets import Secrets
 from runyard.store.incidents import RankState
-from runyard.store.launchers import HEARTBEAT_SECONDS, beat
+from runyard.store.launchers import beat
 from runyard.store.metrics import LOGGED, counted_rows, last_values
 from runyard.store.pulse import WATCH_VARIABLE, PulseReader
 from runyard.store.records import Start
@@ -38,7 +38,8 @@ from runyard.store.run import Attempt
 from runyard.store.steps import FIRST_STEP_VARIABLE
 from runyard.store.sweeps import Sweep
 
-_TICK_SECONDS = 0.1
+_TICK_SECONDS = 0.2
+_TRICKLE_BYTES = 4096
 _FILE_POLL_SECONDS = 2.0
 _LAST_CHUNKS = 16  # what a rank left running may never stop printing
 
@@ -165,25 +166,15 @@ class Execution:
     def _watch(
         self, watchdog: Watchdog, tree: ProcessTree, living: list[Rank], remote: RemoteCommands | None
     ) -> None:
-        began = next_tick = time.monotonic()
-        next_reaping, next_files = began + HEARTBEAT_SECONDS, began + _FILE_POLL_SECONDS
-        logged, has_asked = file_stamp(self._attempt.path / LOGGED), False
+        began, has_asked = time.monotonic(), False
+        next_files, logged = began + _FILE_POLL_SECONDS, file_stamp(self._attempt.path / LOGGED)
         # After a stop, the ranks' children get the same grace as they did.
         while not watchdog.is_over or (watchdog.stop and not watchdog.has_killed and tree.workers()):
-            ready = select.select([self._signals.wakeup, *self._outputs], [], [], _TICK_SECONDS)[0]
+            self._copy_output(_TICK_SECONDS)
             now = watchdog.supervisor_seen = time.monotonic()
-            for descriptor in ready:
-                if descriptor == self._signals.wakeup:
-                    self._signals.drain()
-                elif not self._pump(self._outputs[descriptor]):
-                    del self._outputs[descriptor]
-            if now < next_tick and self._signals.wakeup not in ready:
-                continue
-            next_tick = now + _TICK_SECONDS
             ended = [rank for rank in living if rank.process.poll() is not None]
-            # A job that has just ended by itself was not stopped.
-            is_stoppable = not (has_asked or watchdog.stop) and (len(ended) < len(living) or not living)
-            if (is_stoppable or self._signals.received) and not has_asked:
+            has_ended_itself = living and ended == living and not self._signals.received
+            if not (has_asked or watchdog.stop or has_ended_itself):
                 has_asked = self._ask_to_stop(watchdog, now - began)
             for rank in ended:
                 living.remove(rank)
@@ -192,19 +183,33 @@ class Execution:
                 watchdog.kill()
             while not watchdog.warnings.empty():
                 warning = watchdog.warnings.get()
-                self._log.say(
-                    "\n  ".join([f"warning: {warning.summary}. The job goes on.", *warning.evidence])
-                )
+                for line in (f"warning: {warning.summary}. The job goes on.", *warning.evidence):
+                    self._log.say(line)
             if remote is not None and not watchdog.stop:
                 remote.poll()
-            if now >= next_reaping:
-                next_reaping = now + HEARTBEAT_SECONDS
-                tree.members()  # reaps orphans that have ended
+            if now >= next_files:
+                tree.reap()
+                if self._scraper is not None:
+                    self._scraper.poll_files()
+                next_files = now + max(_FILE_POLL_SECONDS, 100 * (time.monotonic() - now))  # a large folder
             if self._scraper is not None and logged != (logged := file_stamp(self._attempt.path / LOGGED)):
                 watchdog.advanced = now
-            if self._scraper is not None and now >= next_files:
-                self._scraper.poll_files()
-                next_files = now + max(_FILE_POLL_SECONDS, 100 * (time.monotonic() - now))  # a large folder
+
+    def _copy_output(self, seconds: float) -> None:
+        """For that long, or until a signal. A trickle is read once in that time, since each wake-up costs."""
+        deadline, moved = time.monotonic() + seconds, None
+        while (left := deadline - time.monotonic()) > 0:
+            is_trickle = moved is not None and moved < _TRICKLE_BYTES
+            ready = select.select(
+                [self._signals.wakeup, *(() if is_trickle else self._outputs)], [], [], left
+            )[0]
+            for descriptor in self._outputs.keys() & ready:
+                if (size := self._pump(self._outputs[descriptor])) is None:
+                    del self._outputs[descriptor]
+                moved = (moved or 0) + (size or 0)
+            if self._signals.wakeup in ready:
+                self._signals.drain()
+                return
 
     def _ask_to_stop(self, watchdog: Watchdog, elapsed: float) -> bool:
         stop = requested_stop(self._attempt, self._signals)
@@ -220,20 +225,21 @@ class Execution:
             )
         return stop is not None
 
-    def _pump(self, rank: Rank) -> bool:
+    def _pump(self, rank: Rank) -> int | None:
+        """How much it had printed; None if nothing was there."""
         logged = rank.pump()
         if logged and rank.number == 0 and self._scraper is not None:
             self._scraper.feed(logged)
-        return logged is not None
+        return None if logged is None else len(logged)
 
     def _drain(self) -> None:
         for rank in self._outputs.values():
-            while self._pump(rank):
+            while self._pump(rank) is not None:
                 pass
 
     def _exit_of(self, rank: Rank) -> Exit:
         for _ in range(_LAST_CHUNKS):
-            if not self._pump(rank):
+            if self._pump(rank) is None:
                 break
         code, is_recipe = rank.exit_code or 0, self._job.recipe is not None
         if code:

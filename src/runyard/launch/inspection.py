@@ -9,7 +9,6 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ import msgspec
 import psutil
 
 from runyard.launch.ranks import Rank
+from runyard.launch.threads import map_in_threads
 from runyard.store.incidents import Frame, ProcessState, RankState
 
 _SAMPLE_SECONDS = 0.5
@@ -85,8 +85,7 @@ def inspect_ranks(
             stack=answer.stack[:_DEEPEST],
         )
 
-    with ThreadPoolExecutor(8) as pool:
-        return list(pool.map(describe, sorted(families)))
+    return map_in_threads(describe, sorted(families), at_once=16)
 
 
 def py_spy() -> str | None:

@@ -8,12 +8,12 @@ import socket
 import threading
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import msgspec
 
 from runyard.launch.messages import Lost, Message
+from runyard.launch.threads import map_in_threads
 
 Inbox = queue.SimpleQueue[tuple[int, Message]]
 """Messages, each with the node that it came from."""
@@ -53,8 +53,7 @@ def probe(doors: Sequence[Door], timeout: float) -> list[str]:
             return error.strerror or str(error)
         return ""
 
-    with ThreadPoolExecutor(_PROBES_AT_ONCE) as pool:
-        return list(pool.map(error_at, doors))
+    return map_in_threads(error_at, doors, _PROBES_AT_ONCE)
 
 
 class Links:

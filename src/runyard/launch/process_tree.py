@@ -73,6 +73,11 @@ class ProcessTree:
                     os.waitpid(process.pid, os.WNOHANG)
         return living
 
+    def reap(self) -> None:
+        """Clear away orphans that have ended. Listing processes is dear, so it asks first."""
+        if sys.platform == "linux" and os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            self.members()
+
     def workers(self) -> list[psutil.Process]:
         """The members, less those that serve a file system, which the others need while they save."""
         return [process for process in self.members() if not _serves_files(process)]
