@@ -60,7 +60,7 @@ def test_f16_a_recipes_sleeping_rank_is_named_and_the_run_goes_on_from_its_check
     hung, second = attempts_of(runyard)
     incident = hung.incident()
     assert (incident.suspects, [state.step for state in incident.ranks]) == ([2], [5, 5, 5])
-    assert "stalling.py:7 in batch" in incident.summary and "all_reduce" in incident.evidence[0]
+    assert "stalling.py:7 in batch" in incident.summary and "waits in all_" in incident.evidence[0]
     assert all(state.place for state in incident.ranks)
     assert (second.training().start_step, second.incident()) == (4, None)
 

@@ -41,6 +41,7 @@ from runyard.store.sweeps import Sweep
 _TICK_SECONDS = 0.2
 _TRICKLE_BYTES = 4096
 _FILE_POLL_SECONDS = 2.0
+_SIGN_OF_LIFE_SECONDS = 4.0
 _LAST_CHUNKS = 16  # what a rank left running may never stop printing
 
 
@@ -269,10 +270,10 @@ class Execution:
             assert watchdog.stop is not None
             return watchdog.stop
         verdict = watchdog.judge.verdict()
-        if (node := watchdog.judge.silent_node) is not None:
+        if (node := watchdog.judge.missing_node) is not None:
             heart = self._attempt.node_path(node) / "heartbeat"
             before = last_beat(heart)
-            if wait_for(lambda: last_beat(heart) != before, self._team.timeout / 4):
+            if wait_for(lambda: last_beat(heart) != before, _SIGN_OF_LIFE_SECONDS):
                 return replace(Verdict.of(cut_link(self._placement(go), node)), exit_code=verdict.exit_code)
         # A scheduler signals the job and its supervisor at once, and the job may be the quicker.
         ended_itself = verdict.status in ("done", "failed") and verdict.cause in ("", "exit")

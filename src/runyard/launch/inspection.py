@@ -1,6 +1,7 @@
 """Finds out what each rank on this node is doing. It reads only /proc and memory, never the run's folder."""
 
 import contextlib
+import itertools
 import os
 import re
 import shutil
@@ -28,8 +29,9 @@ _PHASES_IN_STACKS = {
     "compile": re.compile(r"/torch/(_inductor/(compile_fx|codecache|async_compile)|_dynamo/convert_frame)"),
     "start": re.compile(r"^<frozen importlib"),
     "save": re.compile(r" in _?(async_)?save"),
-    "evaluate": re.compile(r" in \w*(evaluat|validat)| in _?eval(_|$)"),
+    "evaluate": re.compile(r" in (?!\w*train)(\w*(evaluat|validat)|_?eval(_|$))"),
 }
+_COMMUNICATING = re.compile(r"/torch/distributed/(distributed_c10d|rendezvous|c10d_logger)\.py|/horovod/")
 
 
 class _Collective(msgspec.Struct):
@@ -180,11 +182,7 @@ def _phase_in(stack: list[Frame]) -> str:
 
 def _collective_in(answer: _Answer) -> str:
     """What the flight recorder misses: meeting at the start, and sending from one rank to another."""
-    inside = []
-    for frame in answer.stack:
-        if "/torch/distributed/" not in frame.file and "/horovod/" not in frame.file:
-            if inside or not frame.file.endswith("runyard_ranks.py"):
-                break
-        elif frame.function not in ("wrapper", "<module>"):
-            inside.append(frame.function)
-    return inside[-1] if inside else "wait" if ".wait()" in answer.source else ""
+    frames = (frame for frame in answer.stack if not frame.file.endswith("runyard_ranks.py"))
+    inside = itertools.takewhile(lambda frame: _COMMUNICATING.search(frame.file), frames)
+    calls = [frame.function for frame in inside if frame.function not in ("wrapper", "<module>")]
+    return calls[-1] if calls else "wait" if ".wait()" in answer.source else ""

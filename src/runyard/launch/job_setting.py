@@ -35,6 +35,11 @@ def node_timeout_of(job: Job) -> float:
     return duration_of(job, "RUNYARD_NODE_TIMEOUT") or _NODE_TIMEOUT_SECONDS
 
 
+def check_durations(job: Job) -> None:
+    for variable in ("RUNYARD_GRACE", "RUNYARD_NODE_TIMEOUT", "RUNYARD_QUIET"):
+        duration_of(job, variable)
+
+
 def duration_of(job: Job, variable: str) -> float | None:
     text = job.env.get(variable) or os.environ.get(variable)
     try:

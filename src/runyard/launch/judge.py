@@ -42,7 +42,7 @@ class Judge:
         order: Callable[[Message], None],
         warn: Callable[[Incident], None],
     ) -> None:
-        self.silent_node: int | None = None
+        self.missing_node: int | None = None  # lost, unless its heartbeat shows that only the link is
         self._job, self._placement, self._order, self._warn = job, placement, order, warn
         self._node = placement.node
         self._limit = job.hang_timeout or duration_of(job, "RUNYARD_QUIET") or DEFAULT_HANG_SECONDS
@@ -119,7 +119,7 @@ class Judge:
         self._lost.add(node)
         self._living = {rank: home for rank, home in self._living.items() if home != node}
         if self._stop is None or self._stop.cause == "exit":  # a node's ranks may die just before it does
-            self.silent_node = node if is_silent else None
+            self.missing_node = node
             self._end(Verdict.of(lost_node(self._placement, node, is_silent)))
         self._order(Hurry())
 

@@ -114,31 +114,26 @@ class Links:
         threading.Thread(target=self._read, args=(node, connection), daemon=True).start()
 
     def _read(self, node: int, connection: socket.socket) -> None:
-        partial, heard, written, is_silent = b"", time.monotonic(), 0.0, True
+        partial, written = b"", 0.0
+        silence = 0.0  # added up, not read from a clock, since a scheduler may suspend all nodes for a while
         waiting = select.poll()
         waiting.register(connection, select.POLLIN)
-        while True:
-            if time.monotonic() - written >= _KEEP_ALIVE_SECONDS:
-                self._write(b"\n", [node])
-                written = time.monotonic()
-            if not waiting.poll(1000 * _KEEP_ALIVE_SECONDS):
-                if time.monotonic() - heard > self.timeout:
+        with contextlib.suppress(OSError):
+            while silence < self.timeout:
+                if time.monotonic() - written >= _KEEP_ALIVE_SECONDS:
+                    self._write(b"\n", [node])
+                    written = time.monotonic()
+                if not waiting.poll(1000 * _KEEP_ALIVE_SECONDS):
+                    silence += _KEEP_ALIVE_SECONDS
+                    continue
+                if not (chunk := connection.recv(1 << 16)):
                     break
-                continue
-            try:
-                chunk = connection.recv(1 << 16)
-            except OSError as error:
-                chunk, is_silent = b"", not isinstance(error, ConnectionError)
-            else:
-                is_silent = bool(chunk)
-            if not chunk:
-                break
-            *lines, partial = (partial + chunk).split(b"\n")
-            heard = time.monotonic()
-            for line in filter(None, lines):
-                self._inbox.put((node, msgspec.json.decode(line, type=Message)))
+                *lines, partial = (partial + chunk).split(b"\n")
+                silence = 0.0
+                for line in filter(None, lines):
+                    self._inbox.put((node, msgspec.json.decode(line, type=Message)))
         self._connections.pop(node).close()
-        self._inbox.put((node, Lost(is_silent)))
+        self._inbox.put((node, Lost(is_silent=silence >= self.timeout)))
 
     def _write(self, content: bytes, to: list[int]) -> None:
         for node in to:

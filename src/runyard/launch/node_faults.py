@@ -21,8 +21,8 @@ def lost_node(placement: Placement, node: int, is_silent: bool) -> Incident:
 
 
 def cut_link(placement: Placement, node: int) -> Incident:
-    seen = f"Nothing came over it for {format_duration(placement.timeout)}"
-    return _broken_link(placement, 0, node, f"{seen}, while both nodes went on writing in the run's folder.")
+    seen = "The supervisors lost each other, while both went on writing in the run's folder."
+    return _broken_link(placement, 0, node, seen)
 
 
 def unreachable_node(placement: Placement, source: int, target: int, error: str) -> Incident:

@@ -36,7 +36,7 @@ from runyard.store.run import Attempt
 from runyard.store.snapshots import Snapshots
 
 _FOLDER_SECONDS = 10.0  # for a new folder to show on another node
-_BEATS_IN_A_TIMEOUT = 20
+_NODE_BEAT_SECONDS = 1.0  # other nodes judge by it whether this one lives
 _TORCH_LABEL = re.compile(r"^\[rank\d+\]: ")
 
 
@@ -63,9 +63,7 @@ class _Supervisor:
         self._job, self._node, self._signals = request.job, node, signals
         self._secrets = Secrets.from_environment()
         self._timeout = node_timeout_of(self._job)
-        self._beat_seconds = min(
-            HEARTBEAT_SECONDS, self._timeout / _BEATS_IN_A_TIMEOUT if node.count > 1 else 60
-        )
+        self._beat_seconds = _NODE_BEAT_SECONDS if node.count > 1 else HEARTBEAT_SECONDS
         ranks = self._job.resources.processes or 1
         self._start = Start(
             supervisor=ProcessId.own(),

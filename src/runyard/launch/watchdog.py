@@ -29,6 +29,7 @@ COMMAND_GRACE_SECONDS = 10.0
 RECIPE_GRACE_SECONDS = 600.0  # it saves at its next step boundary, and a step can be long
 
 _TICK_SECONDS = 0.5
+_SUSPENDED_SECONDS = 5.0
 _SELF = -1  # in place of a node's number: an order from this node's own judge
 
 
@@ -86,7 +87,7 @@ class Watchdog(threading.Thread):
             self._give_up(Verdict("failed", f"its watchdog met a fault of runyard's own: {error!r}"))
 
     def _watch(self) -> None:
-        next_tick = 0.0
+        next_tick = time.monotonic()
         while not self._is_dismissed:
             try:
                 sender, message = self._team.inbox.get(timeout=_TICK_SECONDS)
@@ -98,6 +99,8 @@ class Watchdog(threading.Thread):
                 else:
                     self._obey(message)
             if (now := time.monotonic()) >= next_tick:
+                if now - next_tick > _SUSPENDED_SECONDS:  # and the job may have been too
+                    self.advanced = self.supervisor_seen = now
                 next_tick = now + _TICK_SECONDS
                 self._tick(now)
             if self.judge is not None:

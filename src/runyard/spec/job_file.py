@@ -73,12 +73,19 @@ Several = BeforeValidator(lambda value: [value] if isinstance(value, str) else v
 
 class ResourceSettings(Settings):
     nodes: PositiveInt = 1
+    """Machines; more than one needs a cluster."""
     gpus: NonNegativeInt | Annotated[float, Field(ge=0)] | None = None
+    """On each node: whole GPUs or a fraction of one. 0 hides them."""
     cpus: PositiveInt | Annotated[float, Field(gt=0)] | None = None
+    """On each node, shared among its processes."""
     processes: PositiveInt | None = None
+    """On each node, started as torchrun would."""
     memory: Annotated[int, BeforeValidator(_memory)] | None = None
+    """On each node, such as 16G."""
     time: Duration | None = None
+    """The limit of one attempt, such as 4h."""
     launcher: Literal["none"] | None = None
+    """`none` runs the command once, with a host file for its own mpirun."""
 
     @model_validator(mode="after")
     def _shares_one_gpu_at_most(self) -> Self:
@@ -89,13 +96,21 @@ class ResourceSettings(Settings):
 
 class MountSettings(Settings):
     source: str | None = None
+    """A local file or folder."""
     result: str | None = None
+    """The job whose output is mounted."""
     secret: str | None = None
+    """The variable whose value the file holds."""
     output: bool = False
+    """Mount the run's own output folder."""
     subpath: str | None = None
+    """Only this part of it."""
     writable: bool = False
+    """Whether the job may write there."""
     dataset: str | None = None
+    """A name by which `--mount` can supply it."""
     optional: bool = False
+    """The job can run without it."""
 
     @model_validator(mode="after")
     def _holds_one_thing(self) -> Self:
@@ -108,30 +123,48 @@ class MountSettings(Settings):
 
 class ResumeSettings(Settings):
     args: list[str] = Field(default_factory=list)
+    """Added to the command when it continues."""
     command: list[str] | str | None = None
+    """Run in place of the command when it continues."""
 
 
 class JobFile(Settings):
     name: str | None = None
+    """A template over the config; by default the file's name."""
     description: str = ""
+    """Free text."""
     recipe: str | None = None
+    """A built-in recipe's name, or module:Class."""
     command: list[str] | str | None = None
+    """A list of arguments, or a line for the shell."""
     directory: str | None = None
+    """Where the command starts; by default the file's folder."""
     config: dict[str, Any] = Field(default_factory=dict)
+    """A recipe's settings, or any values for a command."""
     sweep: SweepSettings | None = None
     resources: ResourceSettings = Field(default_factory=ResourceSettings)
     env: Annotated[dict[str, str], AfterValidator(_variable_names)] = Field(default_factory=dict)
+    """Variables, as templates over the config."""
     mounts: Annotated[
         dict[str, Annotated[MountSettings, BeforeValidator(_mount)]], AfterValidator(_mount_points)
     ] = Field(default_factory=dict)
+    """What the job sees at each absolute path."""
     image: str | None = None
+    """The container image, where the target names a runtime."""
     needs: Annotated[list[str], Several] = Field(default_factory=list)
+    """Jobs or runs that must succeed first."""
     retries: NonNegativeInt = 0
+    """Further attempts after a failure or a hang."""
     resume: Annotated[ResumeSettings | None, BeforeValidator(_resume)] = None
+    """How a command continues."""
     hang_timeout: Duration | None = None
+    """Fail when nothing advances for this long. For a recipe the default is 10 minutes."""
     metrics: Annotated[list[Annotated[str, AfterValidator(_pattern)]], Several] = Field(default_factory=list)
+    """Regular expressions whose named groups are metrics in the output."""
     tags: Annotated[list[str], Several] = Field(default_factory=list)
+    """Labels to filter by."""
     track: Annotated[list[Tracker], Several] = Field(default_factory=list)
+    """Trackers that get a copy of the metrics."""
 
     @model_validator(mode="after")
     def _runs_one_thing(self) -> Self:

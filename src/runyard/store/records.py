@@ -17,8 +17,8 @@ FORMAT = 1
 Ending = Literal["done", "failed", "interrupted", "cancelled", "stopped"]
 Status = Literal["queued", "running", "lost"] | Ending
 IncidentKind = Literal["exit", "hang", "file-system", "node", "link", "interface", "home", "versions"]
-Cause = Literal["", "cancel", "signal", "warning", "time"] | IncidentKind
-"""Why an attempt was cut short. A "warning" is a scheduler's, before its time limit or a preemption."""
+Cause = Literal["", "cancel", "signal", "time"] | IncidentKind
+"""Why an attempt was cut short."""
 Values = dict[str, int | float | None]
 """Metric values. JSON has no NaN or infinity, so those are stored as null."""
 
