@@ -85,7 +85,8 @@ class Submission:
             "RUNYARD_CACHE": str(cache_dir()),
             "RUNYARD_OFFLINE": os.environ.get("RUNYARD_OFFLINE", "1"),
         }
-        return {**os.environ, **self.secrets.handover(), **settings}
+        inherited = {name: value for name, value in os.environ.items() if name != "RUNYARD_ELSEWHERE"}
+        return {**inherited, **self.secrets.handover(), **settings}
 
     def create_all(
         self, wanted: list[tuple[RunRecord, int | None]], patch: str, fill: Callable[[Path], None]

@@ -50,7 +50,7 @@ def attempt_state(attempt: Attempt) -> State:
         # A process writes its outcome before it ends, so one that is gone may just have finished.
         if state.status != "lost" or (outcome := attempt.outcome()) is None:
             return state
-    if may_go_on(attempt, outcome) and _is_held(attempt, outcome):
+    if may_go_on(attempt, outcome) and _is_held(attempt):
         return State("running", f"{outcome.reason}; the cluster may start it again", outcome.seconds)
     return State(outcome.status, outcome.reason, outcome.seconds, outcome)
 
@@ -106,14 +106,13 @@ def summarize_all(runs: Iterable[Run]) -> list[Summary]:
     return summaries
 
 
-def _is_held(attempt: Attempt, outcome: Outcome) -> bool:
+def _is_held(attempt: Attempt) -> bool:
     if not attempt.is_newest():
         return False
     if (slot := slot_of(attempt)) is not None:
         return not slot.sighting().is_over
     request = attempt.request()
-    is_on_ray = request.target.backend == "ray" and outcome.cause == "node"
-    return is_on_ray and Launcher(attempt.run.path.parent, request.launcher).is_alive()
+    return request.target.backend == "ray" and Launcher(attempt.run.path.parent, request.launcher).is_alive()
 
 
 def _unfinished_state(attempt: Attempt) -> State:

@@ -11,6 +11,8 @@ from runyard.store import records
 from runyard.store.records import FORMAT, Code, Record
 from runyard.store.run import Attempt
 
+BAYES_AT_ONCE = 4  # on a cluster, where trials that all started together would have nothing to learn from
+
 
 class Halving(Record, kw_only=True):
     min_step: float

@@ -13,10 +13,11 @@ import time
 from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from runyard.base.console import notice
 from runyard.base.units import parse_duration
-from runyard.launch.backends import backend_of
+from runyard.launch.backends import backend_of, refresh
 from runyard.launch.continuing import carry_on, conclude, continues
 from runyard.launch.control import unmet_need, withdraw
 from runyard.launch.signals import Signals
@@ -37,6 +38,7 @@ _RETRY_SECONDS = 5.0
 _TRIES = 24  # of a call to a controller that does not answer
 _TIME_LIMIT = "it reached its time limit on Slurm"
 _PREEMPTED = "Slurm preempted it"
+_CUT_BY = {"TimeLimit": _TIME_LIMIT, "NodeDown": "Slurm lost one of its nodes"}
 
 
 @dataclass
@@ -46,6 +48,15 @@ class _Step:
     lane: int
     is_told: bool = False
     give_up_at: float = math.inf
+
+
+class _Fate(NamedTuple):
+    """What is happening to this job. SIGTERM alone does not say: scancel and preemption both send it."""
+
+    is_known: bool  # the controller answered
+    is_killed: bool
+    is_requeued: bool
+    cut_by: str | None
 
 
 class Allocation:
@@ -59,7 +70,8 @@ class Allocation:
         self._steps: list[_Step] = []
         self._began = time.monotonic()
         self._stop_at = math.inf
-        self._is_warned = False
+        self._is_warned = self._has_heeded_kill = False
+        self._continues = any(continues(attempt.request().job) for attempt in slot.attempts())
         self._stopping: str | None = None  # why it stops by its own choice, and then asks for a requeue
         self._signals = Signals()
         signal.signal(signal.SIGUSR1, lambda *_: setattr(self, "_is_warned", True))
@@ -67,11 +79,12 @@ class Allocation:
     def run(self) -> int:
         """The exit code is 0 if all its runs succeeded, which is what Slurm's dependencies go by."""
         attempts = self._slot.attempts()
-        if (limit := self._record.seconds) and any(continues(one.request().job) for one in attempts):
+        if (limit := self._record.seconds) and self._continues:
             self._stop_at = self._began + limit - save_time(self._record.target, limit)
         waiting = deque(attempt.run for attempt in attempts if self._revive(attempt))
         while self._steps or (waiting and not self._is_ending):
             self._heed_warning()
+            self._heed_kill()
             while waiting and len(self._steps) < self._record.at_once and not self._is_ending:
                 if not self._start(waiting[0]):
                     break
@@ -83,7 +96,11 @@ class Allocation:
                 self._signals.sleep(_TICK_SECONDS)
         attempts = self._slot.attempts()
         if self._stopping and (queued := [attempt.run for attempt in attempts if attempt.start() is None]):
-            self._requeue(queued)
+            problem = self._requeue(queued)
+            for run in queued if problem else []:
+                withdraw(
+                    run.latest(), "interrupted", f"{self._stopping}, and no requeue was possible: {problem}"
+                )
         return int(any(attempt_state(attempt).status not in SETTLED for attempt in attempts))
 
     @property
@@ -105,6 +122,14 @@ class Allocation:
             self._stop_at = min(self._stop_at, self._time_to_stop())
         if time.monotonic() >= self._stop_at:
             self._stopping = self._stopping or _TIME_LIMIT
+
+    def _heed_kill(self) -> None:
+        """At the limit itself Slurm may not wait for a save, so the requeue cannot wait for it either."""
+        if self._signals.received is not None and not self._has_heeded_kill:
+            self._has_heeded_kill = True
+            if self._continues and self._fate().cut_by == _TIME_LIMIT:
+                self._stopping = _TIME_LIMIT
+                self._requeue([step.run for step in self._steps])
 
     def _time_to_stop(self) -> float:
         """Now, unless the limit is the partition's own, and so short that the warning came far too soon."""
@@ -129,6 +154,7 @@ class Allocation:
         elif any(
             state_of(one).status in LIVE for ids in record.needs.values() for one in self._home.existing(ids)
         ):
+            refresh(self._home)
             return False
         else:
             lane = min(set(range(self._record.at_once)) - {step.lane for step in self._steps})
@@ -184,70 +210,65 @@ class Allocation:
         return False
 
     def _after(self, step: _Step) -> None:
-        """Decide what the end of a run's supervisors means. scancel and preemption both send SIGTERM."""
+        """Decide what the end of a run's supervisors means."""
         if (attempt := self._slot.attempt_of(step.run.id)) is None:
             return
-        outcome = attempt.outcome()
-        if outcome is not None and not may_go_on(attempt, outcome):
+        if (outcome := attempt.outcome()) is not None and not may_go_on(attempt, outcome):
             return
-        facts = self._facts()
-        is_requeued = int(facts.get("Restarts", 0)) > self._restarts
-        is_killed = self._signals.received is not None or facts.get("JobState") in ("COMPLETING", "CANCELLED")
-        is_late = (
-            "TimeLimit" in (facts.get("Reason"), facts.get("JobState")) or facts.get("JobState") == "TIMEOUT"
-        )
-        cut_by = _PREEMPTED if _is_preempted(facts) else _TIME_LIMIT if is_late else None
+        fate = self._fate()
+        cut_by = self._stopping or fate.cut_by
+        is_final = fate.is_killed and not (fate.is_requeued or fate.cut_by == _TIME_LIMIT)
         if attempt.start() is None:
-            if is_killed or cut_by or self._stopping:
-                self._stopping = self._stopping or cut_by
-            else:
+            self._stopping = cut_by
+            if not (cut_by or fate.is_killed):
                 said = last_words(attempt.path / "supervisor.txt")
                 withdraw(attempt, "failed", f"srun could not start its supervisor: {said}")
-        elif is_killed and not facts:
-            pass  # the next start of the job, or a poll, will show what happened
-        elif is_late and not continues(attempt.request().job):
-            conclude(attempt, "failed", _TIME_LIMIT)
-        elif is_killed and not (is_requeued or cut_by or facts.get("Reason") == "NodeDown"):
+        elif is_final and not fate.is_known:
+            pass  # the job's next start, or a poll, will show what happened
+        elif is_final and fate.cut_by:
+            conclude(attempt, "interrupted", f"{fate.cut_by}, and did not requeue it")
+        elif is_final:
             conclude(attempt, "cancelled", f"Slurm job {self._job} was cancelled")
-        elif outcome and outcome.status == "interrupted" and not (is_killed or cut_by or self._stopping):
-            conclude(attempt, outcome.status, outcome.reason)  # somebody signalled the job itself
+        elif cut_by == _TIME_LIMIT and not continues(attempt.request().job):
+            conclude(attempt, "failed", _TIME_LIMIT)
+        elif outcome and outcome.status == "interrupted" and not cut_by:  # someone signalled the job itself
+            conclude(attempt, outcome.status, outcome.reason)
         else:
-            if outcome is None:
-                reason = "its supervisor ended without recording an outcome"
-            else:
-                is_signal = outcome.status == "interrupted"
-                reason = cut_by or self._stopping or "Slurm requeued it" if is_signal else outcome.reason
+            own_reason = outcome.reason if outcome else "its supervisor ended without recording an outcome"
+            reason = own_reason if outcome and outcome.status == "failed" else cut_by or own_reason
             if carry_on(step.run, reason) is not None:
-                self._stopping = self._stopping or reason
+                self._stopping = cut_by or reason
 
-    def _facts(self) -> dict[str, str]:
-        """Empty if the controller does not answer."""
+    def _fate(self) -> _Fate:
         try:
             facts = commands.describe(self._job)
         except SlurmError as error:
             notice(f"runyard: {error}")
-            return {}
-        return facts
+            facts = {}
+        is_requeued = int(facts.get("Restarts", 0)) > self._restarts
+        is_killed = self._signals.received is not None or facts.get("JobState") in ("COMPLETING", "CANCELLED")
+        cut_by = _PREEMPTED if _is_preempted(facts) else _CUT_BY.get(facts.get("Reason", ""))
+        return _Fate(
+            bool(facts), is_killed, is_requeued, cut_by or ("Slurm requeued it" if is_requeued else None)
+        )
 
-    def _requeue(self, runs: list[Run]) -> None:
-        """scontrol would also bring back a job that has been cancelled, so that is ruled out first."""
+    def _requeue(self, runs: list[Run]) -> str | None:
+        """Returns why it could not. scontrol would also bring back a cancelled job, so that is ruled out."""
         for _ in range(_TRIES):
-            facts = self._facts()
-            is_killed = self._signals.received is not None or facts.get("JobState") == "COMPLETING"
-            is_cut = _is_preempted(facts) or facts.get("Reason") == "TimeLimit"
-            if int(facts.get("Restarts", 0)) > self._restarts or (is_killed and not is_cut):
-                return
+            fate = self._fate()
+            if fate.is_requeued or (fate.is_killed and fate.cut_by != _TIME_LIMIT):
+                return None
             try:
                 backend_of(self._record.target).requeue(runs)
-                notice(f"runyard: requeued, since {self._stopping}")
-                return
             except SlurmError as error:
                 problem = str(error)
-            if facts:  # the controller answers, so this is a refusal
+            else:
+                notice(f"runyard: requeued, since {self._stopping}")
+                return None
+            if fate.is_known:  # the controller answers, so this is a refusal
                 break
             self._signals.sleep(_RETRY_SECONDS)
-        for run in runs:
-            withdraw(run.latest(), "interrupted", f"{self._stopping}, and could not be requeued: {problem}")
+        return problem
 
 
 def _gpus_of(lane: int, each: float) -> list[str]:

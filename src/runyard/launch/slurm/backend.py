@@ -17,7 +17,7 @@ from runyard.launch.backends import Backend
 from runyard.launch.control import NOT_SUBMITTED, unmet_need, withdraw
 from runyard.launch.slurm import commands, polling, script
 from runyard.launch.slurm.commands import SlurmError
-from runyard.launch.slurm.script import Family, Order
+from runyard.launch.slurm.script import Family, Member, Order
 from runyard.spec.job import Job
 from runyard.store import tickets
 from runyard.store.home import Home
@@ -55,6 +55,8 @@ class SlurmBackend(Backend):
         return None
 
     def render(self, groups: list["Group"]) -> str:
+        from runyard.launch.batch import Batch  # a job's own process has no use for the planner
+
         script.check_options(self.target)
         home, has_sweep = Home.find(), any(group.is_sweep for group in groups)
         size = commands.limits().array_size if has_sweep else 1
@@ -62,7 +64,9 @@ class SlurmBackend(Backend):
         for group in groups:
             sweep = group.blueprint.file.sweep
             rules = (sweep.parallel, sweep.method == "bayes") if sweep else ()
-            family = Family(_name_of(group), dict(enumerate(group.jobs)), *rules)
+            family = Family(
+                Batch(group, None).name, [Member(*pair) for pair in enumerate(group.jobs)], *rules
+            )
             orders += script.orders_for(family, self.target, size)
         numbered = enumerate(orders, start=home.next_ticket())
         return "\n".join(script.render(order, self.target, Ticket(home.path, at)) for at, order in numbered)
@@ -157,30 +161,29 @@ def _withdraw_all(ticket: Ticket, reason: str) -> None:
         ticket.open_path.unlink(missing_ok=True)
 
 
-def _name_of(group: "Group") -> str:
-    from runyard.launch.batch import Batch
-
-    return Batch(group, None).name
-
-
 def _families(home: Home, found: dict[int, RunRecord]) -> list[Family]:
     """Oldest first, which puts each after those that it needs."""
-    members: dict[Sweep | int, dict[int, Job]] = defaultdict(dict)
+    members: dict[Sweep | int, list[Member]] = defaultdict(list)
     for number, record in sorted(found.items()):
-        members[Sweep(home.path, record.trial.sweep) if record.trial else number][number] = record.job
+        key = Sweep(home.path, record.trial.sweep) if record.trial else number
+        members[key].append(Member(number, record.job, _needed_by(record)))
     families = []
-    for key, jobs in members.items():
+    for key, runs in members.items():
         if isinstance(key, Sweep) and key.exists():
             rules = key.record()
-            families.append(Family(rules.name, jobs, rules.parallel, rules.method == "bayes"))
+            families.append(Family(rules.name, runs, rules.parallel, rules.method == "bayes"))
         else:
-            families.append(Family(next(iter(jobs.values())).name, jobs))
+            families.append(Family(runs[0].job.name, runs))
     return families
+
+
+def _needed_by(record: RunRecord) -> frozenset[int]:
+    return frozenset(number for numbers in record.needs.values() for number in numbers)
 
 
 def _dependencies(home: Home, record: RunRecord) -> list[str]:
     """A job fails if any of its runs does, so where it holds others too, the dependant checks for itself."""
-    needed = {number for numbers in record.needs.values() for number in numbers}
+    needed = _needed_by(record)
     slots = _slots_of([run for run in home.existing(sorted(needed)) if state_of(run).status in LIVE])
     whole = [slot for slot in slots if needed.issuperset(slot.runs)]
     kinds = {"afterok": whole, "afterany": [slot for slot in slots if not needed.issuperset(slot.runs)]}
@@ -196,7 +199,7 @@ def _jobs_of(slots: list[Slot]) -> list[str]:
     by_ticket = defaultdict(list)
     for slot in slots:
         by_ticket[slot.ticket].append(slot)
-    jobs = []
+    jobs: list[str | None] = []
     for ticket, found in by_ticket.items():
         jobs += [ticket.job_id()] if len(found) == len(ticket.record.slots) else map(Slot.job, found)
     return [job for job in jobs if job]

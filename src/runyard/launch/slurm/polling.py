@@ -58,9 +58,12 @@ def poll(home: Home) -> None:
             by_job: dict[str | None, dict[int, Sighting]] = defaultdict(dict)
             for line in listed:
                 by_job[line.job_id][line.index] = line.sighting
+            cluster = functools.cache(lambda: commands.limits().cluster)
             for ticket in known:
-                _adopt(ticket, listed)
-                _update(home, ticket, by_job[ticket.job_id()])
+                own = _adopt(ticket, listed)
+                # Clusters can share a file system, and then also job ids.
+                if own or ticket.record.cluster in (None, cluster()):
+                    _update(home, ticket, by_job[ticket.job_id()])
         polled.touch()
 
 
@@ -86,16 +89,16 @@ def _is_being_sent(ticket: Ticket) -> bool:
     return Launcher(ticket.home, ticket.record.launcher).is_alive()
 
 
-def _adopt(ticket: Ticket, listed: list[Listed]) -> None:
+def _adopt(ticket: Ticket, listed: list[Listed]) -> bool:
+    """Whether a job with the ticket's mark is listed."""
     comment = comment_of(ticket)
-    if ticket.job_id() is None and (found := [line for line in listed if line.comment == comment]):
-        ticket.claim_job_id(found[0].job_id)
+    if found := next((line for line in listed if line.comment == comment), None):
+        ticket.claim_job_id(found.job_id)
+    return found is not None
 
 
 def _update(home: Home, ticket: Ticket, seen: dict[int, Sighting]) -> None:
     before = ticket.poll().jobs
-    if ticket.record.cluster not in (None, _this_cluster()):  # clusters can share a file system, and job ids
-        return
     if not (seen or before) and time.time() - ticket.record.created < _LISTED_WITHIN_SECONDS:
         return
     jobs = {}
@@ -107,15 +110,6 @@ def _update(home: Home, ticket: Ticket, seen: dict[int, Sighting]) -> None:
     _store(ticket, Poll(jobs=jobs))
     if all(sighting.is_over for sighting in jobs.values()):
         ticket.open_path.unlink(missing_ok=True)
-
-
-_cluster: str | None = None
-
-
-def _this_cluster() -> str | None:
-    global _cluster
-    _cluster = _cluster or commands.limits().cluster
-    return _cluster
 
 
 def _store(ticket: Ticket, news: Poll) -> None:

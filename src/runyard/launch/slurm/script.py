@@ -6,15 +6,15 @@ import shlex
 import sys
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from runyard.base.errors import UserError
 from runyard.launch.continuing import continues
 from runyard.spec.job import Job
 from runyard.spec.target import Target
+from runyard.store.sweeps import BAYES_AT_ONCE
 from runyard.store.tickets import Ticket
 
-_BAYES_AT_ONCE = 4  # trials that all started together would have nothing to learn from
 _SHORTEST_SIGNALLED = 120  # Slurm may send a signal a minute early
 # Options that the job's process depends on, and the setting that gives each.
 _RESERVED = {
@@ -63,12 +63,18 @@ class Shape:
         )
 
 
+class Member(NamedTuple):
+    run: int
+    job: Job
+    needs: frozenset[int] = frozenset()
+
+
 @dataclass(frozen=True)
 class Family:
     """A single run, or the trials of one sweep."""
 
     name: str
-    jobs: dict[int, Job]  # by run
+    members: list[Member]
     parallel: int | None = None
     is_bayes: bool = False
 
@@ -91,15 +97,15 @@ class Order:
 
 
 def orders_for(family: Family, target: Target, array_size: int) -> list[Order]:
-    parallel = family.parallel or (_BAYES_AT_ONCE if family.is_bayes else None)
+    parallel = family.parallel or (BAYES_AT_ONCE if family.is_bayes else None)
     alike = defaultdict(list)
-    for run, job in family.jobs.items():
-        alike[Shape.of(job, target)].append(run)
+    for run, job, needs in family.members:
+        alike[Shape.of(job, target), needs].append(run)
     most_at_once = min(target.runs_at_once, parallel or target.runs_at_once)
     jobs_at_once = parallel and parallel // most_at_once
     chains = jobs_at_once and max(1, jobs_at_once // array_size)
     orders: list[Order] = []
-    for shape, runs in alike.items():
+    for (shape, _), runs in alike.items():
         for slots in _split(_split(runs, target.runs_per_job), array_size):
             at_once = 1 if shape.nodes > 1 else min(most_at_once, len(slots[0]))
             follows = orders[-chains] if chains and len(orders) >= chains else None
