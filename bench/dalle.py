@@ -4,11 +4,12 @@ Both sides run in this process, so both gain from runyard's allocator settings. 
 install the peer.
 """
 
+import contextlib
 import itertools
 import os
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
@@ -35,7 +36,9 @@ _EVERY = 32  # without a cache, one token in this many is timed: all of them wou
 @click.argument("rows", nargs=-1, type=click.Choice(["step", "sample"]))
 @click.option("--pairs", type=click.IntRange(1), default=3, show_default=True, help="Alternating pairs.")
 @click.option("--batch", type=click.IntRange(2), default=3, show_default=True, help="L16's step has 24.")
-@click.option("--micro-batch", type=click.IntRange(2), default=3, show_default=True, help="The peer fails on 1.")
+@click.option(
+    "--micro-batch", type=click.IntRange(2), default=3, show_default=True, help="The peer fails on 1."
+)
 @click.option("--layers", type=click.IntRange(1), default=16, show_default=True)
 @click.option("--threads", type=click.IntRange(1), help="[default: every core]")
 @click.option("--compile", "compiled", is_flag=True, help="Set train.compile for runyard.")
@@ -79,13 +82,13 @@ def _report_step(recipe: DalleRecipe, hardware: Hardware, pairs: int) -> None:
     for dense in (False, True):
         model = dalle_peer.build(learner.model, config.model, dense=dense)
         peer = dalle_peer.PlainLoop(model, rate, bf16=hardware.precision == "bf16")
-        with torch.no_grad():
+        with torch.no_grad(), _unrestricted():
             expected = float(peer.loss(tokens(0)))
         loss = float(learner.step(0, rate)[0]["train/loss"])
         if abs(loss / expected - 1) > (1e-4 if hardware.precision == "fp32" else 1e-2):
             raise click.ClickException(f"the two sides differ: the losses are {loss} and {expected}.")
         ours = _timed(lambda step: learner.step(step, rate), hardware)
-        theirs = _timed(lambda step, peer=peer: _without_determinism(peer, tokens(step), size), hardware)
+        theirs = _timed(lambda step, peer=peer: _unrestricted()(peer.step)(tokens(step), size), hardware)
         for side in (theirs,) if hardware.device == "cpu" else (ours, theirs) * 4:  # allocates, and compiles
             side()
         results, name = alternate(ours, theirs, pairs), f"dalle-pytorch, {'masked' if dense else 'sparse'}"
@@ -95,10 +98,12 @@ def _report_step(recipe: DalleRecipe, hardware: Hardware, pairs: int) -> None:
         del model, peer, theirs
 
 
-def _without_determinism(peer: dalle_peer.PlainLoop, tokens: torch.Tensor, size: Any) -> None:
+@contextlib.contextmanager
+def _unrestricted() -> Iterator[None]:
+    """On a GPU runyard keeps to deterministic kernels. The peer need not, and its loss has none."""
     before = torch.are_deterministic_algorithms_enabled()
     torch.use_deterministic_algorithms(False)
-    peer.step(tokens, size)
+    yield
     torch.use_deterministic_algorithms(before)
 
 

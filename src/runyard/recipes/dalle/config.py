@@ -115,8 +115,12 @@ class DalleConfig(RecipeConfig):
             check_patch(self.data.image_size, self.image_tokenizer.patch)
         if self.data.tokenizer and "vocab_size" in self.data.model_dump(exclude_defaults=True):
             raise ValueError("data.vocab_size has no effect with data.tokenizer")
-        if self.optim.plateau and not (self.train.eval_every and (self.data.valid or self.data.valid_fraction)):
-            raise ValueError("optim.plateau follows valid/loss, so it needs validation data and train.eval_every")
+        if self.optim.plateau and not (
+            self.train.eval_every and (self.data.valid or self.data.valid_fraction)
+        ):
+            raise ValueError(
+                "optim.plateau follows valid/loss, so it needs validation data and train.eval_every"
+            )
         return self
 
     def prerequisite(self) -> Prerequisite | None:
@@ -125,7 +129,7 @@ class DalleConfig(RecipeConfig):
             return None
         data: dict[str, Any] = self.data.model_dump(include=set(ImageData.model_fields) - {"test"})
         config = {
-            "data": {**data, "captioned": True},
+            "data": {**data, "captioned": True, "shapes": None if self.data.train else self.data.shapes},
             "model": self.image_tokenizer.model_dump(include=set(TokenizerModel.model_fields)),
             "train": {"steps": self.image_tokenizer.steps, "device": self.train.device, "log_every": 100},
         }

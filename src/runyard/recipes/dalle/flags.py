@@ -48,11 +48,16 @@ def _precision(values: Tree, translation: Translation) -> None:
     config, notes = translation.config, translation.notes
     config["train.precision"] = "fp16" if values["fp16"] else "fp32"
     if values["fp16"]:
-        config["train.loss_scale"], translation.sources["train.loss_scale"] = values["loss_scaling"], "loss_scaling"
+        config["train.loss_scale"], translation.sources["train.loss_scale"] = (
+            values["loss_scaling"],
+            "loss_scaling",
+        )
         if values["stochastic_rounding"]:
             config["train.weight_rounding"] = "stochastic"
         else:
-            notes.append("Without stochastic_rounding, fp16 keeps float32 master weights, or small steps would be lost.")
+            notes.append(
+                "Without stochastic_rounding, fp16 keeps float32 master weights, or small steps would be lost."
+            )
         return
     if values["loss_scaling"] != 1:
         notes.append("loss_scaling has no effect here: it is for fp16.")
@@ -141,7 +146,9 @@ FLAGS = FlagTable(
         "fp16": Derived(switch),
         "loss_scaling": Derived(),
         "stochastic_rounding": Derived(switch),
-        "enable_half_first_order_momentum": To("optim.first_moment", lambda on: "fp16" if switch(on) else "fp32"),
+        "enable_half_first_order_momentum": To(
+            "optim.first_moment", lambda on: "fp16" if switch(on) else "fp32"
+        ),
         "layers_per_ipu": To("parallel.stages", listed),
         "enable_rts": To("parallel.shard", switch),
         "wandb": Derived(switch),

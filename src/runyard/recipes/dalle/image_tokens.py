@@ -36,7 +36,9 @@ class ImageTokens:
         self.description = description
         with SkipInitialization():  # which also leaves the random generator as it is
             shape = description["shape"]
-            self.model = VQGAN(VQGANShape(**shape)) if description["kind"] == "vqgan" else ImageAutoencoder(**shape)
+            self.model = (
+                VQGAN(VQGANShape(**shape)) if description["kind"] == "vqgan" else ImageAutoencoder(**shape)
+            )
         load_weights(self.model.requires_grad_(False).eval(), tensors.items(), origin)
 
     @classmethod
@@ -73,7 +75,9 @@ class ImageTokens:
             return cls({"kind": "vqgan", "shape": dataclasses.asdict(shape)}, tensors, origin)
         except (KeyError, AttributeError, TypeError, ValueError) as error:
             reason = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise UserError(f"{origin} is not a checkpoint of taming-transformers' VQModel: {reason}.") from None
+            raise UserError(
+                f"{origin} is not a checkpoint of taming-transformers' VQModel: {reason}."
+            ) from None
 
     @functools.cached_property
     def digest(self) -> str:
@@ -92,7 +96,9 @@ class ImageTokens:
 
     def decode(self, tokens: Tensor) -> Pixels:
         grid = round(tokens.shape[1] ** 0.5)
-        parts = tokens.unflatten(1, (grid, grid)).split(max(1, _PIXELS_AT_ONCE // (grid * self.model.patch) ** 2))
+        parts = tokens.unflatten(1, (grid, grid)).split(
+            max(1, _PIXELS_AT_ONCE // (grid * self.model.patch) ** 2)
+        )
         return torch.cat([self.model.to(tokens.device).decode(part).cpu() for part in parts]).numpy()
 
     def of_all(self, images: ImageSet, size: int, device: torch.device) -> NDArray[np.unsignedinteger[Any]]:

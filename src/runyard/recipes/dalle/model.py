@@ -143,7 +143,11 @@ def _block(shape: DalleModel, grid: int, layer: int) -> PatternBlock:
         activation="geglu",
         sandwich_norm=shape.sandwich_norm,
         layer_scale=starting_scale(layer + 1),
-        attention_output_dropout=shape.dropout if shape.attention_dropout is None else shape.attention_dropout,
+        attention_output_dropout=shape.dropout
+        if shape.attention_dropout is None
+        else shape.attention_dropout,
         activation_dropout=shape.dropout if shape.mlp_dropout is None else shape.mlp_dropout,
     )
-    return PatternBlock(block, None if pattern == "full" else attention_mask(pattern, shape.text_length + 1, grid))
+    return PatternBlock(
+        block, None if pattern == "full" else attention_mask(pattern, shape.text_length + 1, grid)
+    )

@@ -29,7 +29,9 @@ class Painter:
     def device(self) -> torch.device:
         return next(self.model.parameters()).device
 
-    def paint(self, captions: Sequence[str], seeds: Sequence[int], beginning: Tensor | None = None) -> list[Pixels]:
+    def paint(
+        self, captions: Sequence[str], seeds: Sequence[int], beginning: Tensor | None = None
+    ) -> list[Pixels]:
         """One picture for each caption and seed, whatever else is in the batch.
 
         `beginning`, (1, T), holds the first tokens of every picture.
@@ -52,5 +54,7 @@ class Painter:
                 top_k=self.choice.top_k,
                 top_p=self.choice.top_p,
             )
-            pictures.extend(self.image_tokens.decode(torch.cat([given[:, shape.text_length + 1 :], drawn], 1)))
+            pictures.extend(
+                self.image_tokens.decode(torch.cat([given[:, shape.text_length + 1 :], drawn], 1))
+            )
         return pictures

@@ -24,7 +24,9 @@ def pairs_in(captions: Iterable[str]) -> set[Pair] | None:
     return pairs
 
 
-def questions(seen: Sequence[Pair], split: str, ids: Iterable[int], samples: int, total: int) -> list[Question]:
+def questions(
+    seen: Sequence[Pair], split: str, ids: Iterable[int], samples: int, total: int
+) -> list[Question]:
     """The share that goes with these of a split's samples, so that any batches add up to the same test.
 
     There are `total` prompts with the pairs that training saw, and half as many with a pair that it never
@@ -33,7 +35,9 @@ def questions(seen: Sequence[Pair], split: str, ids: Iterable[int], samples: int
     unseen = [pair for pair in PAIRS if pair not in seen]
     tests = {"prompt_accuracy": (total, []), "unseen_prompt_accuracy": (total // 2 if unseen else 0, unseen)}
     return [
-        Question(metric, prompt_at(index, derive_seed(split, metric), seen, one_of), derive_seed(metric, index))
+        Question(
+            metric, prompt_at(index, derive_seed(split, metric), seen, one_of), derive_seed(metric, index)
+        )
         for row in ids
         for metric, (number, one_of) in tests.items()
         for index in range(row * number // samples, (row + 1) * number // samples)

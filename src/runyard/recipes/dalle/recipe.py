@@ -76,7 +76,9 @@ class DalleRecipe(Recipe[DalleConfig]):
         if self.source is not None:
             return ImageTokens.in_checkpoint(self.source, self.assets)
         if (place := self.config.image_tokenizer.source or needed_run(TOKENIZER_NEED)) is None:
-            raise UserError("the run that trained the image tokenizer is gone; `runyard fork` trains another.")
+            raise UserError(
+                "the run that trained the image tokenizer is gone; `runyard fork` trains another."
+            )
         return ImageTokens.named(place)
 
     @functools.cached_property
@@ -88,7 +90,9 @@ class DalleRecipe(Recipe[DalleConfig]):
             check_patch(size, tokenizer.patch)
         except ValueError as error:
             raise UserError(f"{error}.") from None
-        return Vocabulary(self.text.size + self.config.model.text_length, tokenizer.codes, size // tokenizer.patch)
+        return Vocabulary(
+            self.text.size + self.config.model.text_length, tokenizer.codes, size // tokenizer.patch
+        )
 
     # Data
 
@@ -134,7 +138,10 @@ class DalleRecipe(Recipe[DalleConfig]):
             path, *others = find_files("data.tokenizer", [data.tokenizer])
             if others:
                 raise UserError(f"data.tokenizer: {data.tokenizer} holds several files; name one.")
-            self.text, fingerprints["data.tokenizer"] = CaptionTokenizer.read(path), f"sha256:{file_digest(path)}"
+            self.text, fingerprints["data.tokenizer"] = (
+                CaptionTokenizer.read(path),
+                f"sha256:{file_digest(path)}",
+            )
         if self.config.image_tokenizer.source and self.vocabulary:
             fingerprints["image_tokenizer.source"] = f"sha256:{self.image_tokens.digest}"
         return fingerprints
@@ -199,7 +206,8 @@ class DalleRecipe(Recipe[DalleConfig]):
         return {"loss": sum(means[name] * weight for name, weight in weights.items()), **means}
 
     def previews(self, model: nn.Module) -> Mapping[str, str | bytes]:
-        captions = [own[0] for own in self.splits["valid"].captions[:_PREVIEWED_CAPTIONS]]
+        stride = -(-self.size("valid") // _PREVIEWED_CAPTIONS)
+        captions = [own[0] for own in self.splits["valid"].captions[::stride]]
         repeated = [caption for caption in captions for _ in range(_PREVIEWS_OF_EACH)]
         pictures = self._painter(model).paint(repeated, range(len(repeated)))
         groups = [
@@ -232,7 +240,9 @@ class DalleRecipe(Recipe[DalleConfig]):
         from runyard.recipes.dalle.painter import Painter
 
         config = self.config
-        return Painter(cast("Dalle", model), config.model, self.text, self.image_tokens, choice or config.eval)
+        return Painter(
+            cast("Dalle", model), config.model, self.text, self.image_tokens, choice or config.eval
+        )
 
 
 def _captions(images: ImageSet) -> list[str]:

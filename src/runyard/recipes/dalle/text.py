@@ -48,7 +48,9 @@ class CaptionTokenizer:
     def read(cls, path: Path) -> Self:
         """The kind is known by the file's first line."""
         if not path.is_file():
-            raise UserError(f"the text tokenizer {path} {'is no file' if path.exists() else 'does not exist'}.")
+            raise UserError(
+                f"the text tokenizer {path} {'is no file' if path.exists() else 'does not exist'}."
+            )
         text = "".join(read_text(path)).strip()
         first, *lines = [line for line in text.split("\n") if line.strip()] or [""]
         try:
@@ -71,7 +73,9 @@ class CaptionTokenizer:
 
     def encode(self, captions: Sequence[str]) -> list[list[int]]:
         parts = (list(captions[start : start + _AT_ONCE]) for start in range(0, len(captions), _AT_ONCE))
-        return [one.ids for part in parts for one in self.inner.encode_batch_fast(part, add_special_tokens=False)]
+        return [
+            one.ids for part in parts for one in self.inner.encode_batch_fast(part, add_special_tokens=False)
+        ]
 
     def inputs(self, captions: Sequence[str], length: int) -> NDArray[np.int64]:
         return padded(self.encode(captions), self.size, length)
@@ -104,7 +108,9 @@ def _you_token_to_me(lines: list[list[int]]) -> tokenizers.Tokenizer:
         pairs.append((pieces[left], pieces[right]))
         pieces[joined] = pieces[left] + pieces[right]
     # With a space in it, no caption's word can spell a special token.
-    pieces |= {number: f"<{name} >" for number, name in zip(specials, ("unk", "pad", "bos", "eos"), strict=True)}
+    pieces |= {
+        number: f"<{name} >" for number, name in zip(specials, ("unk", "pad", "bos", "eos"), strict=True)
+    }
     ids = {piece: number for number, piece in pieces.items() if number >= 0}
     inner = tokenizers.Tokenizer(models.BPE(ids, pairs, unk_token="<unk >", fuse_unk=True))
     words = pre_tokenizers.Split(Regex(f"[ \t\n\v\f\r{_WORD_START}]+"), "removed")
@@ -119,7 +125,10 @@ def _clip(merges: list[tuple[str, ...]]) -> tokenizers.Tokenizer:
     pieces = [*letters, *(f"{letter}</w>" for letter in letters), *map("".join, merges)]
     ids = {piece: number for number, piece in enumerate([*pieces, "<|startoftext|>", "<|endoftext|>"])}
     inner = tokenizers.Tokenizer(models.BPE(ids, merges, end_of_word_suffix="</w>"))
-    inner.normalizer = normalizers.Sequence(_tidying())
+    quotes = [normalizers.Replace(Regex("[‘’‚‛]"), "'"), normalizers.Replace(Regex("[“”„‟]"), '"')]
+    inner.normalizer = normalizers.Sequence(
+        [*quotes, *_tidying()]
+    )  # of CLIP's repairs by ftfy, the usual one
     words = pre_tokenizers.Split(Regex(_CLIP_PIECE), "removed", invert=True)
     spelling = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     inner.pre_tokenizer = pre_tokenizers.Sequence([words, spelling])

@@ -101,7 +101,7 @@ class ImageTokenizerRecipe(Recipe[ImageTokenizerConfig]):
         }
 
     def previews(self, model: nn.Module) -> Mapping[str, str | bytes]:
-        pixels = np.array(self.pixels["valid"][:_PREVIEWS])
+        pixels = np.array(self.pixels["valid"][:: -(-self.size("valid") // _PREVIEWS)])
         pairs = zip(pixels, _round_trip(model, pixels)[1], strict=True)
         return {"sheet": png_bytes(contact_sheet([("before, after", pair) for pair in pairs]))}
 

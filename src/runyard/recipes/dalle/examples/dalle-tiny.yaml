@@ -12,16 +12,17 @@ config:
     width: 64
     steps: 500
   model:
-    layers: 3
-    width: 96
+    layers: 4
+    width: 64
     heads: 4
-    head_size: 24
+    head_size: 16
+    attention: [axial_row, axial_col, conv_like, full]
     text_length: 12
   train:
-    steps: 1000
+    steps: 1200
     batch_size: 32
     log_every: 50
-    eval_every: 500
+    eval_every: 400
   optim:
     name: muon
     lr: 0.01
