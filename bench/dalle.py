@@ -41,7 +41,7 @@ _EVERY = 32  # without a cache, one token in this many is timed: all of them wou
 )
 @click.option("--layers", type=click.IntRange(1), default=16, show_default=True)
 @click.option("--threads", type=click.IntRange(1), help="[default: every core]")
-@click.option("--compile", "compiled", is_flag=True, help="Set train.compile for runyard.")
+@click.option("--eager", is_flag=True, help="Keep runyard from compiling, as it does on a GPU.")
 def main(
     rows: tuple[str, ...],
     pairs: int,
@@ -49,12 +49,16 @@ def main(
     micro_batch: int,
     layers: int,
     threads: int | None,
-    compiled: bool,
+    eager: bool,
 ) -> None:
     """Measure on an otherwise idle machine with 8 GB of memory free."""
     config = yaml.safe_load(examples()["dalle-L16"].read_bytes())["config"]
     config["data"]["shapes"], config["model"]["layers"] = 32, layers
-    config["train"] |= {"batch_size": batch, "micro_batch_size": micro_batch, "compile": compiled}
+    config["train"] |= {
+        "batch_size": batch,
+        "micro_batch_size": micro_batch,
+        "compile": False if eager else "auto",
+    }
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["RUNYARD_CACHE"] = scratch
         recipe: Any = open_recipe(DalleRecipe, config, None)

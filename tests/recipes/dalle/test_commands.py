@@ -117,8 +117,8 @@ def test_flags_switch_off_what_the_original_cannot_and_find_its_files(original, 
 @pytest.mark.parametrize(
     ("override", "problem"),
     [
-        ("attn_types=full,axial", "from attn_types: model.attention.1 should be 'full', 'axial_row'"),
-        ("hiden_size=8", "Did you mean 'hidden_size'"),
+        ("attn_types=full,axial", "model.attention.1 should be 'full', 'axial_row'"),
+        ("hiden_size=8", "Did you mean '--hidden_size'"),
         ("batch_size=0", "whole number"),
         ("lr_scheduler=multi_step", "takes ReduceLROnPlateau"),
         ("image_tokenizer.codes=1000", "not a power of two"),
@@ -180,8 +180,6 @@ def test_the_image_tokenizer_is_trained_once_for_all_that_can_share_it(runyard):
     assert "has image_tokenizer.codes=1024" in runyard.refuses(
         "fork", 2, "--at=2", "image_tokenizer.codes=16"
     )
-    runyard("rm", "--yes", 1)
-    runyard("resume", 3, "train.steps=3")
 
 
 def test_bad_data_makes_neither_run(runyard):

@@ -76,7 +76,7 @@ def test_the_micro_batch_changes_neither_the_weights_nor_the_evaluation(tmp_path
 
 def test_plateau_decay_reaches_the_optimizer(tmp_path):
     schedule = {"optim.plateau": True, "optim.plateau_patience": 0, "optim.plateau_cooldown": 0}
-    # The rate is too low to move the loss. An epoch is six steps, so the second's end brings the first halving.
+    # The rate is too low to move the loss. An epoch is six steps; the second ends in the first halving.
     idle = {"optim.name": "sgd", "optim.lr": 1e-5, "train.eval_every": "epoch", "train.previews": False}
     run = train(tmp_path, {**schedule, **idle, "train.steps": 20, "train.log_every": 1, "eval.prompts": 0})
     assert [row["lr"] for row in untimed(run.run)] == [1e-5] * 12 + [5e-6] * 6 + [2.5e-6] * 2
