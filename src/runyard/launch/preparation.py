@@ -6,7 +6,7 @@ from typing import Any
 
 from runyard import recipes
 from runyard.base.errors import UserError
-from runyard.launch.job_setting import grace_of
+from runyard.launch.job_setting import check_durations
 from runyard.launch.mounts import check_mounts
 from runyard.launch.shell_lines import check_shell_line
 from runyard.launch.worker_calls import call_worker, call_worker_for
@@ -29,7 +29,7 @@ def needs_code(job: Job) -> bool:
 def check_runnable(job: Job, secrets: Secrets) -> None:
     check_mounts(job)
     check_shell_line(job)
-    grace_of(job)
+    check_durations(job)
     if names := secrets.unresolved(job):
         raise UserError(
             f"{job.name} needs a secret that runyard does not keep: set the variable {' and '.join(names)}, "
