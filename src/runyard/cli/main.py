@@ -51,6 +51,7 @@ _SECTIONS = {
         "track": ("tracking:track", "Copy runs to TensorBoard or Weights & Biases."),
         "import": ("housekeeping:import_", "Add a packed run, or an UnsupervisedMT log, to this home."),
         "data": ("data:data", "Inspect and convert data files."),
+        "doctor": ("doctor:doctor", "Check this machine, or a cluster and its links."),
         "completion": ("completion:completion", "Print the script that completes commands in a shell."),
     },
 }
