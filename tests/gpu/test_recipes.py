@@ -30,6 +30,26 @@ def umt(runyard):
     return ["umt-tiny", *texts], None
 
 
+def dalle(runyard):
+    return ["dalle-tiny", "data.shapes=300", "image_tokenizer.steps=20"], ["--prompt", "a red circle"]
+
+
+def vilbert(runyard):
+    return ["vilbert-tiny", "data.shapes=200", "model.dropout=0.1"], None
+
+
+def recomputed(runyard):
+    """The largest examples' ways to save memory."""
+    runyard.write("book.txt", prose(20_000))
+    job = ["gpt2-1558M", "data.train=book.txt", "data.tokenizer=chars", *LARGE_ENOUGH_TO_COMPILE]
+    return [*job, "model.dropout=0.1", "optim.lr=0.01"], None
+
+
+def without_masters(runyard):
+    job, _ = gpt2(runyard)
+    return [*job, "train.weight_rounding=stochastic", "optim.first_moment=bf16"], None
+
+
 def tensors_of(runyard, number):
     files = contents(checkpoints.choose(stored(runyard, number), "last").path)
     return {name: hash(content) for name, content in files.items() if name.endswith(".safetensors")}
@@ -40,16 +60,17 @@ def losses_of(runyard, number):
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-@pytest.mark.parametrize("recipe", [gpt2, optimus, umt])
+@pytest.mark.parametrize("recipe", [gpt2, optimus, umt, dalle, vilbert, recomputed, without_masters])
 def test_a_recipe_learns_and_continues_exactly(runyard, device, recipe, precision):
     job, sampling = recipe(runyard)
     runyard("run", *job, *SHORT, f"train.device={device}", f"train.precision={precision}", "resources.cpus=1")
-    losses = losses_of(runyard, 1)
+    run = len(runyard.run_folders())  # what it needs comes before it
+    losses = losses_of(runyard, run)
     assert losses[-1] < losses[0]
-    runyard("fork", 1, "--at", 20)
-    assert tensors_of(runyard, 2) == tensors_of(runyard, 1) != {}
+    runyard("fork", run, "--at", 20)
+    assert tensors_of(runyard, run + 1) == tensors_of(runyard, run) != {}
     if sampling is not None:
-        assert runyard("sample", 1, *sampling).stdout.strip()
+        assert runyard("sample", run, *sampling).stdout.strip()
 
 
 @pytest.mark.parametrize("dropout", [0.0, 0.1])

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from runyard.nn import loss
+from runyard.nn import linear, loss
 from runyard.nn.activations import activate
 from runyard.nn.architecture import Architecture
 from runyard.nn.attention import attend, rotate
@@ -156,3 +156,33 @@ def test_tokens_are_drawn_in_proportion(temperature, top_k, top_p, shares):
     chosen = choose_tokens(logits, torch.rand(20_000, dtype=torch.float64), temperature, top_k, top_p)
     found, expected = chosen.bincount(minlength=5) / 20_000, torch.tensor(shares) / sum(shares)
     torch.testing.assert_close(found, expected, rtol=0.06, atol=0)
+
+
+@pytest.mark.parametrize(("rows", "threads"), [(1, 1), (1, 3), (5, 1)])
+def test_products_of_few_rows_are_linear_layers(monkeypatch, rows, threads):
+    if not torch.backends.mkldnn.is_available():
+        pytest.skip("needs oneDNN")
+    monkeypatch.setattr(linear, "_has_few_rows", lambda *_: True)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    x, weight, bias = torch.randn(rows, 2, 9)[:, -1:], torch.randn(50, 9), torch.randn(50)
+    with torch.no_grad():
+        torch.testing.assert_close(linear.linear(x, weight, bias), F.linear(x, weight, bias))
+        torch.testing.assert_close(linear.linear(x[:, 0], weight), F.linear(x[:, 0], weight))
+
+
+def test_the_chunked_loss_works_under_autocast(monkeypatch):
+    monkeypatch.setattr(loss, "_CPU_CHUNK", 4 * 600)
+    targets = torch.randint(600, (11,))
+    assert_same_function(
+        torch.autocast("cpu", torch.bfloat16)(lambda x, w, b: loss.linear_cross_entropy(x, w, targets, b)),
+        lambda *inputs: F.cross_entropy(F.linear(*inputs), targets, reduction="sum"),
+        *(torch.randn(shape) / 2 for shape in ((11, 8), (600, 8), (600,))),
+        rtol=0.03,
+        atol=0.03,
+    )
+
+
+def test_the_sum_over_many_tokens_does_not_overflow_float16():
+    hidden, weight = torch.full((4000, 4), 50.0).half(), torch.zeros(2, 4).half().requires_grad_()
+    (loss.linear_cross_entropy(hidden, weight, torch.zeros(4000, dtype=torch.long)) / 4000).backward()
+    torch.testing.assert_close(weight.grad[:, 0].float(), torch.tensor([-25.0, 25.0]), rtol=0.01, atol=0)

@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from runyard.nn import cpu_attention, kernels
+from runyard.nn.linear import Linear
 from runyard.nn.norms import rms_normalize
 from runyard.nn.packing import Packing
 
@@ -138,8 +139,8 @@ class SelfAttention(nn.Module):
         self.heads, self.causal, self.dropout = heads, causal, dropout
         self.rotary, self.qk_norm = rotary, qk_norm
         inner = inner_width or width
-        self.qkv = nn.Linear(width, 3 * inner, bias and qkv_bias)
-        self.out = nn.Linear(inner, width, bias)
+        self.qkv = Linear(width, 3 * inner, bias and qkv_bias)
+        self.out = Linear(inner, width, bias)
 
     def forward(
         self,
@@ -188,7 +189,7 @@ class SelfAttention(nn.Module):
             and self.causal
             and not (self.rotary or self.qk_norm or (self.training and self.dropout))
             and qkv.dtype in (torch.bfloat16, torch.float16)
-            and qkv.shape[1] % 128 == 0
+            and qkv.shape[1] % 64 == 0
             and qkv.shape[2] == 3 * self.heads * 64
         )
 
@@ -208,9 +209,9 @@ class CrossAttention(nn.Module):
         super().__init__()
         self.heads, self.dropout = heads, dropout
         inner = inner_width or width
-        self.query = nn.Linear(width, inner, bias)
-        self.key_value = nn.Linear(encoded_width or width, 2 * inner, bias)
-        self.out = nn.Linear(inner, width, bias)
+        self.query = Linear(width, inner, bias)
+        self.key_value = Linear(encoded_width or width, 2 * inner, bias)
+        self.out = Linear(inner, width, bias)
 
     def forward(
         self,

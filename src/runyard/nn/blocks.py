@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from runyard.nn.activations import activate
 from runyard.nn.architecture import BlockShape
 from runyard.nn.attention import CrossAttention, Encoded, EncodedKeyValues, KeyValues, SelfAttention
+from runyard.nn.linear import Linear
 from runyard.nn.norms import make_norm
 from runyard.nn.packing import Packing
 
@@ -19,9 +20,9 @@ class FeedForward(nn.Module):
         super().__init__()
         inner = shape.mlp_width or 4 * shape.width
         self.activation = shape.activation
-        self.up = nn.Linear(shape.width, 2 * inner if shape.activation == "geglu" else inner, shape.bias)
+        self.up = Linear(shape.width, 2 * inner if shape.activation == "geglu" else inner, shape.bias)
         self.dropout = nn.Dropout(shape.activation_dropout)
-        self.down = nn.Linear(inner, shape.width, shape.bias)
+        self.down = Linear(inner, shape.width, shape.bias)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.down(self.dropout(activate(self.activation, self.up(x))))

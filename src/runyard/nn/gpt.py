@@ -6,11 +6,11 @@ B batch, T tokens, D width, V vocabulary.
 import math
 from typing import cast
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from runyard.nn.architecture import Architecture
 from runyard.nn.blocks import Block, BlockCache
+from runyard.nn.linear import linear
 from runyard.nn.loss import linear_cross_entropy
 from runyard.nn.norms import make_norm
 
@@ -39,7 +39,7 @@ class Head(nn.Module):
         return linear_cross_entropy(self.norm(x), self.tokens.weight, targets)
 
     def logits(self, x: Tensor) -> Tensor:
-        return F.linear(self.norm(x), self.tokens.weight)
+        return linear(self.norm(x), self.tokens.weight)
 
 
 class GPT(nn.Module):

@@ -66,13 +66,14 @@ class _LinearCrossEntropy(torch.autograd.Function):
             if weight_gradient is not None:
                 weight_gradient.addmm_(logits.T, states, alpha=share)
             elif ctx.needs_input_grad[1]:
-                weight_gradient = torch.empty_like(weight).addmm_(logits.T, states, beta=0, alpha=share)
+                weight_gradient = weight.new_empty(weight.shape).addmm_(logits.T, states, beta=0, alpha=share)
             if ctx.needs_input_grad[2]:
                 bias_gradients.append(logits.sum(0)[:vocabulary])
         ctx.shares = (1.0, share, 1.0)
         ctx.gradients = (
             torch.cat(hidden_gradients),
-            None if weight_gradient is None else weight_gradient[:vocabulary],
+            # Not a slice: autograd adds a tied table's other gradient in place only if this one is no view.
+            None if weight_gradient is None else weight_gradient.resize_(vocabulary, weight.shape[1]),
             torch.stack(bias_gradients).sum(0) if bias_gradients else None,
         )
         return torch.cat(losses).sum()
@@ -100,13 +101,18 @@ def _has_kernel(x: Tensor) -> bool:
 def _logits(
     hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, vocabulary: int
 ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """Each chunk's states, logits and targets. `weight` is conditioned."""
+    """Each chunk's states, logits and targets. The next chunk overwrites the logits."""
     at_once = _CPU_CHUNK if hidden.is_cpu else _KERNEL_CHUNK if _has_kernel(hidden) else _GPU_CHUNK
     rows = max(1, at_once // vocabulary)
     chunks = max(1, -(-len(hidden) // rows))
-    padded_bias = None if bias is None else F.pad(bias, (0, len(weight) - vocabulary))
+    padded_bias = None if bias is None else F.pad(bias.to(weight.dtype), (0, len(weight) - vocabulary))
+    room = hidden.new_empty(-(-len(hidden) // chunks), len(weight))
     for states, wanted in zip(hidden.chunk(chunks), targets.chunk(chunks), strict=True):
-        logits = F.linear(states, weight, padded_bias)
+        logits = room[: len(states)]
+        if padded_bias is None:
+            logits.addmm_(states, weight.T, beta=0)
+        else:
+            logits.copy_(padded_bias).addmm_(states, weight.T)
         logits[:, vocabulary:] = -torch.inf
         yield states, logits, wanted
 

@@ -15,7 +15,6 @@ Pass = Callable[[Mapping[str, Any]], Mapping[str, Tensor]]
 
 _MOST_GRAPHS = 4
 _REMEMBERED = 16  # kinds of pass that have been seen once
-_ROOM = 3  # a graph keeps its memory, so this many times the peak must be free
 
 
 class Replayer:
@@ -40,8 +39,15 @@ class Replayer:
         if kind not in self._seen:
             self._seen = [*self._seen[-_REMEMBERED:], kind]
             return False
-        self._may_record = self._may_record and len(self._graphs) < _MOST_GRAPHS and _has_room()
+        self._may_record = self._may_record and len(self._graphs) < _MOST_GRAPHS and self._has_room()
         return self._may_record
+
+    def _has_room(self) -> bool:
+        """A graph keeps its memory. Evaluation, the moments and a second set of gradients need their own."""
+        held = torch.cuda.memory_allocated()
+        free = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - held
+        passing = torch.cuda.max_memory_allocated() - held
+        return free > 2 * passing + 4 * sum(weight.nbytes for weight in self._weights)
 
 
 class _Graph:
@@ -86,8 +92,3 @@ def _kind(inputs: Mapping[str, Any], constants: tuple[object, ...]) -> Hashable 
         else:
             return None
     return tuple(parts)
-
-
-def _has_room() -> bool:
-    free = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
-    return free > _ROOM * torch.cuda.max_memory_allocated()

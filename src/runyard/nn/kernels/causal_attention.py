@@ -15,15 +15,15 @@ import triton.language as tl
 from torch import Tensor
 
 # Each program keeps OWN rows and walks over the others, STEP at a time.
-_FORWARD = {"OWN": 128, "STEP": 64, "num_warps": 4, "num_stages": 3}
-_FOR_QUERIES = {"OWN": 128, "STEP": 64, "num_warps": 4, "num_stages": 3}
-_FOR_KEYS = {"OWN": 64, "STEP": 64, "num_warps": 4, "num_stages": 3}
+_FORWARD = {"OWN": 64, "STEP": 64, "num_warps": 4, "num_stages": 3}
+_FOR_QUERIES = {"OWN": 64, "STEP": 32, "num_warps": 4, "num_stages": 3}
+_FOR_KEYS = {"OWN": 64, "STEP": 32, "num_warps": 4, "num_stages": 4}
 _LOG2_E = tl.constexpr(1.4426950408889634)  # scores are kept to base 2, which the hardware computes in
 
 
 @torch.library.custom_op("runyard::causal_attention", mutates_args=())
 def causal_attention(qkv: Tensor) -> tuple[Tensor, Tensor]:
-    """From (B, T, 3, H, E) to the result, (B, T, H, E), and each row's normalizer. 128 must divide T."""
+    """From (B, T, 3, H, E) to the result, (B, T, H, E), and each row's normalizer. 64 must divide T."""
     mixed, normalizers = _results_for(qkv)
     _launch(_forward, _FORWARD, qkv.contiguous(), mixed, normalizers)
     return mixed, normalizers
