@@ -137,6 +137,9 @@ def test_a_job_comes_back_from_the_death_of_its_first_node_but_not_from_a_cut_li
     on_slurm("run", "job.yaml", "--on", "slurm", "--detach")
     board.wait_for_starts(2)
     cluster.kill("node1")
+    slurm(
+        on_slurm, "scontrol", "update", "node=node1", "state=down", "reason=silent"
+    )  # as after five minutes
     cluster_slurm.boot(cluster, "node1")
     board.wait_for_starts(4)
 

@@ -11,7 +11,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
 from runyard.base.errors import UserError, did_you_mean
 from runyard.base.places import absolute
-from runyard.spec.job_file import Duration, ResourceSettings, Several
+from runyard.base.units import parse_size
+from runyard.spec.job_file import Duration, Several
 from runyard.spec.pasted import read_text
 from runyard.spec.secrets import Secrets
 from runyard.spec.settings import Settings, located, validate
@@ -33,7 +34,7 @@ def _one_line(text: str) -> str:
 
 
 Line = Annotated[str, AfterValidator(_one_line)]
-Memory = Annotated[int, BeforeValidator(lambda size: validate(ResourceSettings, {"memory": size}).memory)]
+Memory = Annotated[int, BeforeValidator(lambda size: parse_size(str(size)))]
 
 
 class TargetSettings(Settings):
@@ -94,6 +95,8 @@ def _problem(target: Target, key: str, value: Any) -> str | None:
     }
     if not takes[target.backend] or (value == "pyxis" and key == "container" and target.backend != "slurm"):
         return f"{key}: {as_text(value)} has no meaning on the {target.backend} backend"
+    if key == "memory" and value < 2**20:
+        return f"memory: {value} needs a unit, as in 16G"
     if key == "runs_at_once" and value > target.runs_per_job:
         return f"runs_at_once is more than runs_per_job, which is {target.runs_per_job}"
     if key == "sbatch" and (odd := [line for line in value if not line.startswith("-")]):

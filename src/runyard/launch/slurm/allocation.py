@@ -22,7 +22,7 @@ from runyard.launch.continuing import carry_on, conclude, continues
 from runyard.launch.control import unmet_need, withdraw
 from runyard.launch.signals import Signals
 from runyard.launch.slurm import commands
-from runyard.launch.slurm.commands import SlurmError
+from runyard.launch.slurm.commands import Facts, SlurmError
 from runyard.launch.slurm.polling import last_words
 from runyard.launch.slurm.script import Shape, gpu_count, save_time
 from runyard.store.home import Home
@@ -134,11 +134,11 @@ class Allocation:
     def _time_to_stop(self) -> float:
         """Now, unless the limit is the partition's own, and so short that the warning came far too soon."""
         if self._record.seconds is None:
-            with contextlib.suppress(SlurmError, KeyError, ValueError):
+            with contextlib.suppress(SlurmError, ValueError):
                 facts = commands.describe(self._job)
-                limit, used = (parse_duration(facts[name]) for name in ("TimeLimit", "RunTime"))
+                limit, used = parse_duration(facts.time_limit), parse_duration(facts.time_used)
                 lead = save_time(self._record.target, limit)
-                if lead < self._record.target.save_time and not _is_preempted(facts):
+                if lead < self._record.target.save_time and not facts.is_preempted:
                     return time.monotonic() + limit - lead - used
         return time.monotonic()
 
@@ -244,13 +244,12 @@ class Allocation:
             facts = commands.describe(self._job)
         except SlurmError as error:
             notice(f"runyard: {error}")
-            facts = {}
-        is_requeued = int(facts.get("Restarts", 0)) > self._restarts
-        is_killed = self._signals.received is not None or facts.get("JobState") in ("COMPLETING", "CANCELLED")
-        cut_by = _PREEMPTED if _is_preempted(facts) else _CUT_BY.get(facts.get("Reason", ""))
-        return _Fate(
-            bool(facts), is_killed, is_requeued, cut_by or ("Slurm requeued it" if is_requeued else None)
-        )
+            facts = Facts()
+        is_requeued = facts.restarts > self._restarts
+        is_killed = self._signals.received is not None or facts.state in ("COMPLETING", "CANCELLED")
+        cut_by = _PREEMPTED if facts.is_preempted else _CUT_BY.get(facts.reason)
+        cut_by = cut_by or ("Slurm requeued it" if is_requeued else None)
+        return _Fate(bool(facts.state), is_killed, is_requeued, cut_by)
 
     def _requeue(self, runs: list[Run]) -> str | None:
         """Returns why it could not. scontrol would also bring back a cancelled job, so that is ruled out."""
@@ -275,10 +274,6 @@ def _gpus_of(lane: int, each: float) -> list[str]:
     """The part of the job's GPUs for the run in that lane."""
     last = gpu_count(each, lane + 1)
     return os.environ.get(_GPUS, "").split(",")[last - math.ceil(each) : last]
-
-
-def _is_preempted(facts: dict[str, str]) -> bool:
-    return facts.get("PreemptTime", "None") != "None" or facts.get("JobState") == "PREEMPTED"
 
 
 def main(folder: Path) -> int:

@@ -13,6 +13,7 @@ from runyard.store.tickets import Phase, Sighting
 _QUERY_SECONDS = 20.0
 _SUBMIT_SECONDS = 120.0  # sbatch itself retries for a while when the controller is busy
 _DEFAULT_ARRAY_SIZE = 1001
+_PREFERENCES = ("SQUEUE_", "SCANCEL_", "SLURM_TIME_FORMAT")  # the user's, which filter and reword answers
 _PHASES: dict[str, Phase] = {
     **dict.fromkeys(("PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD"), "pending"),
     **dict.fromkeys(("FAILED", "TIMEOUT", "NODE_FAIL", "BOOT_FAIL", "DEADLINE"), "failed"),
@@ -38,6 +39,16 @@ class Listed:
     index: int
     sighting: Sighting
     comment: str
+
+
+@dataclass(frozen=True)
+class Facts:
+    state: str = ""  # empty where Slurm has not answered
+    restarts: int = 0
+    is_preempted: bool = False
+    time_limit: str = ""
+    time_used: str = ""
+    reason: str = ""
 
 
 def limits() -> Limits:
@@ -75,10 +86,14 @@ def queue(users: set[int]) -> list[Listed]:
     return listed
 
 
-def describe(job: str) -> dict[str, str]:
-    """One job's fields, such as JobState and Restarts."""
-    fields = re.findall(r"(?<!\S)(\w+)=(\S*)", _call(["scontrol", "show", "job", job]))
-    return dict(reversed(fields))
+def describe(job: str) -> Facts:
+    """From squeue, since scontrol hides the preemption of a job that has been requeued."""
+    fields = "State:30,RestartCnt:30,PreemptTime:30,TimeLimit:30,TimeUsed:30,Reason:100"
+    reply = _call(["squeue", "--noheader", "--all", "--states=all", f"--jobs={job}", f"--Format={fields}"])
+    if not (found := re.search(r"^(\w+) +(\d+) +(\S+) +(\S+) +(\S+) +(.*?) *$", reply, re.MULTILINE)):
+        raise SlurmError(f"squeue does not list job {job}")
+    state, restarts, preempted, limit, used, reason = found.groups()
+    return Facts(state, int(restarts), preempted[0].isdecimal(), limit, used, reason)
 
 
 def host_names() -> list[str]:
@@ -95,10 +110,8 @@ def requeue(jobs: list[str]) -> None:
 
 
 def _call(words: list[str], seconds: float = _QUERY_SECONDS, env: Mapping[str, str] | None = None) -> str:
-    if env is None:  # the user's filters would hide jobs
-        env = {
-            name: text for name, text in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))
-        }
+    if env is None:
+        env = {name: text for name, text in os.environ.items() if not name.startswith(_PREFERENCES)}
     try:
         done = subprocess.run(
             words,
