@@ -120,6 +120,9 @@ def test_f18_a_refused_array_is_not_submitted_and_the_rest_show_why_they_wait(on
 
     on_slurm("cancel", 3)
     assert len(slurm(on_slurm, "squeue", "-h", "--array").splitlines()) == 14
+    slurm(on_slurm, "scancel", job_of(on_slurm, 3))
+    os.utime(on_slurm.home / "tickets/polled", (0, 0))
+    assert on_slurm.statuses("21-25") == ["cancelled"] * 5
     on_slurm("cancel", "s1")
     assert slurm(on_slurm, "squeue", "-h") == ""
     assert len(cancelled()) == 2

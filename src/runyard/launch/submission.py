@@ -92,15 +92,15 @@ class Submission:
         self, wanted: list[tuple[RunRecord, int | None]], patch: str, fill: Callable[[Path], None]
     ) -> list[Run]:
         """From records and their thread counts. Files that are the same in many runs are written once."""
-        written: dict[tuple[str, bytes], Path] = {}
+        written: dict[str, list[Path]] = {}
 
         def fill_run(job: Job, folder: Path) -> None:
-            for name, content in self._descriptions(job, patch).items():
-                path = folder / Attempt.folder_name(1) / name
-                if (first := written.setdefault((name, content), path)) == path:
-                    write_atomic(path, content)
-                else:
-                    link_or_copy(first, path)
+            attempt_folder = folder / Attempt.folder_name(1)
+            if (kind := repr((job.recipe, job.command, job.directory, job.env))) in written:
+                for path in written[kind]:
+                    link_or_copy(path, attempt_folder / path.name)
+            else:
+                written[kind] = self._describe(job, patch, attempt_folder)
             fill(folder)
 
         attempts = self.home.create_runs(
@@ -114,9 +114,11 @@ class Submission:
 
     def requeue(self, last: Attempt, record: RunRecord, threads: int | None, patch: str) -> bool:
         """Queue the run again as `record` says. False if someone else just has."""
-        attempt = last.claim_next(
-            self._request(record, threads), functools.partial(self._describe, record.job, patch)
-        )
+
+        def fill(folder: Path) -> None:
+            self._describe(record.job, patch, folder)
+
+        attempt = last.claim_next(self._request(record, threads), fill)
         if attempt is not None:
             if record != attempt.run.record():
                 attempt.run.write_record(record)
@@ -133,13 +135,13 @@ class Submission:
             target=self.target,
         )
 
-    def _descriptions(self, job: Job, patch: str) -> dict[str, bytes]:
-        files = {"environment.json": records.encode(describe_environment(job, self.secrets))}
-        return {**files, PATCH: patch.encode()} if patch else files
-
-    def _describe(self, job: Job, patch: str, attempt_folder: Path) -> None:
-        for name, content in self._descriptions(job, patch).items():
-            write_atomic(attempt_folder / name, content)
+    def _describe(self, job: Job, patch: str, attempt_folder: Path) -> list[Path]:
+        """Returns the files written."""
+        paths = [attempt_folder / "environment.json", attempt_folder / PATCH]
+        records.write(paths[0], describe_environment(job, self.secrets))
+        if patch:
+            write_atomic(paths[1], patch.encode())
+        return paths if patch else paths[:1]
 
 
 def patch_of(attempt: Attempt) -> str:

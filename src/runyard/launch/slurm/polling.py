@@ -101,12 +101,17 @@ def _update(home: Home, ticket: Ticket, seen: dict[int, Sighting]) -> None:
     before = ticket.poll().jobs
     if not (seen or before) and time.time() - ticket.record.created < _LISTED_WITHIN_SECONDS:
         return
+    # Of an array that is cancelled, one line stands for all the tasks that had not started.
+    unstarted = next((one for one in seen.values() if one.phase == "cancelled"), _FORGOTTEN)
     jobs = {}
     for slot in ticket.slots():
         if (earlier := before.get(slot.index)) is not None and earlier.is_over:
             jobs[slot.index] = earlier
-        elif (sighting := jobs.setdefault(slot.index, seen.get(slot.index, _FORGOTTEN))).is_over:
+            continue
+        sighting = seen.get(slot.index) or (_FORGOTTEN if slot.output_path.exists() else unstarted)
+        if sighting.is_over:
             _settle(home, slot, sighting)
+        jobs[slot.index] = sighting
     _store(ticket, Poll(jobs=jobs))
     if all(sighting.is_over for sighting in jobs.values()):
         ticket.open_path.unlink(missing_ok=True)
