@@ -26,7 +26,7 @@ print(f"percent={100 * (used() - before) / (time.monotonic() - began):.3f}")
 """
 
 
-def report(seconds: float = 15, repeats: int = 3) -> None:
+def report(seconds: float, repeats: int = 3) -> None:
     print("Supervisor and watchdog", flush=True)
     for ranks in (1, 8):
         job = [f"resources.processes={ranks}", "hang_timeout=60", "--", sys.executable, "-c", _RANK]
@@ -36,4 +36,4 @@ def report(seconds: float = 15, repeats: int = 3) -> None:
 
 
 if __name__ == "__main__":
-    report(*map(float, sys.argv[1:2]))
+    report(float(sys.argv[1]) if sys.argv[1:] else 15)

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+from runyard.spec.job import Job, Resources
 from runyard.store import records
 from runyard.store.home import Home
 from runyard.store.run import Run
@@ -64,8 +65,6 @@ class Nodes:
     def __init__(
         self, runyard, command, on_host=lambda host, *words: words, hosts=("node1", "node2"), **keys
     ):
-        from runyard.spec.job import Job, Resources
-
         self._runyard, self._on_host, self.hosts = runyard, on_host, hosts
         resources = Resources(nodes=len(hosts), **keys.pop("resources", {}))
         env = {"RUNYARD_NODE_TIMEOUT": "60", **keys.pop("env", {})}
@@ -78,7 +77,7 @@ class Nodes:
         (number,) = home.reserve_runs(1)
         record = records.RunRecord(id=number, created=0, job=job, code=code)
         request = records.Request(job=job, code=code, submitted=0, launcher="", threads=1)
-        self.attempt = home.create_run(record, request, lambda folder: None)
+        self.attempt = home.create_run(record, request)
         self.supervisors = {}
 
     def start(self, *nodes, allocation="a", env=None, before=()):

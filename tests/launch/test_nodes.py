@@ -9,6 +9,7 @@ from launch.ranked import REDUCING, Nodes, wait_for_output
 from runyard.launch.interfaces import LOOPBACK, Interface, selected_by
 from runyard.launch.network_choice import CheckFailed, Hello, candidates, choose, compare_versions
 from runyard.launch.placement import Node
+from runyard.store.run import Attempt
 
 from support import wait_until
 
@@ -52,6 +53,16 @@ def test_a_killed_node_is_noticed_and_left_to_the_backend(runyard):
     assert nodes.wait() == [0, -signal.SIGKILL]
     assert (nodes.attempt.outcome().cause, nodes.attempt.incident().hosts) == ("node", ["node2"])
     assert nodes.attempt.is_newest()
+
+
+@pytest.mark.slow
+def test_a_node_that_goes_between_attempts_is_lost_and_the_home_is_not_blamed(runyard):
+    nodes = Nodes(runyard, "[ $TORCHELASTIC_RESTART_COUNT = 1 ] && sleep 600; exit 1", env=SHORT, retries=1)
+    second = Attempt(nodes.start().attempt.run, 2)
+    wait_until(second.start, interval=0.001)
+    nodes.supervisors[1].kill()
+    nodes.wait()
+    assert (second.outcome().cause, second.incident().hosts) == ("node", ["node2"])
 
 
 @pytest.mark.slow

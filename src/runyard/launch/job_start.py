@@ -67,10 +67,7 @@ class JobStart:
     ) -> tuple[list[str], Path, dict[str, str]]:
         """The arguments, folder and variables of a rank, or of another `command` in the same setting."""
         job, attempt = self.job, self._attempt
-        if self._code is None:
-            cwd, python = attempt.path, {}
-        else:
-            cwd, python = place_of(job, self._workspace, fills=False)
+        cwd, python = place_of(job, self._workspace, fills=False) if self._code else (attempt.path, {})
         env = variables(attempt, self.record, job, self._start, placement.defaults(job, attempt))
         env |= {"PYTHONPATH": search_path(PYTHON_HOOK, env.get("PYTHONPATH")), **python, "PWD": str(cwd)}
         env |= placement.identity(job, attempt, rank) | more

@@ -119,8 +119,8 @@ class NodeCheck:
         return bool(wait_for(is_met, self._links.timeout))
 
     def _absent(self, rank: int) -> Incident:
-        before = Attempt(self._attempt.run, self._attempt.number - 1).start()
-        if before is not None and before.supervisor == (start := self._attempt.start()) and start:
+        before, now = Attempt(self._attempt.run, self._attempt.number - 1).start(), self._attempt.start()
+        if before and now and before.supervisor == now.supervisor:  # a retry, so it did share the home
             return self._dropped_out(rank)
         host, home = self._node.host_of(rank), self._attempt.run.path.parent
         return Incident(

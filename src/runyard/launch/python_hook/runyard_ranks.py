@@ -94,7 +94,7 @@ def _report() -> bytes:
     import traceback
 
     frames = traceback.extract_stack(sys._current_frames()[threading.main_thread().ident or 0])[::-1]
-    collectives = []
+    collectives: list[Any] = []
     for name in ("_dump_fr_trace_json", "_dump_nccl_trace_json"):  # the flight recorders of Gloo and NCCL
         dump = getattr(sys.modules["torch"]._C._distributed_c10d, name, None)
         collectives += json.loads(dump()).get("entries", []) if dump else []
