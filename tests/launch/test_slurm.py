@@ -120,7 +120,7 @@ def test_f18_a_refused_array_is_not_submitted_and_the_rest_show_why_they_wait(on
 
     on_slurm("cancel", 3)
     assert len(slurm(on_slurm, "squeue", "-h", "--array").splitlines()) == 14
-    slurm(on_slurm, "scancel", job_of(on_slurm, 3))
+    slurm(on_slurm, "scancel", f"{job_of(on_slurm, 3)}_[0-4]")
     os.utime(on_slurm.home / "tickets/polled", (0, 0))
     assert on_slurm.statuses("21-25") == ["cancelled"] * 5
     on_slurm("cancel", "s1")

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
@@ -50,11 +51,26 @@ def fetch(url: str) -> list[Path]:
         ) from None
 
 
+def fetched_folder(url: str, fetch_it: Callable[[], Path]) -> Path:
+    """The local folder that `fetch_it` makes of the URL. Offline, the one that it made last."""
+    note = cache_folder("downloads") / f"{_digest(url)}.folder.json"
+    if _is_offline() and (earlier := _read(note, str)) and os.path.isdir(earlier):
+        return Path(earlier)
+    folder = fetch_it()
+    write_atomic(note, msgspec.json.encode(str(folder)))
+    return folder
+
+
+def _is_offline() -> bool:
+    """As in a cluster's job, whose submission fetched what it needs."""
+    return os.environ.get("RUNYARD_OFFLINE") == "1"
+
+
 def _fetch(url: str) -> list[Path]:
     listing = cache_folder("downloads") / f"{_digest(url)}.json"
     earlier = [listing.parent / name for name in _read(listing, list[str]) or []]
     has_copy = bool(earlier) and all(_receipt_of(copy) for copy in earlier)
-    if has_copy and os.environ.get("RUNYARD_OFFLINE") == "1":  # as in a cluster's job: submission fetched it
+    if has_copy and _is_offline():
         return earlier
     try:
         sources = storage.matching(url, _WAIT_WITH_A_COPY_SECONDS if has_copy else None)

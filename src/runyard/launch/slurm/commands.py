@@ -36,7 +36,7 @@ class Limits:
 @dataclass(frozen=True)
 class Listed:
     job_id: str  # of the whole array
-    index: int
+    index: int | None  # None also for the tasks of an array that were cancelled before they started
     sighting: Sighting
     comment: str
 
@@ -80,7 +80,7 @@ def queue(users: set[int]) -> list[Listed]:
             phase = _PHASES.get(state, "running")
             detail = reason if phase == "pending" else f"{state} ({reason})" if reason else state
             sighting = Sighting(phase=phase, detail=detail)
-            listed.append(Listed(job_id, int(index) if index.isdecimal() else 0, sighting, comment))
+            listed.append(Listed(job_id, int(index) if index.isdecimal() else None, sighting, comment))
         elif line.strip() and not listed and not line.startswith("CLUSTER:"):  # a later one may be a comment
             raise SlurmError(f"squeue printed what runyard cannot read: {line[:200]}")
     return listed

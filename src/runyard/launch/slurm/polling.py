@@ -55,7 +55,7 @@ def poll(home: Home) -> None:
             for ticket in known:
                 _store(ticket, replace(ticket.poll(), silence=str(error)))
         else:
-            by_job: dict[str | None, dict[int, Sighting]] = defaultdict(dict)
+            by_job: dict[str | None, dict[int | None, Sighting]] = defaultdict(dict)
             for line in listed:
                 by_job[line.job_id][line.index] = line.sighting
             cluster = functools.cache(lambda: commands.limits().cluster)
@@ -97,18 +97,18 @@ def _adopt(ticket: Ticket, listed: list[Listed]) -> bool:
     return found is not None
 
 
-def _update(home: Home, ticket: Ticket, seen: dict[int, Sighting]) -> None:
+def _update(home: Home, ticket: Ticket, seen: dict[int | None, Sighting]) -> None:
     before = ticket.poll().jobs
     if not (seen or before) and time.time() - ticket.record.created < _LISTED_WITHIN_SECONDS:
         return
-    # Of an array that is cancelled, one line stands for all the tasks that had not started.
-    unstarted = next((one for one in seen.values() if one.phase == "cancelled"), _FORGOTTEN)
     jobs = {}
     for slot in ticket.slots():
         if (earlier := before.get(slot.index)) is not None and earlier.is_over:
             jobs[slot.index] = earlier
             continue
-        sighting = seen.get(slot.index) or (_FORGOTTEN if slot.output_path.exists() else unstarted)
+        if (sighting := seen.get(slot.index)) is None:
+            has_run = ticket.is_array and slot.output_path.exists()
+            sighting = _FORGOTTEN if has_run else seen.get(None, _FORGOTTEN)
         if sighting.is_over:
             _settle(home, slot, sighting)
         jobs[slot.index] = sighting
