@@ -81,6 +81,13 @@ def test_nothing_is_served_through_a_link_out_of_the_home(runyard, get, tmp_path
     assert len(get("/api/runs").json["rows"]) == 10
 
 
+def test_nor_are_the_last_metrics_of_a_run_that_has_not_ended(runyard, get, tmp_path):
+    (tmp_path / "outside").write_text('{"step": 1, "private": 7}\n')
+    (runyard.home / "10/attempt-1/outcome.json").unlink()
+    (runyard.home / "10/attempt-1/metrics.jsonl").symlink_to(tmp_path / "outside")
+    assert "private" not in get("/api/runs").text
+
+
 def test_wrong_requests_get_a_reason(runyard, get):
     os.mkfifo(runyard.home / "1/attempt-1/metrics.jsonl")
     for path, code, reason in [
@@ -103,8 +110,10 @@ def test_damage_spoils_only_its_own_row(runyard, get):
     shutil.rmtree(runyard.home / "4/attempt-1")
     with (runyard.home / "1/attempt-1/metrics-scraped.jsonl").open("ab") as file:
         file.write(b'\xff\0\n{"step": 3, "loss": "text"}\n{"step": 4, "lo')
+    record = runyard.home / "10/run.json"
+    record.write_bytes(record.read_bytes().replace(b"mended", b"\xff"))
     statuses = [row["status"] for row in get("/api/runs?q=&sort=id").json["rows"]]
-    assert statuses[:5] == ["done", "damaged", "damaged", "damaged", "done"]
+    assert statuses[:5] == ["done", "damaged", "damaged", "damaged", "done"] and statuses[9] == "damaged"
     curves = get("/api/curves?runs=1-5").json
     assert [line["trace"]["y"] for line in curves["charts"][0]["lines"]] == [[14, 8], [6, 4]]
     assert len(curves["notes"]) == 3

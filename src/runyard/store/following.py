@@ -3,7 +3,7 @@
 import functools
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from runyard.store.metrics import LastValues
@@ -29,14 +29,14 @@ class Followed:
     def settings(self) -> dict[str, Any]:
         return settings_of(self.summary) if self.summary else {}
 
-    def refresh(self) -> None:
+    def refresh(self, new_reader: Callable[[], LastValues]) -> None:
         """An ended run changes only by a new attempt, record or labels, which all touch its folder."""
         try:
             folder = os.stat(self.run.folder)
             if self._stamp == (stamp := (folder.st_ino, folder.st_ctime_ns)):
                 return
             self._stamp = None
-            self._last_values = self._last_values or LastValues()
+            self._last_values = self._last_values or new_reader()
             self.summary, self.damage = summarize(self.run, self._last_values), None
             if self.summary.state.outcome and time.time() - folder.st_ctime > _COARSEST_CLOCK_SECONDS:
                 self._stamp, self._last_values = stamp, None
@@ -47,7 +47,8 @@ class Followed:
 
 
 class Follower:
-    def __init__(self) -> None:
+    def __init__(self, new_reader: Callable[[], LastValues] = LastValues) -> None:
+        self._new_reader = new_reader
         self._known: dict[int, Followed] = {}
 
     def look(self, runs: Iterable[Run]) -> list[Followed]:
@@ -56,7 +57,7 @@ class Follower:
         for run in runs:
             if (followed := self._known.get(run.id)) is None:
                 followed = self._known[run.id] = Followed(run)
-            followed.refresh()
+            followed.refresh(self._new_reader)
             if followed.summary or followed.damage:
                 found.append(followed)
         return found

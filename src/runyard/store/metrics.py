@@ -84,6 +84,11 @@ def parse_row(line: bytes) -> Row | None:
     return row if isinstance(row, dict) and isinstance(row.get("step"), int) else None
 
 
+def is_value(value: Any) -> bool:
+    """A damaged line can be JSON and yet hold something else."""
+    return value is None or type(value) is float or (type(value) is int and abs(value) < 1e308)
+
+
 def attempt_rows(attempt: Attempt, *, timed: bool = False) -> Iterator[Row]:
     for name in FILES:
         yield from RowReader(attempt.path / name, timed=timed).read()
@@ -127,7 +132,7 @@ class LastValues:
             for tail in self._read(attempt, limit):
                 if tail.values:
                     latest |= {**tail.values, "step": max(tail.highest, latest.get("step") or 0)}
-        return latest
+        return {name: value for name, value in latest.items() if is_value(value)}
 
     def _first_step(self, attempt: Attempt) -> float:
         known = self._tails.get(attempt.number)

@@ -10,7 +10,8 @@ from runyard.base.errors import UserError
 from runyard.diagnose import Diagnosis, diagnose_run
 from runyard.store.following import Followed, Follower
 from runyard.store.home import Home
-from runyard.store.records import DamagedRecord
+from runyard.store.metrics import LastValues
+from runyard.store.records import DamagedRecord, Values
 from runyard.store.run import Run
 from runyard.store.status import Summary
 from runyard.ui.chart import Curves, Options
@@ -25,10 +26,16 @@ class NotThere(UserError):
     pass
 
 
+class _ContainedValues(LastValues):
+    def __call__(self, run: Run) -> Values:
+        check_contained(run)
+        return super().__call__(run)
+
+
 class Reader:
     def __init__(self, home: Home) -> None:
         self.home = home
-        self._follower, self._following = Follower(), threading.Lock()
+        self._follower, self._following = Follower(_ContainedValues), threading.Lock()
         self._cache, self._caching = SeriesCache(), threading.Lock()
         self._diagnoses: dict[int, tuple[object, Diagnosis]] = {}
 
