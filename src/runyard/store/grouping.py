@@ -22,7 +22,7 @@ _USUAL_METRICS = (
     "loss",
     "train/loss",
 )
-_GAUGES = {"lr", "grad_norm", "tokens_per_s", "tokens", "epoch", "seconds"}
+_GAUGES = {"lr", "grad_norm", "tokens_per_s", "tokens", "epoch", "seconds", "loss_scale", "skipped_updates"}
 
 
 class Statistic(NamedTuple):

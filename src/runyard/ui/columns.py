@@ -116,7 +116,7 @@ class _KnownNames:
         return found
 
     def _columns(self, rows: list[Any]) -> list[Floats]:
-        """In MessagePack, rows of floats are equally long, so numpy can stride over them with no Python loop."""
+        """In MessagePack, rows of floats are equally long, so numpy can stride over them."""
         packed, count = msgspec.msgpack.encode(rows), len(rows)
         if (header := len(packed) - count * self._width) < 0:  # a null has shortened a row
             return [np.fromiter(map(operator.attrgetter(one), rows), float, count) for one in self._fields]

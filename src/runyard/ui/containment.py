@@ -5,6 +5,7 @@ from pathlib import Path
 
 from runyard.store.records import DamagedRecord
 from runyard.store.run import Run
+from runyard.store.tickets import slot_of
 
 
 def check_contained(run: Run) -> None:
@@ -15,6 +16,9 @@ def check_contained(run: Run) -> None:
         check_path(run.path / name, home)
     for attempt in run.attempts():
         _check_folder(attempt.path, home, set())
+        if slot := slot_of(attempt):
+            check_path(slot.ticket.path, home)
+            check_path(slot.output_path, home)
 
 
 def check_path(path: Path, home: Path) -> None:

@@ -5,7 +5,9 @@ import re
 from pathlib import Path
 from typing import Any
 
+from runyard.base.files import file_stamp
 from runyard.store.run import Run
+from runyard.store.tickets import slot_of
 
 _PIECE = 1 << 17
 _ESCAPES = re.compile(
@@ -21,8 +23,10 @@ def log_files(run: Run) -> dict[str, Path]:
         for rank, path in ranks.items():
             found[f"attempt {attempt.number}" + (f", rank {rank}" if rank else "")] = path
         for path in sorted(attempt.path.glob("*.txt")):
-            if path not in ranks.values() and path != attempt.failure_path and path.stat().st_size:
+            if path not in ranks.values() and not path.name.startswith("failure") and file_stamp(path)[0]:
                 found[f"attempt {attempt.number}, {path.stem}"] = path
+        if (slot := slot_of(attempt)) and file_stamp(slot.output_path)[0]:
+            found[f"attempt {attempt.number}, Slurm"] = slot.output_path
     return found
 
 

@@ -65,7 +65,10 @@ function draw(route, data) {
   const isAnotherPage = shown && (shown.route.page !== route.page || shown.route.id !== route.id);
   shown = { route, data };
   if (isAnotherPage) view.replaceChildren();
-  patch(view, data.refusal ? empty(data.refusal, h("a", { href: "/" }, "All runs")) : route.page.render(data, route));
+  patch(
+    view,
+    data.refusal ? empty(data.refusal, h("a", { href: "/" }, "All runs")) : route.page.render(data, route),
+  );
   document.title = data.refusal ? "runyard" : `${route.page.title(data)} · runyard`;
   for (const link of document.querySelectorAll("[data-section]")) {
     link.setAttribute("aria-current", link.dataset.section === route.section ? "page" : "false");

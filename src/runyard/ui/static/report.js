@@ -22,11 +22,19 @@ function draw() {
   patch(
     document.getElementById("view"),
     h("h1", {}, data.title),
-    h("p", { class: "subtitle" }, `${count(table.total, "run")} · written ${moment(data.made)} by runyard ${data.version}`),
+    h(
+      "p",
+      { class: "subtitle" },
+      `${count(table.total, "run")} · written ${moment(data.made)} by runyard ${data.version}`,
+    ),
     runTable(table),
     section("Curves", checkbox("Log scale", data.log, setLog), charts(data.curves, { log: data.log })),
     data.sweeps.map((sweep) => section(`Sweep s${sweep.id}: ${sweep.name}`, null, sweepResults(sweep))),
-    section(runs.length < table.total ? `${runs.length} of the runs in detail` : "In detail", null, runs.map(details)),
+    section(
+      runs.length < table.total ? `${runs.length} of the runs in detail` : "In detail",
+      null,
+      runs.map(details),
+    ),
   );
 }
 
@@ -38,12 +46,18 @@ function details(run) {
     findings(run.why),
     tiles(run),
     run.samples.length > 0 &&
-      section(`Samples at step ${run.samples[0].step}`, null, h("div", { class: "samples" }, run.samples.map(sample))),
+      section(
+        `Samples at step ${run.samples[0].step}`,
+        null,
+        h("div", { class: "samples" }, run.samples.map(sample)),
+      ),
     attempts(run),
     settings(run),
   );
 }
 
-addEventListener("hashchange", () => document.getElementById(location.hash.slice(1))?.setAttribute("open", ""));
+addEventListener("hashchange", () =>
+  document.getElementById(location.hash.slice(1))?.setAttribute("open", ""),
+);
 startTheme(draw);
 draw();

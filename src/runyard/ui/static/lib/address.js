@@ -9,7 +9,8 @@ export function address(path, changes, base = "") {
   const query = new URLSearchParams(base);
   for (const [name, value] of Object.entries(changes)) {
     query.delete(name);
-    for (const item of [value].flat()) if (item != null && item !== false) query.append(name, item === true ? 1 : item);
+    for (const item of [value].flat())
+      if (item != null && item !== false) query.append(name, item === true ? 1 : item);
   }
   const text = query.toString().replaceAll("%2C", ",").replaceAll("%2F", "/");
   return text ? `${path}?${text}` : path;

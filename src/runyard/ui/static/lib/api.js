@@ -9,7 +9,9 @@ export async function get(path, query = {}, base = "") {
   const response = await fetch(address(`/api${path}`, query, base));
   if (response.status === 401) location.reload(); // the server has been restarted, and asks for its new token
   if (response.ok) return response.json();
-  const { error = `the server failed with status ${response.status}.` } = await response.json().catch(() => ({}));
+  const { error = `the server failed with status ${response.status}.` } = await response
+    .json()
+    .catch(() => ({}));
   throw new Refusal(error.replace(/^[a-z]/, (letter) => letter.toUpperCase()));
 }
 

@@ -1,16 +1,20 @@
 // Builds elements, and brings the page in line with them. Text is never parsed as markup.
 
 const SVG = "http://www.w3.org/2000/svg";
-const isProperty = (name) => name.startsWith("on") || ["value", "checked", "selected", "model"].includes(name);
+const isProperty = (name) =>
+  name.startsWith("on") || ["value", "checked", "selected", "model"].includes(name);
 
 export const h = (tag, attributes, ...children) => filled(document.createElement(tag), attributes, children);
-export const svg = (tag, attributes, ...children) => filled(document.createElementNS(SVG, tag), attributes, children);
+export const svg = (tag, attributes, ...children) =>
+  filled(document.createElementNS(SVG, tag), attributes, children);
 
 /** Changes only what differs, so that focus, scrolling and selected text outlast a live update. */
 export function patch(parent, ...children) {
   const wanted = nodes(children);
   const present = [...parent.childNodes];
-  wanted.forEach((node, place) => (place < present.length ? update(present[place], node) : parent.append(node)));
+  wanted.forEach((node, place) =>
+    place < present.length ? update(present[place], node) : parent.append(node),
+  );
   present.slice(wanted.length).forEach((node) => node.remove());
 }
 
@@ -28,7 +32,9 @@ function filled(element, attributes, children) {
 function nodes(children) {
   return children
     .flat(Infinity)
-    .map((child) => (child instanceof Node ? child : new Text(child === false || child == null ? "" : child)));
+    .map((child) =>
+      child instanceof Node ? child : new Text(child === false || child == null ? "" : child),
+    );
 }
 
 function update(old, fresh) {
@@ -50,7 +56,8 @@ function updateAttributes(old, fresh) {
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     if (name === "open") continue; // the user's to decide
     if (!fresh.hasAttribute(name)) old.removeAttribute(name);
-    else if (old.getAttribute(name) !== fresh.getAttribute(name)) old.setAttribute(name, fresh.getAttribute(name));
+    else if (old.getAttribute(name) !== fresh.getAttribute(name))
+      old.setAttribute(name, fresh.getAttribute(name));
   }
 }
 

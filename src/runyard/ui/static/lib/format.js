@@ -1,18 +1,24 @@
 // Numbers, settings and times, for a person to read.
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
-const AGES = [["d", 86400], ["h", 3600], ["min", 60]];
+const AGES = [
+  ["d", 86400],
+  ["h", 3600],
+  ["min", 60],
+];
 
 export const whole = (value) => Math.round(value).toLocaleString("en");
 export const short = (value) => compact.format(value);
 export const count = (amount, noun) => `${whole(amount)} ${noun}${amount === 1 ? "" : "s"}`;
-export const moment = (iso) => new Date(iso).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+export const moment = (iso) =>
+  new Date(iso).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
 
 /** A measurement, rounded. Its trailing zeros stay, so that a column lines up. */
 export function number(value, digits = 4) {
   if (typeof value !== "number") return setting(value);
   const size = Math.abs(value);
-  if (size && (size < 1e-3 || size >= 1e12)) return Number(value.toPrecision(digits)).toExponential().replace("e+", "e");
+  if (size && (size < 1e-3 || size >= 1e12))
+    return Number(value.toPrecision(digits)).toExponential().replace("e+", "e");
   return Number.isInteger(value) || size >= 10 ** digits - 0.5 ? whole(value) : value.toPrecision(digits);
 }
 
@@ -25,7 +31,9 @@ export function setting(value) {
 
 /** A setting in little room, such as one that a random sweep drew. */
 export function shortSetting(value) {
-  return setting(typeof value === "number" && !Number.isInteger(value) ? Number(value.toPrecision(4)) : value);
+  return setting(
+    typeof value === "number" && !Number.isInteger(value) ? Number(value.toPrecision(4)) : value,
+  );
 }
 
 export function duration(seconds) {

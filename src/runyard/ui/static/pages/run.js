@@ -28,7 +28,14 @@ export async function load({ id, tab, query }) {
 export function render(data, { tab = "overview", query }) {
   const { run } = data;
   const tabLink = (name) =>
-    h("a", { href: `/runs/${run.id}${name === "overview" ? "" : `/${name}`}`, "aria-current": name === tab && "page" }, name);
+    h(
+      "a",
+      {
+        href: `/runs/${run.id}${name === "overview" ? "" : `/${name}`}`,
+        "aria-current": name === tab && "page",
+      },
+      name,
+    );
   return [
     h(
       "div",
@@ -37,10 +44,24 @@ export function render(data, { tab = "overview", query }) {
       status(run.status),
       h("span", {}, tags(run.tags)),
       h("span", { class: "grows" }),
-      h("a", { class: "button", href: address("/diff", { a: run.parent, b: run.id }) }, run.parent ? "Diff with its parent" : "Diff"),
+      h(
+        "a",
+        { class: "button", href: address("/diff", { a: run.parent, b: run.id }) },
+        run.parent ? "Diff with its parent" : "Diff",
+      ),
     ),
-    h("p", { class: "subtitle" }, origin(run).filter(Boolean).map((part, place) => [place > 0 && " · ", part])),
-    h("div", { class: "remarks" }, [run.description, ...run.notes].filter(Boolean).map((text) => h("p", {}, text))),
+    h(
+      "p",
+      { class: "subtitle" },
+      origin(run)
+        .filter(Boolean)
+        .map((part, place) => [place > 0 && " · ", part]),
+    ),
+    h(
+      "div",
+      { class: "remarks" },
+      [run.description, ...run.notes].filter(Boolean).map((text) => h("p", {}, text)),
+    ),
     h("nav", { class: "tabs", "aria-label": "Parts of this run" }, Object.keys(TABS).map(tabLink)),
     h("div", { "data-key": tab }, TABS[tab](data, query)),
   ];
@@ -51,19 +72,36 @@ function origin(run) {
     run.recipe ?? "command",
     when(run.created),
     run.sweep && ["sweep ", sweepLink(run.sweep)],
-    run.parent && ["forked from ", runLink(run.parent, `run ${run.parent}`), run.parent_step != null && ` at step ${whole(run.parent_step)}`],
+    run.parent && [
+      "forked from ",
+      runLink(run.parent, `run ${run.parent}`),
+      run.parent_step != null && ` at step ${whole(run.parent_step)}`,
+    ],
     run.reason,
   ];
 }
 
 function overviewTab({ run, curves, why }, query) {
-  return [findings(why), tiles(run), section("Curves", null, curvePanel(curves, query)), lineage(run), attempts(run)];
+  return [
+    findings(why),
+    tiles(run),
+    section("Curves", null, curvePanel(curves, query)),
+    lineage(run),
+    attempts(run),
+  ];
 }
 
 function settingsTab({ run }, query) {
   const search = query.get("q") ?? "";
   const oninput = (event) => changeSoon({ q: event.target.value || null });
-  const box = { type: "search", class: "grows", "aria-label": "Find", placeholder: "Find a setting or a package", value: search, oninput };
+  const box = {
+    type: "search",
+    class: "grows",
+    "aria-label": "Find",
+    placeholder: "Find a setting or a package",
+    value: search,
+    oninput,
+  };
   return [toolbar(h("input", box)), settings(run, search)];
 }
 
@@ -75,7 +113,15 @@ function logTab({ run }, query) {
       select("Log", run.logs, file, (name) => change({ file: name })),
       run.status === "running" && h("span", { class: "muted" }, "Following; scroll up to pause"),
       h("span", { class: "grows" }),
-      h("a", { class: "button", download: true, href: address(`/api/runs/${run.id}/log`, { file, download: true }) }, "Download"),
+      h(
+        "a",
+        {
+          class: "button",
+          download: true,
+          href: address(`/api/runs/${run.id}/log`, { file, download: true }),
+        },
+        "Download",
+      ),
     ),
     h("run-log", { class: "card", "data-key": file, model: { id: run.id, file } }),
   ];
@@ -99,15 +145,25 @@ function loadSamples(run, query) {
 }
 
 function samplesTab({ run, samples }, query) {
-  if (!run.samples.length) return empty("This run has no samples. A recipe writes them after each validation.");
+  if (!run.samples.length)
+    return empty("This run has no samples. A recipe writes them after each validation.");
   const steps = sampleSteps(run);
   const place = steps.indexOf(sampleStep(run, query));
-  const neighbour = (text, step) => h("a", { class: "button", href: step != null && changed({ step }) }, text);
+  const neighbour = (text, step) =>
+    h("a", { class: "button", href: step != null && changed({ step }) }, text);
   const oninput = (event) => changeSoon({ step: steps[event.target.value] });
   return [
     toolbar(
       h("strong", { class: "step" }, `Step ${whole(steps[place])}`),
-      h("input", { type: "range", class: "grows", "aria-label": "Step", "aria-valuetext": steps[place], max: steps.length - 1, value: place, oninput }),
+      h("input", {
+        type: "range",
+        class: "grows",
+        "aria-label": "Step",
+        "aria-valuetext": steps[place],
+        max: steps.length - 1,
+        value: place,
+        oninput,
+      }),
       neighbour("Earlier", steps[place - 1]),
       neighbour("Later", steps[place + 1]),
     ),

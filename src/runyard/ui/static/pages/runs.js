@@ -13,7 +13,10 @@ export const load = ({ query }) => orError(get("/runs", { pick: null }, query));
 
 export function render(data, { query }) {
   if (data.total === 0) {
-    return empty("There are no runs here yet. They appear as soon as they start. Try:", h("code", {}, "runyard demo"));
+    return empty(
+      "There are no runs here yet. They appear as soon as they start. Try:",
+      h("code", {}, "runyard demo"),
+    );
   }
   const picked = (query.get("pick") ?? "").split(",").filter(Boolean).map(Number);
   if (picked.length) loadPlotly(); // curves are likely to be next
@@ -48,7 +51,8 @@ function controls(query, picked) {
     sort,
     descending,
     picked,
-    sortAddress: (key) => changed({ sort: key, order: key === sort && !descending ? "desc" : null, page: null }),
+    sortAddress: (key) =>
+      changed({ sort: key, order: key === sort && !descending ? "desc" : null, page: null }),
     pick: (ids) => change({ pick: ids.join(",") || null }, { replace: true }),
   };
 }
@@ -66,11 +70,23 @@ function statusFilter(counts, chosen) {
 }
 
 function actions({ rows }, picked) {
-  const ids = (picked.length ? picked : rows.filter((row) => row.cells).map((row) => row.id)).sort((a, b) => a - b);
-  const curves = picked.length ? `Curves of ${count(ids.length, "run")}` : `Curves of these ${whole(ids.length)}`;
+  const ids = (picked.length ? picked : rows.filter((row) => row.cells).map((row) => row.id)).sort(
+    (a, b) => a - b,
+  );
+  const curves = picked.length
+    ? `Curves of ${count(ids.length, "run")}`
+    : `Curves of these ${whole(ids.length)}`;
   return toolbar(
-    h("a", { class: `button ${picked.length ? "primary" : ""}`, href: address("/curves", { runs: ids.join(",") }) }, curves),
-    picked.length === 2 && h("a", { class: "button", href: address("/diff", { a: ids[0], b: ids[1] }) }, "Diff the two"),
+    h(
+      "a",
+      {
+        class: `button ${picked.length ? "primary" : ""}`,
+        href: address("/curves", { runs: ids.join(",") }),
+      },
+      curves,
+    ),
+    picked.length === 2 &&
+      h("a", { class: "button", href: address("/diff", { a: ids[0], b: ids[1] }) }, "Diff the two"),
     picked.length > 0 && h("a", { href: changed({ pick: null }) }, "Clear"),
   );
 }

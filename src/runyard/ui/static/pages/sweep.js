@@ -15,12 +15,21 @@ export async function load({ id, query }) {
   const sweep = await get(`/sweeps/${id}`, { metric: query.get("by"), goal: query.get("goal") });
   const runs = sweep.groups.slice(0, MOST_CURVES).flatMap((group) => group.runs);
   runs.sort((a, b) => a - b); // so that a line keeps its colour as the ranking changes
-  const metric = query.has("metric") ? query.getAll("metric") : [...new Set([sweep.metric, ...sweep.metrics])].slice(0, 2);
-  return { sweep, curves: await loadCurves(runs.join(","), query, { metric, seeds: !query.has("apart") }), live: sweep.live };
+  const metric = query.has("metric")
+    ? query.getAll("metric")
+    : [...new Set([sweep.metric, ...sweep.metrics])].slice(0, 2);
+  return {
+    sweep,
+    curves: await loadCurves(runs.join(","), query, { metric, seeds: !query.has("apart") }),
+    live: sweep.live,
+  };
 }
 
 export function render({ sweep, curves }, { query }) {
-  const goals = [["lowest", !sweep.maximize, { goal: "minimize" }], ["highest", sweep.maximize, { goal: "maximize" }]];
+  const goals = [
+    ["lowest", !sweep.maximize, { goal: "minimize" }],
+    ["highest", sweep.maximize, { goal: "maximize" }],
+  ];
   const metrics = [...new Set([sweep.metric, ...sweep.metrics])];
   const seeds = { seeds: !query.has("apart"), setSeeds: (on) => change({ apart: !on }) };
   return [
@@ -31,7 +40,10 @@ export function render({ sweep, curves }, { query }) {
       statuses(sweep.counts),
       h("span", { class: "grows" }),
       sweep.metric &&
-        toolbar(select("Rank by", metrics, sweep.metric, (by) => change({ by, goal: null, range: null })), segments("Best is", goals)),
+        toolbar(
+          select("Rank by", metrics, sweep.metric, (by) => change({ by, goal: null, range: null })),
+          segments("Best is", goals),
+        ),
     ),
     h(
       "p",
@@ -42,6 +54,10 @@ export function render({ sweep, curves }, { query }) {
       h("a", { href: address("/", { q: `s${sweep.id}` }) }, "its runs"),
     ),
     sweepResults(sweep, query),
-    section(sweep.groups.length > MOST_CURVES ? `Curves of the best ${MOST_CURVES}` : "Curves", null, curvePanel(curves, query, seeds)),
+    section(
+      sweep.groups.length > MOST_CURVES ? `Curves of the best ${MOST_CURVES}` : "Curves",
+      null,
+      curvePanel(curves, query, seeds),
+    ),
   ];
 }

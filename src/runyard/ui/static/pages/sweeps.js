@@ -10,7 +10,10 @@ export const load = () => get("/sweeps");
 
 export function render({ sweeps }) {
   if (!sweeps.length) {
-    return empty("There are no sweeps here yet. Try:", h("code", {}, "runyard run job.yaml --sweep optim.lr=1e-4,3e-4"));
+    return empty(
+      "There are no sweeps here yet. Try:",
+      h("code", {}, "runyard run job.yaml --sweep optim.lr=1e-4,3e-4"),
+    );
   }
   const headings = ["Sweep", "Name", "Method", "Parameters", "Trials", "Best", "Created"];
   return [h("h1", {}, "Sweeps"), table("Sweeps", headings, sweeps.map(row))];
@@ -18,7 +21,14 @@ export function render({ sweeps }) {
 
 function row(sweep) {
   const id = h("td", { class: "id narrow" }, `s${sweep.id}`);
-  if (sweep.damage) return h("tr", {}, id, h("td", {}, status("damaged")), h("td", { colspan: 5, class: "muted wraps" }, sweep.damage));
+  if (sweep.damage)
+    return h(
+      "tr",
+      {},
+      id,
+      h("td", {}, status("damaged")),
+      h("td", { colspan: 5, class: "muted wraps" }, sweep.damage),
+    );
   const { result } = sweep.best;
   return h(
     "tr",

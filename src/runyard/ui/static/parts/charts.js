@@ -6,7 +6,11 @@ import { figure, lineColour, lineDash } from "./figure.js";
 import "./plot.js";
 import { empty, note } from "./widgets.js";
 
-const TIME_UNITS = [["days", 86400], ["hours", 3600], ["minutes", 60]];
+const TIME_UNITS = [
+  ["days", 86400],
+  ["hours", 3600],
+  ["minutes", 60],
+];
 
 /** `view` may give `log`, the `span` of x to show, and `onZoom`, which gets a new span or null. */
 export function charts(curves, view) {
@@ -43,9 +47,19 @@ function unitOf({ axis, charts: all }) {
 }
 
 function legendEntry({ label, runs }, entry) {
-  const [light, unlight] = [(event) => highlight(event.target, entry), (event) => highlight(event.target, null)];
+  const [light, unlight] = [
+    (event) => highlight(event.target, entry),
+    (event) => highlight(event.target, null),
+  ];
   const title = `${label}\nRun ${runs.join(", ")}`;
-  const link = { href: groupAddress(runs), title, onmouseenter: light, onfocus: light, onmouseleave: unlight, onblur: unlight };
+  const link = {
+    href: groupAddress(runs),
+    title,
+    onmouseenter: light,
+    onfocus: light,
+    onmouseleave: unlight,
+    onblur: unlight,
+  };
   const key = h("i", { class: lineDash(entry), style: `color: var(--${lineColour(entry)})` });
   return h("li", {}, h("a", link, key, h("span", {}, label)));
 }
@@ -53,6 +67,9 @@ function legendEntry({ label, runs }, entry) {
 /** Plotly gives each trace a class made of its `uid`. */
 function highlight(link, entry) {
   for (const trace of link.closest(".curves").querySelectorAll(".scatterlayer .trace")) {
-    trace.classList.toggle("dimmed", entry !== null && !trace.getAttribute("class").includes(`trace-${entry}-`));
+    trace.classList.toggle(
+      "dimmed",
+      entry !== null && !trace.getAttribute("class").includes(`trace-${entry}-`),
+    );
   }
 }

@@ -14,7 +14,13 @@ export const lineDash = (entry) => DASHES[Math.floor(entry / COLOURS) % DASHES.l
 const asText = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
 export function figure(chart, legend, unit, { log, span }) {
-  const axis = { gridcolor: colour("grid"), linecolor: colour("border"), zeroline: false, automargin: true, exponentformat: "B" };
+  const axis = {
+    gridcolor: colour("grid"),
+    linecolor: colour("border"),
+    zeroline: false,
+    automargin: true,
+    exponentformat: "B",
+  };
   return {
     data: chart.lines.flatMap((line) => traces(line, legend[line.entry].label, unit.size)),
     layout: {
@@ -25,7 +31,11 @@ export function figure(chart, legend, unit, { log, span }) {
       showlegend: false,
       dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // a finger needs to scroll
       hovermode: chart.lines.length <= MOST_IN_ONE_TOOLTIP ? "x unified" : "closest",
-      hoverlabel: { bgcolor: colour("surface"), bordercolor: colour("border"), font: { color: colour("text"), size: 12 } },
+      hoverlabel: {
+        bgcolor: colour("surface"),
+        bordercolor: colour("border"),
+        font: { color: colour("text"), size: 12 },
+      },
       modebar: { bgcolor: "transparent", color: colour("muted"), activecolor: colour("accent") },
       xaxis: {
         ...axis,
@@ -35,7 +45,13 @@ export function figure(chart, legend, unit, { log, span }) {
         spikethickness: -1,
         ...(span ? { range: span.map((x) => x / unit.size) } : { autorange: true }),
       },
-      yaxis: { ...axis, type: log ? "log" : "linear", minorloglabels: "complete", fixedrange: true, ...smallNumbers(chart) },
+      yaxis: {
+        ...axis,
+        type: log ? "log" : "linear",
+        minorloglabels: "complete",
+        fixedrange: true,
+        ...smallNumbers(chart),
+      },
       annotations: chart.lines.flatMap((line) => gapMarks(line, unit.size)),
     },
     config: {
@@ -58,7 +74,14 @@ function traces({ entry, trace, raw, band, trunk, branch }, label, unit) {
   const color = colour(lineColour(entry));
   const found = [];
   const add = ({ x }, y, style) =>
-    found.push({ x: x.map((at) => at / unit), y, uid: `-${entry}-${found.length}`, mode: "lines", hoverinfo: "skip", ...style });
+    found.push({
+      x: x.map((at) => at / unit),
+      y,
+      uid: `-${entry}-${found.length}`,
+      mode: "lines",
+      hoverinfo: "skip",
+      ...style,
+    });
   if (band) {
     add(band, band.low, { line: { width: 0 } });
     add(band, band.high, { line: { width: 0 }, fill: "tonexty", fillcolor: `${color}2e` });
@@ -74,12 +97,23 @@ function traces({ entry, trace, raw, band, trunk, branch }, label, unit) {
     hovertemplate: "<b>%{y:.5~g}</b>  %{fullData.name}<extra></extra>",
   });
   if (branch) {
-    add({ x: [branch[0]] }, [branch[1]], { mode: "markers", marker: { size: 8, color: colour("surface"), line: { color, width: 2 } } });
+    add({ x: [branch[0]] }, [branch[1]], {
+      mode: "markers",
+      marker: { size: 8, color: colour("surface"), line: { color, width: 2 } },
+    });
   }
   return found;
 }
 
 function gapMarks({ entry, gaps }, unit) {
   const font = { color: colour(lineColour(entry)), size: 14 };
-  return gaps.map((x) => ({ x: x / unit, y: 1, yref: "paper", text: "×", hovertext: "NaN or infinite", font, showarrow: false }));
+  return gaps.map((x) => ({
+    x: x / unit,
+    y: 1,
+    yref: "paper",
+    text: "×",
+    hovertext: "NaN or infinite",
+    font,
+    showarrow: false,
+  }));
 }

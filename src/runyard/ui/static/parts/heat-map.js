@@ -30,7 +30,10 @@ export function heatMap(sweep, query) {
   const choice =
     query &&
     keys.length > 2 &&
-    toolbar(select("Across", keys, across, (key) => change({ across: key })), select("Down", others, down, (key) => change({ down: key })));
+    toolbar(
+      select("Across", keys, across, (key) => change({ across: key })),
+      select("Down", others, down, (key) => change({ down: key })),
+    );
   const meaning = `${sweep.metric}${cells.size < sweep.groups.length ? ", the best over the other parameters" : ""}`;
   return section(
     "Heat map",
@@ -46,9 +49,25 @@ export function heatMap(sweep, query) {
           "thead",
           {},
           h("tr", {}, h("td"), h("th", { class: "key", colspan: xs.length }, across)),
-          h("tr", {}, h("th", { class: "key" }, down), xs.map((x) => label(x, "col"))),
+          h(
+            "tr",
+            {},
+            h("th", { class: "key" }, down),
+            xs.map((x) => label(x, "col")),
+          ),
         ),
-        h("tbody", {}, ys.map((y) => h("tr", {}, label(y, "row"), xs.map((x) => cell(cells.get(JSON.stringify([x, y])), share))))),
+        h(
+          "tbody",
+          {},
+          ys.map((y) =>
+            h(
+              "tr",
+              {},
+              label(y, "row"),
+              xs.map((x) => cell(cells.get(JSON.stringify([x, y])), share)),
+            ),
+          ),
+        ),
       ),
     ),
   );
@@ -56,7 +75,13 @@ export function heatMap(sweep, query) {
 
 function cell(group, share) {
   if (!group) return h("td");
-  const link = (text) => h("a", { href: groupAddress(group.runs), title: `Run ${group.runs.join(", ")}` }, text);
-  if (!group.result) return h("td", { class: "blank" }, link(inOrder(group.counts)[0][0].replace("done", "no value")));
-  return h("td", { class: share(group) > 0.55 && "strong", style: `background: ${heat(share(group))}` }, link(number(group.result.mean)));
+  const link = (text) =>
+    h("a", { href: groupAddress(group.runs), title: `Run ${group.runs.join(", ")}` }, text);
+  if (!group.result)
+    return h("td", { class: "blank" }, link(inOrder(group.counts)[0][0].replace("done", "no value")));
+  return h(
+    "td",
+    { class: share(group) > 0.55 && "strong", style: `background: ${heat(share(group))}` },
+    link(number(group.result.mean)),
+  );
 }

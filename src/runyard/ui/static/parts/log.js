@@ -8,8 +8,18 @@ const MOST_CHARACTERS = 2_000_000;
 class Log extends HTMLElement {
   #pieces = h("span");
   #unfinished = h("span");
-  #earlier = h("button", { type: "button", hidden: true, onclick: () => this.#showEarlier() }, "Show earlier lines");
-  #screen = h("pre", { tabindex: 0, role: "log", "aria-label": "Log", "aria-live": "off" }, this.#earlier, this.#pieces, this.#unfinished);
+  #earlier = h(
+    "button",
+    { type: "button", hidden: true, onclick: () => this.#showEarlier() },
+    "Show earlier lines",
+  );
+  #screen = h(
+    "pre",
+    { tabindex: 0, role: "log", "aria-label": "Log", "aria-live": "off" },
+    this.#earlier,
+    this.#pieces,
+    this.#unfinished,
+  );
   #end = null;
 
   connectedCallback() {
@@ -36,7 +46,8 @@ class Log extends HTMLElement {
       if (!isAtEnd) return; // too much has come to join on; it waits until the reader is done
       this.#pieces.replaceChildren();
     }
-    if (piece.text || !this.#pieces.firstChild) this.#pieces.append(h("span", { "data-start": piece.start }, piece.text));
+    if (piece.text || !this.#pieces.firstChild)
+      this.#pieces.append(h("span", { "data-start": piece.start }, piece.text));
     if (this.#unfinished.textContent !== piece.unfinished) this.#unfinished.textContent = piece.unfinished;
     this.#end = piece.end;
     while (isAtEnd && this.#pieces.textContent.length > MOST_CHARACTERS) this.#pieces.firstChild.remove();

@@ -39,9 +39,16 @@ export function parallel(sweep, query) {
     const text = axes.map((axis, place) => `${axis.name} = ${shortSetting(values[place])}`).join("\n");
     return svg(
       "a",
-      { href: groupAddress(group.runs), class: fits(group) ? "trial" : "trial dimmed", tabindex: -1, style: `stroke: ${heat(0.2 + 0.8 * share(group))}` },
+      {
+        href: groupAddress(group.runs),
+        class: fits(group) ? "trial" : "trial dimmed",
+        tabindex: -1,
+        style: `stroke: ${heat(0.2 + 0.8 * share(group))}`,
+      },
       svg("title", {}, `Run ${group.runs.join(", ")}\n${text}`),
-      ys.slice(1).map((y, place) => svg("line", { x1: across(place), y1: ys[place], x2: across(place + 1), y2: y })),
+      ys
+        .slice(1)
+        .map((y, place) => svg("line", { x1: across(place), y1: ys[place], x2: across(place + 1), y2: y })),
     );
   };
   const hint = query?.has("range")
@@ -49,9 +56,20 @@ export function parallel(sweep, query) {
     : query && h("span", { class: "muted" }, "Drag along an axis to filter the ranking");
   const picture = svg(
     "svg",
-    { height: TOP + HEIGHT + BOTTOM, style: `min-width: ${(axes.length - 1) * 115}px`, role: "img", "aria-label": "Parallel coordinates" },
+    {
+      height: TOP + HEIGHT + BOTTOM,
+      style: `min-width: ${(axes.length - 1) * 115}px`,
+      role: "img",
+      "aria-label": "Parallel coordinates",
+    },
     svg("g", {}, scored(sweep).reverse().map(line)),
-    axes.map((axis, place) => svg("svg", { x: across(place), class: "axis" }, drawnAxis(axis, place, place === axes.length - 1, query))),
+    axes.map((axis, place) =>
+      svg(
+        "svg",
+        { x: across(place), class: "axis" },
+        drawnAxis(axis, place, place === axes.length - 1, query),
+      ),
+    ),
   );
   return section("Parallel coordinates", hint, h("div", { class: "card scroller parallel" }, picture));
 }
@@ -59,7 +77,10 @@ export function parallel(sweep, query) {
 function axesOf(sweep) {
   const rows = scored(sweep).map(valuesOf);
   const names = rows.length ? [...sweep.keys, sweep.metric] : [];
-  return names.map((name, place) => ({ name, ...scale(distinct(rows.map((row) => row[place])), place === names.length - 1) }));
+  return names.map((name, place) => ({
+    name,
+    ...scale(distinct(rows.map((row) => row[place])), place === names.length - 1),
+  }));
 }
 
 /** A few settings are spaced evenly. Numbers get a linear scale, or a logarithmic one if they span much. */
@@ -67,16 +88,25 @@ function scale(values, isMetric) {
   const isNumeric = values.every((value) => typeof value === "number");
   if (!isNumeric || values.length === 1 || (!isMetric && values.length <= MOST_TICKS)) {
     const places = new Map(values.map((value, place) => [JSON.stringify(value), place]));
-    const share = (value) => (values.length > 1 ? places.get(JSON.stringify(value)) / (values.length - 1) : 0.5);
+    const share = (value) =>
+      values.length > 1 ? places.get(JSON.stringify(value)) / (values.length - 1) : 0.5;
     const every = Math.ceil(values.length / (2 * MOST_TICKS));
-    return { share, ticks: values.filter((_, place) => place % every === 0).map((value) => [share(value), shortSetting(value)]) };
+    return {
+      share,
+      ticks: values
+        .filter((_, place) => place % every === 0)
+        .map((value) => [share(value), shortSetting(value)]),
+    };
   }
   const isLog = values[0] > 0 && values.at(-1) / values[0] >= 30;
   const [warp, unwarp] = isLog ? [Math.log, Math.exp] : [Number, Number];
   const [low, high] = [warp(values[0]), warp(values.at(-1))];
   return {
     share: (value) => (warp(value) - low) / (high - low),
-    ticks: [0, 0.25, 0.5, 0.75, 1].map((share) => [share, number(unwarp(low + share * (high - low)), isMetric ? 4 : 3)]),
+    ticks: [0, 0.25, 0.5, 0.75, 1].map((share) => [
+      share,
+      number(unwarp(low + share * (high - low)), isMetric ? 4 : 3),
+    ]),
   };
 }
 
@@ -90,14 +120,29 @@ function drawnAxis({ name, ticks }, place, isLast, query) {
       svg("line", { x1: -3, x2: 3, y1: pixel(share), y2: pixel(share) }),
       svg("text", { ...side, y: pixel(share) + 4 }, clipped(text)),
     ]),
-    svg("rect", { class: "range", x: -6, width: 12, y: pixel(high), height: Math.max(0, high - low) * HEIGHT }),
-    query && svg("rect", { class: "grip", x: -12, width: 24, y: TOP - 10, height: HEIGHT + 20, onpointerdown: (event) => drag(event, place, query) }),
+    svg("rect", {
+      class: "range",
+      x: -6,
+      width: 12,
+      y: pixel(high),
+      height: Math.max(0, high - low) * HEIGHT,
+    }),
+    query &&
+      svg("rect", {
+        class: "grip",
+        x: -12,
+        width: 24,
+        y: TOP - 10,
+        height: HEIGHT + 20,
+        onpointerdown: (event) => drag(event, place, query),
+      }),
   ];
 }
 
 function drag(down, place, query) {
   const grip = down.target;
-  const shareAt = (event) => Number((1 - (event.clientY - grip.getBoundingClientRect().top - 10) / HEIGHT).toFixed(3));
+  const shareAt = (event) =>
+    Number((1 - (event.clientY - grip.getBoundingClientRect().top - 10) / HEIGHT).toFixed(3));
   const ends = (event) => [shareAt(down), shareAt(event)].sort((a, b) => a - b);
   const dragging = new AbortController();
   const listen = (kind, handle) => grip.addEventListener(kind, handle, { signal: dragging.signal });

@@ -11,7 +11,9 @@ export function loadPlotly() {
       plotly = null;
       reject(new Error("Plotly could not be loaded."));
     };
-    document.head.append(Object.assign(document.createElement("script"), { src: "/plotly.js", onload: resolve, onerror }));
+    document.head.append(
+      Object.assign(document.createElement("script"), { src: "/plotly.js", onload: resolve, onerror }),
+    );
   });
   return plotly;
 }
@@ -39,7 +41,10 @@ class Plot extends HTMLElement {
 
   /** One at a time, with a pause between, so that many charts never freeze the page. */
   #drawSoon() {
-    queue = queue.then(loadPlotly).then(() => this.#draw()).catch(reportError);
+    queue = queue
+      .then(loadPlotly)
+      .then(() => this.#draw())
+      .catch(reportError);
   }
 
   async #draw() {
@@ -58,7 +63,8 @@ class Plot extends HTMLElement {
 
   #zoomed(event) {
     if (event["xaxis.autorange"]) this.#model.onZoom?.(null);
-    else if ("xaxis.range[0]" in event || "xaxis.range[1]" in event) this.#model.onZoom?.(this.firstChild.layout.xaxis.range);
+    else if ("xaxis.range[0]" in event || "xaxis.range[1]" in event)
+      this.#model.onZoom?.(this.firstChild.layout.xaxis.range);
   }
 }
 

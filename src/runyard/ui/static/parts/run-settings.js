@@ -44,7 +44,15 @@ function job(run) {
 function machine({ attempts, environment }) {
   const { processor, cpus, memory, gpus } = attempts.findLast((attempt) => attempt.hardware)?.hardware ?? {};
   const { python, runyard } = environment ?? {};
-  return { processor, cpus, memory: memory && `${(memory / 2 ** 30).toFixed(1)} GiB`, gpus: gpus?.join(", "), python, runyard };
+  return {
+    processor,
+    cpus,
+    memory: memory && `${(memory / 2 ** 30).toFixed(1)} GiB`,
+    gpus: gpus?.join(", "),
+    python,
+    runyard,
+  };
 }
 
-const known = (values) => Object.fromEntries(Object.entries(values).filter(([, value]) => value != null && value !== ""));
+const known = (values) =>
+  Object.fromEntries(Object.entries(values).filter(([, value]) => value != null && value !== ""));

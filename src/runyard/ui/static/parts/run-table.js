@@ -8,11 +8,22 @@ export const columnName = (key) => key.slice(key.indexOf(".") + 1);
 const isMetric = (key) => key.startsWith("metrics.");
 
 export function runTable({ rows, columns }, controls) {
-  const isNumeric = columns.map((key, place) => isMetric(key) || rows.some((row) => typeof row.cells?.[place] === "number"));
+  const isNumeric = columns.map(
+    (key, place) => isMetric(key) || rows.some((row) => typeof row.cells?.[place] === "number"),
+  );
   const hasOrigins = rows.some((row) => row.sweep || row.parent);
   const heading = (text, key, kind) => sortable(text, key, kind, controls);
   const headings = [
-    controls && h("th", { class: "pick" }, pickBox("Select all on this page", rows.filter((row) => row.cells), controls)),
+    controls &&
+      h(
+        "th",
+        { class: "pick" },
+        pickBox(
+          "Select all on this page",
+          rows.filter((row) => row.cells),
+          controls,
+        ),
+      ),
     heading("Run", "id", "number narrow"),
     heading("Name", "name"),
     heading("Status", "status"),
@@ -36,8 +47,18 @@ export function runTable({ rows, columns }, controls) {
 function cells(row, columns, isNumeric, hasOrigins) {
   const waits = row.status === "queued" && row.reason;
   return [
-    h("td", { class: "name", title: [row.name, ...row.notes].join("\n") }, runLink(row.id, row.name), tags(row.tags)),
-    h("td", { class: "clipped", title: row.reason }, status(row.status), waits && h("span", { class: "muted" }, ` ${waits}`)),
+    h(
+      "td",
+      { class: "name", title: [row.name, ...row.notes].join("\n") },
+      runLink(row.id, row.name),
+      tags(row.tags),
+    ),
+    h(
+      "td",
+      { class: "clipped", title: row.reason },
+      status(row.status),
+      waits && h("span", { class: "muted" }, ` ${waits}`),
+    ),
     numberCell(row.step == null ? "" : whole(row.step)),
     row.cells.map((value, place) =>
       h(
@@ -47,7 +68,8 @@ function cells(row, columns, isNumeric, hasOrigins) {
       ),
     ),
     numberCell(duration(row.seconds)),
-    hasOrigins && h("td", { class: "origin" }, row.sweep && sweepLink(row.sweep), row.parent && forkOrigin(row)),
+    hasOrigins &&
+      h("td", { class: "origin" }, row.sweep && sweepLink(row.sweep), row.parent && forkOrigin(row)),
     h("td", { class: "muted" }, when(row.created)),
   ];
 }

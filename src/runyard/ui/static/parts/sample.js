@@ -4,9 +4,18 @@ import { h } from "../lib/dom.js";
 import { note, problem, table } from "./widgets.js";
 
 export function sample({ name, step, picture, text, error, is_cut: isCut }) {
-  const rows = text?.replace(/\n$/, "").split("\n").map((line) => line.split("\t"));
-  const isTable = rows?.length > 1 && rows[0].length > 1 && rows.every((row) => row.length === rows[0].length);
-  const tableRow = (cells) => h("tr", {}, cells.map((cell) => h("td", { class: "wraps" }, cell)));
+  const rows = text
+    ?.replace(/\n$/, "")
+    .split("\n")
+    .map((line) => line.split("\t"));
+  const isTable =
+    rows?.length > 1 && rows[0].length > 1 && rows.every((row) => row.length === rows[0].length);
+  const tableRow = (cells) =>
+    h(
+      "tr",
+      {},
+      cells.map((cell) => h("td", { class: "wraps" }, cell)),
+    );
   return h(
     "figure",
     { class: `card sample ${isTable ? "wide" : ""}` },

@@ -4,10 +4,21 @@ import { changed, isReport, runAddress } from "../lib/address.js";
 import { h } from "../lib/dom.js";
 import { age, moment, whole } from "../lib/format.js";
 
-const STATUSES = ["running", "queued", "done", "stopped", "failed", "lost", "interrupted", "cancelled", "damaged"];
+const STATUSES = [
+  "running",
+  "queued",
+  "done",
+  "stopped",
+  "failed",
+  "lost",
+  "interrupted",
+  "cancelled",
+  "damaged",
+];
 
 export const status = (name, text = name) => h("span", { class: `status ${name}` }, text);
-export const inOrder = (counts) => STATUSES.filter((name) => counts[name]).map((name) => [name, counts[name]]);
+export const inOrder = (counts) =>
+  STATUSES.filter((name) => counts[name]).map((name) => [name, counts[name]]);
 export const runLink = (id, ...text) => h("a", { href: runAddress(id) }, text.length ? text : id);
 export const sweepLink = (label) => (isReport ? label : h("a", { href: `/sweeps/${label.slice(1)}` }, label));
 export const tags = (names) => names.map((name) => h("span", { class: "tag" }, name));
@@ -15,12 +26,17 @@ export const note = (text) => h("p", { class: "note" }, text);
 export const problem = (text) => h("p", { class: "problem", role: "alert" }, text);
 export const empty = (text, ...more) => h("div", { class: "empty" }, h("p", {}, text), more);
 export const toolbar = (...controls) => h("div", { class: "toolbar" }, controls);
-export const when = (iso) => h("time", { datetime: iso, title: moment(iso) }, isReport ? moment(iso) : age(iso));
+export const when = (iso) =>
+  h("time", { datetime: iso, title: moment(iso) }, isReport ? moment(iso) : age(iso));
 
 export function statuses(counts) {
   const found = inOrder(counts);
   const isOne = found.length === 1 && found[0][1] === 1;
-  return h("span", { class: "statuses" }, found.map(([name, n]) => status(name, isOne ? name : `${whole(n)} ${name}`)));
+  return h(
+    "span",
+    { class: "statuses" },
+    found.map(([name, n]) => status(name, isOne ? name : `${whole(n)} ${name}`)),
+  );
 }
 
 export function section(title, controls, ...content) {
@@ -29,7 +45,9 @@ export function section(title, controls, ...content) {
 
 /** A table that scrolls by itself, by keyboard too. A heading is a text or a cell. */
 export function table(label, headings, rows, kind = "") {
-  const cells = headings?.map((heading) => (typeof heading === "string" ? h("th", { scope: "col" }, heading) : heading));
+  const cells = headings?.map((heading) =>
+    typeof heading === "string" ? h("th", { scope: "col" }, heading) : heading,
+  );
   return h(
     "div",
     { class: `card scroller ${kind}`, role: "region", "aria-label": label, tabindex: 0 },
@@ -47,19 +65,26 @@ export function checkbox(label, checked, set) {
 
 export function select(label, options, chosen, set) {
   const choices = options.map((option) => h("option", { value: option }, option));
-  const list = h("select", { "aria-label": label, value: chosen, onchange: (event) => set(event.target.value) }, choices);
+  const list = h(
+    "select",
+    { "aria-label": label, value: chosen, onchange: (event) => set(event.target.value) },
+    choices,
+  );
   return h("label", { class: "field" }, h("span", {}, label), list);
 }
 
 /** Links that exclude each other. A choice is its text, whether it holds now, and its change to the address. */
 export function segments(label, choices) {
-  const links = choices.map(([text, holds, changes]) => h("a", { href: changed(changes), "aria-current": `${holds}` }, text));
+  const links = choices.map(([text, holds, changes]) =>
+    h("a", { href: changed(changes), "aria-current": `${holds}` }, text),
+  );
   return h("div", { class: "segments", role: "group", "aria-label": label }, links);
 }
 
 /** A menu of checkboxes. `set` gets the new choice, or null for the usual one. */
 export function picker(label, options, chosen, set, textOf = (option) => option) {
-  const toggle = (option) => (isOn) => set(isOn ? [...chosen, option] : chosen.filter((other) => other !== option));
+  const toggle = (option) => (isOn) =>
+    set(isOn ? [...chosen, option] : chosen.filter((other) => other !== option));
   return h(
     "details",
     { class: "menu" },
