@@ -7,10 +7,12 @@ import shutil
 import socket
 from urllib.parse import urlsplit
 
+import msgspec
 import psutil
 import pytest
 
-from runyard.store import following
+from runyard.spec.target import Target
+from runyard.store import following, records, tickets
 from runyard.store.home import Home
 from runyard.ui.app import create_app
 from runyard.ui.log_view import log_piece
@@ -132,6 +134,28 @@ def test_an_ended_run_is_read_again_only_when_it_changes(runyard, get, monkeypat
     runyard("tag", "3", "paper")
     assert [row["id"] for row in get("/api/runs?q=PAPER").json["rows"]] == [3]
     assert read == [*range(1, 11), 3]
+
+
+def test_slurms_last_word_and_each_log_are_shown(runyard, get):
+    first, target = Home(runyard.home).run("6").latest(), Target(name="big", backend="slurm")
+    (first.run.path / "attempt-0").mkdir()
+    first.log_of(1).write_text("from rank 1\n")
+    first.claim_next(msgspec.structs.replace(first.request(), target=target, launcher="gone"))
+    (runyard.home / "tickets").mkdir()
+    record = tickets.TicketRecord(launcher="gone", target=target, slots=[[6]], user=0, created=0)
+    (ticket,) = tickets.publish(runyard.home, {1: record})
+    ticket.claim_job_id("4711")
+    records.write(
+        ticket.path / "poll.json",
+        tickets.Poll(jobs={0: tickets.Sighting(phase="pending", detail="Priority")}),
+    )
+    ticket.slots()[0].output_path.write_text("module: not found\n")
+    (row,) = get("/api/runs?status=queued").json["rows"]
+    assert "4711" in row["reason"] and "Priority" in row["reason"]
+    run = get("/api/runs/6").json
+    assert [(one["target"], one["job"]) for one in run["attempts"]] == [("local", None), ("big", "4711")]
+    assert run["logs"] == ["attempt 2, Slurm", "attempt 1", "attempt 1, rank 1"]
+    assert get("/api/runs/6/log?file=attempt 1, rank 1").json["text"] == "from rank 1\n"
 
 
 def test_long_tables_come_in_pages(runyard, get):

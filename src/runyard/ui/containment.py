@@ -16,7 +16,7 @@ def check_contained(run: Run) -> None:
         check_path(run.path / name, home)
     for attempt in run.attempts():
         _check_folder(attempt.path, home, set())
-        if slot := slot_of(attempt):
+        if attempt.number and (slot := slot_of(attempt)):  # a fork's attempt 0 never ran
             check_path(slot.ticket.path, home)
             check_path(slot.output_path, home)
 

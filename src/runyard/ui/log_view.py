@@ -18,7 +18,7 @@ _ESCAPES = re.compile(
 def log_files(run: Run) -> dict[str, Path]:
     """By a name for people, the newest attempt's first."""
     found = {}
-    for attempt in reversed(run.attempts()):
+    for attempt in reversed([attempt for attempt in run.attempts() if attempt.number]):
         ranks = {rank: path for rank, path in attempt.rank_logs().items() if path.is_file()}
         for rank, path in ranks.items():
             found[f"attempt {attempt.number}" + (f", rank {rank}" if rank else "")] = path
