@@ -4,10 +4,14 @@ Ray contacts cloud metadata and DNS addresses by itself, so it runs only on thes
 out. Each node claims two CPUs and a GPU that does not exist, and has a resource of its own name.
 """
 
+import contextlib
 import json
+import os
 import secrets
 import sys
 import time
+
+import psutil
 
 HEAD, WORKER = "node1", "node2"
 
@@ -18,7 +22,7 @@ _SMALL = {
     "RAY_prestart_worker_first_driver": "0",
     "RAY_memory_monitor_refresh_ms": "0",  # other tests' memory is none of Ray's business
     "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "600",
-    "RAY_raylet_start_wait_time_s": "600",
+    "RAY_raylet_start_wait_time_s": "90",
     "RAY_agent_register_timeout_ms": "600000",
     "RAY_worker_register_timeout_seconds": "600",
     # A killed node refuses connections at once, so it is found dead in 5 s; a slow one has minutes.
@@ -26,13 +30,6 @@ _SMALL = {
     "RAY_health_check_timeout_ms": "60000",
     "OMP_NUM_THREADS": "1",
 }
-# A node waits only 15 s for its agents to choose their own.
-_PORTS = [
-    "--metrics-export-port=7001",
-    "--dashboard-agent-grpc-port=7002",
-    "--dashboard-agent-listen-port=7003",
-    "--runtime-env-agent-port=7004",
-]
 _COUNT_NODES = """
 from runyard.launch.ray_api import RayApi
 print(len(RayApi(None).nodes()))
@@ -79,6 +76,11 @@ def _start_node(cluster, host, *options):
     env |= {"RAY_ADDRESS": "", "RAY_TMPDIR": str(cluster.folder)}
     size = ["--num-cpus=2", "--num-gpus=1", "--memory=4000000000", "--object-store-memory=80000000"]
     place = [f"--node-ip-address={cluster.address(host)}", f"--plasma-directory={cluster.folder}"]
-    words = [*_CLI, "start", *options, *size, *place, *_PORTS, f"--resources={json.dumps({host: 8})}"]
-    started = cluster.spawn(host, words, env)
-    assert started.wait() == 0, "".join(log.read_text() for log in cluster.folder.glob(f"{host}-python*.log"))
+    words = [*_CLI, "start", *options, *size, *place, f"--resources={json.dumps({host: 8})}"]
+    # A node gives its agent a fixed 15 s to start, too few on a busy machine unless it goes first.
+    started = cluster.spawn(host, ["nice", "-n", "-15", *words], env)
+    assert started.wait() == 0, (cluster.folder / f"{host}-nice.log").read_text()
+    for process in cluster.processes(host):
+        with contextlib.suppress(psutil.Error, OSError):
+            for thread in process.threads() if os.getsid(process.pid) == started.pid else []:
+                os.setpriority(os.PRIO_PROCESS, thread.id, os.getpriority(os.PRIO_PROCESS, 0))

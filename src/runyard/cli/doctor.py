@@ -45,7 +45,7 @@ def doctor(words: tuple[str, ...], on: str | None, as_json: bool) -> int:
       runyard doctor resources.gpus=4
       runyard doctor --on slurm resources.nodes=4 resources.gpus=8
     """
-    from runyard.cli.why import _format as format_diagnosis
+    from runyard.cli.why import format_diagnosis
     from runyard.diagnose import Diagnosis, diagnose_run
     from runyard.launch.survey import Survey
     from runyard.launch.worker_calls import call_worker

@@ -38,7 +38,7 @@ def why(references: tuple[str, ...], as_json: bool) -> None:
     if as_json:
         print_json(diagnosis)
     else:
-        print(_format(diagnosis))
+        print(format_diagnosis(diagnosis))
 
 
 def _diagnose(references: tuple[str, ...]) -> Diagnosis:
@@ -75,7 +75,7 @@ def _run_named(reference: str) -> Run | None:
     return run
 
 
-def _format(diagnosis: Diagnosis) -> str:
+def format_diagnosis(diagnosis: Diagnosis) -> str:
     parts = [diagnosis.headline]
     for found in diagnosis.findings:
         evidence = f"\n{' ' * _INDENT}".join(map(visible, found.evidence.split("\n")))
