@@ -69,7 +69,7 @@ def _report_shards(tokens: str, scratch: str) -> None:
     found = {}
     for shard in (False, True):
         (folder := Path(scratch, f"shard-{shard}")).mkdir()
-        torch.multiprocessing.spawn(_rank, (tokens, folder, shard), nprocs=2)  # type: ignore[attr-defined,no-untyped-call]
+        torch.multiprocessing.spawn(_rank, (tokens, folder, shard), nprocs=2)  # type: ignore[attr-defined]
         found[shard] = np.max([json.loads(file.read_text()) for file in folder.glob("*.json")], 0)
     for at, what in enumerate(("weights and optimizer", "peak resident")):
         show(f"{what}, replica, GB", [found[False][at] / 1e9])

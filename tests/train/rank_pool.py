@@ -10,6 +10,8 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 from train.training import InProcess
 
 from runyard.recipes import recipe_class
@@ -82,6 +84,23 @@ def train(folder, recipe, stop_at):
             for name, weight in weights.items()
         },
     }
+
+
+def summed_elements(folder, recipe):
+    """How many numbers this rank gives to sums over ranks in one step."""
+
+    class Counting(TorchDispatchMode):
+        elements = 0
+
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            if function.namespace == "c10d" and "reduce" in function.name():
+                self.elements += max(leaf.numel() for leaf in tree_leaves(args) if torch.is_tensor(leaf))
+            return function(*args, **(kwargs or {}))
+
+    learner = TrainingAttempt(Attempt.at(folder), recipe_class(recipe)).learner
+    with Counting() as counting:
+        learner.step(0, 0.01)
+    return counting.elements
 
 
 def _serve():

@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 import torch
-from recipes.umt import toy
+from recipes.umt import test_commands, toy
 from train.test_failures import wait_for_step
 from train.training import ending, stored, tiny_job, untimed, weights_of
 
@@ -74,12 +74,14 @@ def test_a_run_stopped_on_two_ranks_continues_on_one_and_on_three(runyard):
     torch.testing.assert_close(weights_of(moved), weights_of(alone), rtol=0, atol=1e-4)
 
 
-def test_umts_own_command_line_plans_for_two_machines(runyard):
-    (job,) = runyard.json(
-        "plan", "--recipe", "umt", "resources.nodes=2", "resources.gpus=4", "--", *toy.README
-    )
-    assert (job["config"]["parallel"]["data"], job["resources"]["processes"]) == (8, 4)
-    assert job["config"]["train"]["batch_size"] == 32
+def test_umts_own_command_line_trains_on_two_machines(on_slurm):
+    test_commands.write_originals_files(on_slurm.project)
+    flags = [*toy.README, *toy.ONE_LAYER, *test_commands.TINY, "--max_epoch", "1"]
+    on_slurm("run", "--on", "slurm", "--recipe", "umt", "resources.nodes=2", "resources.cpus=1", "--", *flags)
+    attempt = stored(on_slurm, 1).latest()
+    assert attempt.training().choices["layout"] == "2 replicas"
+    assert "Rank 1 of 2" in attempt.log_of(1).read_text()
+    assert [row["step"] for row in untimed(attempt.run) if "valid/bleu" in row] == [2]
 
 
 def test_a_refused_layout_makes_no_run(runyard):

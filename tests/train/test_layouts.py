@@ -232,6 +232,14 @@ def test_each_of_two_shards_holds_and_writes_about_half(new_run, optimizer, tmp_
         assert first == pytest.approx(second, rel=0.2)
 
 
+@pytest.mark.parametrize("layout", [TWO, SHARDED], ids=str)
+def test_gradients_are_exchanged_once_however_many_passes_there_are(new_run, pool, layout):
+    attempt = new_run({**layout, "train.micro_batch_size": 1}).next_attempt()
+    found = pool.call(2, attempt.path / "meeting", "train.rank_pool:summed_elements", attempt.folder, "gpt2")
+    parameters = sum(weight.numel() for weight in weights_of(new_run({}, here=True).train().run).values())
+    assert found == pytest.approx([parameters] * 2, rel=0.02)
+
+
 def test_an_export_of_shards_is_one_file_of_weights(new_run, tmp_path):
     run = new_run({**POINTS, **SHARDED}, Points).train()
     (folder := tmp_path / "export").mkdir()

@@ -126,7 +126,7 @@ class TrainingAttempt:
 
         def find() -> tuple[str, int] | None:
             found = checkpoints.newest_whole(self.attempt.run)
-            return found and (str(found.path.relative_to(self.attempt.run.path)), found.step)
+            return (str(found.path.relative_to(self.attempt.run.path)), found.step) if found else None
 
         place = self.layout.world.from_first(find)
         return place and Checkpoint(self.attempt.run.path / place[0], place[1])

@@ -22,7 +22,6 @@ class Gradients:
         layout, placement, trained = self._layout, self._placement, self._weights.trained
         if layout.world.size == 1:
             return sums
-        self._weights.take_sharded_gradients()
         names = list(dict.fromkeys(name for own in layout.world.gather(list(sums)) for name in own))
         used = self._used()
         for name in used:  # a rank may have had no samples, or none that reach this weight

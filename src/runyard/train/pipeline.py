@@ -48,12 +48,12 @@ class Stage(nn.Module):
 
 
 def _named_by(module: nn.Module, inputs: Mapping[str, Any], after: int = 0) -> dict[str, Any]:
-    return {name: inputs[name] for name in _arguments(type(module))[after:] if name in inputs}
+    return {name: inputs[name] for name in _arguments(type(module).forward)[after:] if name in inputs}
 
 
 @functools.cache
-def _arguments(kind: type[nn.Module]) -> list[str]:
-    return list(inspect.signature(kind.forward).parameters)[1:]
+def _arguments(forward: Callable[..., Any]) -> list[str]:
+    return list(inspect.signature(forward).parameters)[1:]
 
 
 class Pipeline:

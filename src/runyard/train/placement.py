@@ -2,16 +2,16 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from runyard.base.errors import UserError
 from runyard.train.layout import Layout
 from runyard.train.pipeline import Stage
-from runyard.train.weights import placeholder, stored_tensors
+from runyard.train.weights import Weights, placeholder, stored_tensors
 
 
 class Placement:
@@ -47,9 +47,12 @@ class Placement:
         return self.keepers[name] == self.layout.replicas.index
 
     @contextlib.contextmanager
-    def made_whole(self, own: Mapping[str, Tensor], dtype: torch.dtype | None) -> Iterator[nn.Module]:
+    def made_whole(self, weights: Weights, dtype: torch.dtype | None) -> Iterator[nn.Module]:
         """A plain model with all the weights, in `dtype` if one is given. Every rank must ask for it."""
-        tensors = stored_tensors(self.outline)
+        if not self.layout.is_divided:
+            yield weights.model
+            return
+        own, tensors = weights.stored(), stored_tensors(self.outline)
         try:
             for name, tensor in tensors.items():
                 kind = dtype if dtype and isinstance(tensor, nn.Parameter) else tensor.dtype

@@ -38,6 +38,11 @@ class Ranks:
                 own = Ranks(group) if self.index in members else own
         return own
 
+    def leave(self) -> None:
+        """Call on the world before exiting, which a group's live threads can otherwise turn into an abort."""
+        if self.group is not None:
+            dist.destroy_process_group(self.group)
+
     # Plain values
 
     def gather(self, value: T) -> list[T]:

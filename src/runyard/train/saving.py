@@ -71,7 +71,8 @@ def _contents(learner: Learner) -> dict[str, dict[str, Tensor]]:
 
 def _write_parts(folder: Path, learner: Learner) -> dict[str, StoredFile]:
     """Returns the sizes and checksums of every rank's files."""
-    world, sealed = learner.layout.world, {}
+    world = learner.layout.world
+    sealed: dict[str, StoredFile] = {}
     for name, tensors in _contents(learner).items():
         part = f"{Path(name).stem}-{world.index + 1:05}-of-{world.size:05}.safetensors"
         owners = {key: key if name == WEIGHTS else key.rpartition("/")[0] for key in tensors}

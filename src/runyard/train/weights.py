@@ -72,7 +72,7 @@ class Weights:
         rounding: str | None,
         without_copy: Set[Tensor] = frozenset(),
     ) -> None:
-        self._model, self._first_names = model.to(device), first_names
+        self.model, self._first_names = model.to(device), first_names
         self.device, self.rounding = device, rounding
         self.values: dict[str, Tensor] = {}
         self.trained: dict[str, Tensor] = {}  # the same tensors, but with `rounding` mere placeholders
@@ -95,7 +95,7 @@ class Weights:
                     parameter.register_post_accumulate_grad_hook(functools.partial(_hand_over, trained))
 
     def stored(self) -> dict[str, Tensor]:
-        own = {self._first_names[name]: tensor for name, tensor in stored_tensors(self._model).items()}
+        own = {self._first_names[name]: tensor for name, tensor in stored_tensors(self.model).items()}
         return own | self.values
 
     def take_sharded_gradients(self) -> None:

@@ -57,9 +57,9 @@ def _train(attempt: Attempt, signals: StopSignals) -> int:
     training = TrainingAttempt(attempt, recipe_class(attempt.request().job.recipe or ""))
     signals.defer()
     finished = training.run(interrupted=lambda: signals.received is not None)
-    return (
-        0 if finished else 128 + (signals.received or signal.SIGTERM)
-    )  # it may have been sent to another rank
+    training.layout.world.leave()
+    number = signals.received or signal.SIGTERM  # the signal may have gone to another rank only
+    return 0 if finished else 128 + number
 
 
 def _fail(attempt: Attempt, message: str, exit_code: int = 1) -> int:
