@@ -22,8 +22,16 @@ _EVAL_KEYS = (
 )
 
 
+def _usual_options() -> list[click.Parameter]:
+    """They are only passed on, each as often as it is given: a recipe may take several prompts."""
+    options = Sampling.click_options()
+    for option in options:
+        option.multiple, option.default = True, () if option.default is None else (option.default,)
+    return options
+
+
 @click.command(
-    params=Sampling.click_options(), add_help_option=False, context_settings={"ignore_unknown_options": True}
+    params=_usual_options(), add_help_option=False, context_settings={"ignore_unknown_options": True}
 )
 @click.argument("words", metavar="RUN", nargs=-1, type=click.UNPROCESSED)
 @_at
@@ -43,8 +51,9 @@ def sample(
         raise UserError("name the run first, as in: runyard sample last --prompt 'Once upon'")
     given = [
         f"--{name.replace('_', '-')}={value}"
-        for name, value in usual.items()
+        for name, values in usual.items()
         if context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
+        for value in values
     ]
     reply = _ask("sample", words[0], at, [], words=[*given, *words[1:]], folder=os.getcwd(), help=wants_help)
     if as_json:

@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 import msgspec
 
@@ -62,7 +62,11 @@ def find_captioned(key: str, patterns: Sequence[str], encoding: str = "utf-8") -
     }
     return Found(
         {picture: pairing.captions[picture] for picture in pictures if picture in pairing.captions},
-        [f"{key} leaves out {what} ({len(names):,}):{listing(names)}" for what, names in left_out.items() if names],
+        [
+            f"{key} leaves out {what} ({len(names):,}):{listing(names)}"
+            for what, names in left_out.items()
+            if names
+        ],
     )
 
 
@@ -110,13 +114,16 @@ class _Pairing:
     def add_table(self, table: Stored) -> None:
         """A picture that has captions already keeps those."""
         try:
-            coco = msgspec.json.decode(_text(table, "utf-8"), type=_Coco)
+            coco = msgspec.json.decode(_text(table, "utf-8"), type=_Coco, strict=False)
         except (msgspec.DecodeError, RecursionError) as error:
             raise UserError(f"{table} is not in the form of COCO's captions: {error}.") from None
         names, lines = {str(image.id): image.file_name for image in coco.images}, defaultdict(list)
         for annotation in coco.annotations:
             lines[str(annotation.image_id)].append(annotation.caption)
-        pictures, clashing = _grouped(self._pictures, lambda file: _plain(file.place.name)), set(self.clashing)
+        pictures, clashing = (
+            _grouped(self._pictures, lambda file: _plain(file.place.name)),
+            set(self.clashing),
+        )
         for number, captions in lines.items():
             name = PurePosixPath(_plain(names.get(number, f"image {number}")).replace("\\", "/"))
             found = pictures.get(name.name, [])
@@ -140,7 +147,9 @@ def _files(key: str, patterns: Sequence[str]) -> list[Stored]:
     return list(dict.fromkeys(files))
 
 
-def _of_this_split(key: str, tables: list[Stored], pictures: list[Stored]) -> tuple[list[Stored], list[Stored]]:
+def _of_this_split(
+    key: str, tables: list[Stored], pictures: list[Stored]
+) -> tuple[list[Stored], list[Stored]]:
     """A COCO folder holds captions_train2017.json and captions_val2017.json, with a folder for each."""
     own = [table for table in tables if _COCO_WORDS[key] in table.place.stem.lower()] or tables
     others = {table.place.stem.removeprefix("captions_") for table in tables if table not in own}
@@ -160,7 +169,7 @@ def _text(file: Stored, encoding: str) -> str:
 
 
 def _tidy(lines: Iterable[str]) -> list[str]:
-    return [" ".join(words) for line in lines if (words := line.split())]
+    return [" ".join(words) for line in lines if (words := line.replace("\0", " ").split())]
 
 
 def _ending(files: Iterable[Stored], *suffixes: str) -> list[Stored]:

@@ -55,7 +55,11 @@ class Stored:
 
     def read(self) -> bytes:
         with _explained(self), self.open() as file:
-            size = _archive(self.path).getinfo(self.member).file_size if self.member else file_stamp(self.path)[0]
+            size = (
+                _archive(self.path).getinfo(self.member).file_size
+                if self.member
+                else file_stamp(self.path)[0]
+            )
             if size > MAX_BYTES:
                 raise BadImage(f"{self} is larger than {format_size(MAX_BYTES)}, which is the limit.")
             return file.read(size)

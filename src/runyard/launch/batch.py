@@ -99,7 +99,7 @@ class Batch:
                 group = Group(Blueprint(draft_of(job)), [{}], [job])
                 batches[identity(job)] = batch = Batch(group, self.file, reuses=True)
                 batch.check(submission)
-        self.prerequisites = [job and batches[identity(job)] for job in found]
+        self.prerequisites = [None if job is None else batches[identity(job)] for job in found]
 
     def records(self, first_slot: int = 0) -> list[RunRecord]:
         """Without their own or their sweep's numbers. The batches that this one needs must have runs."""

@@ -106,6 +106,7 @@ def test_flags_switch_off_what_the_original_cannot_and_find_its_files(original, 
     assert [config[key] for key in keys] == ["fp32", False, False, 48, "adamw"]
     assert (job.track, job.env) == (["wandb"], {"WANDB_PROJECT": "miniDALL-E"})
     assert "loss_scaling has no effect" in notes and "stochastic_rounding has no effect" in notes
+    assert planned(original, "L16", "train.precision=bf16")[0]["train.loss_scale"] == "dynamic"
     (tmp_path / "configs.yml").write_bytes(original.read_bytes())
     (vocabulary := tmp_path / "models/bpe/bpe_yttm_vocab.txt").parent.mkdir(parents=True)
     vocabulary.write_text(YOU_TOKEN_TO_ME)
@@ -155,10 +156,8 @@ def test_unit_test_runs_from_the_original_file_and_draws(runyard, original):
     assert 5 < metrics["valid/loss"] < 7.2 and metrics["valid/prompt_accuracy"] == 0
     assert [sample.name for sample in samples(stored(runyard, 2))] == ["sheet"]
     runyard.write("pictures/a-red-circle-001.png", "mine")
-    prompts = "a red circle|../../up/$(x)\\..|" + "猫" * 300
-    written = runyard(
-        "sample", "last", "--prompt", prompts, "--count", 1, "--out", "pictures/"
-    ).stdout.split()
+    prompts = ["--prompt", "a red circle|../../up/$(x)\\..", "--prompt", "猫" * 300]
+    written = runyard("sample", "last", *prompts, "--count", 1, "--out", "pictures/").stdout.split()
     names = ["a-red-circle-002.png", "up-x-001.png", "picture-001.png", "sheet-001.png"]
     assert written == [str(runyard.project / "pictures" / name) for name in names]
     assert [Image.open(path).size for path in written[:3]] == [(256, 256)] * 3

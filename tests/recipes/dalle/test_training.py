@@ -98,8 +98,8 @@ def test_pictures_are_tokenized_once_and_each_visit_draws_a_caption(tmp_path, mo
 
 def test_long_captions_are_cut_with_a_warning_or_refused(tmp_path, capfd):
     prepared(tiny_config(tmp_path, {"model.text_length": 4}))
-    assert "has 20 captions of more than 4 tokens" in capfd.readouterr().err
-    with pytest.raises(UserError, match=r"that of .*\.png has 8\. Raise the length"):
+    assert "has 20 captions of over 4 tokens" in capfd.readouterr().err
+    with pytest.raises(UserError, match=r"\.png has one of 8\. Raise the length"):
         prepared(tiny_config(tmp_path, {"model.text_length": 4, "data.truncate_captions": False}))
 
 
@@ -148,18 +148,21 @@ def test_sampling_options(tmp_path, monkeypatch):
     assert usual == tokens() != tokens("--seed=1") and len(set(map(tuple, usual))) == 4
     assert likeliest == tokens("--top-k=1") == tokens("--threshold=1") == tokens("--top-p=0.001")
     assert likeliest[0] == likeliest[1] != usual[0]
-    assert tokens("--threshold=0.9") == usual  # a tenth of all tokens is more than there are codes
+    # A tenth of all tokens is more than the 32 codes.
+    assert tokens("--threshold=0.9") == tokens("--top-k=32") != tokens("--top-k=3")
     picture = twenty_pictures(tmp_path) / "000001.png"
     own = recipe.image_tokens.encode(recipe.splits["train"].subset([1]).pixels(32), torch.device("cpu"))[0]
     for words, kept in (([], 7), (["--keep=12"], 12)):
         primed = tokens("--image", str(picture), *words)
         assert {tuple(row[:kept]) for row in primed} == {tuple(own[:kept].tolist())}
         assert {len(row) for row in primed} == {16} and len({row[kept] for row in primed}) > 1
+    with pytest.raises(UserError, match="say what to draw"):
+        Drawing.parse(["--prompt= | "], tmp_path)
     for words, problem in (
         (["--keep=3"], "no effect without --image"),
         (["--image", str(picture), "--keep=16"], "must be below 16"),
         (["--image=gone.png"], "cannot read .*gone.png"),
-        (["--prompt= | "], "say what to draw"),
+        (["--input=prompts.txt"], "both give the prompts"),
         (["--top-k=1", "--threshold=0.5"], "keep one"),
         ([f"--out={picture}/x"], "is not a folder that can be written to"),
     ):
@@ -173,7 +176,7 @@ def test_a_vqgan_serves_as_the_tokenizer_and_travels_with_the_weights(tmp_path):
     run = train(tmp_path, {**changes, "eval.prompts": 0, "train.previews": False})
     (tmp_path / "last.ckpt").unlink()
     recipe = open_recipe(DalleRecipe, run.config, checkpoints.choose(run.run, "last"))
-    [picture] = recipe.sample(initial_model(recipe), Drawing(prompt="a red circle", count=1))
+    [picture] = recipe.sample(initial_model(recipe), Drawing(prompt=("a red circle",), count=1))
     assert (picture.pixels.shape, recipe.vocabulary.codes, recipe.vocabulary.grid) == ((32, 32, 3), 16, 8)
 
 

@@ -25,7 +25,7 @@ TOKENIZER_NEED = "image-tokenizer"
 
 class CaptionedData(ImageData):
     tokenizer: PathText | None = None
-    """A YouTokenToMe model, CLIP's merges or a tokenizer.json. By default a BPE is trained on the captions."""
+    """A YouTokenToMe model, CLIP's merges or a tokenizer.json. Without one, a BPE is trained."""
     vocab_size: Annotated[int, Field(ge=257)] = 8192
     """Of the BPE that is trained on the captions."""
     truncate_captions: bool = True
@@ -75,7 +75,7 @@ class DalleOptim(OptimConfig):
     epsilon: PositiveFloat = 1e-6
     clip: PositiveFloat | None = None
     plateau: bool = False
-    """Halve the rate when `valid/loss` has not improved for more than `optim.plateau_patience` evaluations."""
+    """Halve the rate when `valid/loss` stops improving."""
     plateau_patience: NonNegativeInt = 10
     """Evaluations without a better loss that are put up with."""
     plateau_cooldown: NonNegativeInt = 10
@@ -104,6 +104,7 @@ class DalleConfig(RecipeConfig):
 
     can_pipeline: ClassVar[bool] = True
     covers: ClassVar[dict[str, tuple[str, ...]]] = {
+        "train.precision": ("train.loss_scale", "train.weight_rounding"),  # as configs.yml sets them for fp16
         "model.dropout": ("model.attention_dropout", "model.mlp_dropout"),
         "data.tokenizer": ("data.vocab_size",),
         "image_tokenizer.source": tuple(f"image_tokenizer.{key}" for key in ImageTokenizer.model_fields),

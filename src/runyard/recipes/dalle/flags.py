@@ -56,7 +56,7 @@ def _precision(values: Tree, translation: Translation) -> None:
             config["train.weight_rounding"] = "stochastic"
         else:
             notes.append(
-                "Without stochastic_rounding, fp16 keeps float32 master weights, or small steps would be lost."
+                "Without stochastic_rounding, fp16 keeps float32 weights, or small steps would be lost."
             )
         return
     if values["loss_scaling"] != 1:
@@ -83,8 +83,8 @@ def _pictures(values: Tree, translation: Translation) -> None:
     elif not config.get("data.train"):
         config |= {"data.shapes": _STAND_IN_PICTURES, "eval.prompts": 8}
         notes.append(
-            f"There is no input_folder, so unless data.train is set, the run takes {_STAND_IN_PICTURES} drawn "
-            "pictures of shapes."
+            f"There is no input_folder, so unless data.train is set, the run takes {_STAND_IN_PICTURES} "
+            "drawn pictures of shapes."
         )
     if not (config.get("image_tokenizer.source") or config.get("train.init_from")):
         notes.append(

@@ -13,7 +13,7 @@ _PRIMED_SHARE = 0.4375  # 14 rows of 32, as in the paper
 
 @dataclass(frozen=True, kw_only=True)
 class Drawing(PictureOptions):
-    prompt: str = option("", "What to draw. | separates several prompts.")
+    prompt: tuple[str, ...] = option((), "What to draw. For several, repeat it or put | between them.")
     input: Path | None = option(None, "A file of prompts, one a line, in place of --prompt; - reads a pipe.")
     count: int = option(8, "Pictures for each prompt.", type=click.IntRange(1))
     temperature: float | None = option(
@@ -38,9 +38,9 @@ class Drawing(PictureOptions):
     )
 
     def __post_init__(self) -> None:
-        if self.input and "prompt" in self.given:
+        if self.input and self.prompt:
             raise UserError("--prompt and --input both give the prompts; keep one.")
-        if not (self.input or self.prompt.replace("|", "").strip()):
+        if not (self.input or "".join(self.prompt).replace("|", "").strip()):
             raise UserError("say what to draw, as in: --prompt 'a red circle above a blue square'")
         if self.top_k is not None and self.threshold is not None:
             raise UserError("--top-k and --threshold both limit the choice of tokens; keep one.")
@@ -48,7 +48,7 @@ class Drawing(PictureOptions):
             raise UserError("--keep has no effect without --image.")
 
     def prompts(self) -> list[str]:
-        lines = input_lines(self.input) if self.input else self.prompt.split("|")
+        lines = input_lines(self.input) if self.input else "|".join(self.prompt).split("|")
         if not (prompts := [" ".join(line.split()) for line in lines if line.strip()]):
             raise UserError(f"there are no prompts in {self.input}.")
         return prompts

@@ -122,7 +122,7 @@ class DalleRecipe(Recipe[DalleConfig]):
             device = next(model.parameters()).device
             self._tokens[split] = self.image_tokens.of_all(images, self.config.data.image_size, device)
         captions = [
-            own[draw.generator(index).integers(len(own)) if len(own) > 1 else 0]
+            own[int(draw.generator(index).integers(len(own))) if len(own) > 1 else 0]
             for index, own in enumerate(images.captions[row] for row in draw.ids)
         ]
         text, cells = self.text.inputs(captions, length), self._tokens[split][list(draw.ids)]
@@ -152,8 +152,8 @@ class DalleRecipe(Recipe[DalleConfig]):
         lengths = [len(ids) for ids in self.text.encode(_captions(images))]
         if (longest := max(lengths)) > limit:
             problem = (
-                f"{images.key} has {count(sum(length > limit for length in lengths), 'caption')} of more than "
-                f"{limit} tokens (model.text_length); that of {owners[lengths.index(longest)]} has {longest}."
+                f"{images.key} has {count(sum(length > limit for length in lengths), 'caption')} of over "
+                f"{limit} tokens (model.text_length); {owners[lengths.index(longest)]} has one of {longest}."
             )
             if not self.config.data.truncate_captions:
                 raise UserError(f"{problem} Raise the length, or cut them with data.truncate_captions=true.")

@@ -1,4 +1,4 @@
-"""Captions as tokens: by a BPE trained on them, a YouTokenToMe model or CLIP's merges. Loads without torch."""
+"""Captions as tokens: by their own BPE, a YouTokenToMe model or CLIP's merges. Loads without torch."""
 
 import hashlib
 import re
@@ -59,13 +59,13 @@ class CaptionTokenizer:
             elif re.fullmatch(r"\d+\s+\d+\s*", first):
                 inner = _you_token_to_me([[int(word) for word in line.split()] for line in (first, *lines)])
             elif "#version" in first:
-                inner = _clip([tuple(line.split()) for line in lines[:_CLIP_MERGES]])
+                inner = _clip([(left, right) for left, right in map(str.split, lines[:_CLIP_MERGES])])
             else:
                 raise ValueError("its first line fits none of them")
         except Exception as error:  # the library raises plain Exceptions
             reason = f"it has no id {error}" if isinstance(error, KeyError) else error
             raise UserError(
-                f"{path} is not a whole YouTokenToMe model, file of CLIP's merges or tokenizer.json: {reason}."
+                f"{path} is not a whole YouTokenToMe model, CLIP merges file or tokenizer.json: {reason}."
             ) from None
         inner.no_padding()
         inner.no_truncation()
@@ -118,7 +118,7 @@ def _you_token_to_me(lines: list[list[int]]) -> tokenizers.Tokenizer:
     return inner
 
 
-def _clip(merges: list[tuple[str, ...]]) -> tokenizers.Tokenizer:
+def _clip(merges: list[tuple[str, str]]) -> tokenizers.Tokenizer:
     if not any(merge[-1].endswith("</w>") for merge in merges):
         raise ValueError("no merge ends a word with </w>, as CLIP's do")
     letters = sorted(pre_tokenizers.ByteLevel.alphabet())
