@@ -29,6 +29,7 @@ DefMemPerCPU=100
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
 SlurmdParameters=config_overrides
 ReturnToService=2
+KillWait=120
 MaxArraySize={max_array_size}
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE

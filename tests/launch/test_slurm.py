@@ -221,14 +221,19 @@ def test_a_cancel_from_either_side_leaves_no_process_and_causes_no_requeue(on_sl
 
 
 def test_at_its_time_limit_a_command_goes_on_only_if_it_can_and_gets_somewhere(on_slurm):
-    counting = 'echo >> count; [ "$(wc -l < count)" = 4 ] && exit; sleep 1000'
+    counting = 'echo >> "$RUNYARD_OUTPUT/count"; [ "$(wc -l < "$RUNYARD_OUTPUT/count")" = 4 ] || sleep 1000'
     jobs = [
-        {"name": "advancing", "command": counting, "resume": True},
+        {"name": "advancing", "command": counting, "resume": True, "resources": {"time": "1h"}},
         {"name": "stuck", "command": "sleep 1000", "resume": True},
         {"name": "one-shot", "command": "sleep 1000"},
     ]
     on_slurm.write("jobs.yaml", json.dumps({"jobs": jobs, "resources": {"time": 2}}))
-    on_slurm("run", "jobs.yaml", "--on", "slurm", code=1)
+    on_slurm("run", "jobs.yaml", "--on", "slurm", "--detach")
+    count = on_slurm.home / "1/output/count"
+    for starts in (1, 2, 3):
+        wait_until(lambda starts=starts: count.exists() and count.stat().st_size == starts, interval=0.1)
+        slurm(on_slurm, "scancel", "--batch", "--signal=USR1", job_of(on_slurm))
+    on_slurm("wait", "1-3", code=1)
     again = ("interrupted", "it reached its time limit on Slurm")
     assert attempts(on_slurm, 1) == [again] * 3 + [("done", "")]
     assert attempts(on_slurm, 2) == [again] * 2 + [

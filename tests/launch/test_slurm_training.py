@@ -79,17 +79,14 @@ def test_f17_a_run_that_is_warned_and_preempted_twice_ends_as_a_local_one_does(o
 
     wait_for_a_step(on_slurm, 2, 1)
     slurm(on_slurm, "scancel", "--batch", "--signal=USR1", job)  # the warning before the time limit
-    wait_until(lambda: slurm(on_slurm, "squeue", "-h", "-j", job, "-o%T") == "PENDING", interval=0.1)
+    wait_for_a_step(on_slurm, 2, 2)
     assert len(saved_by(on_slurm, 2, 1)) == 1
     assert [call for call in asked() if call.startswith("requeue")] == [f"requeue {job}"]
-    wait_for_a_step(on_slurm, 2, 2)
     slurm(on_slurm, *urgent)  # with a grace time, in which the job is left to requeue itself
-    slurm(on_slurm, "scontrol", "hold", job)
-    wait_until(lambda: slurm(on_slurm, "squeue", "-h", "-j", job, "-o%T") == "PENDING", interval=0.1)
-    slurm(on_slurm, "scontrol", "update", f"job={job}", "partition=main")
-    slurm(on_slurm, "scontrol", "release", job)
     wait_for_a_step(on_slurm, 2, 3)
-    slurm(on_slurm, *urgent)  # with none
+    slurm(on_slurm, "scontrol", "update", "partition=graceful", "gracetime=0")
+    slurm(on_slurm, *urgent)  # with none, so that Slurm requeues it
+    slurm(on_slurm, "scontrol", "update", "partition=graceful", "gracetime=120")
     brake.unlink()
 
     assert "done" in watching.communicate()[0] and watching.returncode == 0
