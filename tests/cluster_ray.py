@@ -6,10 +6,10 @@ out. Each node claims two CPUs and a GPU that does not exist, and has a resource
 
 import contextlib
 import json
-import os
 import secrets
 import sys
 import time
+from pathlib import Path
 
 import psutil
 
@@ -30,8 +30,18 @@ _SMALL = {
     "RAY_health_check_timeout_ms": "60000",
     "OMP_NUM_THREADS": "1",
 }
-_COUNT_NODES = """
+_AGENT_PORT = 7003
+_PORTS = [
+    "--metrics-export-port=7001",
+    "--dashboard-agent-grpc-port=7002",
+    f"--dashboard-agent-listen-port={_AGENT_PORT}",
+    "--runtime-env-agent-port=7004",
+]
+_COUNT_NODES = f"""
+import socket
 from runyard.launch.ray_api import RayApi
+for host in ("{HEAD}", "{WORKER}"):
+    socket.create_connection((host, {_AGENT_PORT})).close()
 print(len(RayApi(None).nodes()))
 """
 
@@ -76,11 +86,20 @@ def _start_node(cluster, host, *options):
     env |= {"RAY_ADDRESS": "", "RAY_TMPDIR": str(cluster.folder)}
     size = ["--num-cpus=2", "--num-gpus=1", "--memory=4000000000", "--object-store-memory=80000000"]
     place = [f"--node-ip-address={cluster.address(host)}", f"--plasma-directory={cluster.folder}"]
-    words = [*_CLI, "start", *options, *size, *place, f"--resources={json.dumps({host: 8})}"]
-    # A node gives its agent a fixed 15 s to start, too few on a busy machine unless it goes first.
-    started = cluster.spawn(host, ["nice", "-n", "-15", *words], env)
-    assert started.wait() == 0, (cluster.folder / f"{host}-nice.log").read_text()
-    for process in cluster.processes(host):
-        with contextlib.suppress(psutil.Error, OSError):
-            for thread in process.threads() if os.getsid(process.pid) == started.pid else []:
-                os.setpriority(os.PRIO_PROCESS, thread.id, os.getpriority(os.PRIO_PROCESS, 0))
+    words = [*_CLI, "start", *options, *size, *place, *_PORTS, f"--resources={json.dumps({host: 8})}"]
+    started = cluster.spawn(host, words, env)
+    while started.poll() is None and not _announce_agent(started.pid):
+        time.sleep(0.2)
+    assert started.wait() == 0, (cluster.folder / f"{host}-{Path(sys.executable).name}.log").read_text()
+
+
+def _announce_agent(starter):
+    """A raylet crashes unless its agent writes this file within 15 s, which a busy machine cannot do."""
+    with contextlib.suppress(psutil.Error):
+        for child in psutil.Process(starter).children():
+            flags = dict(word.partition("=")[::2] for word in child.cmdline())
+            if child.name() == "raylet" and "--node_id" in flags:
+                name = f"dashboard_agent_listen_port_{flags['--node_id']}"
+                Path(flags["--session_dir"], name).write_text(str(_AGENT_PORT))
+                return True
+    return False
