@@ -134,6 +134,7 @@ def _served(home: Path) -> Iterator[str]:
 @contextlib.contextmanager
 def _page(browser: Browser) -> Iterator[Page]:
     with browser.new_context(viewport={"width": 1400, "height": 900}) as context:
+        context.set_default_timeout(300_000)
         page = context.new_page()
         page.wait_for_timeout(500)  # for the browser to finish starting its process
         yield page

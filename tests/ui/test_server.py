@@ -151,11 +151,17 @@ def test_slurms_last_word_and_each_log_are_shown(runyard, get):
     )
     ticket.slots()[0].output_path.write_text("module: not found\n")
     (row,) = get("/api/runs?status=queued").json["rows"]
-    assert "4711" in row["reason"] and "Priority" in row["reason"]
+    assert "4711" in row["reason"] and row["remark"] == "Priority"
+    ticket.open_path.unlink()  # so that `ls` asks no scheduler
+    assert "queued  Priority" in runyard("ls", "6").stdout
     run = get("/api/runs/6").json
     assert [(one["target"], one["job"]) for one in run["attempts"]] == [("local", None), ("big", "4711")]
     assert run["logs"] == ["attempt 2, Slurm", "attempt 1", "attempt 1, rank 1"]
     assert get("/api/runs/6/log?file=attempt 1, rank 1").json["text"] == "from rank 1\n"
+    first.run.latest().write_outcome(
+        records.Outcome(status="failed", reason="not submitted: no quota", time=0)
+    )
+    assert "failed  not submitted" in runyard("ls", "6").stdout
 
 
 def test_long_tables_come_in_pages(runyard, get):

@@ -17,6 +17,7 @@ from runyard.store.home import Home
 from runyard.store.selection import check_key, sort_by, value_of
 from runyard.store.status import Summary, summarize_all
 from runyard.store.views import describe_run, timestamp, varying_settings
+from runyard.ui.remarks import remark
 
 _MOST_SETTINGS, _MOST_METRICS, _LONGEST_CELL = 4, 3, 40
 
@@ -88,6 +89,7 @@ def _table(summaries: list[Summary], keys: tuple[str, ...], sort: str | None) ->
         "id": [str(summary.run.id) for summary in summaries],
         "name": [summary.record.job.name for summary in summaries],
         "status": [summary.state.status for summary in summaries],
+        "why": [remark(summary.state) for summary in summaries],
         "sweep": [summary.record.trial and f"s{summary.record.trial.sweep}" for summary in summaries],
         "age": [_age(now - summary.record.created) for summary in summaries],
         "time": [

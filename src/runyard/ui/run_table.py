@@ -14,6 +14,7 @@ from runyard.store.home import Home
 from runyard.store.selection import condition_test, sort_by, value_of
 from runyard.store.status import LIVE, Summary
 from runyard.store.views import describe_run, varying_keys
+from runyard.ui.remarks import remark
 
 PAGE = 100
 DAMAGED = "damaged"
@@ -74,7 +75,8 @@ def _row(row: Summary | Followed, columns: Sequence[str]) -> dict[str, Any]:
         return {"id": row.run.id, "status": DAMAGED, "reason": row.damage}
     described = describe_run(row)
     del described["config"], described["metrics"], described["path"]
-    return {**described, "step": row.metrics.get("step"), "cells": [_cell(row, key) for key in columns]}
+    cells = [_cell(row, key) for key in columns]
+    return {**described, "remark": remark(row.state), "step": row.metrics.get("step"), "cells": cells}
 
 
 def _cell(summary: Summary, key: str) -> Any:

@@ -83,7 +83,7 @@ function axesOf(sweep) {
   }));
 }
 
-/** A few settings are spaced evenly. Numbers get a linear scale, or a logarithmic one if they span much. */
+/** A few settings are spaced evenly. Numbers get a linear scale, or a logarithmic one if they crowd its low end. */
 function scale(values, isMetric) {
   const isNumeric = values.every((value) => typeof value === "number");
   if (!isNumeric || values.length === 1 || (!isMetric && values.length <= MOST_TICKS)) {
@@ -98,9 +98,10 @@ function scale(values, isMetric) {
         .map((value) => [share(value), shortSetting(value)]),
     };
   }
-  const isLog = values[0] > 0 && values.at(-1) / values[0] >= 30;
+  const [least, middle, most] = [values[0], values[values.length >> 1], values.at(-1)];
+  const isLog = least > 0 && most >= 30 * least && middle <= most / 4;
   const [warp, unwarp] = isLog ? [Math.log, Math.exp] : [Number, Number];
-  const [low, high] = [warp(values[0]), warp(values.at(-1))];
+  const [low, high] = [warp(least), warp(most)];
   return {
     share: (value) => (warp(value) - low) / (high - low),
     ticks: [0, 0.25, 0.5, 0.75, 1].map((share) => [

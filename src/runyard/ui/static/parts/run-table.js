@@ -45,7 +45,6 @@ export function runTable({ rows, columns }, controls) {
 }
 
 function cells(row, columns, isNumeric, hasOrigins) {
-  const waits = row.status === "queued" && row.reason;
   return [
     h(
       "td",
@@ -57,7 +56,7 @@ function cells(row, columns, isNumeric, hasOrigins) {
       "td",
       { class: "clipped", title: row.reason },
       status(row.status),
-      waits && h("span", { class: "muted" }, ` ${waits}`),
+      row.remark && h("span", { class: "muted" }, ` ${row.remark}`),
     ),
     numberCell(row.step == null ? "" : whole(row.step)),
     row.cells.map((value, place) =>
