@@ -17,7 +17,7 @@ from runyard.recipes.dalle.options import Drawing
 from runyard.recipes.dalle.painter import Painter
 from runyard.recipes.dalle.prompt_test import questions
 from runyard.recipes.dalle.recipe import DalleRecipe
-from runyard.recipes.image_tokenizer.recipe import ImageTokenizerRecipe
+from runyard.recipes.image_tokenizer.recipe import ImageTokenizerRecipe, RoundTrip
 from runyard.store import checkpoints
 from runyard.store.samples import samples
 from runyard.train.batches import Draw
@@ -208,3 +208,8 @@ def test_the_image_tokenizer_learns_and_resumes_exactly(tmp_path):
     assert (last["step"], last["valid/code_usage"]) == (80, len(tokens.unique()) / 64)
     assert last["valid/psnr"] == pytest.approx(-10 * error.log10().item(), abs=1e-3)
     assert last["valid/psnr"] > 16  # all white has 10
+    options = RoundTrip.parse(["--image", str(twenty_pictures(tmp_path) / "000001.png")], tmp_path)
+    before, after = (one.pixels for one in recipe.sample(unbroken.training.learner.model, options))
+    assert (tokenizer.decode(tokenizer.encode(before[None], torch.device("cpu"))) == after).all()
+    with pytest.raises(UserError, match="name a picture"):
+        RoundTrip.parse([], tmp_path)

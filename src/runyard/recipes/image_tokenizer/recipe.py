@@ -33,7 +33,13 @@ _PREVIEWS = 16
 
 @dataclass(frozen=True, kw_only=True)
 class RoundTrip(PictureOptions):
-    image: Path | None = option(None, "The picture to turn into tokens and back.", required=True)
+    image: Path | None = option(None, "The picture to turn into tokens and back.")
+
+    def __post_init__(self) -> None:
+        if self.image is None:
+            raise UserError("name a picture to turn into tokens and back, as in: --image photo.jpg")
+        if "seed" in self.given:
+            raise UserError("--seed has no effect: an image tokenizer draws nothing at random.")
 
 
 class ImageTokenizerRecipe(Recipe[ImageTokenizerConfig]):
@@ -106,8 +112,6 @@ class ImageTokenizerRecipe(Recipe[ImageTokenizerConfig]):
         return {"sheet": png_bytes(contact_sheet([("before, after", pair) for pair in pairs]))}
 
     def sample(self, model: nn.Module, options: RoundTrip) -> list[Picture]:
-        if "seed" in options.given:
-            raise UserError("--seed has no effect: an image tokenizer draws nothing at random.")
         assert options.image is not None
         pixels = load_square(options.image, self.config.data.image_size)
         return [Picture("before", pixels), Picture("after", _round_trip(model, pixels[None])[1][0])]
