@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,10 @@ pytest.register_assert_rewrite("support")
 from support import Runyard  # noqa: E402
 
 pytest_plugins = ["cluster_fixtures"]
+
+# A suite that is started in the background or with nohup would hand these on as ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
