@@ -57,7 +57,7 @@ def test_a_model_is_evaluated_sampled_and_built_on_without_its_data(runyard):
         (b"text " * 99, ["data.vocab_size=500"], "add data.tokenizer=bpe"),
         (b"text " * 99, ["data.train=null"], "Add data.train=PATH"),
         (b"text " * 99, ["model.heads=3"], "must be a multiple of model.heads=3"),
-        (b"text " * 99, ["train.precision=fp16"], "use bf16, fp32 or auto"),
+        (b"text " * 99, ["train.loss_scale=8"], "is for train.precision=fp16"),
         (b"text " * 99, ["train.init_from=."], "has no config.json"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

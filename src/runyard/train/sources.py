@@ -13,6 +13,7 @@ from runyard.base.places import is_url
 from runyard.base.storage import is_web, shown
 from runyard.data.cache_folders import cache_folder
 from runyard.data.hub import model_file
+from runyard.data.remote import fetched_folder
 from runyard.store import remote
 from runyard.store.checkpoints import MANIFEST, Checkpoint, choose
 from runyard.store.run import Run
@@ -97,14 +98,10 @@ class Source:
 
 def _folder_of(init_from: str, name: str) -> str:
     """The local folder that holds the weights. A Hugging Face name stays as it is."""
-    if (
-        not is_web(init_from)
-        and (is_url(init_from) or os.path.isdir(init_from))
-        and remote.holds_run(init_from)
-    ):
-        return str(remote.download_checkpoint(init_from, cache_folder("downloads")).path)
     if is_url(init_from):
-        return str(fetch_model(init_from, WEIGHTS))
+        return str(fetched_folder(init_from, lambda: _download(init_from)))
+    if os.path.isdir(init_from) and remote.holds_run(init_from):
+        return str(_download(init_from))
     folder, at = init_from, "last"
     if "@" in init_from and not os.path.exists(init_from):
         folder, _, at = init_from.rpartition("@")
@@ -119,3 +116,9 @@ def _folder_of(init_from: str, name: str) -> str:
     if os.path.isdir(init_from) and not os.listdir(init_from):
         raise UserError(f"{name} is an empty folder: it holds no checkpoint.")
     return init_from
+
+
+def _download(place: str) -> Path:
+    if not is_web(place) and remote.holds_run(place):
+        return remote.download_checkpoint(place, cache_folder("downloads")).path
+    return fetch_model(place, WEIGHTS)

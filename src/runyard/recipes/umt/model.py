@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from runyard.nn.architecture import BlockShape
 from runyard.nn.attention import Encoded
 from runyard.nn.blocks import Block, BlockCache
+from runyard.nn.linear import linear
 from runyard.nn.loss import IGNORE, linear_cross_entropy
 from runyard.nn.packing import Packing
 from runyard.recipes.umt.config import TranslatorShape
@@ -172,7 +172,7 @@ class Writer:
 
     def next_logits(self, tokens: Tensor, cache: list[BlockCache] | None, encoded: Any, /) -> Tensor:
         hidden = self._decoder(tokens, self._language, encoded=encoded, cache=cache)[:, -1]
-        return F.linear(hidden, self._output.table.weight, self._output.bias)
+        return linear(hidden, self._output.table.weight, self._output.bias)
 
 
 def half_of(parameter: str) -> str:
