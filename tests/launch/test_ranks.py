@@ -48,16 +48,16 @@ def test_an_echo_that_comes_first_is_not_blamed_and_every_rank_is_stopped(runyar
     script = f"""
         case $RANK in
           0) until [ -s {tmp_path}/bystander ]; do sleep 0.02; done
-             echo $$ > {tmp_path}/echo; echo 'RuntimeError: Connection closed by peer'; exit 1;;
+             echo $$ > {tmp_path}/echo; echo '[gloo/pair.cc] Connection closed by peer'; exit 1;;
           1) echo $$ > {tmp_path}/bystander; exec sleep 600;;
           2) until [ -s {tmp_path}/echo ] && [ ! -e /proc/$(cat {tmp_path}/echo) ]; do sleep 0.02; done
-             echo the cause; exit 7;;
+             echo the download: Connection reset by peer; exit 7;;
         esac
     """
     runyard.write("job.sh", script)
     said = runyard("run", "resources.processes=3", "--", "sh", "job.sh", code=1).stderr
     assert "rank 2 on" in said and runyard.json("show", "1")["exit_code"] == 7
-    assert attempts_of(runyard)[0].incident().evidence == ["the cause"]
+    assert attempts_of(runyard)[0].incident().evidence == ["the download: Connection reset by peer"]
     assert not is_alive(int((tmp_path / "bystander").read_text()))
 
 

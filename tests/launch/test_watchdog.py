@@ -1,6 +1,7 @@
 """Hangs: who is named, and what raises no alarm."""
 
 import os
+import shutil
 
 import pytest
 from launch.ranked import REDUCING, attempts_of, line_of
@@ -86,6 +87,25 @@ def test_the_watchdog_ends_the_job_while_its_supervisor_waits_for_a_file(runyard
         os.unlink(fifo)
     runyard("wait", "1", code=1)
     assert attempt.outcome().cause == "file-system"
+
+
+@pytest.mark.skipif(not shutil.which("mpirun"), reason="needs Open MPI")
+def test_the_ranks_of_a_jobs_own_launcher_are_found(runyard):
+    runyard.write(
+        "train.py",
+        """
+        import os, signal, time
+        if os.environ["OMPI_COMM_WORLD_RANK"] == "1":
+            while not os.path.exists("asleep"): time.sleep(0.02)
+            open("frozen", "w"); os.kill(os.getpid(), signal.SIGSTOP)
+        open("asleep", "w"); time.sleep(600)
+        """,
+    )
+    command = "while sleep 0.2; do [ -e frozen ] || echo; done & mpirun --allow-run-as-root python train.py"
+    job = ["resources.launcher=none", "resources.processes=2", "hang_timeout=2", "env.RUNYARD_GRACE=1"]
+    runyard("run", *job, "--", "sh", "-c", command, code=1)
+    incident = attempts_of(runyard)[0].incident()
+    assert (incident.suspects, [state.place.line for state in incident.ranks]) == ([1], [5, 4])
 
 
 def rank(state="idle", collective="", **facts):

@@ -16,6 +16,8 @@ _ECHO = re.compile(
     r"|Dist(Network|Store)Error|Gloo connectFullMesh failed|Application timeout caused pair closure"
     r"|gloo/transport/tcp/\w+\.cc:\d+\] (Read|write|Socket|Conn)|Horovod has been shut down"
 )
+# A download or a pipe can break in the same words.
+_FROM_A_COLLECTIVE = re.compile(r"gloo|nccl|c10d|torch[./]distributed|horovod", re.IGNORECASE)
 _ECHO_LINES = 40  # a C++ stack may follow the message
 _NOT_FROM_AN_ERROR = (0, 137, 139)
 
@@ -26,7 +28,8 @@ def is_echo(ended: Exit) -> bool:
         return False
     lines = ended.last_lines[-_ECHO_LINES:]
     start = max((at for at, line in enumerate(lines) if "Traceback (most recent" in line), default=0)
-    return any(map(_ECHO.search, lines[start:]))
+    error = "\n".join(lines[start:])
+    return bool(_ECHO.search(error) and _FROM_A_COLLECTIVE.search(error))
 
 
 def works_on(state: RankState) -> bool:

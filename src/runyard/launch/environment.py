@@ -18,8 +18,9 @@ _PYTHON = re.compile(r"(?<![^\s;&|(])(?:\S*/)?python[\d.]*(?!\S)")
 _PROBE = "import json, sys; print(json.dumps([sys.version.split()[0], sys.path]))"
 
 
-def describe_environment(job: Job, secrets: Secrets) -> Environment:
-    interpreter = sys.executable if job.recipe else _interpreter_of(job)
+def describe_environment(job: Job, secrets: Secrets, python: str | None = None) -> Environment:
+    """`python` is the one that a target names for recipes."""
+    interpreter = (python or sys.executable) if job.recipe else _interpreter_of(job)
     version, packages = _survey(interpreter)
     names = sorted(name for name in secrets.values if name in os.environ)
     return Environment(

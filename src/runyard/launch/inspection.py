@@ -60,7 +60,7 @@ def inspect_ranks(
     ranks: list[Rank], members: list[psutil.Process], folder: Path, host: str
 ) -> list[RankState]:
     started = {rank.number: rank for rank in ranks}
-    families = _families(members, min(started, default=0))
+    families = _families(members, min(started, default=None))
     before = {number: _effort(family) for number, family in families.items()}
     time.sleep(_SAMPLE_SECONDS)
     states = {number: _state(family, before[number]) for number, family in families.items()}
@@ -94,7 +94,7 @@ def py_spy() -> str | None:
     return shutil.which("py-spy", path=os.path.dirname(sys.executable)) or shutil.which("py-spy")
 
 
-def _families(members: list[psutil.Process], default: int) -> dict[int, list[psutil.Process]]:
+def _families(members: list[psutil.Process], default: int | None) -> dict[int, list[psutil.Process]]:
     """Each rank's processes, oldest first, whether runyard started it or the job's torchrun or mpirun did."""
     numbers, parents, births = {}, {}, {}
     for process in members:
@@ -108,11 +108,13 @@ def _families(members: list[psutil.Process], default: int) -> dict[int, list[psu
         if number is not None and numbers.get(parents[pid], number) != number:
             while (pid := parents[pid]) in numbers:
                 launchers.add(pid)
+    if any(number is not None for number in numbers.values()):
+        default = None  # what has no rank then serves the launcher
     families = defaultdict(list)
     for process in sorted(births, key=lambda process: (births[process], process.pid)):
-        if process.pid not in launchers:
-            number = numbers.get(process.pid)
-            families[default if number is None else number].append(process)
+        number = default if default is not None else numbers.get(process.pid)
+        if number is not None and process.pid not in launchers:
+            families[number].append(process)
     return families
 
 

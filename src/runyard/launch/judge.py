@@ -172,9 +172,9 @@ class Judge:
     def _behind_the_echoes(self, states: list[RankState]) -> Verdict:
         """Ranks have failed for want of another, and none for a reason of its own."""
         first = next(ended for ended in self._exits if ended.verdict.status != "done")
-        if all(state.state == "exited" and state.exit_code for state in states):
-            return self._first_failure(first)
         incident = blame.hang(f"rank {first.state.rank} gave up waiting", states)
+        if all(state.exit_code for state in states if state.rank in incident.suspects):
+            return self._first_failure(first)
         return replace(Verdict.of(incident), exit_code=first.verdict.exit_code)
 
     def _weigh_silence(self, states: list[RankState], inquiry: _Inquiry) -> None:

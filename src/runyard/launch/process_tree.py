@@ -1,12 +1,14 @@
 """Starts a job so that every process of it can be found and ended, even if its supervisor is killed."""
 
 import contextlib
+import fcntl
 import os
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from runyard.store.pulse import WATCH_VARIABLE
 from runyard.store.run import ATTEMPT_VARIABLE
 
 _PR_SET_CHILD_SUBREAPER = 36
+_PREFIX = "runyard-watch-"
 # Its input closes when the supervisor dies, however it dies.
 _GUARD = """
 groups=; while read group; do [ "$group" = over ] && exit; groups="$groups -$group"; done
@@ -29,6 +32,9 @@ class ProcessTree:
     def __init__(self, spared: int | None = None) -> None:
         _adopt_orphans()
         self.folder = _folder_in_memory()
+        self._in_use = os.open(self.folder, os.O_RDONLY)
+        fcntl.flock(self._in_use, fcntl.LOCK_SH)
+        _remove_abandoned(self.folder.parent)
         self._spared = spared
         self._roots: list[subprocess.Popen[bytes]] = []
         self._guard = subprocess.Popen(
@@ -101,6 +107,7 @@ class ProcessTree:
             _send(members, signal.SIGKILL)
             psutil.wait_procs(members, timeout=0.1)
         shutil.rmtree(self.folder, ignore_errors=True)
+        os.close(self._in_use)
         self._guard.communicate(b"over\n")
 
 
@@ -135,8 +142,21 @@ def _serves_files(process: psutil.Process) -> bool:
 def _folder_in_memory() -> Path:
     """TMPDIR is often on a shared file system, and the watchdog must not hang with that."""
     with contextlib.suppress(OSError):
-        return Path(tempfile.mkdtemp(prefix="runyard-", dir="/dev/shm"))
-    return Path(tempfile.mkdtemp(prefix="runyard-", dir="/tmp" if os.access("/tmp", os.W_OK) else None))
+        return Path(tempfile.mkdtemp(prefix=_PREFIX, dir="/dev/shm"))
+    return Path(tempfile.mkdtemp(prefix=_PREFIX, dir="/tmp" if os.access("/tmp", os.W_OK) else None))
+
+
+def _remove_abandoned(place: Path) -> None:
+    """A scheduler that kills a supervisor kills its guard too. A new folder may not be locked yet."""
+    for folder in place.glob(f"{_PREFIX}*"):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            stack.callback(
+                os.close, descriptor := os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            )
+            status = os.fstat(descriptor)
+            if status.st_uid == os.getuid() and time.time() - status.st_mtime > 600:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(folder)
 
 
 def _send(processes: list[psutil.Process], number: int) -> None:

@@ -138,7 +138,7 @@ class Submission:
     def _describe(self, job: Job, patch: str, attempt_folder: Path) -> list[Path]:
         """Returns the files written."""
         paths = [attempt_folder / "environment.json", attempt_folder / PATCH]
-        records.write(paths[0], describe_environment(job, self.secrets))
+        records.write(paths[0], describe_environment(job, self.secrets, self.target.python))
         if patch:
             write_atomic(paths[1], patch.encode())
         return paths if patch else paths[:1]
