@@ -1,4 +1,4 @@
-"""python -m bench [step] [sample] [loss] [tokenize] [launcher]: measure runyard on an otherwise idle machine."""
+"""python -m bench [step] [sample] [loss] [tokenize] [launcher]: measure runyard on an idle machine."""
 
 from pathlib import Path
 

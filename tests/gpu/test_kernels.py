@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from runyard.nn import kernels, loss
 from runyard.nn.architecture import Architecture
 from runyard.nn.gpt import GPT
+from runyard.train.compiling import compile_blocks
 from runyard.train.cuda_graphs import Replayer
 from runyard.train.hardware import Hardware, seed_generators
 
@@ -62,7 +63,7 @@ def test_the_loss_is_cross_entropy(monkeypatch, dtype, vocabulary, smoothing):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-@pytest.mark.parametrize("length", [128, 384, 1024])
+@pytest.mark.parametrize("length", [64, 320, 1024])
 def test_attention_is_causal_attention_and_repeatable(dtype, length):
     kernel = needs("causal_attention")
     qkv = (1.5 * torch.randn(3, length, 3, 5, 64, device="cuda")).to(dtype)
@@ -77,7 +78,24 @@ def test_attention_is_causal_attention_and_repeatable(dtype, length):
     torch.testing.assert_close(first, second, rtol=0, atol=0)
 
 
-def test_a_model_gives_the_same_gradients_without_the_kernels(monkeypatch):
+@pytest.mark.parametrize(("dtype", "has_bias"), [(torch.bfloat16, True), (torch.float16, False)])
+def test_the_gelu_layer_is_two_linear_layers_around_gelu(dtype, has_bias):
+    kernel = needs("gelu_layer")
+    shapes = [(3, 77, 192), (320, 192), (192, 320), *[(320,), (192,)] * has_bias]
+    inputs = [(torch.randn(shape, device="cuda") * 0.35).to(dtype) for shape in shapes]
+    upstream = torch.randn(shapes[0], device="cuda").to(dtype)
+
+    def ours(x, up, down, up_bias=None, down_bias=None):
+        return kernel(x, up, up_bias, down, down_bias)
+
+    def plain(x, up, down, up_bias=None, down_bias=None):
+        return F.linear(F.gelu(F.linear(x, up, up_bias), approximate="tanh"), down, down_bias)
+
+    exact = with_gradients(plain, [tensor.double() for tensor in inputs], upstream)
+    assert_near(with_gradients(ours, inputs, upstream), exact, dtype)
+
+
+def test_a_compiled_model_with_kernels_gives_the_gradients_of_a_plain_one(monkeypatch):
     needs("cross_entropy")
     model = GPT(Architecture(vocab_size=300, context=256, layers=2, width=128, heads=2)).cuda().half()
     tokens, targets = torch.randint(300, (2, 4, 256), device="cuda")
@@ -86,9 +104,11 @@ def test_a_model_gives_the_same_gradients_without_the_kernels(monkeypatch):
         found = torch.autograd.grad(model(tokens, targets)["loss"], list(model.parameters()))
         return [torch.cat([gradient.flatten() for gradient in found])]
 
-    ours = gradients()
-    monkeypatch.setattr(kernels, "loaded", {})
-    assert_near(ours, gradients(), torch.bfloat16)
+    with monkeypatch.context() as patch:
+        patch.setattr(kernels, "loaded", {})
+        plain = gradients()
+    compile_blocks(model, fixed_shapes=True)
+    assert_near(gradients(), plain, torch.bfloat16)
 
 
 @pytest.mark.parametrize("options", [{}, {"positions": "rotary", "norm": "rms", "token_shift": True}])

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from runyard.nn import kernels
 from runyard.nn.activations import activate
 from runyard.nn.architecture import BlockShape
 from runyard.nn.attention import CrossAttention, Encoded, EncodedKeyValues, KeyValues, SelfAttention
@@ -25,7 +26,23 @@ class FeedForward(nn.Module):
         self.down = Linear(inner, shape.width, shape.bias)
 
     def forward(self, x: Tensor) -> Tensor:
+        if self._suits_kernel(x):
+            return kernels.loaded["gelu_layer"](
+                x, self.up.weight, self.up.bias, self.down.weight, self.down.bias
+            )
         return self.down(self.dropout(activate(self.activation, self.up(x))))
+
+    def _suits_kernel(self, x: Tensor) -> bool:
+        """Uncompiled blocks wait on launches, and the kernel's take longer. Wide ones gain nothing."""
+        return (
+            torch.compiler.is_compiling()
+            and "gelu_layer" in kernels.loaded
+            and self.activation == "gelu"
+            and not self.dropout.p
+            and x.dtype == self.up.weight.dtype in (torch.bfloat16, torch.float16)
+            and self.up.in_features <= 1024
+            and self.up.in_features % 64 == self.up.out_features % 64 == 0
+        )
 
 
 class BranchEnd(nn.Module):

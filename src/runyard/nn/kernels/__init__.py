@@ -17,10 +17,13 @@ def load() -> None:
     import torch
 
     if can_build_kernels():
-        from runyard.nn.kernels import causal_attention, cross_entropy
+        from runyard.nn.kernels import cross_entropy
 
         loaded["cross_entropy"] = cross_entropy.score
-        if torch.cuda.get_device_capability() == (9, 0):  # its tiles were chosen on this generation
+        if torch.cuda.get_device_capability() == (9, 0):  # their tiles were chosen on this generation
+            from runyard.nn.kernels import causal_attention, gelu_layer
+
+            loaded["gelu_layer"] = gelu_layer.gelu_layer
             loaded["causal_attention"] = causal_attention.causal_attention
 
 
