@@ -4,9 +4,11 @@ import sys
 
 import psutil
 import pytest
+from train.training import tiny_job
 
 from runyard.diagnose import diagnose_run
 from runyard.store.run import Run
+
 from support import wait_until
 
 WAIT = "import time; print('ready', flush=True); time.sleep(600)"
@@ -105,3 +107,30 @@ def test_a_run_wins_over_a_file_of_its_name_and_a_path_over_both(runyard):
     assert "same GPU" in runyard("why", "./1").stdout
     assert runyard("why", runyard.home / "1").stdout == said.stdout
     assert "no run '7'" in runyard.refuses("why", "7")
+
+
+def test_of_several_ranks_the_first_failure_is_the_cause(runyard):
+    script = """
+        import os, time
+        if os.environ["RANK"] == "1":
+            time.sleep(0.2)
+            {}["lr"]
+        print("RuntimeError: [gloo] Connection closed by peer", flush=True)
+        time.sleep(600)
+    """
+    runyard.write("train.py", script)
+    jobs = [
+        {"name": "train", "command": "python train.py", "resources": {"processes": 2}},
+        {"name": "after", "command": "true", "needs": "train"},
+    ]
+    runyard("run", runyard.write("job.json", json.dumps({"jobs": jobs})), code=1)
+    (found,) = runyard.json("why", "train")["findings"]
+    assert found["cause"] == "Rank 1 failed first. An exception: KeyError: 'lr'"
+    assert "rank-1.txt:" in found["evidence"] and "train.py:4" in found["remedy"]
+    assert "runyard why 1" in first_finding(runyard, 2).remedy
+
+
+def test_a_recipe_that_diverges_is_told_to_fork_with_a_lower_rate(runyard):
+    runyard("run", tiny_job(runyard, {"optim.lr": 1e30, "optim.name": "sgd", "optim.clip": None}), code=1)
+    found = first_finding(runyard)
+    assert "diverged" in found.cause and "runyard fork 1 optim.lr=1e+29" in found.remedy

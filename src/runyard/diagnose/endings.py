@@ -7,6 +7,7 @@ from pathlib import Path
 
 from runyard.base.units import count, format_duration, format_size
 from runyard.diagnose import causes
+from runyard.diagnose.causes import Cause
 from runyard.diagnose.findings import Diagnosis, Finding, finding
 from runyard.diagnose.logs import LogScan
 from runyard.diagnose.reading import Line, LogReader
@@ -21,8 +22,8 @@ _LAST_LINES = 5
 _NEARLY_FULL = 1 << 20  # bytes
 _CRASHES = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT")
 _NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large|SIGXFSZ")
+_WARNING = "runyard: warning: "
 _STARTS_OVER = "Without `resume:` in the job, its command starts over."
-_SAID_BY_THE_SIGNAL = (causes.KILLED.text, causes.CRASHED.text)
 _RANK_PREFIX = re.compile(r"rank \d+ on \S+: ")
 
 
@@ -74,7 +75,7 @@ class _Ending:
                 return self._in_logs() or self._divergence()
             case "cancelled":
                 cancelled = self._plain("It was cancelled", f"If that was not meant: {self._resuming()}")
-                return [cancelled, *self._in_logs()]
+                return [cancelled, *self._besides()]
             case "stopped":
                 remedy = f"None is needed. To finish it anyway: runyard resume {self._id}"
                 return [self._plain(f"Its sweep stopped it: {self._reason}", remedy)]
@@ -102,7 +103,7 @@ class _Ending:
         summary = incident.summary[:1].upper() + incident.summary[1:]
         cause = f"A hang. {summary}" if incident.kind == "hang" else summary
         if incident.kind == "hang":  # a library may have said what it was waiting for
-            self.notes += [f"The log also shows: {one.cause}. {one.remedy}" for one in self._in_logs()]
+            self.notes += [f"The log also shows: {one.cause}. {one.remedy}" for one in self._besides()]
         return finding(cause, evidence or [self._record()], incident.remedy or self._resuming())
 
     def _interruption(self) -> list[Finding]:
@@ -114,7 +115,7 @@ class _Ending:
             "SIGTERM": " That is what `kill`, a shutdown and a scheduler's preemption send.",
         }
         cause += next((text for name, text in senders.items() if name in self._reason), "")
-        return [self._plain(cause, self._resuming()), *self._in_logs()]
+        return [self._plain(cause, self._resuming()), *self._besides()]
 
     def _loss(self) -> list[Finding]:
         found = self._in_logs()
@@ -136,7 +137,7 @@ class _Ending:
         if "time limit" in reason:
             more = f"runyard resume {self._id} resources.time=MORE"
             remedy = f"Give it longer: {more}" + ("" if self._can_continue else f". {_STARTS_OVER}")
-            found = [one for one in self._in_logs() if not one.cause.startswith(causes.TIME_LIMIT.text)]
+            found = self._besides(causes.TIME_LIMIT)
             return [self._plain(f"{causes.TIME_LIMIT.text}: {reason}", remedy), *found]
         if "printed and logged nothing" in reason:  # as records without an incident word a hang
             remedy = "If it was only quiet, raise hang_timeout. Otherwise look at what follows its last line."
@@ -170,7 +171,7 @@ class _Ending:
         return [self._plain(what[:1].upper() + what[1:] or "It failed", remedy), *self._in_logs()]
 
     def _signalled(self, name: str) -> list[Finding]:
-        found = [one for one in self._in_logs() if not one.cause.startswith(_SAID_BY_THE_SIGNAL)]
+        found = self._besides(causes.KILLED, causes.CRASHED)
         if name == "SIGKILL":
             if kills := self._state.outcome and self._state.outcome.oom_kills:
                 said = f"the kernel made {count(kills, 'out-of-memory kill')} in its control group meanwhile"
@@ -185,6 +186,8 @@ class _Ending:
         return [*found, own] if name == "SIGABRT" else [own, *found]  # a library says why before it aborts
 
     def _exit(self, code: int | None) -> Finding:
+        if _free_bytes(self._attempt.path) < _NEARLY_FULL:  # its own message may not have fitted
+            return self._full_disk()
         meaning, remedy = {
             126: (", a shell's code for a program that cannot be executed", "Make it executable (chmod +x)."),
             127: (", a shell's code for a command that is not found", "Check its name, and the job's PATH."),
@@ -219,9 +222,17 @@ class _Ending:
         if self._culprit in logs and self._incident is not None and self._incident.kind == "exit":
             logs = {self._culprit: logs[self._culprit]}
         paths = [*logs.values(), *self._launchers_logs()]
-        findings, notes = LogScan(map(self._reader, paths)).weigh()
-        self.notes += notes
+        scan = LogScan(map(self._reader, paths))
+        findings, notes = scan.weigh()
+        # Such as the watchdog's, about a quiet command that has no hang_timeout.
+        warnings = [line for tail in scan.tails.values() for line in tail if _WARNING in line.text]
+        self.notes += [*notes, *map(str, warnings[-_LAST_LINES:])]
         return findings
+
+    def _besides(self, *known: Cause) -> list[Finding]:
+        """What else the logs show, of a job that was ended from outside. Its ranks lose each other then."""
+        texts = tuple(cause.text for cause in (causes.PEER_DIED, *known))
+        return [one for one in self._in_logs() if not one.cause.startswith(texts)]
 
     def _plain(self, cause: str, remedy: str, *more: str) -> Finding:
         return finding(cause, [self._record(), *more, *self._last_lines()], remedy)

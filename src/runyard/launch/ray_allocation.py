@@ -5,6 +5,7 @@ import re
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from typing import Any
 
 import ray
 from ray.exceptions import RayError
@@ -22,7 +23,7 @@ _LINGER_SECONDS = 30.0  # for the other nodes to end, once the first has
 _SILENCE_SECONDS = 3 * HEARTBEAT_SECONDS
 
 ray.cloudpickle.register_pickle_by_value(ray_node)
-_Runner = ray.remote(max_concurrency=2)(ray_node.NodeRunner)
+_Runner: Any = ray.remote(ray_node.NodeRunner)
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ class Allocation:
         self._hosts: list[str] = []
         self._runners = [
             _Runner.options(
+                max_concurrency=2,  # so that a signal can be sent while the supervisor runs
                 num_cpus=0,  # the group holds the resources; an actor takes GPUs to learn which they are
                 num_gpus=shape.bundle.get("GPU", 0),
                 scheduling_strategy=PlacementGroupSchedulingStrategy(group, node),
@@ -151,7 +153,7 @@ class Allocation:
         return attempt.outcome() is None and age < _SILENCE_SECONDS
 
 
-def _is_ready(result: "ray.ObjectRef[object]") -> bool:
+def _is_ready(result: "ray.ObjectRef[Any]") -> bool:
     return bool(ray.wait([result], timeout=0)[0])
 
 

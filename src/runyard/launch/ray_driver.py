@@ -1,6 +1,7 @@
 """`python -m runyard.launch.ray_driver HOME LAUNCHER`: a submission's queue, as a job on a Ray cluster."""
 
 import contextlib
+import logging
 import os
 import sys
 from collections import Counter
@@ -19,8 +20,7 @@ from runyard.store.launchers import Launcher, say_waiting
 from runyard.store.records import DamagedRecord, RunRecord
 from runyard.store.run import Attempt, Run
 from runyard.store.status import may_go_on, release
-
-_BAYES_AT_ONCE = 4
+from runyard.store.sweeps import BAYES_AT_ONCE
 
 
 class RayQueue(Queue):
@@ -38,7 +38,7 @@ class RayQueue(Queue):
         self._is_stopping = False
         for lane in self._lanes.values():
             if lane.sweep is not None and lane.sweep.exists() and lane.sweep.record().method == "bayes":
-                lane.parallel = lane.parallel or _BAYES_AT_ONCE
+                lane.parallel = lane.parallel or BAYES_AT_ONCE
 
     def _start(self, attempt: Attempt, record: RunRecord, lane: Lane) -> bool:
         bundle = bundle_of(record.job, self._orders.target, has_gpus=self._has_gpus)
@@ -110,7 +110,9 @@ def main(home: Path, token: str) -> None:
         orders = ray_orders.unseal(launcher, os.environ[ray_orders.KEY_VARIABLE])
     except FileNotFoundError:
         sys.exit(f"{os.uname().nodename} does not see this submission in {home}.")
-    ray.init(address="auto", log_to_driver=False, logging_level="WARNING")  # "auto" never starts a cluster
+    ray.init(
+        address="auto", log_to_driver=False, logging_level=logging.WARNING
+    )  # "auto" never starts a cluster
     queue = RayQueue(launcher, orders)
     launcher.pass_to(os.getpid())  # first, since the submitter leaves as soon as the orders are gone
     if ray_orders.take(launcher):
