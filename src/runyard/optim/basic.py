@@ -78,6 +78,10 @@ class Adam(GroupOptimizer):
         for weight in weights:
             if "step" not in self.state[weight]:
                 self.state[weight]["step"] = weight.new_zeros(())
+        if weights[0].is_xla:
+            for weight, gradient in gradients.items():
+                self._update_unfused(group, weight, gradient, epsilon)
+            return
         adam(
             weights,
             list(gradients.values()),
@@ -95,6 +99,17 @@ class Adam(GroupOptimizer):
             eps=epsilon,
             maximize=False,
         )
+
+    def _update_unfused(self, group: Group, weight: Tensor, gradient: Tensor, epsilon: float) -> None:
+        """PyTorch's own either reads the step count from the device, or gives NaN at a rate of 0."""
+        (beta1, beta2), step = self.betas, self.state[weight]["step"].add_(1)
+        if self.decoupled:
+            weight.mul_(1 - group["lr"] * group["weight_decay"])
+        else:
+            gradient = gradient + weight * group["weight_decay"]
+        first = self.moment(weight, "exp_avg").lerp_(gradient, 1 - beta1) / (1 - beta1**step)
+        second = self.moment(weight, "exp_avg_sq").lerp_(gradient.square(), 1 - beta2) / (1 - beta2**step)
+        weight.sub_(first / (second.sqrt() + epsilon) * group["lr"])
 
 
 class TensorFlowAdam(Adam):

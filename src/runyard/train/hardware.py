@@ -15,6 +15,7 @@ from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.processes import usable_cpus
 from runyard.nn import kernels
+from runyard.train import xla
 from runyard.train.config import TrainConfig
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # from glibc's malloc.h
@@ -35,11 +36,15 @@ class Hardware:
             torch.use_deterministic_algorithms(True)
             torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
             kernels.load()
+        elif self.device == "xla":
+            xla.activate()
 
     def processor(self) -> str:
         """What decides which kernels run, and so the rounding."""
         if self.device == "cuda":
             return torch.cuda.get_device_name()
+        if self.device == "xla":
+            return "TPU" if xla.is_tpu() else f"XLA on {platform.machine()}"
         bf16 = " with bf16" if has_fast_bf16(self.device) else ""
         return f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}{bf16}"
 
@@ -61,7 +66,9 @@ def choose_hardware(config: TrainConfig, threads: int | None, earlier: Mapping[s
 
 
 def require_device(device: str) -> None:
-    if not _is_present(device):
+    if device == "xla":
+        xla.require()
+    elif not _is_present(device):
         raise UserError(f"train.device is {device}, but PyTorch finds no such device. Use train.device=cpu.")
 
 
@@ -69,6 +76,8 @@ def has_fast_bf16(device: str) -> bool:
     """From the hardware's features, not from a timing, so that two runs choose alike."""
     if device == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
+    if device == "xla":
+        return xla.is_tpu()
     return (
         device == "cpu"
         and torch.backends.mkldnn.is_available()
@@ -96,6 +105,7 @@ def seed_generators(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed % 2**32)
     torch.default_generator.manual_seed(seed)
+    xla.seed(seed)
     if torch.cuda.is_initialized():
         torch.cuda.manual_seed(seed)
     elif _is_present("mps"):
