@@ -31,11 +31,7 @@ def follow(home: Home, runs: list[Run], listener: Listener) -> int | None:
                     listener.ended(run)
                     continue
                 live.append(run)
-                if (
-                    state.status == "queued"
-                    and speakers.setdefault(why := _waiting_for(state), run) is run
-                    and why
-                ):
+                if (why := _waiting_for(state)) and speakers.setdefault(why, run) is run:
                     listener.waiting(run, why)
             listener.tick()
             if runs := live:
@@ -46,6 +42,9 @@ def follow(home: Home, runs: list[Run], listener: Listener) -> int | None:
 
 
 def _waiting_for(state: State) -> str:
+    """Without the job's id, which differs from trial to trial."""
+    if state.status != "queued":
+        return ""
     if not state.reason.startswith(("Slurm", "its ")):
         return state.reason
     news = state.reason.partition(" is ")[2]

@@ -21,6 +21,7 @@ from runyard.launch.slurm.script import Family, Member, Order
 from runyard.spec.job import Job
 from runyard.store import tickets
 from runyard.store.home import Home
+from runyard.store.launchers import beat
 from runyard.store.records import RunRecord
 from runyard.store.run import Run
 from runyard.store.status import LIVE, attempt_state, state_of
@@ -31,8 +32,8 @@ if TYPE_CHECKING:
     from runyard.launch.submission import Submission
     from runyard.plan.planner import Group
 
-# What a job that submits others has from its own allocation, or the login node from its own hardware.
-_NOT_INHERITED = re.compile(r"SLURM_(?!CONF|CLUSTERS|JWT)\w+|SLURMD_\w+|SRUN_\w+|CUDA_VISIBLE_DEVICES")
+# What a job that submits others has from its own allocation, and would mislead their srun.
+_OF_AN_ALLOCATION = re.compile(r"SLURM_(?!CONF|CLUSTERS|JWT)\w+|SLURMD_\w+|SRUN_\w+")
 # sbatch prefers its variables to the script's lines. These are the ones not named after their option.
 _VARIABLES = {"time": "TIMELIMIT", "array": "ARRAY_INX", "mem": "MEM_PER_NODE"}
 
@@ -89,6 +90,7 @@ class SlurmBackend(Backend):
             before = last_of_chain.get(id(order.follows))
             job_id = self._send(submission, order, ticket, found[order.slots[0][0]], before)
             last_of_chain[id(order)] = job_id or before
+            beat(launcher.path)
         launcher.retire()
 
     def poll(self, home: Home) -> None:
@@ -209,8 +211,10 @@ def _environment(submission: "Submission", options: dict[str, object]) -> dict[s
     """What the job inherits. Secrets travel only here."""
     overruled = {f"SBATCH_{_VARIABLES.get(name, name.upper().replace('-', '_'))}" for name in options}
     overruled |= {"SBATCH_ARRAY_INX", "SBATCH_ERROR", "SBATCH_WAIT", "SBATCH_REQUEUE", "SBATCH_NO_REQUEUE"}
+    overruled.add("CUDA_VISIBLE_DEVICES")  # the submitting host's
+    is_inside_a_job = "SLURM_JOB_ID" in os.environ
     return {
         name: value
         for name, value in submission.cluster_environment().items()
-        if name not in overruled and not _NOT_INHERITED.fullmatch(name)
+        if name not in overruled and not (is_inside_a_job and _OF_AN_ALLOCATION.fullmatch(name))
     }

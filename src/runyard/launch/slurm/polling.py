@@ -68,21 +68,21 @@ def poll(home: Home) -> None:
 
 
 def _readable(home: Home) -> list[Ticket]:
-    return [ticket for ticket in open_tickets(home.path) if (ticket.path / "ticket.json").exists()]
+    return [_once(ticket) for ticket in open_tickets(home.path) if (ticket.path / "ticket.json").exists()]
+
+
+@functools.cache
+def _once(ticket: Ticket) -> Ticket:
+    """The first equal ticket, so that a watcher does not read its record again in every round."""
+    return ticket
 
 
 def _interval(home: Home) -> float:
     waits = (
-        _known(ticket).record.target.poll_interval * (_BACK_OFF if ticket.poll().silence else 1)
+        ticket.record.target.poll_interval * (_BACK_OFF if ticket.poll().silence else 1)
         for ticket in _readable(home)
     )
     return min(waits, default=0.0)
-
-
-@functools.cache
-def _known(ticket: Ticket) -> Ticket:
-    """The equal ticket that has read its record already."""
-    return ticket
 
 
 def _is_being_sent(ticket: Ticket) -> bool:
