@@ -40,6 +40,7 @@ def paced_job(runyard, data, **resources):
     runyard.write("paced.py", PACED)
     runyard.write("book.txt", prose())
     changes = {"data.train": data, "train.steps": 150, "train.log_every": 1, "train.checkpoint_every": 1000}
+    changes["optim.schedule_steps"] = None  # so that every step changes the weights
     job = {"recipe": "paced:Paced", "config": changed(TINY, changes), "resources": resources}
     runyard.write("job.yaml", json.dumps(job))
     return brake

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from runyard.base.errors import UserError
 from runyard.base.processes import ProcessId
+from runyard.data.remote import fetched_folder
 from runyard.launch.control import request_cancel
 from runyard.launch.slurm import script
 from runyard.spec.job import Job, Resources, Resume
@@ -140,6 +141,14 @@ def test_f18_every_run_is_ordered_once_within_the_array_limit_and_parallel(
         width = (order.throttle or len(order.slots)) * order.at_once
         widest[id(first)] = max(widest.get(id(first), 0), width)
     assert sum(widest.values()) <= parallel
+
+
+def test_an_offline_job_takes_the_folder_that_submission_fetched(tmp_path, monkeypatch):
+    monkeypatch.setenv("RUNYARD_CACHE", str(tmp_path))
+    for offline, newest, taken in (("0", "old", "old"), ("0", "new", "new"), ("1", "newer", "new")):
+        monkeypatch.setenv("RUNYARD_OFFLINE", offline)
+        (folder := tmp_path / newest).mkdir()
+        assert fetched_folder("gs://bucket/model", lambda folder=folder: folder) == tmp_path / taken
 
 
 def test_only_slurms_word_ends_a_run_whose_heartbeat_is_old(tmp_path):
