@@ -32,17 +32,17 @@ def main(runs: int, points: int, repeats: int) -> None:
     """Each repeat has a new server, and a browser profile with an empty cache."""
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_QUIET)
-        home = _real_runs(Path(scratch, "table"), 1)
-        copy_run(home, runs)
+        home = _real_run(Path(scratch, "table"))
+        _copy_run(home, runs)
         print(f"Table of {runs:,} runs, seconds", flush=True)
         _show_all([_table(browser, home) for _ in range(repeats)])
-        home = _real_runs(Path(scratch, "curve"), 2)
+        home = _real_run(Path(scratch, "curve"))
         _add_rows(home, 10, points)
         print(f"Curve of {points:,} points, seconds", flush=True)
         _show_all([_curve(browser, home, points + 1000 * (repeat + 1)) for repeat in range(repeats)])
 
 
-def copy_run(home: Path, total: int) -> None:
+def _copy_run(home: Path, total: int) -> None:
     """Fills a home with copies of run 1, each with a setting of its own."""
     first = home / "1"
     record = json.loads((first / "run.json").read_text())
@@ -67,47 +67,37 @@ def _table(browser: Browser, home: Path) -> dict[str, float]:
             found["from starting `runyard ui`"] = time.perf_counter() - started
             first.close()
             found["from opening the page"] = _until(page, address, rows)
-            found["sorted and filtered"] = _until(page, f"{address}&q=setting0>5&sort=metrics.a", rows)
+            found["sorted and filtered"] = _until(page, f"{address}&q=setting0>5&sort=metrics.loss", rows)
     return found
 
 
 def _curve(browser: Browser, home: Path, free_step: int) -> dict[str, float]:
-    found, line = {}, ".scatterlayer .js-line"
-    for label, is_cold in (
-        ("nothing read, Plotly not loaded", True),
-        ("nothing read, from another chart", False),
-    ):
-        with _served(home) as address, _page(browser) as page:
-            site, token = address.split("/?")
-            if is_cold:
-                found[label] = _until(page, f"{site}/curves?runs=1&metric=loss&{token}", line)
-                continue
-            _until(page, f"{site}/curves?runs=2&metric=a&{token}", line)
-            page.get_by_label("Runs", exact=True).fill("1")
-            page.evaluate("history.replaceState(null, '', '?metric=loss')")
-            started = time.perf_counter()
-            page.keyboard.press("Enter")
-            page.wait_for_selector(f"[data-key=loss] {line}", state="attached")
-            found[label] = time.perf_counter() - started
-            if page.evaluate("Math.max(...document.querySelector('.js-plotly-plot').data[0].y)") != _SPIKE:
-                sys.exit("the spike was lost")
-            _add_rows(home, free_step, 100)
-            started = time.perf_counter()
-            page.evaluate("async () => { await (await fetch('/api/curves?runs=1&metric=loss')).json() }")
-            found["the server's answer after 100 new rows"] = time.perf_counter() - started
+    found, line, query = {}, "[data-key=loss] .js-line", "runs=1&metric=loss"
+    with _served(home) as address, _page(browser) as page:
+        _until(page, address, ".runs tbody tr")
+        page.wait_for_function("() => window.Plotly")
+        started = time.perf_counter()
+        page.evaluate("async (to) => (await import('/static/lib/address.js')).go(to)", f"/curves?{query}")
+        _wait(page, line)
+        found["not yet read, coming from the table"] = time.perf_counter() - started
+        if page.evaluate("Math.max(...document.querySelector('.js-plotly-plot').data[0].y)") != _SPIKE:
+            sys.exit("the spike was lost")
+        _add_rows(home, free_step, 100)
+        started = time.perf_counter()
+        page.evaluate("async (query) => { await (await fetch(`/api/curves?${query}`)).json() }", query)
+        found["the server's answer after 100 new rows"] = time.perf_counter() - started
+    with _served(home) as address, _page(browser) as page:
+        direct = address.replace("/?", f"/curves?{query}&")
+        found["not yet read, with Plotly still to load"] = _until(page, direct, line)
     return found
 
 
-def _real_runs(folder: Path, count: int) -> Path:
-    """A home with runs of a command with ten settings and three metrics."""
+def _real_run(folder: Path) -> Path:
+    """A home with one run of a command with ten settings."""
     folder.mkdir()
     settings = [f"--setting{number}=0.5" for number in range(10)]
-    script = "echo step=1 a=1 b=2 c=3; echo step=2 a=2 b=2 c=3"
-    for _ in range(count):
-        command = [*_RUNYARD, "run", "--", "sh", "-c", script, "sh", *settings]
-        subprocess.run(
-            command, cwd=folder, env=_environment(folder / "runs"), check=True, capture_output=True
-        )
+    command = [*_RUNYARD, "run", "--", "sh", "-c", "echo step=1 loss=9 lr=0.1", "sh", *settings]
+    subprocess.run(command, cwd=folder, env=_environment(folder / "runs"), check=True, capture_output=True)
     return folder / "runs"
 
 
@@ -143,8 +133,13 @@ def _page(browser: Browser) -> Iterator[Page]:
 def _until(page: Page, address: str, selector: str) -> float:
     started = time.perf_counter()
     page.goto(address, wait_until="commit")
-    page.wait_for_function("selector => document.querySelector(selector)", arg=selector)
+    _wait(page, selector)
     return time.perf_counter() - started
+
+
+def _wait(page: Page, selector: str) -> None:
+    """This looks at every frame, where Playwright's own waiting backs off."""
+    page.wait_for_function("selector => Boolean(document.querySelector(selector))", arg=selector)
 
 
 def _environment(home: Path) -> dict[str, str]:

@@ -11,6 +11,7 @@ import * as run from "./pages/run.js";
 import * as runs from "./pages/runs.js";
 import * as sweep from "./pages/sweep.js";
 import * as sweeps from "./pages/sweeps.js";
+import { loadPlotlyWhenQuiet } from "./parts/plot.js";
 import { empty } from "./parts/widgets.js";
 
 const LIVE_MILLISECONDS = 2000;
@@ -63,6 +64,7 @@ async function loaded(route) {
 
 function draw(route, data) {
   const isAnotherPage = shown && (shown.route.page !== route.page || shown.route.id !== route.id);
+  if (!shown) loadPlotlyWhenQuiet();
   shown = { route, data };
   if (isAnotherPage) view.replaceChildren();
   patch(

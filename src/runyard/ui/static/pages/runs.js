@@ -4,7 +4,6 @@ import { address, change, changeSoon, changed } from "../lib/address.js";
 import { get, orError } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, whole } from "../lib/format.js";
-import { loadPlotly } from "../parts/plot.js";
 import { columnName, runTable } from "../parts/run-table.js";
 import { empty, inOrder, picker, problem, status, toolbar } from "../parts/widgets.js";
 
@@ -19,7 +18,6 @@ export function render(data, { query }) {
     );
   }
   const picked = (query.get("pick") ?? "").split(",").filter(Boolean).map(Number);
-  if (picked.length) loadPlotly(); // curves are likely to be next
   const setColumns = (keys) => change({ column: keys?.length === 0 ? "" : keys }, { replace: true });
   const columns = query.has("column") ? query.getAll("column").filter(Boolean) : data.columns;
   return [

@@ -1,9 +1,11 @@
 // <run-plot>: draws the Plotly figure of its model, `{ figure, onZoom }`.
 
+const QUIET_MILLISECONDS = 1500;
+
 let plotly = null;
 let queue = Promise.resolve();
 
-/** The script is large, so only a page that draws asks for it. A report already holds it. */
+/** The script is large, so no page waits for it before it has to draw. A report already holds it. */
 export function loadPlotly() {
   plotly ??= new Promise((resolve, reject) => {
     if (window.Plotly) return resolve();
@@ -16,6 +18,17 @@ export function loadPlotly() {
     );
   });
   return plotly;
+}
+
+/** Running the script stalls the page for a moment, so it is done ahead, while the user only reads. */
+export function loadPlotlyWhenQuiet() {
+  let timer;
+  const wait = () => {
+    clearTimeout(timer);
+    if (!plotly) timer = setTimeout(loadPlotly, QUIET_MILLISECONDS);
+  };
+  for (const kind of ["keydown", "pointerdown", "wheel"]) addEventListener(kind, wait, { passive: true });
+  wait();
 }
 
 class Plot extends HTMLElement {
