@@ -117,12 +117,16 @@ def test_what_is_restored(flag, restore):
     assert planned("--restore_dir", "gs://b/old", *flag.split())[0]["train.restore"] == restore
 
 
+@pytest.mark.parametrize(("name", "device"), [("tpu-euw4a-69", "xla"), ("", "auto")])
+def test_a_named_tpu_is_this_machines(name, device):
+    assert planned("--tpu", name)[0]["train.device"] == device
+
+
 @pytest.mark.parametrize(
     ("content", "flags", "message"),
     [
         (None, ["--params", "1.5B_adam.json"], "no file .*1.5B_adam.json. Built in are 117M.json"),
         (None, ["--params", "gs://b/117M.json"], "not a URL"),
-        (None, ["--tpu", "tpu-euw4a-69"], "--tpu cannot be honoured"),
         (None, ["--num_cores", "0"], "--num_cores cannot be 0"),
         (None, ["--restore_trainable_variables", "true"], "needs --restore_dir"),
         (None, ["--export_dataset", "out"], "needs --dataset"),

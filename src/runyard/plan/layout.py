@@ -129,8 +129,8 @@ class _LayoutPlanner:
                 f"{per_node} processes on a node need a GPU each, and resources.gpus is {gpus:g}. "
                 f"Use resources.gpus={per_node}, or resources.gpus=0."
             )
-        if self.device == "mps" and self.nodes * per_node > 1:
-            raise UserError("train.device=mps takes one process only. Use train.device=cpu.")
+        if self.device in ("mps", "xla") and self.nodes * per_node > 1:
+            raise UserError(f"train.device={self.device} takes one process only. Use train.device=cpu.")
 
 
 def _typed_keys(blueprint: Blueprint) -> set[str]:

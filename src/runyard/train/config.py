@@ -54,7 +54,7 @@ class TrainConfig(Settings):
     """The factor on an fp16 loss. `dynamic` halves it at each overflow and doubles it in time."""
     weight_rounding: Literal["stochastic", "nearest"] | None = None
     """Keeps the weights in 16 bits only, and rounds each update this way. `null` keeps float32 ones."""
-    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    device: Literal["auto", "cpu", "cuda", "mps", "xla"] = "auto"
     """`auto` is cuda if there is one, else cpu."""
     compile: bool | Literal["auto"] = "auto"
     """Compiles each block. `auto` does so on a GPU, from 5M parameters, if the recipe's shapes are fixed."""

@@ -79,4 +79,4 @@ class Gradients:
 
     def _norm(self, tensors: list[Tensor]) -> Tensor:
         device = self._weights.device
-        return torch.nn.utils.get_total_norm(tensors, foreach=device != "mps").to(device)
+        return torch.nn.utils.get_total_norm(tensors, foreach=device in ("cpu", "cuda")).to(device)

@@ -12,6 +12,7 @@ from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.data.order import derive_seed
 from runyard.store.pulse import pulse
+from runyard.train import xla
 from runyard.train.batches import Draw, Objective
 from runyard.train.compiling import compile_blocks, compiling_pays
 from runyard.train.gradients import Gradients
@@ -131,7 +132,10 @@ class Learner:
         metrics["train/loss"] = torch.stack(losses).sum()
         if self.loss_scale and len(norms) < len(losses):
             metrics = {name: value for name, value in metrics.items() if value.isfinite()}
-        return metrics | ({"grad_norm": torch.stack(norms).max()} if norms else {}), count
+        if norms:
+            metrics["grad_norm"] = torch.stack(norms).max()
+        xla.run_recorded()
+        return metrics, count
 
     def trial_pass(self, samples: int) -> None:
         """A forward and a backward pass on each replica for each of the first objectives, with no update."""

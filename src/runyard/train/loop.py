@@ -17,7 +17,7 @@ from runyard.store.pulse import pulse
 from runyard.store.remote import Mirror
 from runyard.store.run import Attempt
 from runyard.store.samples import write_samples
-from runyard.train import saving
+from runyard.train import saving, xla
 from runyard.train.config import RecipeConfig
 from runyard.train.gpu_metrics import gpu_metrics
 from runyard.train.learner import Learner, warn_about
@@ -158,7 +158,7 @@ class Loop:
         self._read_metrics()
         step, means = self.progress.step, self.progress.means()
         tokens_per_s, seconds_per_step = self._speed.take()
-        row = {**means, "lr": rate, "tokens_per_s": tokens_per_s}
+        row = {**means, "lr": rate, "tokens_per_s": tokens_per_s, **xla.metrics()}
         if self.progress.tokens is not None:
             row["tokens"] = round(self.progress.tokens)
         if scale := self.progress.loss_scale:

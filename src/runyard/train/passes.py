@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from runyard.base.errors import UserError
 from runyard.data.order import derive_seed
 from runyard.store.pulse import Phase, pulse
+from runyard.train import xla
 from runyard.train.batches import Batch, Draw, Objective, joint_counts, named_sums
 from runyard.train.cuda_graphs import Replayer
 from runyard.train.hardware import seed_generators
@@ -85,6 +86,7 @@ class Passes:
             else:
                 for index in range(len(draws)):
                     self._through_model(work, index, None if is_trial else self._replayer)
+                    xla.run_recorded()
         if self._shards is not None:
             self._shards.drop_unreached()
             self._weights.take_sharded_gradients()

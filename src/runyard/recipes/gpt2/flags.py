@@ -62,6 +62,11 @@ def _load(original: Original, given: Tree) -> Tree:
 def _derive(values: Tree, original: Original, translation: Translation) -> None:
     if is_built_in(name := values["params"], original.local(name)):
         translation.notes.append(f"There is no file {name}, so the built-in settings of that name are used.")
+    if tpu := values.get("tpu"):
+        translation.config["train.device"], translation.sources["train.device"] = "xla", "--tpu"
+        translation.notes.append(
+            f"The name {tpu} is not used: the job takes one TPU chip of the machine that it starts on."
+        )
     datasets = [
         part.strip()
         for path in values.get("dataset", [])
@@ -166,7 +171,7 @@ _SAMPLING = NoEffect("`runyard sample` generates text")
 _EVALUATION = NoEffect("evaluation takes the whole validation split, in the training's micro-batches")
 _DATA = NoEffect("--dataset names the data")
 _RULES: dict[str, Rule] = {
-    "tpu": Refused("runyard runs on CPUs and GPUs; leave it empty", unless=("", None)),
+    "tpu": Derived(_text),
     "num_cores": Derived(_count),
     "params": Derived(_text),
     "model_dir": Derived(_text),
