@@ -66,7 +66,8 @@ class Adafactor(torch.optim.Optimizer):
 
 
 def _update(param: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict[str, Any]) -> None:
-    step = state.setdefault("step", torch.zeros((), dtype=torch.int64))
+    # A restored count comes on the weight's device, where reading it would stall a GPU.
+    step = state["step"] = state["step"].cpu() if "step" in state else torch.zeros((), dtype=torch.int64)
     decay = second_moment_decay(
         int(step), group["decay_type"], exponent=group["decay_exponent"], beta2=group["beta2"]
     )

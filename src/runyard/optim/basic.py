@@ -78,7 +78,7 @@ class Adam(GroupOptimizer):
         for weight in weights:
             if "step" not in self.state[weight]:
                 self.state[weight]["step"] = weight.new_zeros(())
-        if weights[0].is_xla:
+        if weights[0].device.type == "xla":
             for weight, gradient in gradients.items():
                 self._update_unfused(group, weight, gradient, epsilon)
             return

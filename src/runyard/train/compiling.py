@@ -20,11 +20,19 @@ def compiling_pays(model: nn.Module, device: str, *, fixed_shapes: bool) -> bool
     would round differently.
     """
     is_large = sum(parameter.numel() for parameter in model.parameters()) >= _LEAST_PARAMETERS
-    return device == "cuda" and fixed_shapes and is_large and bool(blocks_of(model)) and can_build_kernels()
+    if not (device == "cuda" and fixed_shapes and is_large and blocks_of(model) and can_build_kernels()):
+        return False
+    from torch._inductor import config
+
+    return hasattr(config, "deterministic")  # older compilers choose among kernels by timing them
 
 
 def compile_blocks(model: nn.Module, *, fixed_shapes: bool) -> None:
     """Blocks share their compiled code, so this takes seconds where a whole model takes minutes."""
+    from torch._functorch import config
+
+    # Otherwise dropout in a recomputed block gets a generator of its own, which no later seed reaches.
+    config.graphsafe_rng_functionalization = False
     for block in blocks_of(model) or {model}:
         compiled = torch.compile(block.forward, dynamic=False if fixed_shapes else None)
         block.forward = functools.partial(_compiled_in_training, compiled, block.forward)

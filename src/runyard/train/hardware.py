@@ -42,7 +42,7 @@ class Hardware:
     def processor(self) -> str:
         """What decides which kernels run, and so the rounding."""
         if self.device == "cuda":
-            return torch.cuda.get_device_name()
+            return torch.cuda.get_device_name() + ("" if kernels.can_build_kernels() else " without Triton")
         if self.device == "xla":
             return "TPU" if xla.is_tpu() else f"XLA on {platform.machine()}"
         bf16 = " with bf16" if has_fast_bf16(self.device) else ""

@@ -10,7 +10,7 @@ from torch import Tensor
 
 _BLOCK = 8192  # eight logits for each thread
 _LOG2_E = tl.constexpr(1.4426950408889634)  # sums are kept to base 2, which the hardware computes in
-_LOWEST = tl.constexpr(-1e30)
+_LOWEST = tl.constexpr(-1e30)  # finite, so that a thread that has only padding gets no NaN
 
 
 def score(
