@@ -83,7 +83,7 @@ class JobStart:
             if self.continues:
                 env["RUNYARD_RESUMING"] = "1"
         argv = with_facts(argv, cwd, job, attempt, self.record, placement)
-        return with_mounts(argv, cwd, job, attempt, self.record, self._secrets, env=env), cwd, env
+        return with_mounts(argv, cwd, job, attempt, self.record, env=env), cwd, env
 
     def _command(self) -> Command:
         config = self.job.spelled_config()

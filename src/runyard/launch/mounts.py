@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runyard.base.errors import RunyardError, UserError
-from runyard.launch.start_facts import with_facts
 from runyard.spec.job import Job, Mount
-from runyard.spec.secrets import MARKER, Secrets
+from runyard.spec.secrets import MARKER
 from runyard.store.home import Home
 from runyard.store.records import RunRecord
 from runyard.store.run import Attempt
@@ -47,12 +46,10 @@ def with_mounts(
     job: Job,
     attempt: Attempt,
     record: RunRecord,
-    secrets: Secrets,
     *,
-    env: dict[str, str] | None = None,
+    env: dict[str, str],
 ) -> list[str]:
     """In the supervisor: the arguments that run `argv` with the job's mounts, and in its image."""
-    argv = with_facts(argv, cwd, job, attempt, record)
     recorded = attempt.request().job.mounts
     sources = {
         Path(os.path.realpath(path)): _source(
@@ -67,7 +64,7 @@ def with_mounts(
             containers.Bind(source.path or containers.secret_file(str(source.secret)), path, source.writable)
             for path, source in sources.items()
         ]
-        return containers.in_container(argv, cwd, env or {}, job, attempt, binds)
+        return containers.in_container(argv, cwd, env, job, attempt, binds)
     if not sources:
         return argv
     if isinstance(bubblewrap := _bubblewrap(), str):

@@ -14,16 +14,9 @@ from runyard.store.run import Attempt
 
 
 def with_facts(
-    argv: list[str],
-    cwd: Path,
-    job: Job,
-    attempt: Attempt,
-    record: RunRecord,
-    placement: Placement | None = None,
+    argv: list[str], cwd: Path, job: Job, attempt: Attempt, record: RunRecord, placement: Placement
 ) -> list[str]:
     """The arguments with their fields filled, after an `env` that sets the variables that have any."""
-    if placement is None:
-        return argv
 
     @functools.cache
     def fact(name: str) -> str:

@@ -113,11 +113,16 @@ Parameter = Choice | Range | Normal | Beta
 class EarlyStop(Settings):
     """Asynchronous successive halving (ASHA; Li et al., 2020)."""
 
-    min_step: PositiveFloat = 1  # the first check; the others follow at multiples by `factor`
-    max_step: PositiveFloat | None = None  # no check from here on
-    factor: Annotated[float, Field(gt=1)] = 3  # about one trial in this many passes each check
-    unit: Literal["step", "report"] = "step"  # `report` counts values of the metric
+    min_step: PositiveFloat = 1
+    """The first check. The others follow at multiples of it by `factor`."""
+    max_step: PositiveFloat | None = None
+    """No check from here on."""
+    factor: Annotated[float, Field(gt=1)] = 3
+    """About one trial in this many passes each check."""
+    unit: Literal["step", "report"] = "step"
+    """`report` counts values of the metric, not steps."""
     method: Literal["asha"] = "asha"
+    """Asynchronous successive halving is the only one."""
 
 
 def _early_stop(value: Any) -> Any:
@@ -133,15 +138,25 @@ def _goal(value: Any) -> Any:
 
 class SweepSettings(Settings):
     method: Literal["grid", "random", "bayes"] = "grid"
+    """How trials get their values."""
     parameters: dict[str, Any]
+    """By config key: a list of values, or a distribution such as `{low: 1e-5, high: 1e-2, log: true}`."""
     metric: str | None = None
+    """What ranks the trials, by its last value. Without one, the ranking names the metric that it chose."""
     goal: Annotated[Literal["minimize", "maximize"], BeforeValidator(_goal)] = "minimize"
-    target: float | None = None  # no further trial starts once one has reached it
+    """Which end of the metric is best."""
+    target: float | None = None
+    """No further trial starts once one has reached this value."""
     max_trials: PositiveInt | None = None
-    keep: Literal["sample", "first"] = "sample"  # which points of a grid `max_trials` leaves
+    """Required for `random` and `bayes`. A larger grid is sampled without being listed. At most 100,000."""
+    keep: Literal["sample", "first"] = "sample"
+    """Which points of a grid `max_trials` leaves."""
     parallel: PositiveInt | None = None
+    """Trials at once. Null is as many as fit; on a cluster, 4 for `bayes`."""
     early_stop: Annotated[EarlyStop | None, BeforeValidator(_early_stop)] = None
+    """Ends the trials that lag. `asha` alone checks from the metric's first value."""
     seed: int = 0
+    """For the draws. The same file draws the same trials."""
 
     @model_validator(mode="after")
     def _has_what_it_needs(self) -> Self:

@@ -1,0 +1,157 @@
+"""Apptainer runs for real, on images made of this machine's shell. The others' arguments go to stand-ins."""
+
+import hashlib
+import io
+import json
+import os
+import re
+import shutil
+import subprocess
+import tarfile
+
+import pytest
+
+from support import wait_until
+
+SECRET = "made-up-secret-123"
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    if not shutil.which("apptainer"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs apptainer")
+    folder = tmp_path_factory.mktemp("image")
+    for name in ("sh", "cat", "sleep", "env"):
+        program = shutil.which(name)
+        libraries = re.findall(r"/\S+", subprocess.check_output(["ldd", program], text=True))
+        for source, target in [
+            (program, f"/bin/{name}"),
+            (program, f"/usr/bin/{name}"),
+            *zip(libraries, libraries, strict=True),
+        ]:
+            (copy := folder / target[1:]).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(source, copy)
+    (folder / "inside").write_text("the image's file\n")
+    return folder
+
+
+def docker_archive(root, path):
+    def add(archive, name, content):
+        member = tarfile.TarInfo(name)
+        member.size = len(content)
+        archive.addfile(member, io.BytesIO(content))
+
+    with tarfile.open(fileobj=(layer := io.BytesIO()), mode="w") as archive:
+        archive.add(root, ".")
+    digest = f"sha256:{hashlib.sha256(layer.getvalue()).hexdigest()}"
+    config = {
+        "os": "linux",
+        "rootfs": {"type": "layers", "diff_ids": [digest]},
+        "config": {"Env": ["OWN=image"]},
+    }
+    config["architecture"] = {"x86_64": "amd64", "aarch64": "arm64"}[os.uname().machine]
+    with tarfile.open(path, "w") as archive:
+        add(archive, "layer.tar", layer.getvalue())
+        add(archive, "config.json", json.dumps(config).encode())
+        manifest = [{"Config": "config.json", "RepoTags": ["tiny:1"], "Layers": ["layer.tar"]}]
+        add(archive, "manifest.json", json.dumps(manifest).encode())
+
+
+def with_target(runyard, runtime, options="[]"):
+    runyard.write(
+        "runyard.yaml",
+        f"targets: {{box: {{backend: local, container: {runtime}, container_options: {options}}}}}",
+    )
+
+
+def test_apptainer_runs_a_fetched_image_with_mounts_variables_and_a_clean_stop(runyard, root, tmp_path):
+    with_target(runyard, "apptainer", "[--userns]")
+    docker_archive(root, archive := tmp_path / "tiny.tar")
+    (data := tmp_path / 'a, "b": c').mkdir()
+    (data / "file").write_text("mounted\n")
+    job = {
+        "image": f"docker-archive:{archive}",
+        "command": "trap 'sleep 1; cat /inside > $RUNYARD_OUTPUT/saved; exit' TERM; "
+        'cat /inside /data/set/file /key; echo; echo "$OWN $WORDS $STRAY." {text}; echo no > /data/set/new; '
+        "echo ready; sleep 600 & wait",
+        "config": {"text": "it's $HOME"},
+        "env": {"WORDS": "$(echo x) `y`"},
+        "mounts": {"/data/set": str(data), "/key": {"secret": "HF_TOKEN"}},
+    }
+    runyard.write("job.json", json.dumps(job))
+    env = {"OWN": "host", "STRAY": "host", "HF_TOKEN": SECRET, "APPTAINER_CACHEDIR": str(tmp_path / "layers")}
+    assert "is not used" not in runyard("run", "job.json", "--on", "box", "--detach", env=env).stderr
+    archive.unlink()  # as a registry is out of a compute node's reach
+    wait_until(
+        lambda: "ready" in runyard("logs", "1").stdout or runyard.statuses() == ["failed"], interval=0.3
+    )
+    runyard("cancel", "1")
+    log = runyard("logs", "1").stdout
+    assert "the image's file\nmounted\n<secret:HF_TOKEN>\nimage $(echo x) `y` . it's $HOME\n" in log
+    assert not (data / "new").exists()
+    assert (runyard.home / "1/output/saved").read_text() == "the image's file\n"
+
+
+def test_apptainer_takes_a_folder_and_names_an_image_that_cannot_be_had(runyard, root):
+    with_target(runyard, "apptainer", "[--userns]")
+    runyard.write("job.yaml", f"{{image: {root}, command: [sh, -c, 'cat /inside; exit 7']}}")
+    runyard("run", "job.yaml", "--on", "box", code=1)
+    assert runyard.json("show", "1")["exit_code"] == 7
+    assert "the image's file" in runyard("logs", "1").stdout
+    assert "gone.sif does not exist" in runyard.refuses("run", "job.yaml", "--on", "box", "image=gone.sif")
+    refusal = runyard.refuses("run", "job.yaml", "--on", "box", "image=docker-archive:gone.tar")
+    assert "could not fetch the image" in refusal
+
+
+def test_without_a_runtime_the_job_runs_here_and_says_so(runyard):
+    runyard.write("job.yaml", "{image: example/none:1, command: 'true'}")
+    assert "example/none:1 is not used" in runyard("run", "job.yaml").stderr
+
+
+@pytest.mark.parametrize(
+    ("runtime", "expected"),
+    [
+        ("docker", ["--gpus", '"device=2,3"', "HF_TOKEN", "localhost:1/tiny:1"]),
+        ("podman", ["nvidia.com/gpu=2", "nvidia.com/gpu=3", "HF_TOKEN", "localhost:1/tiny:1"]),
+    ],
+)
+def test_docker_and_podman_get_gpus_and_mounts_but_no_secret(runyard, tmp_path, runtime, expected):
+    with_target(runyard, runtime)
+    calls = tmp_path / "calls"
+    stand_in = runyard.write(
+        f"../bin/{runtime}", f'#!/bin/sh\nprintf "%s\\n" "$@" >> {calls}\n[ "$1" != ps ] || echo left\n'
+    )
+    stand_in.chmod(0o755)
+    (tmp_path / "data").mkdir()
+    runyard.write(
+        "job.yaml", "{image: 'localhost:1/tiny:1', command: [train, a b], mounts: {/data: ../data}}"
+    )
+    path = f"{stand_in.parent}:{runyard.env['PATH']}"
+    env = {"PATH": path, "HF_TOKEN": SECRET, "CUDA_VISIBLE_DEVICES": "2,3"}
+    runyard("run", "job.yaml", "--on", "box", env=env)
+    said = calls.read_text()
+    assert set(expected) <= set(said.splitlines())
+    assert "\ntrain\na b\n" in said
+    assert f"\ntype=bind,source={tmp_path}/data,destination=/data,readonly\n" in said
+    assert SECRET not in said
+    assert said.endswith("rm\n--force\nleft\n")
+
+
+def test_pyxis_runs_the_image_as_a_step_on_this_node(on_slurm, tmp_path):
+    """Slurm here has no Pyxis, so a stand-in takes the one srun that names an image."""
+    calls = tmp_path / "calls"
+    script = f"""
+        #!/bin/sh
+        case "$*" in *--container-image*) printf "%s\\n" "$@" > {calls}; exit;; esac
+        exec {shutil.which("srun")} "$@"
+        """
+    (stand_in := on_slurm.write("../bin/srun", script)).chmod(0o755)
+    (tmp_path / "data").mkdir()
+    on_slurm.write("runyard.yaml", "targets: {slurm: {poll_interval: 0.5, container: pyxis}}")
+    on_slurm.write("job.yaml", "{image: 'localhost:1/tiny:1', command: [train], mounts: {/data: ../data}}")
+    on_slurm("run", "job.yaml", "--on", "slurm", env={"PATH": f"{stand_in.parent}:{on_slurm.env['PATH']}"})
+    said = calls.read_text()
+    assert "\n--container-image=localhost:1#tiny:1\n" in said
+    assert re.search(
+        rf"--nodelist=node[12]\n.*--container-mounts=\S*{tmp_path}/data:/data:ro", said, re.DOTALL
+    )
