@@ -218,7 +218,7 @@ def test_a_fetched_config_imports_nothing_and_sees_only_the_jobs_variables(plan,
 
 
 def test_a_plan_fetches_nothing(plan, site):
-    assert "`run` fetches" in plan(config=f"{site.url}/{JSONNET}")[1]
+    assert "`plan` does not fetch" in plan(config=f"{site.url}/{JSONNET}")[1]
     assert site.requests == []
 
 

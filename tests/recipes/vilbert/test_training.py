@@ -74,7 +74,7 @@ def test_it_learns_from_the_pictures_and_leaves_allennlps_output(new_run):
     start = {
         "train.init_from": str(run.output_dir / "best"),
         "train.steps": 0,
-        "data.valid_fraction": 1 - 1e-9,
+        "data.valid_fraction": 0.9,
     }
     blind = new_run({**settings, **start, "eval.shuffle_images": True}).train().run
     assert untimed(blind)[-1]["valid/accuracy"] < 68

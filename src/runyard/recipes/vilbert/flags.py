@@ -273,8 +273,8 @@ def _translate(original: Original) -> Translation:
         raise UserError("CONFIG is not set. Add env.CONFIG=FILE, with AllenNLP's Jsonnet config.")
     if (settings := read_settings(place, overrides, original)) is None:
         note = (
-            f"`run` fetches {shown(place)}, and `plan` does not, so this plan has only the recipe's "
-            "defaults and no data. env.CONFIG=FILE shows the settings of a copy."
+            f"`plan` does not fetch {shown(place)}, so it shows only the recipe's defaults, without the "
+            "config's data. env.CONFIG=FILE shows the settings of a copy."
         )
         return Translation(notes=[note])
     settings = {**settings, **original.settings}
