@@ -191,3 +191,17 @@ def test_two_nodes_train_one_model_and_recover_from_a_killed_node(on_ray):
     on_ray("run", job, "resources.processes=2", "resources.cpus=2", f"train.steps={steps_saved(run)[-1]}")
     assert weights(on_ray, 1) == weights(on_ray, 2)
     wait_for_an_empty_cluster(on_ray)
+
+
+def test_a_cut_link_ends_the_run_and_is_named(on_ray):
+    on_ray.write("job.py", SAVES_SLOWLY)
+    on_ray.write(
+        "job.yaml", "command: [python, job.py]\nresources: {nodes: 2}\nenv: {RUNYARD_NODE_TIMEOUT: 12}"
+    )
+    on_ray("run", "job.yaml", "--on", "ray", "--detach")
+    pids = pids_of(on_ray, 1)
+    with on_ray.cluster.cut("node1", "node2"):
+        on_ray("wait", "1", code=1)
+    (found,) = on_ray.json("why", "1")["findings"]
+    assert "link between" in found["cause"] and "10.77.0.12" in found["cause"]
+    wait_until(lambda: not any(map(is_alive, pids)))

@@ -92,6 +92,8 @@ class Allocation:
             if _is_ready(supervisor):
                 del self._supervisors[node]
                 self._note_end(node, supervisor)
+        if len(self._hosts) > 1 and self._is_broken():
+            return True
         if self._supervisors and time.monotonic() < self._give_up_at:
             return False
         return not (self.has_lost_a_node and self._still_beats())
@@ -145,6 +147,11 @@ class Allocation:
         if node == 0:
             self._give_up_at = time.monotonic() + _LINGER_SECONDS
 
+    def _is_broken(self) -> bool:
+        """Whether node 0 has recorded a lost node or link, which Ray may take minutes more to notice."""
+        outcome = self.attempt.run.latest().outcome()
+        return outcome is not None and outcome.cause in ("node", "link")
+
     def _still_beats(self) -> bool:
         """A supervisor can outlive its actor. It is then saving, and must not be run beside."""
         attempt = self.attempt.run.latest()
@@ -160,4 +167,5 @@ def _is_ready(result: "ray.ObjectRef[Any]") -> bool:
 def _gist(error: RayError) -> str:
     """Ray's report of a death starts with a general line and the actor's ids."""
     lines = [line for line in str(error).splitlines() if line.strip() and not line[0].isspace()]
-    return re.sub(r" [0-9a-f]{32,}\b", "", " ".join(lines[1:2] or lines))[:300].rstrip(".")
+    sentence = " ".join(lines[1:2] or lines).partition(". ")[0]
+    return re.sub(r" [0-9a-f]{32,}\b", "", sentence)[:300].rstrip(".")
