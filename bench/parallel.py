@@ -22,7 +22,7 @@ from runyard.train.ranks import Ranks
 from runyard.train.setup import open_recipe
 
 _ROWS = ("replicas", "shards")
-_WARM_UP, _TIMED = 2, 6  # steps
+_WARM_UP, _TIMED = 1, 4  # steps
 _SMALL = "model.layers=4 model.width=256 model.heads=4 model.context=256 model.vocab_size=256"
 _BATCH = "train.batch_size=32 train.micro_batch_size=8"
 
