@@ -124,7 +124,8 @@ def test_docker_and_podman_get_gpus_and_mounts_but_no_secret(runyard, tmp_path, 
     stand_in.chmod(0o755)
     (tmp_path / "data").mkdir()
     runyard.write(
-        "job.yaml", "{image: 'localhost:1/tiny:1', command: [train, a b], mounts: {/data: ../data}}"
+        "job.yaml",
+        "{image: 'localhost:1/tiny:1', command: [train, a b], env: {DB_PASSWORD: made-up-secret-123-<run:id>}, mounts: {/data: ../data}}",
     )
     path = f"{stand_in.parent}:{runyard.env['PATH']}"
     env = {"PATH": path, "HF_TOKEN": SECRET, "CUDA_VISIBLE_DEVICES": "2,3"}

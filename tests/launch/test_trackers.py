@@ -88,6 +88,7 @@ def test_a_retried_run_is_one_run_in_both_trackers(offline):
     runs = [record.run for record in wandb_records(runyard) if record.HasField("run")]
     assert {(run.run_id, run.project) for run in runs} == {(runs[0].run_id, "shapes")}
     assert {item.key: item.value_json for item in runs[0].config.update}["rate"] == "0.5"
+    assert [record.exit.exit_code for record in wandb_records(runyard) if record.HasField("exit")] == [1, 0]
     assert [row["step"] for row in wandb_rows(runyard) if "loss" in row] == [1, 2, 3, 4]
     (page,) = runyard.home.glob("1/wandb/offline-run-*/files/media/html/**/*.html")
     assert "&lt;b&gt;*as is*" in page.read_text()

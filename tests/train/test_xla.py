@@ -47,5 +47,7 @@ def test_losses_match_the_cpus_and_compiling_ends(runyard, settings):
 def test_with_dropout_a_fork_from_a_checkpoint_has_the_same_bits(runyard):
     runyard("run", "gpt2-tiny", *SMALL, "optim.name=adamw", "model.dropout=0.1", "train.device=xla")
     runyard("fork", "1", "--at", "6")
-    weights = [path.read_bytes() for path in runyard.home.glob("*/attempt-1/checkpoints/*09/model.safetensors")]
+    weights = [
+        path.read_bytes() for path in runyard.home.glob("*/attempt-1/checkpoints/*09/model.safetensors")
+    ]
     assert len(weights) == 2 and weights[0] == weights[1]

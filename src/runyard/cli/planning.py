@@ -3,13 +3,14 @@
 import functools
 import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
 
+from runyard import recipes
 from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.places import locations_in
@@ -26,6 +27,11 @@ from runyard.spec.values import as_text, flatten
 if TYPE_CHECKING:
     from runyard.plan.planner import Group, Plan
     from runyard.train.memory import Estimate
+
+_TAKE_NO_MEMORY = {
+    "train": dict.fromkeys(("seed", "steps", "epochs")),
+    "optim": dict.fromkeys(("lr", "warmup_steps", "weight_decay")),
+}
 
 
 class JobCommand(click.Command):
@@ -127,7 +133,8 @@ def plan(made: "Plan", target: Target, as_yaml: bool, as_json: bool) -> None:
 
         click.echo(native_form.as_yaml(made).encode(), nl=False)
     elif as_json:
-        print_json([{**describe_job(job), "estimate": _estimate(job)} for job in made.jobs])
+        estimates = zip(made.jobs, _estimates(made.jobs), strict=True)
+        print_json([{**describe_job(job), "estimate": estimate} for job, estimate in estimates])
     else:
         print("\n\n".join(map(_format_group, made.groups)))
         if sent := backend_of(target).render(made.groups):
@@ -192,17 +199,22 @@ def config_lines(config: dict[str, Any]) -> list[tuple[str, str]]:
     return [(visible(key), visible(as_text(value))) for key, value in flatten(config).items()]
 
 
-def _estimate(job: Job) -> "Estimate | None":
-    if job.recipe is None or ":" in job.recipe:  # only the worker may import a user's own recipe
-        return None
-    from runyard.recipes import config_class
-
-    return config_class(job.recipe).model_validate(job.config).estimate()
+def _estimates(jobs: list[Job]) -> Iterator["Estimate | None"]:
+    """Trials that differ only in their seed, length or rates share one."""
+    known: dict[bytes, Estimate | None] = {}
+    for job in jobs:
+        if job.recipe is None or ":" in job.recipe:  # only the worker may import a user's own recipe
+            yield None
+            continue
+        sized = {name: job.config[name] | blanks for name, blanks in _TAKE_NO_MEMORY.items()}
+        if (key := msgspec.json.encode([job.recipe, job.config | sized])) not in known:
+            known[key] = recipes.config_class(job.recipe).model_validate(job.config).estimate()
+        yield known[key]
 
 
 def _estimate_lines(jobs: list[Job]) -> list[tuple[str, str]]:
     """Of the job that needs the most memory."""
-    if not (estimates := [found for job in jobs if (found := _estimate(job))]):
+    if not (estimates := list(filter(None, _estimates(jobs)))):
         return []
     most = max(estimates, key=lambda estimate: estimate.memory)
     which = " (the largest job)" if len(set(estimates)) > 1 else ""

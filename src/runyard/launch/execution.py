@@ -97,20 +97,23 @@ class Execution:
             if (stop := requested_stop(attempt, self._signals)) is not None:
                 return stop
             start.commit()
-            spared = None
+            trackers = None
             if job.track:
                 from runyard.launch.tracking import Trackers
 
-                spared = stack.enter_context(Trackers(attempt, job, self._log.say)).pid
+                trackers = stack.enter_context(Trackers(attempt, job, self._log.say))
             self._team.send(go)
-            watchdog = self._run(go, spared)
+            watchdog = self._run(go, trackers.pid if trackers else None)
             self._team.await_parting()
             if self._scraper is not None:
                 self._scraper.feed(self._log.flush())
                 self._scraper.finish()
             if self._referee is not None:
                 self._referee.verdict()  # later trials are measured against this one's last values too
-            return self._verdict(watchdog, go)
+            verdict = self._verdict(watchdog, go)
+            if trackers is not None:
+                trackers.status = verdict.status
+            return verdict
 
     def follow(self, go: Go) -> None:
         """On the other nodes."""

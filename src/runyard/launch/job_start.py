@@ -82,8 +82,8 @@ class JobStart:
             argv = [shutil.which("bash") or "/bin/sh", "-c", command] if isinstance(command, str) else command
             if self.continues:
                 env["RUNYARD_RESUMING"] = "1"
-        argv = with_facts(argv, cwd, job, attempt, self.record, placement)
-        return with_mounts(argv, cwd, job, attempt, self.record, env=env), cwd, env
+        argv = with_facts(argv, cwd, env, job, attempt, self.record, placement)
+        return with_mounts(argv, cwd, env, job, attempt, self.record), cwd, env
 
     def _command(self) -> Command:
         config = self.job.spelled_config()

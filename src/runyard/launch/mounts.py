@@ -41,13 +41,7 @@ def check_can_mount(job: Job) -> None:
 
 
 def with_mounts(
-    argv: list[str],
-    cwd: Path,
-    job: Job,
-    attempt: Attempt,
-    record: RunRecord,
-    *,
-    env: dict[str, str],
+    argv: list[str], cwd: Path, env: dict[str, str], job: Job, attempt: Attempt, record: RunRecord
 ) -> list[str]:
     """In the supervisor: the arguments that run `argv` with the job's mounts, and in its image."""
     recorded = attempt.request().job.mounts
@@ -61,7 +55,9 @@ def with_mounts(
         from runyard.launch import containers
 
         binds = [
-            containers.Bind(source.path or containers.secret_file(str(source.secret)), path, source.writable)
+            containers.Bind(
+                source.path or containers.secret_file(str(source.secret), env), path, source.writable
+            )
             for path, source in sources.items()
         ]
         return containers.in_container(argv, cwd, env, job, attempt, binds)

@@ -14,9 +14,15 @@ from runyard.store.run import Attempt
 
 
 def with_facts(
-    argv: list[str], cwd: Path, job: Job, attempt: Attempt, record: RunRecord, placement: Placement
+    argv: list[str],
+    cwd: Path,
+    env: dict[str, str],
+    job: Job,
+    attempt: Attempt,
+    record: RunRecord,
+    placement: Placement,
 ) -> list[str]:
-    """The arguments with their fields filled, after an `env` that sets the variables that have any."""
+    """The arguments with their fields filled. The variables that have any are filled in `env`."""
 
     @functools.cache
     def fact(name: str) -> str:
@@ -40,9 +46,8 @@ def with_facts(
     def filled(text: str) -> str:
         return FIELD.sub(lambda match: fact(match[1]), text)
 
-    variables = [f"{name}={filled(value)}" for name, value in env_of(job).items() if FIELD.search(value)]
-    argv = list(map(filled, argv)) if isinstance(job.command, list) else argv
-    return ["/usr/bin/env", "--", *variables, *argv] if variables else argv
+    env |= {name: filled(value) for name, value in env_of(job).items() if FIELD.search(value)}
+    return list(map(filled, argv)) if isinstance(job.command, list) else argv
 
 
 def _wandb_config(attempt: Attempt) -> str:

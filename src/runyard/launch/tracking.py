@@ -14,6 +14,7 @@ from runyard.spec.job import Job
 from runyard.spec.secrets import Secrets
 from runyard.spec.template import env_of
 from runyard.store.run import Attempt
+from runyard.store.status import state_of
 
 _FLUSH_SECONDS = 60.0
 _LOG = "trackers.txt"
@@ -27,7 +28,8 @@ def lacking(tracker: str) -> str | None:
 def send_afterwards(attempt: Attempt, job: Job, names: Sequence[str], secrets: Secrets) -> Report:
     # What is set now wins over the job's variables, so that a run which was tracked offline can be sent.
     own = {name: value for name, value in _variables(job).items() if name not in os.environ}
-    return _finish(_start(attempt, names, {**os.environ, **secrets.reveal(own)}), attempt, seconds=None)
+    process = _start(attempt, names, {**os.environ, **secrets.reveal(own)})
+    return _finish(process, attempt, state_of(attempt.run).status, seconds=None)
 
 
 class Trackers:
@@ -35,6 +37,7 @@ class Trackers:
 
     def __init__(self, attempt: Attempt, job: Job, say: Callable[[str], None]) -> None:
         self._attempt, self._job, self._say = attempt, job, say
+        self.status = "failed"  # until the job is known to have ended otherwise
         self._process: subprocess.Popen[bytes] | None = None
 
     @property
@@ -53,7 +56,7 @@ class Trackers:
 
     def __exit__(self, *_: object) -> None:
         if self._process is not None:
-            for problem in _finish(self._process, self._attempt, _FLUSH_SECONDS).problems:
+            for problem in _finish(self._process, self._attempt, self.status, _FLUSH_SECONDS).problems:
                 self._warn(problem)
 
     def _warn(self, problem: str) -> None:
@@ -70,16 +73,16 @@ def _start(attempt: Attempt, names: Sequence[str], env: Mapping[str, str]) -> su
             [sys.executable, "-P", "-m", "runyard.launch.trackers", attempt.folder, *dict.fromkeys(names)],
             env=env,
             cwd=attempt.path,
-            stdin=subprocess.PIPE,  # it follows the run until this closes
+            stdin=subprocess.PIPE,  # it follows the run until it reads the run's status here
             stdout=subprocess.PIPE,
             stderr=log,
             start_new_session=True,
         )
 
 
-def _finish(process: subprocess.Popen[bytes], attempt: Attempt, seconds: float | None) -> Report:
+def _finish(process: subprocess.Popen[bytes], attempt: Attempt, status: str, seconds: float | None) -> Report:
     try:
-        return msgspec.json.decode(process.communicate(timeout=seconds)[0], type=Report)
+        return msgspec.json.decode(process.communicate(status.encode(), seconds)[0], type=Report)
     except subprocess.TimeoutExpired as error:
         return Report(problems=[f"the trackers had not finished {error.timeout:g} s after the job"])
     except msgspec.DecodeError:

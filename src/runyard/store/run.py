@@ -201,7 +201,7 @@ class Attempt:
         )
 
     def is_newest(self) -> bool:
-        return not os.path.exists(Attempt(self.run, self.number + 1).folder)
+        return not os.access(f"{self.run.folder}/{self.folder_name(self.number + 1)}", os.F_OK)
 
     def ensure_newest(self) -> None:
         if not self.is_newest():

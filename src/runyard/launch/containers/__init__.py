@@ -1,12 +1,9 @@
 """Runs a job inside its `image`, through the runtime that its target names."""
 
-import atexit
 import hashlib
 import os
 import shutil
 import subprocess
-import sys
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -16,10 +13,12 @@ from runyard.launch.containers.images import image_for, pull
 from runyard.launch.containers.runtimes import LABEL, RUNTIMES, Container
 from runyard.launch.containers.runtimes import Bind as Bind
 from runyard.launch.inputs import named_paths
+from runyard.launch.job_setting import PYTHON_HOOK
 from runyard.spec.job import Job
 from runyard.spec.secrets import is_secret_variable
 from runyard.spec.target import Target
 from runyard.spec.template import env_of
+from runyard.store.pulse import WATCH_VARIABLE
 from runyard.store.run import Attempt
 
 _PASSED = ("RUNYARD_", "SLURM_", "NCCL_", "GLOO_", "HF_", "WANDB_", "OMP_", "CUDA_VISIBLE_DEVICES")
@@ -43,7 +42,7 @@ def in_container(
 ) -> list[str]:
     """The arguments that run `argv` in the job's image. `env` gets what the runtime itself reads."""
     declared, target = env_of(job), attempt.request().target
-    runtime = str(target.container)
+    watched, runtime = Path(env[WATCH_VARIABLE]), str(target.container)
     container = Container(
         image=image_for(job, runtime),
         argv=_with_the_images_programs(argv, job),
@@ -57,7 +56,9 @@ def in_container(
             or is_secret_variable(name)
         ],
         binds=sorted(
-            {bind.target: bind for bind in (*_host_binds(job, attempt), *mounts)}.values(),
+            {
+                bind.target: bind for bind in (*_host_binds(job, attempt), Bind(watched, watched), *mounts)
+            }.values(),
             key=lambda bind: bind.target,
         ),
         owner=_owner(attempt),
@@ -66,11 +67,11 @@ def in_container(
     return [_program(runtime, RunyardError), *RUNTIMES[runtime].arguments(container, env)]
 
 
-def secret_file(name: str) -> Path:
-    """A variable's value as a file that only this user reads, in memory, until the supervisor ends."""
-    folder = tempfile.mkdtemp(prefix="runyard-", dir="/dev/shm")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    (path := Path(folder, "secret")).write_bytes(os.fsencode(os.environ[name]))
+def secret_file(name: str, env: dict[str, str]) -> Path:
+    """A variable's value as a file in the supervisor's private folder, which goes when the job does."""
+    path = Path(env[WATCH_VARIABLE], f"secret-{name}")
+    if not path.exists():
+        path.write_bytes(os.fsencode(os.environ[name]))
     return path
 
 
@@ -96,9 +97,9 @@ def _owner(attempt: Attempt) -> str:
 
 def _with_the_images_programs(argv: list[str], job: Job) -> list[str]:
     if job.recipe is not None:
-        return ["python3" if word == sys.executable else word for word in argv]
+        return ["python3", *argv[1:]]
     if isinstance(job.command, str):
-        return [*argv[:-3], "sh", "-c", _ANY_SHELL, "sh", argv[-1]]
+        return ["sh", "-c", _ANY_SHELL, "sh", argv[-1]]
     return argv
 
 
@@ -110,5 +111,4 @@ def _host_binds(job: Job, attempt: Attempt) -> Iterable[Bind]:
     paths |= {path.resolve() for path in paths}
     paths = {path for path in paths if len(path.parts) > 1 and path.parts[1] not in _IMAGES_OWN}
     yield from (Bind(path, path) for path in paths if paths.isdisjoint(path.parents))
-    hook = Path(__file__).parents[1] / "python_hook"
-    yield Bind(hook, hook, writable=False)
+    yield Bind(Path(PYTHON_HOOK), Path(PYTHON_HOOK), writable=False)

@@ -24,7 +24,7 @@ class Mirror(Protocol):
 
     def flush(self) -> None: ...
 
-    def close(self) -> str:
+    def close(self, failed: bool) -> str:
         """Returns where the copy is."""
 
 

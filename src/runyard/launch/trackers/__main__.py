@@ -1,4 +1,4 @@
-"""`python -m runyard.launch.trackers ATTEMPT NAME...`: follows until its input closes, then reports."""
+"""`python -m runyard.launch.trackers ATTEMPT NAME...`: follows until its input has a status, then reports."""
 
 import os
 import select
@@ -12,8 +12,10 @@ from runyard.store.run import Attempt
 _POLL_SECONDS = 2.0
 
 
-def _wait_for_end() -> bool:
-    return bool(select.select([sys.stdin], [], [], _POLL_SECONDS)[0])
+def _wait_for_end() -> str | None:
+    if not select.select([sys.stdin], [], [], _POLL_SECONDS)[0]:
+        return None
+    return sys.stdin.read() or "lost"
 
 
 with open(os.dup(1), "wb") as reply:

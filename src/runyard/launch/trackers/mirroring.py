@@ -11,6 +11,7 @@ from runyard.launch.trackers import Mirror, Report, open_mirror
 from runyard.store.metrics import FILES, TIME, Row, RowReader, by_step, counted_rows
 from runyard.store.run import Attempt, Run
 from runyard.store.samples import samples
+from runyard.store.status import LIVE, SETTLED
 
 
 class Mirrors:
@@ -38,9 +39,9 @@ class Mirrors:
                 self._each("show", sample)
         self._each("flush")
 
-    def close(self) -> dict[str, str]:
+    def close(self, failed: bool) -> dict[str, str]:
         """Where each whole copy is."""
-        return self._each("close")
+        return self._each("close", failed)
 
     def _each(self, method: str, *arguments: object) -> dict[str, Any]:
         results = {}
@@ -57,15 +58,15 @@ class Mirrors:
         self.problems[name] = f"{name} failed: {said}"
 
 
-def follow(attempt: Attempt, names: Sequence[str], wait_for_end: Callable[[], bool]) -> Report:
-    """Mirror a run while this attempt goes on. `wait_for_end` pauses, and says whether it has ended."""
+def follow(attempt: Attempt, names: Sequence[str], wait_for_end: Callable[[], str | None]) -> Report:
+    """Mirror a run while this attempt goes on. `wait_for_end` pauses, or gives the final status."""
     readers = [RowReader(attempt.path / name, timed=True) for name in FILES]
 
     def new_rows() -> list[Row]:
         return [row for reader in readers for row in reader.read()]
 
     # Only an attempt's first row settles which rows of the earlier ones still count.
-    ended, rows = False, new_rows()
+    ended, rows = None, new_rows()
     while not rows and not ended:
         ended = wait_for_end()
         rows = new_rows()
@@ -76,4 +77,6 @@ def follow(attempt: Attempt, names: Sequence[str], wait_for_end: Callable[[], bo
     while not ended:
         ended = wait_for_end()
         mirrors.send(by_step(new_rows()))
-    return Report(list(mirrors.close().values()), list(mirrors.problems.values()))
+    return Report(
+        list(mirrors.close(failed=ended not in (*SETTLED, *LIVE)).values()), list(mirrors.problems.values())
+    )

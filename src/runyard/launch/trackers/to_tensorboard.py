@@ -49,7 +49,7 @@ class Mirror:
     def flush(self) -> None:
         self._writer.flush()
 
-    def close(self) -> str:
+    def close(self, failed: bool) -> str:
         self._writer.close()
         return str(self._folder)
 

@@ -62,9 +62,9 @@ class Mirror:
     def flush(self) -> None:
         """W&B's own process sends in the background."""
 
-    def close(self) -> str:
+    def close(self, failed: bool) -> str:
         place = os.path.dirname(self._run.dir) if self._run.offline else str(self._run.url)
-        self._run.finish()
+        self._run.finish(exit_code=int(failed))
         with contextlib.suppress(OSError):  # at worst, the same rows are sent again
             records.write(self._sent_path, self._sent)
         return place
