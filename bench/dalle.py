@@ -22,14 +22,14 @@ from runyard.nn.decoding import choose_tokens, generate
 from runyard.nn.image_autoencoder import ImageAutoencoder
 from runyard.recipes import examples
 from runyard.recipes.dalle.image_tokens import ImageTokens
+from runyard.recipes.dalle.options import Drawing
 from runyard.recipes.dalle.recipe import DalleRecipe
 from runyard.recipes.image_tokenizer.config import Autoencoder
 from runyard.train.hardware import Hardware, choose_hardware
 from runyard.train.learner import Learner, initial_model
 from runyard.train.setup import open_recipe
 
-_PICTURES = 4  # in one batch, as in the original's generate.py
-_EVERY = 32  # without a cache, one token in this many is timed: all of them would take a quarter of an hour
+_EVERY = 32  # without a cache, one token in this many is timed: all of them would take far too long
 
 
 @click.command()
@@ -39,6 +39,7 @@ _EVERY = 32  # without a cache, one token in this many is timed: all of them wou
 @click.option(
     "--micro-batch", type=click.IntRange(2), default=3, show_default=True, help="The peer fails on 1."
 )
+@click.option("--pictures", type=click.IntRange(1, 28), default=Drawing.count, help="Drawn at once.")
 @click.option("--layers", type=click.IntRange(1), default=16, show_default=True)
 @click.option("--threads", type=click.IntRange(1), help="[default: every core]")
 @click.option("--eager", is_flag=True, help="Keep runyard from compiling, as it does on a GPU.")
@@ -47,6 +48,7 @@ def main(
     pairs: int,
     batch: int,
     micro_batch: int,
+    pictures: int,
     layers: int,
     threads: int | None,
     eager: bool,
@@ -72,7 +74,7 @@ def main(
         if "step" in rows or not rows:
             _report_step(recipe, hardware, pairs)
         if "sample" in rows or not rows:
-            _report_sampling(recipe, hardware, pairs)
+            _report_sampling(recipe, hardware, pairs, pictures)
 
 
 def _report_step(recipe: DalleRecipe, hardware: Hardware, pairs: int) -> None:
@@ -112,13 +114,13 @@ def _unrestricted() -> Iterator[None]:
 
 
 @torch.no_grad()
-def _report_sampling(recipe: DalleRecipe, hardware: Hardware, pairs: int) -> None:
-    print(f"Sampling {_PICTURES} pictures, fp32", flush=True)
+def _report_sampling(recipe: DalleRecipe, hardware: Hardware, pairs: int, pictures: int) -> None:
+    print(f"Sampling {pictures} pictures, fp32", flush=True)
     model: Any = initial_model(recipe).to(hardware.device).eval()
-    captions = [own[0] for own in recipe.splits["train"].captions[:_PICTURES]]
+    captions = [own[0] for own in recipe.splits["train"].captions[:pictures]]
     text = torch.tensor(recipe.text.inputs(captions, recipe.config.model.text_length), device=hardware.device)
     cells, top_k = recipe.vocabulary.grid**2, recipe.config.eval.top_k
-    draws = torch.rand(cells, _PICTURES, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    draws = torch.rand(cells, pictures, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
     drawn = []
 
     def cached(_: int) -> None:
