@@ -13,6 +13,7 @@ from runyard.store import checkpoints
 from runyard.store.metrics import last_values
 from runyard.store.status import state_of
 
+import cluster_fixtures
 import cluster_ray
 from cluster_fixtures import OnCluster
 from gated import Board
@@ -37,6 +38,12 @@ import json, sys
 from runyard.launch.ray_api import RayApi
 print(json.dumps(RayApi(None)._call(sys.argv[1])))
 """
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """This file's own, since it kills a node, and Ray is too heavy to leave running."""
+    yield from cluster_fixtures.cluster.__wrapped__()
 
 
 @pytest.fixture
@@ -194,6 +201,7 @@ def test_two_nodes_train_one_model_and_recover_from_a_killed_node(on_ray):
 
 
 def test_a_cut_link_ends_the_run_and_is_named(on_ray):
+    """Keep this last: Ray may give the node up for good."""
     on_ray.write("job.py", SAVES_SLOWLY)
     on_ray.write(
         "job.yaml", "command: [python, job.py]\nresources: {nodes: 2}\nenv: {RUNYARD_NODE_TIMEOUT: 12}"
