@@ -54,7 +54,7 @@ class LocalQueue(Queue):
         return True
 
     def _spawn(self, attempt: Attempt, gpus: list[str] | None, crowded: bool) -> None:
-        env = own_environment(self._secrets)
+        env = _own_environment(self._secrets)
         if crowded:  # threads that spin while they wait would slow every job on shared cores
             env.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         arguments = [attempt.folder] if gpus is None else [attempt.folder, " ".join(gpus)]
@@ -99,7 +99,7 @@ def detach(launcher: Launcher, attempts: list[Attempt], watched: list[Run], secr
     """Leave the queue's work to a process that no terminal owns."""
     process = subprocess.Popen(
         [sys.executable, "-P", "-m", __name__, str(launcher.home), launcher.token],
-        env=own_environment(secrets),
+        env=_own_environment(secrets),
         cwd=launcher.home,
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
@@ -113,7 +113,7 @@ def detach(launcher: Launcher, attempts: list[Attempt], watched: list[Run], secr
         orders.write(" ".join(str(run.id) for run in watched).encode() + b"\n")
 
 
-def own_environment(secrets: Secrets) -> dict[str, str]:
+def _own_environment(secrets: Secrets) -> dict[str, str]:
     """For runyard's own processes, which start in the home: no path in it may be relative."""
     env = {**os.environ, **secrets.handover()}
     for name in ("RUNYARD_CACHE", "RUNYARD_QUEUE"):

@@ -1,6 +1,5 @@
 """`python -m runyard.launch.ray_driver HOME LAUNCHER`: a submission's queue, as a job on a Ray cluster."""
 
-import contextlib
 import logging
 import os
 import sys
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import ray
 
+from runyard.base.console import notice
 from runyard.base.units import count
 from runyard.launch import ray_orders
 from runyard.launch.continuing import PATIENCE, carry_on, conclude
@@ -56,12 +56,19 @@ class RayQueue(Queue):
     def _finished(self) -> list[Run]:
         finished = []
         for allocation in list(self._allocations):
-            with contextlib.suppress(FileNotFoundError, DamagedRecord):  # the run has been removed
+            try:
                 if not allocation.has_ended():
                     continue
+            except (FileNotFoundError, DamagedRecord):  # the run has been removed
+                pass
+            except OSError:  # a file server that falters is asked again in the next round
+                continue
+            try:
                 if (following := self._settle(allocation)) is not None:
                     record = following.run.record()
                     self._lane_of(record).queued.appendleft((following, record))
+            except (OSError, DamagedRecord) as error:  # one run's fault must not end the others
+                notice(f"run {allocation.attempt.run.id}: {error}")
             allocation.release()
             self._allocations.remove(allocation)
             finished.append(allocation.attempt.run)
