@@ -123,10 +123,8 @@ def test_docker_and_podman_get_gpus_and_mounts_but_no_secret(runyard, tmp_path, 
     )
     stand_in.chmod(0o755)
     (tmp_path / "data").mkdir()
-    runyard.write(
-        "job.yaml",
-        "{image: 'localhost:1/tiny:1', command: [train, a b], env: {DB_PASSWORD: made-up-secret-123-<run:id>}, mounts: {/data: ../data}}",
-    )
+    job = {"image": "localhost:1/tiny:1", "command": ["train", "a b"], "mounts": {"/data": "../data"}}
+    runyard.write("job.yaml", json.dumps({**job, "env": {"DB_PASSWORD": f"{SECRET}-<run:id>"}}))
     path = f"{stand_in.parent}:{runyard.env['PATH']}"
     env = {"PATH": path, "HF_TOKEN": SECRET, "CUDA_VISIBLE_DEVICES": "2,3"}
     runyard("run", "job.yaml", "--on", "box", env=env)

@@ -55,7 +55,7 @@ def find_captioned(key: str, patterns: Sequence[str], encoding: str = "utf-8") -
             f"Give {pictures[0].place.name} one in {pictures[0].place.stem}.txt, or add COCO's captions JSON."
             + listing([f"{name} (its name clashes)" for name in pairing.clashing])
         )
-    left_out = {
+    left_out: dict[str, Sequence[object]] = {
         "pictures without a caption": [] if only_listed else pairing.free,
         "captions without a picture": pairing.orphans,
         "files whose names clash, so that it is unclear which belong together": pairing.clashing,

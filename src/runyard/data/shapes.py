@@ -98,7 +98,7 @@ def prompt_at(
     """Of one shape at an even index and two at an odd one. With `one_of`, one shape comes from there."""
     generator = np.random.default_rng(derive_seed(seed, "prompt", index))
     pools = [one_of or pairs, pairs][: 1 + index % 2]
-    chosen = [pool[generator.integers(len(pool))] for pool in pools]
+    chosen = [pool[int(generator.integers(len(pool)))] for pool in pools]
     if len(chosen) == 1:
         return Prompt(tuple(chosen))
     relation = list(RELATIONS)[generator.integers(len(RELATIONS))]

@@ -4,7 +4,6 @@ A setting's meaning is the string below its field. Reading those takes the sourc
 """
 
 import ast
-import functools
 import inspect
 import itertools
 import textwrap
@@ -62,9 +61,10 @@ def job_file_schema(recipes: Mapping[str, type[BaseModel]]) -> JsonSchemaValue:
 class _Described(GenerateJsonSchema):
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         described, model = super().model_schema(schema), schema["cls"]
+        meanings = _meanings(model)
         for name, field in described["properties"].items():
             field.pop("title", None)
-            if meaning := _meanings(model).get(name):
+            if meaning := meanings.get(name):
                 field["description"] = meaning
             declared = model.model_fields[name]
             if declared.default_factory and not isinstance(made := declared.default_factory(), BaseModel):
@@ -89,7 +89,6 @@ class _ForEditors(_Described):
         return inner if is_whole_model else {"anyOf": [inner, {"not": {"type": "object"}}]}
 
 
-@functools.cache
 def _meanings(model: type) -> dict[str, str]:
     found = {}
     for kind in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):

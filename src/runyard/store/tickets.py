@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import msgspec
+
 from runyard.base.files import claim_file
 from runyard.spec.target import Target
 from runyard.store import records
@@ -28,7 +30,7 @@ class TicketRecord(Record, kw_only=True):
     created: float
 
 
-class Sighting(Record, kw_only=True, frozen=True):
+class Sighting(msgspec.Struct, kw_only=True, frozen=True):
     phase: Phase
     detail: str = ""  # in Slurm's words: why it is pending, or how it ended
 
