@@ -1,7 +1,9 @@
 """Hangs: who is named, and what raises no alarm."""
 
+import ctypes
 import os
 import shutil
+import sys
 
 import pytest
 from launch.ranked import REDUCING, attempts_of, line_of
@@ -9,12 +11,15 @@ from train.training import tiny_job
 
 from runyard.launch.interfaces import LOOPBACK
 from runyard.launch.judge import Judge
-from runyard.launch.messages import Inspect, Inspection, Quiet, Stop
+from runyard.launch.messages import Exit, Inspect, Inspection, Quiet, Stop
 from runyard.launch.placement import Node, Placement
+from runyard.launch.verdicts import Verdict
 from runyard.spec.job import Job, Resources
 from runyard.store.incidents import RankState
 
 from support import is_alive, wait_until
+
+PTRACE_SEIZE = 0x4206
 
 
 @pytest.mark.slow
@@ -66,18 +71,63 @@ def test_f16_a_recipes_sleeping_rank_is_named_and_the_run_goes_on_from_its_check
     assert (second.training().start_step, second.incident()) == (4, None)
 
 
-def test_a_quiet_command_only_draws_a_warning_with_its_stack(runyard, board):
-    runyard("run", "--detach", "env.RUNYARD_QUIET=1", "--", *board.command("a"))
+def test_a_quiet_command_only_draws_a_warning_with_its_stack(runyard, tmp_path):
+    gate = tmp_path / "gate"
+    script = f"import os, time\nprint('ready')\nwhile not os.path.exists('{gate}'): time.sleep(0.1)"
+    runyard.write("gated.py", script)
+    runyard("run", "--detach", "env.RUNYARD_QUIET=1", "--", "python", "gated.py")
     log = runyard.home / "1/attempt-1/log.txt"
-    wait_until(lambda: log.exists() and "gated.py:" in log.read_text())
-    assert "warning: it printed and logged nothing" in log.read_text()
-    board.release()
+    wait_until(lambda: log.exists() and "gated.py:3" in log.read_text())
+    gate.touch()
     runyard("wait", "1")
-    assert log.read_text().count("warning") == 1
+    # A slow start may draw one of its own.
+    assert log.read_text().partition("ready")[2].count("warning: it printed and logged nothing") == 1
+
+
+@pytest.mark.slow
+def test_a_command_that_only_writes_metrics_files_is_not_taken_for_hung(runyard):
+    command = """
+        for i in $(seq 24); do echo "{\\"loss\\": $i}" > "$RUNYARD_OUTPUT/metrics.json"; sleep 0.5; done
+    """
+    runyard("run", "hang_timeout=10", "--", "sh", "-c", command)
+    assert runyard.json("show", "1")["metrics"]["loss"] == 24
+
+
+def test_ranks_are_told_apart_without_their_variables_and_under_a_rank_of_sruns(runyard, tmp_path):
+    script = f"""
+        [ $RANK = 0 ] && touch {tmp_path}/up && exec sleep 600
+        until [ -e {tmp_path}/up ]; do echo; sleep 0.1; done
+        exec env -i /bin/sh -c 'kill -STOP $$'
+    """
+    job = ["resources.processes=2", "hang_timeout=2", "--", "sh", "-c", script]
+    runyard("run", *job, env={"PMI_RANK": "0"}, code=1)
+    incident = attempts_of(runyard)[0].incident()
+    assert (incident.suspects, [state.rank for state in incident.ranks]) == ([1], [0, 1])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs ptrace")
+def test_a_rank_that_outlives_sigkill_is_named(runyard, tmp_path):
+    script = f"echo $$ > {tmp_path}/pid; exec sleep 600"
+    limits = ["env.RUNYARD_GRACE=0.5", "env.RUNYARD_NODE_TIMEOUT=0.5"]
+    runyard("run", "--detach", *limits, "--", "sh", "-c", script)
+    pid = int(wait_until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text()))
+    (attempt,) = attempts_of(runyard)
+    # Its parent cannot see a traced process end until the tracer has.
+    is_traced = ctypes.CDLL(None).ptrace(PTRACE_SEIZE, pid, None, None) == 0
+    attempt.cancel_path.touch()
+    if not is_traced:
+        pytest.skip("may not trace")
+    try:
+        wait_until(lambda: f"rank 0 (process {pid} " in attempt.log_path.read_text())
+    finally:
+        os.waitpid(pid, os.WNOHANG)
+    assert wait_until(attempt.outcome).status == "cancelled"
+    assert attempt.log_path.read_text().count("has not ended") == 1
 
 
 def test_the_watchdog_ends_the_job_while_its_supervisor_waits_for_a_file(runyard, tmp_path):
-    script = f'mkfifo "$RUNYARD_OUTPUT/metrics.json"; echo $$ > {tmp_path}/pid; exec sleep 600'
+    script = f'mkfifo "$RUNYARD_OUTPUT/metrics.json"; echo $$ > {tmp_path}/pid; '
+    script += "while echo; do sleep 0.2; done"  # so the silence begins only when the supervisor blocks
     runyard("run", "--detach", "hang_timeout=6", "--", "sh", "-c", script)
     pid = int(wait_until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text()))
     wait_until(lambda: not is_alive(pid))
@@ -174,3 +224,32 @@ def test_defaults_for_recipes_and_commands():
     assert judged(rank("busy"), hang_timeout=None)[0] == 3300
     assert judged(rank("busy"), hang_timeout=None, recipe=None) == (None, None, [600])
     assert judged(WAITING | {"collective_age": 1.0}, WAITING) == (None, None, [])
+
+
+def exit_of(number, code, *lines):
+    state = RankState(rank=number, host="a", state="exited", exit_code=code)
+    return Exit(state, Verdict("failed" if code else "done", "", code), list(lines))
+
+
+def judge_of(ranks):
+    job = Job(name="", directory="", hang_timeout=10.0, resources=Resources(processes=ranks))
+    return Judge(job, Placement(Node(), 0, [LOOPBACK], 20), 0, [].append, [].append)
+
+
+def test_a_stop_that_comes_after_the_end_changes_nothing():
+    judge = judge_of(1)
+    judge.hear(0, exit_of(0, 0), 1)
+    judge.tick(1)
+    judge.hear(0, Stop(Verdict("stopped", "by its last printed loss")), 1)
+    assert judge.verdict().status == "done"
+
+
+def test_an_echo_during_an_inspection_still_waits_for_the_real_failure():
+    judge = judge_of(2)
+    judge.tick(5)
+    judge.hear(0, exit_of(0, 1, "[gloo/pair.cc] Connection closed by peer"), 6)
+    judge.hear(0, Inspection([RankState(rank=1, host="a", state="busy")], {}, 0), 6)
+    judge.tick(6)
+    judge.hear(0, exit_of(1, 7), 7)
+    judge.tick(7)
+    assert (judge.verdict().cause, judge.verdict().exit_code) == ("exit", 7)

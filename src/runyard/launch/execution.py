@@ -1,6 +1,7 @@
 """Runs this node's part of an attempt to its end: processes, logs, metrics and limits."""
 
 import contextlib
+import math
 import os
 import select
 import signal
@@ -31,7 +32,7 @@ from runyard.spec.job import Command
 from runyard.spec.secrets import Secrets
 from runyard.store.incidents import RankState
 from runyard.store.launchers import beat
-from runyard.store.metrics import LOGGED, counted_rows, last_values
+from runyard.store.metrics import FILES, counted_rows, last_values
 from runyard.store.pulse import WATCH_VARIABLE, PulseReader
 from runyard.store.records import Start
 from runyard.store.run import Attempt
@@ -80,6 +81,7 @@ class Execution:
         self._referee: TrialReferee | None = None
         self._time_limit: float | None = None
         self._outputs: dict[int, Rank] = {}  # by descriptor, until each closes
+        self._survivors: set[int] = set()  # of SIGKILL, once the log has named them
         self._oom_kills = oom_kills_so_far()
 
     def lead(self, *, enforces_time: bool) -> Verdict:
@@ -171,7 +173,7 @@ class Execution:
         self, watchdog: Watchdog, tree: ProcessTree, living: list[Rank], remote: RemoteCommands | None
     ) -> None:
         began, has_asked = time.monotonic(), False
-        next_files, logged = began + _FILE_POLL_SECONDS, file_stamp(self._attempt.path / LOGGED)
+        next_files, logged, killed_at = began + _FILE_POLL_SECONDS, self._metric_stamps(), math.inf
         # After a stop, the ranks' children get the same grace as they did.
         while not watchdog.is_over or (watchdog.stop and not watchdog.has_killed and tree.workers()):
             self._copy_output(_TICK_SECONDS)
@@ -185,6 +187,10 @@ class Execution:
                 watchdog.report(self._exit_of(rank))
             if self._signals.kill_now and watchdog.stop:
                 watchdog.kill()
+            if watchdog.has_killed:
+                killed_at = min(killed_at, now)
+            if now - killed_at > self._team.timeout:
+                self._name_survivors(watchdog, living)
             while not watchdog.warnings.empty():
                 warning = watchdog.warnings.get()
                 for line in (f"warning: {warning.summary}. The job goes on.", *warning.evidence):
@@ -195,9 +201,24 @@ class Execution:
                 tree.reap()
                 if self._scraper is not None:
                     self._scraper.poll_files()
-                next_files = now + max(_FILE_POLL_SECONDS, 100 * (time.monotonic() - now))  # a large folder
-            if self._scraper is not None and logged != (logged := file_stamp(self._attempt.path / LOGGED)):
+                rest = max(_FILE_POLL_SECONDS, 100 * (time.monotonic() - now))  # a large folder
+                next_files = now + min(rest, (self._job.hang_timeout or math.inf) / 4)  # they show progress
+            if self._scraper is not None and logged != (logged := self._metric_stamps()):
                 watchdog.advanced = now
+
+    def _metric_stamps(self) -> list[tuple[int, int]]:
+        return [file_stamp(self._attempt.path / name) for name in FILES]
+
+    def _name_survivors(self, watchdog: Watchdog, living: list[Rank]) -> None:
+        """The attempt cannot end before they do, and must not wait in silence."""
+        for rank in living:
+            if rank.number not in self._survivors:
+                self._survivors.add(rank.number)
+                why = f" ({watchdog.stop.reason})" if watchdog.stop and watchdog.stop.reason else ""
+                self._log.say(
+                    f"warning: the job was killed{why}, but rank {rank.number} (process {rank.process.pid} "
+                    f"on {self._node.host}) has not ended. A GPU driver, a mount or a debugger may hold it."
+                )
 
     def _copy_output(self, seconds: float) -> None:
         """For that long, or until a signal. A trickle is read once in that time, since each wake-up costs."""

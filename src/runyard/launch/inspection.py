@@ -25,6 +25,7 @@ _ANSWER_SECONDS = 3.0
 _PY_SPY_SECONDS = 10.0
 _DEEPEST = 100
 _BUSY_SHARE = 0.05
+_RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "RANK")
 _PHASES_IN_STACKS = {
     "compile": re.compile(r"/torch/(_inductor/(compile_fx|codecache|async_compile)|_dynamo/convert_frame)"),
     "start": re.compile(r"^<frozen importlib"),
@@ -60,7 +61,7 @@ def inspect_ranks(
     ranks: list[Rank], members: list[psutil.Process], folder: Path, host: str
 ) -> list[RankState]:
     started = {rank.number: rank for rank in ranks}
-    families = _families(members, min(started, default=None))
+    families = _families(members, ranks)
     before = {number: _effort(family) for number, family in families.items()}
     time.sleep(_SAMPLE_SECONDS)
     states = {number: _state(family, before[number]) for number, family in families.items()}
@@ -94,15 +95,16 @@ def py_spy() -> str | None:
     return shutil.which("py-spy", path=os.path.dirname(sys.executable)) or shutil.which("py-spy")
 
 
-def _families(members: list[psutil.Process], default: int | None) -> dict[int, list[psutil.Process]]:
+def _families(members: list[psutil.Process], ranks: list[Rank]) -> dict[int, list[psutil.Process]]:
     """Each rank's processes, oldest first, whether runyard started it or the job's torchrun or mpirun did."""
     numbers, parents, births = {}, {}, {}
+    default = ranks[0].number if ranks else None
+    # Surer than its variables, which a process that renames itself overwrites.
+    sessions = {rank.process.pid: rank.number for rank in ranks} if len(ranks) > 1 else {}
     for process in members:
         with contextlib.suppress(psutil.Error, OSError):
             births[process], parents[process.pid] = process.create_time(), process.ppid()
-            env = process.environ()
-            text = env.get("OMPI_COMM_WORLD_RANK") or env.get("PMI_RANK") or env.get("RANK", "")
-            numbers[process.pid] = int(text) if text.isdecimal() else None
+            numbers[process.pid] = sessions.get(os.getsid(process.pid), _rank_in(process.environ()))
     launchers = set()
     for pid, number in numbers.items():
         if number is not None and numbers.get(parents[pid], number) != number:
@@ -116,6 +118,12 @@ def _families(members: list[psutil.Process], default: int | None) -> dict[int, l
         if number is not None and process.pid not in launchers:
             families[number].append(process)
     return families
+
+
+def _rank_in(env: dict[str, str]) -> int | None:
+    """What is only inherited comes last: srun may give the supervisor its node's number as PMI_RANK."""
+    given = [name for name in _RANK_VARIABLES if env.get(name, "").isdecimal()]
+    return int(env[min(given, key=lambda name: env[name] == os.environ.get(name))]) if given else None
 
 
 def _effort(family: list[psutil.Process]) -> tuple[float, int]:

@@ -63,7 +63,7 @@ class Judge:
         match message:
             case Quiet(seconds):
                 self._advanced = max(self._advanced, now - seconds)
-            case Stop() if self._stop is None:
+            case Stop() if self._stop is None and not self._is_over:  # else the job has ended by itself
                 self._stop = message.verdict
                 self._order(message)
             case Exit():
@@ -153,7 +153,8 @@ class Judge:
             return
         self._inquiry = None
         has_echoed = self._echo_deadline < math.inf
-        if self._advanced > inquiry.began and not has_echoed:
+        awaits_culprit = has_echoed and now < self._echo_deadline and bool(self._living)
+        if awaits_culprit or (self._advanced > inquiry.began and not has_echoed):
             return
         for node, answer in sorted(inquiry.answers.items()):
             for other, error in answer.unreachable.items():
