@@ -33,6 +33,20 @@ def report(pairs: int) -> None:
     _loud_job()
 
 
+def copy_run(home: Path, total: int) -> None:
+    """Fills a home with copies of run 1, each with a setting of its own."""
+    first = home / "1"
+    record = json.loads((first / "run.json").read_text())
+    outcome = (first / "attempt-1/outcome.json").read_text()
+    for number in range(2, total + 1):
+        copy = shutil.copytree(first, home / str(number), copy_function=os.link)
+        record["id"] = record["job"]["config"]["setting0"] = number
+        files = {"run.json": json.dumps(record, indent=1), "attempt-1/outcome.json": outcome}
+        for name, content in files.items():
+            (copy / name).unlink()
+            (copy / name).write_text(content)
+
+
 def _answering() -> None:
     values = ",".join(map(str, range(1, 101)))
     recipe = ["gpt2-tiny", "--sweep", f"train.seed={values}", "--sweep", f"train.steps={values}"]
@@ -53,17 +67,7 @@ def _listing() -> None:
     with _project() as project:
         settings = [f"--setting{number}=0.5" for number in range(10)]
         _timed([*_RUNYARD, "run", "--", "sh", "-c", "echo step=9 a=1 b=2 c=3", "sh", *settings], project)
-        first = project / "runs/1"
-        record = json.loads((first / "run.json").read_text())
-        for number in range(2, _RUNS + 1):
-            copy = shutil.copytree(first, first.with_name(str(number)), copy_function=os.link)
-            record["id"] = record["job"]["config"]["setting0"] = number
-            for name, content in (
-                ("run.json", json.dumps(record, indent=1)),
-                ("attempt-1/outcome.json", (first / "attempt-1/outcome.json").read_text()),
-            ):
-                (copy / name).unlink()
-                (copy / name).write_text(content)
+        copy_run(project / "runs", _RUNS)
         for words in (["ls"], ["ls", "--json", "--sort", "a"]):
             times = [_timed([*_RUNYARD, *words], project) for _ in range(_REPEATS)]
             show(f"{' '.join(words)}, {_RUNS:,} runs, seconds", times, note="under 1")

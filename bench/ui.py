@@ -1,7 +1,6 @@
 """python -m bench.ui: how soon the page shows many runs and a long curve, in headless Chromium."""
 
 import contextlib
-import json
 import os
 import shutil
 import subprocess
@@ -15,6 +14,7 @@ import click
 import numpy as np
 from playwright.sync_api import Browser, Page, sync_playwright
 
+from bench.launcher import copy_run
 from bench.pairs import show
 from runyard.store.metrics import SCRAPED, MetricsWriter
 from runyard.store.run import Attempt
@@ -33,29 +33,13 @@ def main(runs: int, points: int, repeats: int) -> None:
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_QUIET)
         home = _real_run(Path(scratch, "table"))
-        _copy_run(home, runs)
+        copy_run(home, runs)
         print(f"Table of {runs:,} runs, seconds", flush=True)
         _show_all([_table(browser, home) for _ in range(repeats)])
         home = _real_run(Path(scratch, "curve"))
         _add_rows(home, 10, points)
         print(f"Curve of {points:,} points, seconds", flush=True)
         _show_all([_curve(browser, home, points + 1000 * (repeat + 1)) for repeat in range(repeats)])
-
-
-def _copy_run(home: Path, total: int) -> None:
-    """Fills a home with copies of run 1, each with a setting of its own."""
-    first = home / "1"
-    record = json.loads((first / "run.json").read_text())
-    for number in range(2, total + 1):
-        copy = shutil.copytree(first, home / str(number), copy_function=os.link)
-        record["id"] = record["job"]["config"]["setting0"] = number
-        outcome = (first / "attempt-1/outcome.json").read_text()
-        for name, content in (
-            ("run.json", json.dumps(record, indent=1)),
-            ("attempt-1/outcome.json", outcome),
-        ):
-            (copy / name).unlink()
-            (copy / name).write_text(content)
 
 
 def _table(browser: Browser, home: Path) -> dict[str, float]:
