@@ -122,6 +122,14 @@ def test_the_merging_rules(changes, merged):
     assert overridden({"a": {"b": 1, "c": 1}, "list": [1, {"d": 1}]}, changes) == merged
 
 
+def test_each_optimizer_has_allennlps_default_decay(plan):
+    def decay(kind, given=None):
+        changes = {"trainer.optimizer": {"type": kind, "weight_decay": given}}
+        return plan(overrides=changes)[0]["optim.weight_decay"]
+
+    assert [decay("adamw"), decay("adamw", 0), decay("huggingface_adamw")] == [0.01, 0, 0]
+
+
 def test_each_seed_changes_the_run(plan):
     seeds = {
         plan(overrides={name: 7})[0]["train.seed"] for name in ("random_seed", "numpy_seed", "pytorch_seed")

@@ -135,6 +135,8 @@ def _derive_answers(values: Tree, translation: Translation) -> None:
 def _derive_rates(values: Tree, translation: Translation) -> None:
     config, rate, groups = translation.config, values["trainer.optimizer.lr"], []
     config |= values.get("trainer.optimizer.betas", {})
+    if config.get("optim.epsilon_style") == "pytorch":  # `adamw` decays by default, `huggingface_adamw` not
+        config.setdefault("optim.weight_decay", 0.01)
     for patterns, settings in values.get("trainer.optimizer.parameter_groups", []):
         if "weight_decay" in settings:
             config["optim.decay_vectors"] = False
