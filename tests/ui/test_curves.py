@@ -14,7 +14,7 @@ from runyard.store.home import Home
 from runyard.store.metrics import LOGGED, SCRAPED, LastValues, history
 from runyard.store.records import Outcome, Parent, Request, RunRecord, Training
 from runyard.store.run import Run
-from runyard.ui import columns
+from runyard.ui import columns, picture, terminal
 from runyard.ui.chart import Options, Trace
 from runyard.ui.reader import Reader
 from runyard.ui.series import Series
@@ -163,3 +163,16 @@ def test_a_real_runs_rows_have_times_which_no_reader_takes_for_a_metric(recorded
         <= run.latest().outcome().time - run.latest().start().time + 0.01
     )
     assert history(run) == [{"step": 1, "loss": 14}, {"step": 2, "loss": 8}]
+
+
+@pytest.mark.parametrize("log", [False, True])
+@pytest.mark.parametrize("values", [[1e308, -1e308], [1.7e308, 1.7e308, 1e-300], [0, 5e-324, 5e-323]])
+def test_the_largest_and_smallest_floats_are_drawn(home, values, log):
+    runs = [make(home, losses(values * 4), seed=seed) for seed in (1, 2)]
+    for options in (Options(), Options(smoothing=0.3, seeds=True)):
+        found = Reader(home).curves(runs, options)
+        assert found.notes == ["Values beyond ±1e+100 are drawn at that limit."] * (max(values) > 1)
+        assert all(np.isfinite(line.trace.y).all() for line in found.charts[0].lines)
+        text = terminal.draw(found.charts[0], "ab", ("step", 1), (60, 12), log=log, colour=False)
+        assert "┤" in text or "│" in text
+    assert picture.draw(found, "a", "svg", log=log).startswith(b"<?xml")

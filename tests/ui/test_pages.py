@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 from support import wait_until
@@ -201,6 +202,24 @@ def test_a_recipes_fork_branches_from_its_parent(runyard, page):
     page.get_by_role("link", name="12 gpt2-tiny").click()
     expect(page.locator(".tiles")).to_contain_text("tokens/s")
     expect(page.locator(".lineage")).to_contain_text("from step 2train.steps=4")
+    page.get_by_role("link", name="samples").click()
+    preview = (runyard.home / "12/attempt-1/samples/step-00000004-text.txt").read_text(encoding="utf-8")
+    expect(page.locator(".sample pre")).to_have_js_property("textContent", preview)
+
+
+def test_a_recipes_previews_are_on_its_page(runyard, page):
+    small = ["train.steps=2", "train.eval_every=1", "train.batch_size=2", "model.layers=1", "model.width=16"]
+    runyard.write("job.yaml", "recipe: image_tokenizer\nconfig: {data: {shapes: 4}}")
+    runyard("run", "job.yaml", *small, "resources.cpus=1")
+    page.goto("/runs/11")
+    page.get_by_role("link", name="samples").click()
+    for step in (2, 1):
+        stored = runyard.home / f"11/attempt-1/samples/step-{step:08}-sheet.png"
+        picture = page.get_by_alt_text(f"sheet at step {step}")
+        with Image.open(stored) as sheet:
+            expect(picture).to_have_js_property("naturalWidth", sheet.width)
+        assert page.request.get(picture.get_attribute("src")).body() == stored.read_bytes()
+        page.get_by_role("slider").press("ArrowLeft")
 
 
 def test_a_report_needs_nothing_but_itself(runyard, open_page, tmp_path, script):

@@ -11,9 +11,11 @@ import msgspec
 import psutil
 import pytest
 
+from runyard.base.files import file_digest
 from runyard.spec.target import Target
 from runyard.store import following, records, tickets
 from runyard.store.home import Home
+from runyard.store.snapshots import Snapshots
 from runyard.ui.app import create_app
 from runyard.ui.log_view import log_piece
 from runyard.ui.reader import Reader
@@ -81,6 +83,21 @@ def test_nothing_is_served_through_a_link_out_of_the_home(runyard, get, tmp_path
     for path in [path for path in ADDRESSES if "9" in path]:
         assert "leads out of the home" in get(path).text, path
     assert len(get("/api/runs").json["rows"]) == 10
+
+
+def test_nor_is_a_hidden_file_among_the_logs(runyard, get, tmp_path):
+    (tmp_path / "outside").write_text("private\n")
+    (runyard.home / "9/attempt-1/.hidden.txt").symlink_to(tmp_path / "outside")
+    assert get("/api/runs/9/log?file=attempt 1, .hidden").status_code == 404
+    assert get("/api/runs/9").json["logs"] == ["attempt 1"]
+
+
+@pytest.mark.parametrize("depth", [0, 1, 3])
+def test_nor_is_the_code_in_a_diff(runyard, recorded, get, tmp_path, depth):
+    stored = Snapshots(runyard.home).content_path(file_digest(recorded.project / "awkward.py"))
+    inside = [stored, *stored.parents][depth]
+    inside.symlink_to(shutil.move(inside, tmp_path / "outside"))
+    assert "leads out of the home" in get("/api/diff?a=9&b=10").text
 
 
 def test_nor_are_the_last_metrics_of_a_run_that_has_not_ended(runyard, get, tmp_path):

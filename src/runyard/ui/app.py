@@ -16,7 +16,7 @@ from runyard.store.samples import samples
 from runyard.store.status import LIVE
 from runyard.ui import assets
 from runyard.ui.chart import MOST_SMOOTHING, Options
-from runyard.ui.containment import check_path
+from runyard.ui.containment import check_whole_path
 from runyard.ui.guard import protect
 from runyard.ui.log_view import log_files, log_piece
 from runyard.ui.reader import NotThere, Reader
@@ -92,7 +92,7 @@ def sweep(number: int) -> Response:
     home = _reader().home
     if (found := home.sweep(f"s{number}")) is None:
         raise NotThere(f"there is no sweep s{number}.")
-    check_path(found.path, home.path)
+    check_whole_path(found.path, home.path)
     trials = list(_reader().summaries(home.existing(found.record().runs)).values())
     return _json(sweep_view(found, trials, request.args.get("metric"), request.args.get("goal")))
 

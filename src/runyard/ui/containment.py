@@ -17,15 +17,23 @@ def check_contained(run: Run) -> None:
     for attempt in run.attempts():
         _check_folder(attempt.path, home, set())
         if attempt.number and (slot := slot_of(attempt)):  # a fork's attempt 0 never ran
-            check_path(slot.ticket.path, home)
-            check_path(slot.output_path, home)
+            check_whole_path(slot.output_path, home)
 
 
 def check_path(path: Path, home: Path) -> None:
+    """For a path whose folder has been checked."""
     if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(home)):
         raise DamagedRecord(f"{path} is a link that leads out of the home, so it is not shown.")
     if path.exists() and not (path.is_file() or path.is_dir()):
         raise DamagedRecord(f"{path} is not a plain file.")
+
+
+def check_whole_path(path: Path, home: Path) -> None:
+    """Checks each folder on the way from the home too."""
+    if not path.is_relative_to(home) or ".." in (parts := path.relative_to(home).parts):
+        raise DamagedRecord(f"{path} leads out of the home, so it is not shown.")
+    for depth in range(len(parts)):
+        check_path(home.joinpath(*parts[: depth + 1]), home)
 
 
 def _check_folder(folder: Path, home: Path, visited: set[str]) -> None:

@@ -11,7 +11,7 @@ from runyard.store.run import Run
 from runyard.store.status import LIVE, Summary, summarize
 from runyard.store.views import settings_of, varying_keys
 from runyard.ui.chart import Curves, Entry, Options
-from runyard.ui.lines import Drawing
+from runyard.ui.lines import LARGEST, Drawing
 from runyard.ui.series import TOKENS, SeriesCache
 
 _MOST_RUNS, _MOST_LABEL_KEYS = 200, 4
@@ -25,8 +25,9 @@ def curves(home: Home, runs: Sequence[Run], options: Options, cache: SeriesCache
     found = {}
     for run in runs[:_MOST_RUNS]:
         try:
-            summary, found[run.id] = summarize(run, lambda _: {}), cache.get(run)
-            summaries.append(summary)
+            series = cache.get(run)  # first, since it checks that the run's files are safe to read
+            summaries.append(summarize(run, lambda _: {}))
+            found[run.id] = series
         except (DamagedRecord, OSError) as error:
             notes.append(f"Run {run.id} is left out: {error}")
     known = by_interest(name for series in found.values() for name in series.names())
@@ -42,6 +43,8 @@ def curves(home: Home, runs: Sequence[Run], options: Options, cache: SeriesCache
         numbers = ", ".join(map(str, sorted(drawing.unplaced)))
         lacks = "times with the metrics" if options.axis == "time" else f"metric '{TOKENS}'"
         notes.append(f"Left out, having recorded no {lacks}: run {numbers}.")
+    if drawing.is_capped:
+        notes.append(f"Values beyond ±{LARGEST:g} are drawn at that limit.")
     return Curves(
         axis=options.axis,
         legend=_legend(groups),

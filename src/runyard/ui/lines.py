@@ -15,6 +15,8 @@ from runyard.ui.columns import Floats
 from runyard.ui.series import Series, SeriesCache
 from runyard.ui.thinning import extremes, slice_starts, smoothed
 
+LARGEST = 1e100  # sums, ranges and the margins of a log scale overflow well before the largest float
+
 _MOST_GAPS = 12
 
 
@@ -34,6 +36,7 @@ class Drawing:
         self._home, self._cache, self._options, self._slices = home, cache, options, slices
         self._chosen, self._series = set(chosen), dict(chosen)
         self.unplaced: set[int] = set()  # runs that did not record the axis
+        self.is_capped = False  # whether any value was beyond the largest
 
     def chart(self, metric: str, groups: list[list[Summary]]) -> Chart:
         lines = (self._line(entry, group, metric) for entry, group in enumerate(groups))
@@ -62,6 +65,8 @@ class Drawing:
                 self.unplaced.add(run.id)
             inherited = int((~is_unplaced[: curve.inherited]).sum())
             curve = _Curve(curve.steps[~is_unplaced], curve.x[~is_unplaced], curve.y[~is_unplaced], inherited)
+        if (np.abs(curve.y) > LARGEST).any():
+            curve, self.is_capped = curve._replace(y=curve.y.clip(-LARGEST, LARGEST)), True
         return curve._replace(x=np.maximum.accumulate(curve.x))  # a clock can be set back
 
     def _whole(self, run: Run, metric: str, visited: tuple[int, ...] = ()) -> tuple[_Curve, float]:

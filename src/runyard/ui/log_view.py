@@ -22,7 +22,7 @@ def log_files(run: Run) -> dict[str, Path]:
         ranks = {rank: path for rank, path in attempt.rank_logs().items() if path.is_file()}
         for rank, path in ranks.items():
             found[f"attempt {attempt.number}" + (f", rank {rank}" if rank else "")] = path
-        for path in sorted(attempt.path.glob("*.txt")):
+        for path in sorted(attempt.path.glob("[!.]*.txt")):  # hidden files are not checked for links
             if path not in ranks.values() and not path.name.startswith("failure") and file_stamp(path)[0]:
                 found[f"attempt {attempt.number}, {path.stem}"] = path
         if (slot := slot_of(attempt)) and file_stamp(slot.output_path)[0]:

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from runyard.spec.values import flatten
-from runyard.store.differences import code_patch, differences
+from runyard.store.differences import changed_files, code_patch, differences
 from runyard.store.grouping import headline_metrics
 from runyard.store.records import DamagedRecord
 from runyard.store.samples import Sample, samples
+from runyard.store.snapshots import Snapshots
 from runyard.store.status import LIVE, Summary
 from runyard.store.views import describe_fully, settings_of, varying_keys
+from runyard.ui.containment import check_whole_path
 from runyard.ui.series import TOKENS, Series
 
 _RECENT_POINTS, _MOST_METRICS = 50, 3
@@ -42,7 +44,11 @@ def sample_text(sample: Sample) -> dict[str, Any]:
 
 
 def diff_view(first: Summary, second: Summary) -> dict[str, Any]:
+    home = first.run.path.parent
     try:
+        for checksums in changed_files(first, second).values():
+            for sha256 in filter(None, checksums):
+                check_whole_path(Snapshots(home).content_path(sha256), home)
         patch = code_patch(first, second)
     except OSError as error:
         raise DamagedRecord(f"a snapshot cannot be read: {error}") from None

@@ -1,6 +1,7 @@
 """Draws a chart in text."""
 
 import math
+import sys
 from collections.abc import Sequence
 
 import plotext
@@ -61,7 +62,7 @@ def draw(
 
 
 def _round_numbers(low: float, high: float, most: int) -> list[float]:
-    if not 0 < (high - low) / most < math.inf:
+    if not sys.float_info.min < (high - low) / most < math.inf:
         return [low]
     power = 10 ** math.floor(math.log10((high - low) / most))
     gap = next(power * factor for factor in (1, 2, 5, 10) if (high - low) / (power * factor) <= most + 1)
