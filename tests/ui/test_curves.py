@@ -166,7 +166,7 @@ def test_a_real_runs_rows_have_times_which_no_reader_takes_for_a_metric(recorded
 
 
 @pytest.mark.parametrize("log", [False, True])
-@pytest.mark.parametrize("values", [[1e308, -1e308], [1.7e308, 1.7e308, 1e-300], [0, 5e-324, 5e-323]])
+@pytest.mark.parametrize("values", [[1e308, -1e308], [1.7e308, 1.7e308, 1e-300], [0, 5e-324, 1e-323]])
 def test_the_largest_and_smallest_floats_are_drawn(home, values, log):
     runs = [make(home, losses(values * 4), seed=seed) for seed in (1, 2)]
     for options in (Options(), Options(smoothing=0.3, seeds=True)):

@@ -210,6 +210,14 @@ def test_whole_pictures_are_held_back_and_only_training_gives_answers(tmp_path):
     assert "late" in recipe.design.answers.spellings and "held" not in recipe.design.answers.spellings
 
 
+def test_settings_that_play_no_part_are_named(tmp_path, capsys):
+    prepared(tmp_path, {"data.max_regions": 2, "data.patch_size": 8})
+    said = capsys.readouterr().err
+    assert "data.max_regions has no effect with data.regions=patches" in said and "patch_size" not in said
+    data = QuestionData(features="a.tsv", min_score=0.5, max_regions=9, answers="a.txt", min_answer_count=2)
+    assert data.without_effect() == {"min_score": "data.features", "min_answer_count": "data.answers"}
+
+
 def test_answers_are_counted_by_meaning_and_the_rest_are_skipped(tmp_path, capsys):
     paint(tmp_path / "a.png", 1)
     given = ["t shirt", "T-shirt", "T-shirt", "two", "2", "rare"]

@@ -75,6 +75,21 @@ class QuestionData(DataConfig):
     def vision_model_name(self) -> str:
         return self.vision_model or _VISION_MODELS[self.regions]
 
+    def without_effect(self) -> dict[str, str]:
+        """The settings that are given but play no part, each with the setting that rules it out."""
+        if self.features:
+            keys = "images regions vision_model image_size patch_size min_score".split()
+            unused = dict.fromkeys(keys, "data.features")
+        else:
+            owners = {"patch_size": "patches", "max_regions": "detector", "min_score": "detector"}
+            unused = {
+                key: f"data.regions={self.regions}" for key, owner in owners.items() if owner != self.regions
+            }
+        if self.answers and not self.answers_optional:
+            unused["min_answer_count"] = "data.answers"
+        given = self.model_dump(exclude_defaults=True)
+        return {key: reason for key, reason in unused.items() if key in given}
+
     @model_validator(mode="after")
     def _patches_fit(self) -> Self:
         if self.regions == "patches" and self.side % self.patch_size:

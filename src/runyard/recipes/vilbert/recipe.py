@@ -68,6 +68,8 @@ class VilbertRecipe(Recipe[VilbertConfig]):
         config, data, is_run = self.config, self.config.data, "train" in splits
         if is_run and config.eval.results:
             raise UserError("eval.results is for an evaluation: runyard eval RUN eval.results=FILE")
+        for key, reason in data.without_effect().items() if is_run else ():
+            notice(f"warning: data.{key} has no effect with {reason}.")
         reader = Reader(data)
         read = {split: reader.read(split) for split in self.splits_to_read(splits)}
         for split, questions in read.items():
