@@ -56,7 +56,7 @@ def show(label: str, values: Iterable[float], digits: int = 2, note: str = "") -
     """Print the median, and the range."""
     low, *_, high = found = sorted(list(values) * 2)
     spread = f"({low:.{digits}f} to {high:.{digits}f})" if len(found) > 2 else ""
-    print(f"  {label:<44}{statistics.median(found):>9.{digits}f}  {spread:<20}{note}".rstrip(), flush=True)
+    print(f"  {label:<44}{statistics.median(found):>9.{digits}f}  {spread:<19} {note}".rstrip(), flush=True)
 
 
 def scratch_environment(scratch: str) -> dict[str, str]:

@@ -76,6 +76,8 @@ def test_a_recipe_learns_and_continues_exactly(runyard, device, recipe, precisio
 @pytest.mark.parametrize("dropout", [0.0, 0.1])
 def test_a_compiled_run_that_is_killed_ends_like_an_unbroken_one(runyard, device, tmp_path, dropout):
     """Each process compiles for itself, so the compiler may make no choice by timing."""
+    if device != "cuda":
+        pytest.skip("needs a GPU")
     runyard.write("book.txt", prose(20_000))
     job = ["--recipe", "gpt2", "data.train=book.txt", "data.tokenizer=chars", *LARGE_ENOUGH_TO_COMPILE]
     job += [f"model.dropout={dropout}", "train.batch_size=16", "train.micro_batch_size=8", "train.steps=300"]
