@@ -47,6 +47,7 @@ def scrape(tmp_path, text, patterns=()):
             "a=1\na=2\nepoch=1 a=3",
             [{"step": 1, "a": 1}, {"step": 2, "a": 2}, {"step": 3, "epoch": 1, "a": 3}],
         ),
+        ("[rank1]:[W1225 10:00:01.5 socket.cpp:209] [c10d] The hostname cannot be retrieved. err=-3", []),
         ("--lr=0.1 version=1.2.3 size=7B ck/epoch=9-step=80.pt http://x/?id=3 a==1 {oops", []),
         ('Traceback (most recent call last):\n  File "t.py"\n    f(x=1)\nError\n', []),
     ],

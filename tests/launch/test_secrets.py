@@ -116,6 +116,11 @@ def test_a_script_with_a_secret_in_it_is_stored_without_it_and_still_runs_as_sub
     assert GENERATED[::-1] in runyard("fork", "1", env={"FILE_API_KEY": GENERATED}).stdout
 
 
+def test_a_script_may_hold_a_secret_and_text_that_looks_like_a_marker(runyard):
+    runyard.write("train.py", f'API_KEY = "{GENERATED}"\nprint("<secret:OTHER>")')
+    assert runyard("run", "--", "python", "train.py").stdout == "<secret:OTHER>\n"
+
+
 @pytest.mark.parametrize(
     "line",
     [

@@ -105,6 +105,7 @@ def test_without_slurm_plan_prints_the_script_and_run_makes_no_run(runyard):
         *f"--job-name=job --chdir={ticket} --output={ticket}/output-0.txt --open-mode=append".split(),
         *"--export=ALL --partition=a100 --account=lab --qos=long --nodes=2 --ntasks-per-node=1".split(),
         *"--cpus-per-task=8 --gres=gpu:h100:4 --time=240 --signal=B:USR1@120 --requeue --exclusive".split(),
+        "trap '' USR1",
         "set -e",
         "module load cuda",
         f"exec python3 -P -m runyard.launch.slurm.allocation {ticket}",

@@ -24,6 +24,9 @@ _PAIR = re.compile(
 )
 _LINE_END = re.compile(r"[\r\n]")
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_NO_RESULTS = re.compile(
+    r"Namespace\(|\[[IWE]\d{3,4} \d\d:\d\d:\d\d"
+)  # argparse's settings; PyTorch's own log
 _SPLITS = ("train", "validation", "valid", "val", "eval", "test")
 
 
@@ -98,7 +101,7 @@ class Scraper:
         self._in_traceback = line.startswith("Traceback (most recent call last)")
         line = _COLOUR.sub("", line[:LONGEST_LINE]).strip()
         values = _mapping_in(line) if line.startswith("{") else {}
-        if not values and "=" in line and "Namespace(" not in line:  # argparse's settings are no results
+        if not values and "=" in line and not _NO_RESULTS.search(line):
             values = {name: _number(text) for name, text in _PAIR.findall(line)}
         for pattern in self._patterns:
             for match in pattern.finditer(line):

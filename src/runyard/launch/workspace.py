@@ -15,7 +15,7 @@ from runyard.base.files import file_digest, file_stamp, walk_files
 from runyard.launch.lending import Loan
 from runyard.spec.job import Command
 from runyard.spec.secret_files import learn_from_secret_files, written_in
-from runyard.spec.secrets import Secrets
+from runyard.spec.secrets import Secrets, marker
 from runyard.spec.shell_quoting import quote_after
 from runyard.store import records
 from runyard.store.records import Code, Record
@@ -88,13 +88,15 @@ class Workspace:
         revealed = {}
         for path in self._snapshot.redacted:
             original = self.root / path
-            own = written_in(os.fsdecode(original.read_bytes())) if os.path.isfile(original) else Secrets()
+            today = os.fsdecode(original.read_bytes()) if os.path.isfile(original) else ""
+            own = written_in(today)
             for name, value in own.values.items():
                 secrets.add(name, value)
             text = own.reveal(
                 os.fsdecode(self._store.content_path(self._snapshot.files[path].sha256).read_bytes())
             )
-            lacking = secrets.unresolved(text.encode(errors="replace").decode())
+            unresolved = secrets.unresolved(text.encode(errors="replace").decode())
+            lacking = [name for name in unresolved if marker(name) not in today]  # else the author wrote it
             if lacking and is_source(path) and str(original) != job_file:
                 raise UserError(
                     f"the recorded {path} held a secret that runyard does not keep, and today's lacks it. "

@@ -77,8 +77,9 @@ def leftovers(home: Home) -> Waste:
 
 
 def cached_data(cache: Path, summaries: list[Summary]) -> Iterator[Waste]:
-    """Downloads and prepared data, unless a recipe of this home is live and may be reading them."""
-    if cache.is_dir() and not any(item.state.status in LIVE and item.record.job.recipe for item in summaries):
+    """Downloads and prepared data, unless a live recipe or container of this home may be reading them."""
+    live = [item.record.job for item in summaries if item.state.status in LIVE]
+    if cache.is_dir() and not any(job.recipe or job.image for job in live):
         for folder in sorted(cache.iterdir()):
             if folder.name in CACHE_FOLDERS:
                 entries = [

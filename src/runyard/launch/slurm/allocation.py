@@ -129,7 +129,8 @@ class Allocation:
             self._has_heeded_kill = True
             if self._continues and self._fate().cut_by == _TIME_LIMIT:
                 self._stopping = _TIME_LIMIT
-                self._requeue([step.run for step in self._steps])
+                if self._steps:
+                    self._requeue([step.run for step in self._steps])
 
     def _time_to_stop(self) -> float:
         """Now, unless the limit is the partition's own, and so short that the warning came far too soon."""

@@ -168,6 +168,7 @@ def render(order: Order, target: Target, ticket: Ticket) -> str:
     lines = [
         "#!/bin/bash",
         *(f"#SBATCH {option}" for option in (*options, *target.sbatch)),
+        "trap '' USR1",  # a partition's short limit sends the warning at once, before anything can heed it
         "set -e",
         *(line.rstrip("\n") for line in target.setup),
         f"exec {shlex.join(command)}",
