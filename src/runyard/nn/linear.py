@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 _FEW_ROWS = 48
 # The weights from which each way gains more than it costs to call.
-_LARGE_FOR_ONE, _LARGE_FOR_FEW = 2**19, 2**22
+_LARGE_FOR_ONE, _LARGE_FOR_FEW = 2**19, 3 * 2**19
 
 
 class Linear(nn.Linear):
@@ -25,7 +25,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if torch.is_grad_enabled() or not _has_few_rows(x, weight):
         return F.linear(x, weight, bias)
     rows = x.reshape(-1, x.shape[-1])
-    product = _one_row(rows, weight) if len(rows) == 1 else _few_rows(rows, weight)
+    product = _one_row(rows, weight) if rows.shape[0] == 1 else _few_rows(rows, weight)
     return (product if bias is None else product.add_(bias)).view(*x.shape[:-1], -1)
 
 
@@ -42,10 +42,11 @@ def _has_few_rows(x: Tensor, weight: Tensor) -> bool:
 
 def _one_row(row: Tensor, weight: Tensor) -> Tensor:
     """As a batch of products, which the threads share."""
-    parts = min(torch.get_num_threads(), len(weight))
-    even = len(weight) - len(weight) % parts
-    product = torch.bmm(row.expand(parts, 1, -1), weight[:even].unflatten(0, (parts, -1)).mT).view(1, even)
-    return product if even == len(weight) else torch.cat([product, F.linear(row, weight[even:])], 1)
+    outputs, inputs = weight.shape
+    parts = min(torch.get_num_threads(), outputs)
+    if rest := outputs % parts:
+        return torch.cat([_one_row(row, weight[:-rest]), F.linear(row, weight[-rest:])], 1)
+    return torch.bmm(row.expand(parts, 1, inputs), weight.reshape(parts, -1, inputs).mT).view(1, outputs)
 
 
 def _few_rows(rows: Tensor, weight: Tensor) -> Tensor:
