@@ -75,6 +75,22 @@ def test_stochastic_rounding_learns_where_rounding_to_nearest_stalls(new_run, pr
     assert climbed("stochastic") == pytest.approx(0.03, rel=0.05)
 
 
+def test_a_16_bit_first_moment_decays_to_zero(new_run):
+    class OnePush(Climbing):
+        def build_model(self):
+            model = super().build_model()
+            model.weight.register_hook(lambda gradient: gradient * (1e-3 if self.step == 0 else 0))
+            return model
+
+        def batch(self, draw, model):
+            self.step = draw.step
+            return super().batch(draw, model)
+
+    settings = {"optim.name": "adam", "optim.first_moment": "fp16", "train.precision": "fp32"}
+    run = new_run({**settings, "train.steps": 300}, OnePush).train()
+    assert not tensors_of(run.run, OPTIMIZER)["weight/exp_avg"].any()
+
+
 def test_16_bit_weights_are_refused_for_a_model_that_needs_autocast(new_run):
     with pytest.raises(UserError, match="bf16_weights"):
         new_run({"train.precision": "bf16", "train.weight_rounding": "stochastic"}, Numbers).train()

@@ -128,7 +128,7 @@ def test_gradients_are_clipped_to_their_joint_norm(new_run):
     assert math.hypot(*weights_of(run.run).values()) == pytest.approx(0.05)
 
 
-def test_evaluation_history_drives_a_plateau_and_an_early_stop_across_a_resume(new_run):
+def test_evaluation_history_drives_a_plateau_and_an_early_stop_across_a_resume(new_run, capfd):
     class Plateau(Numbers):
         def rate_factor(self, evaluations):
             return 0.5 ** len(evaluations)
@@ -139,7 +139,7 @@ def test_evaluation_history_drives_a_plateau_and_an_early_stop_across_a_resume(n
     settings = {**PLAIN_SGD, "train.steps": 50, "train.eval_every": 2, "train.log_every": 1}
     run = new_run(settings, Plateau).train(stop_at=3).train()
     assert [row["lr"] for row in untimed(run.run)] == [0.1, 0.1, 0.05, 0.05, 0.025, 0.025]
-    assert run.finished
+    assert run.finished and "Stopped early at step 6 of 50" in capfd.readouterr().err
     assert ending(run.run) == ending(new_run(settings, Plateau).train().run)
 
 

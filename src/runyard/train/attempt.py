@@ -93,6 +93,9 @@ class TrainingAttempt:
                 resumed=self.resumed,
                 mirror=mirror,
             ).run()
+        if finished and self.progress.step < self.total_steps:
+            reached = f"step {self.progress.step:,} of {self.total_steps:,}"
+            notice(f"Stopped early at {reached}, by the recipe's rule on its evaluations.")
         if finished and is_leader:
             self.recipe.write_output(self.attempt.run)
             self._point_to_best()
@@ -143,7 +146,7 @@ class TrainingAttempt:
                 if before.config["train"]["compile"] != job.config["train"]["compile"]:
                     reusable.pop("compile", None)
                 was_auto = before.config["train"]["micro_batch_size"] == "auto"
-                same_layout = before.config.get("parallel") in (None, job.config["parallel"])
+                same_layout = before.config.get("parallel") in (None, job.config.get("parallel"))
                 if not (was_auto and same_layout and was.memory == now.memory):
                     reusable.pop("micro_batch_size", None)
                 return training, reusable
@@ -213,6 +216,8 @@ class TrainingAttempt:
             f"{count(hardware.threads, 'thread')}; {self.total_steps:,} steps "
             f"({epochs:,.2f} epochs)"
         )
+        if self.total_steps and self.total_steps == self.recipe.step_limit():
+            notice(f"The recipe's limit on epochs ends the run at step {self.total_steps:,}.")
         if (world := self.layout.world).size > 1:
             notice(f"Rank {world.index} of {world.size}: {self.layout.config.describe()}.")
         if training.start_step:

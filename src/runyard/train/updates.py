@@ -1,7 +1,7 @@
 """The optimizer's step. It always sees plain float32 tensors, however they are kept between steps."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from runyard.data.order import derive_seed
 from runyard.train.optimizers import build_optimizer, parameter_groups, restore_optimizer
 from runyard.train.placement import Placement
 from runyard.train.recipe import Recipe
+from runyard.train.rounding import round_stochastically
 from runyard.train.weights import HALVES, Weights, placeholder
 
 _FIRST_MOMENTS = ("exp_avg", "momentum", "momentum_buffer")
@@ -102,23 +103,25 @@ class Updater:
             )
         if value is not None:
             target.data, target.grad = value, gradient
-            self._cast_first_moment(target, torch.float32)
+            self._convert_first_moment(target, Tensor.float)
 
     def _close(self, name: str, seed: int) -> None:
         target, is_gathered = self.targets[name], name in self._gathered
         target.grad = None
-        self._cast_first_moment(target, self._first_moment)
+        # Copies of a weight must round alike, and its shards need not.
+        seed = derive_seed(seed, name, self._replicas.index if self._placement.is_split(name) else 0)
+        if (dtype := self._first_moment) != torch.float32:  # to nearest, a small moment would never decay
+            own_seed = derive_seed(seed, "moment")
+            self._convert_first_moment(target, lambda moment: round_stochastically(moment, dtype, own_seed))
         if is_gathered or self._weights.rounding:
             value = (
                 self._replicas.divide_rows(target, self._placement.keepers[name]) if is_gathered else target
             )
-            # Copies of a weight must round alike, and its shards need not.
-            shard = self._replicas.index if self._placement.is_split(name) else 0
-            self._weights.assign(name, value, derive_seed(seed, name, shard))
+            self._weights.assign(name, value, seed)
             target.data = placeholder(target.shape, self._weights.device)
 
-    def _cast_first_moment(self, target: Tensor, dtype: torch.dtype) -> None:
+    def _convert_first_moment(self, target: Tensor, convert: Callable[[Tensor], Tensor]) -> None:
         state = self.optimizer.state.get(target, {})
         for key in _FIRST_MOMENTS:
             if isinstance(state.get(key), Tensor):
-                state[key] = state[key].to(dtype)
+                state[key] = convert(state[key])
