@@ -9,7 +9,7 @@ from tokenizers.implementations.bert_wordpiece import BertWordPieceTokenizer
 
 from runyard.base.errors import UserError
 from runyard.data.hub import model_file
-from runyard.data.tokenizers import FILE
+from runyard.data.tokenizers import FILE, with_markers
 
 _MARKERS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]")
 
@@ -47,7 +47,4 @@ def fit_bert_tokenizer(texts: Iterable[str], size: int) -> tokenizers.Tokenizer:
 
 
 def _marked(saved: str) -> tokenizers.Tokenizer:
-    tokenizer = tokenizers.Tokenizer.from_str(saved)
-    ids = [(marker, tokenizer.token_to_id(marker)) for marker in _MARKERS[2:]]
-    tokenizer.post_processor = tokenizers.processors.TemplateProcessing("[CLS] $A [SEP]", special_tokens=ids)
-    return tokenizer
+    return with_markers(tokenizers.Tokenizer.from_str(saved), *_MARKERS[2:])

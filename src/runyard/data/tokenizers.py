@@ -223,3 +223,10 @@ def _recut(texts: Iterable[str]) -> Iterator[list[str]]:
             yield pieces
     if rest:
         yield [rest]
+
+
+def with_markers(inner: tokenizers.Tokenizer, start: str, end: str) -> tokenizers.Tokenizer:
+    """Makes it put these two tokens around each text."""
+    ids = [(marker, inner.token_to_id(marker)) for marker in (start, end)]
+    inner.post_processor = tokenizers.processors.TemplateProcessing(f"{start} $A {end}", special_tokens=ids)
+    return inner

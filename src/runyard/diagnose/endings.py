@@ -136,7 +136,7 @@ class _Ending:
         reason, code = self._reason, self._state.exit_code
         if "time limit" in reason:
             more = f"runyard resume {self._id} resources.time=MORE"
-            remedy = f"Give it longer: {more}" + ("" if self._can_continue else f". {_STARTS_OVER}")
+            remedy = f"Give it longer: {more}" + ("" if self._job.continues else f". {_STARTS_OVER}")
             found = self._besides(causes.TIME_LIMIT)
             return [self._plain(f"{causes.TIME_LIMIT.text}: {reason}", remedy), *found]
         if "printed and logged nothing" in reason:  # as records without an incident word a hang
@@ -261,13 +261,9 @@ class _Ending:
     def _reader(self, path: Path) -> LogReader:
         return LogReader(path, os.path.relpath(path, self._attempt.run.path), may_be_binary=True)
 
-    @property
-    def _can_continue(self) -> bool:
-        return self._job.recipe is not None or self._job.resume is not None
-
     def _resuming(self) -> str:
         command = f"`runyard resume {self._id}`"
-        if not self._can_continue:
+        if not self._job.continues:
             return f"{command} runs it again. {_STARTS_OVER}"
         saved = checkpoints(self._attempt.run) if self._job.recipe else []
         return f"{command} continues it{f' from step {saved[-1].step}' if saved else ''}."

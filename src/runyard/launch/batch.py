@@ -125,9 +125,8 @@ class Batch:
             circumstances[0] = (self.code.digest, os.path.relpath(job.directory, self.code.root))
         if self.inherited.checkpoint is not None:
             circumstances.append(shared.parent)
-        if (
-            sweep is not None and sweep.method == "bayes"
-        ):  # the values are unknown, so the slot stands for them
+        # A Bayesian trial's values are unknown, so its slot stands for them.
+        if sweep is not None and sweep.method == "bayes":
             job = job.but(name=self.name, config=functools.reduce(without, values, job.config), spelling={})
             trial = Trial(sweep=0, slot=slot, values=None)
             circumstances += [slot, sweep.model_dump(exclude={"max_trials", "parallel"})]

@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from runyard.base.files import file_stamp, walk_files
 from runyard.launch.control import withdraw
-from runyard.spec.job import Job
 from runyard.store import checkpoints
 from runyard.store.metrics import attempt_rows, last_values
 from runyard.store.records import Ending, Outcome
@@ -16,11 +15,6 @@ from runyard.store.status import release
 PATIENCE = 3  # attempts in a row without progress
 
 
-def continues(job: Job) -> bool:
-    """Whether another attempt goes on from where the last one stopped."""
-    return job.recipe is not None or job.resume is not None
-
-
 def carry_on(run: Run, reason: str) -> Attempt | None:
     """End the newest attempt, whose processes must be gone, and queue the next. None ends the run.
 
@@ -28,7 +22,7 @@ def carry_on(run: Run, reason: str) -> Attempt | None:
     """
     last = run.latest()
     request, outcome = last.request(), _outcome_of(last)
-    is_retry = not continues(request.job) or outcome.cause == "link"
+    is_retry = not request.job.continues or outcome.cause == "link"
     if last.cancel_path.exists():
         conclude(last, "cancelled", "")
     elif is_retry and not request.retries_left:

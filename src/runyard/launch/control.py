@@ -1,7 +1,10 @@
 """Ending runs from outside: withdrawing a queued attempt, and cancelling."""
 
+import functools
 import signal
 import time
+from collections.abc import Callable
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -13,6 +16,7 @@ from runyard.store.run import Attempt, Run
 from runyard.store.status import LIVE, SETTLED, attempt_state, state_of, supervisor_fault
 
 NOT_SUBMITTED = "not submitted"  # how the reason begins where a scheduler never got the run
+TARGET_REACHED = "another trial reached the sweep's target"
 
 
 def withdraw(attempt: Attempt, status: Ending, reason: str = "") -> bool:
@@ -23,15 +27,22 @@ def withdraw(attempt: Attempt, status: Ending, reason: str = "") -> bool:
     return True
 
 
+def status_of_need(home: Path, number: int) -> str:
+    try:
+        return state_of(Run(home / str(number))).status
+    except (OSError, DamagedRecord):
+        return "gone"
+
+
 def unmet_need(home: Home, record: RunRecord) -> str | None:
+    return unmet_need_by(functools.partial(status_of_need, home.path), record)
+
+
+def unmet_need_by(status_of: Callable[[int], str], record: RunRecord) -> str | None:
     """Why the run can never start, if one that it needs has ended without success."""
     for name, numbers in record.needs.items():
         for number in numbers:
-            try:
-                status: str = state_of(Run(home.path / str(number))).status
-            except (OSError, DamagedRecord):
-                status = "gone"
-            if status not in (*LIVE, *SETTLED):
+            if (status := status_of(number)) not in (*LIVE, *SETTLED):
                 return f"it needs {name}, and run {number} is {status}"
     return None
 

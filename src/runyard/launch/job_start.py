@@ -40,7 +40,7 @@ class JobStart:
         if self._code is not None and self._workspace is None:
             learn_from_secret_files(Path(job.directory), os.listdir(job.directory), secrets)
         self._ran_before = any((other.path / "config.json").exists() for other in attempt.run.attempts()[:-1])
-        self.continues = self._ran_before and (job.recipe is not None or job.resume is not None)
+        self.continues = self._ran_before and job.continues
 
     def prepare(self, placement: Placement, log: JobLog) -> None:
         job, attempt = self.job, self._attempt

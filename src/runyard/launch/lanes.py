@@ -6,12 +6,12 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
-from runyard.launch.control import withdraw
+from runyard.launch.control import TARGET_REACHED, status_of_need, unmet_need_by, withdraw
 from runyard.launch.signals import KILL_NOW, Signals
 from runyard.store.launchers import HEARTBEAT_SECONDS, Launcher, beat
-from runyard.store.records import DamagedRecord, Ending, RunRecord
+from runyard.store.records import Ending, RunRecord
 from runyard.store.run import Attempt, Run
-from runyard.store.status import LIVE, SETTLED, state_of
+from runyard.store.status import LIVE
 from runyard.store.sweeps import Sweep
 
 
@@ -127,11 +127,9 @@ class Queue(abc.ABC):
         if not os.path.isdir(attempt.folder) or attempt.start() is not None:  # removed or cancelled
             return self._drop(lane)
         if lane.sweep is not None and lane.sweep.bars(attempt):
-            return self._drop(lane, "stopped", "another trial reached the sweep's target")
-        for name, numbers in record.needs.items():
-            for number in numbers:
-                if (status := self._status_of(number)) not in (*LIVE, *SETTLED):
-                    return self._drop(lane, "failed", f"it needs {name}, and run {number} is {status}")
+            return self._drop(lane, "stopped", TARGET_REACHED)
+        if problem := unmet_need_by(self._status_of, record):
+            return self._drop(lane, "failed", problem)
         for name, numbers in record.needs.items():
             if any(self._status_of(number) in LIVE for number in numbers):
                 self._listener.waiting(attempt.run, f"for {name}")
@@ -148,10 +146,7 @@ class Queue(abc.ABC):
 
     def _status_of(self, number: int) -> str:
         if number not in self._statuses:
-            try:
-                self._statuses[number] = state_of(Run(self._launcher.home / str(number))).status
-            except (OSError, DamagedRecord):
-                self._statuses[number] = "gone"
+            self._statuses[number] = status_of_need(self._launcher.home, number)
         return self._statuses[number]
 
     def _drop(self, lane: Lane, status: Ending | None = None, reason: str = "") -> bool:

@@ -117,9 +117,8 @@ def main(home: Path, token: str) -> None:
         orders = ray_orders.unseal(launcher, os.environ[ray_orders.KEY_VARIABLE])
     except FileNotFoundError:
         sys.exit(f"{os.uname().nodename} does not see this submission in {home}.")
-    ray.init(
-        address="auto", log_to_driver=False, logging_level=logging.WARNING
-    )  # "auto" never starts a cluster
+    # "auto" never starts a cluster.
+    ray.init(address="auto", log_to_driver=False, logging_level=logging.WARNING)
     queue = RayQueue(launcher, orders)
     launcher.pass_to(os.getpid())  # first, since the submitter leaves as soon as the orders are gone
     if ray_orders.take(launcher):

@@ -65,17 +65,11 @@ def _masked(content: bytes, key: bytes) -> bytes:
 
 
 def bundle_of(job: Job, target: Target, *, has_gpus: bool) -> Bundle:
-    """A recipe that says nothing takes a GPU for each rank if the cluster has any, as on this machine."""
-    wanted, gpus = job.resources, job.resources.gpus
-    if gpus is None:
-        device = job.config["train"].get("device", "auto") if job.recipe else None
-        may_have = has_gpus or target.gpu_type is not None
-        gpus = wanted.local_ranks if device == "cuda" or (device == "auto" and may_have) else 0
+    wanted, gpus = job.resources, job.gpus_on_cluster(has_gpus=has_gpus or target.gpu_type is not None)
     bundle = {"CPU": wanted.cpus or wanted.processes or 1, "GPU": gpus, "memory": wanted.memory or 0}
     if gpus and target.gpu_type:
-        bundle[f"accelerator_type:{target.gpu_type}"] = (
-            0.001  # a node has 1; Ray's own option takes this much
-        )
+        # A node has 1; Ray's own option takes this much.
+        bundle[f"accelerator_type:{target.gpu_type}"] = 0.001
     return {name: float(amount) for name, amount in (bundle | target.ray_resources).items() if amount}
 
 

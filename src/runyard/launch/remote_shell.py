@@ -42,9 +42,8 @@ def _run_on(host: str, command: str) -> int:
         if node := os.environ["RUNYARD_NODES"].split(",").index(host):
             name = f"command-{node}-{os.urandom(6).hex()}.json"
             records.write(attempt.node_path(0) / name, command)
-            return (wait_for(lambda: read_fresh(attempt.node_path(node) / name, list[int]), math.inf) or [1])[
-                0
-            ]
+            codes = wait_for(lambda: read_fresh(attempt.node_path(node) / name, list[int]), math.inf)
+            return (codes or [1])[0]
     print(f"runyard: {host} is not another node of this job; $RUNYARD_HOSTFILE lists them.", file=sys.stderr)
     return _NO_SUCH_HOST
 

@@ -24,9 +24,8 @@ _PAIR = re.compile(
 )
 _LINE_END = re.compile(r"[\r\n]")
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_NO_RESULTS = re.compile(
-    r"Namespace\(|\[[IWE]\d{3,4} \d\d:\d\d:\d\d"
-)  # argparse's settings; PyTorch's own log
+# argparse's settings; PyTorch's own log.
+_NO_RESULTS = re.compile(r"Namespace\(|\[[IWE]\d{3,4} \d\d:\d\d:\d\d")
 _SPLITS = ("train", "validation", "valid", "val", "eval", "test")
 
 

@@ -125,6 +125,12 @@ def switch(value: Any) -> bool:
     return meaning
 
 
+def whole_number(value: Any) -> int:
+    if type(value) is not int:
+        raise ValueError("it takes a whole number")
+    return value
+
+
 def listed(value: Any) -> list[Any]:
     """`0 6 6 4`, `a,b` or a single value, as a list."""
     if isinstance(value, str):

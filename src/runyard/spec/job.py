@@ -68,6 +68,18 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     track: list[Tracker] = []
     notes: list[str] = []  # from translating another program's flags; the planner takes them out
 
+    @property
+    def continues(self) -> bool:
+        """Whether another attempt goes on from where the last one stopped."""
+        return self.recipe is not None or self.resume is not None
+
+    def gpus_on_cluster(self, *, has_gpus: bool) -> float:
+        """On each node. A recipe that says nothing takes a GPU for each rank if the cluster has any."""
+        if self.resources.gpus is not None:
+            return self.resources.gpus
+        device = self.config["train"].get("device", "auto") if self.recipe else None
+        return self.resources.local_ranks if device == "cuda" or (device == "auto" and has_gpus) else 0
+
     def spelled_config(self) -> Tree:
         """`config` with each value as it was written."""
         config = self.config

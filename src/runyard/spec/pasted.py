@@ -37,7 +37,6 @@ _FOOTER = re.compile(
 class SavedText:
     text: str  # what was skipped is blank, so every line keeps the number that an editor shows
     notes: list[str] = field(default_factory=list)
-    from_web_page: bool = False
 
 
 def read_text(path: Path) -> SavedText:
@@ -98,7 +97,6 @@ def _decode(content: bytes, source: str) -> SavedText:
 def _skip_page(saved: SavedText, source: str) -> None:
     lines = saved.text.split("\n")
     start, end = _fenced(lines, source) or (_after_header(lines), len(lines))
-    saved.from_web_page = start > 0
     if start:
         end = next((at for at in range(start, end) if _FOOTER.fullmatch(lines[at].rstrip())), end)
     for skipped in (range(start), range(end, len(lines))):
@@ -107,7 +105,7 @@ def _skip_page(saved: SavedText, source: str) -> None:
             saved.notes.append(f"{source}: skipped {span}: part of the page that the text was copied from.")
     kept = lines[start:end]
     if (unnumbered := _without_numbers(kept)) is not None:
-        kept, saved.from_web_page = unnumbered, True
+        kept = unnumbered
         saved.notes.append(f"{source}: skipped the line numbers that were copied with the text.")
     saved.text = "\n".join([""] * start + kept + [""] * (len(lines) - end))
 

@@ -28,6 +28,7 @@ def _known_encoding(encoding: str) -> str:
 
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+OptimizerName = Literal["sgd", "adam", "adamw", "adafactor", "muon"]
 Paths = PathText | list[PathText]
 """Files, folders or globs."""
 
@@ -114,7 +115,7 @@ class TrainConfig(Settings):
 
 
 class OptimConfig(Settings):
-    name: Literal["sgd", "adam", "adamw", "adafactor", "muon"] = "adamw"
+    name: OptimizerName = "adamw"
     """`muon` updates hidden matrices with Muon, and all else with AdamW."""
     lr: NonNegativeFloat = 3e-4
     """The peak rate. Adafactor's is relative to each tensor's size."""

@@ -58,9 +58,8 @@ class Loop:
 
     def run(self) -> bool:
         """Train to the end and return True, or save and return False once interrupted."""
-        self._close_step(
-            is_saved=self.resumed is not None and self.progress.step > 0
-        )  # an evaluation may be due
+        # An evaluation may be due.
+        self._close_step(is_saved=self.resumed is not None and self.progress.step > 0)
         if self.mirror and self.resumed and self._is_saved:
             self.mirror.upload(self.resumed)  # does nothing if this step has just been saved again
         while not self._is_last_step():

@@ -18,8 +18,8 @@ from typing import NamedTuple
 from runyard.base.console import notice
 from runyard.base.units import parse_duration
 from runyard.launch.backends import backend_of, refresh
-from runyard.launch.continuing import carry_on, conclude, continues
-from runyard.launch.control import unmet_need, withdraw
+from runyard.launch.continuing import carry_on, conclude
+from runyard.launch.control import TARGET_REACHED, unmet_need, withdraw
 from runyard.launch.signals import Signals
 from runyard.launch.slurm import commands
 from runyard.launch.slurm.commands import Facts, SlurmError
@@ -71,7 +71,7 @@ class Allocation:
         self._began = time.monotonic()
         self._stop_at = math.inf
         self._is_warned = self._has_heeded_kill = False
-        self._continues = any(continues(attempt.request().job) for attempt in slot.attempts())
+        self._continues = any(attempt.request().job.continues for attempt in slot.attempts())
         self._stopping: str | None = None  # why it stops by its own choice, and then asks for a requeue
         self._signals = Signals()
         signal.signal(signal.SIGUSR1, lambda *_: setattr(self, "_is_warned", True))
@@ -151,7 +151,7 @@ class Allocation:
         if problem := unmet_need(self._home, record):
             withdraw(attempt, "failed", problem)
         elif record.trial and Sweep(self._home.path, record.trial.sweep).bars(attempt):
-            withdraw(attempt, "stopped", "another trial reached the sweep's target")
+            withdraw(attempt, "stopped", TARGET_REACHED)
         elif any(
             state_of(one).status in LIVE for ids in record.needs.values() for one in self._home.existing(ids)
         ):
@@ -230,7 +230,7 @@ class Allocation:
             conclude(attempt, "interrupted", f"{fate.cut_by}, and did not requeue it")
         elif is_final:
             conclude(attempt, "cancelled", f"Slurm job {self._job} was cancelled")
-        elif cut_by == _TIME_LIMIT and not continues(attempt.request().job):
+        elif cut_by == _TIME_LIMIT and not attempt.request().job.continues:
             conclude(attempt, "failed", _TIME_LIMIT)
         elif outcome and outcome.status == "interrupted" and not cut_by:  # someone signalled the job itself
             conclude(attempt, outcome.status, outcome.reason)

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from runyard.base.errors import UserError
-from runyard.launch.continuing import continues
 from runyard.spec.job import Job
 from runyard.spec.target import Target
 from runyard.store.sweeps import BAYES_AT_ONCE
@@ -48,18 +47,15 @@ class Shape:
 
     @classmethod
     def of(cls, job: Job, target: Target) -> "Shape":
-        wanted, gpus = job.resources, job.resources.gpus
-        if gpus is None:
-            device = job.config["train"].get("device", "auto") if job.recipe else None
-            gpus = wanted.local_ranks if device == "cuda" or (device == "auto" and target.gpu_type) else 0
+        wanted = job.resources
         return cls(
             nodes=wanted.nodes,
             cpus=wanted.cpus or target.cpus or wanted.processes or 1,
-            gpus=gpus,
+            gpus=job.gpus_on_cluster(has_gpus=bool(target.gpu_type)),
             memory=wanted.memory or target.memory,
             seconds=wanted.time or target.time,
-            continues=continues(job),
-            may_repeat=continues(job) or job.retries > 0,
+            continues=job.continues,
+            may_repeat=job.continues or job.retries > 0,
         )
 
 

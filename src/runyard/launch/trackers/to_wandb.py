@@ -21,7 +21,7 @@ class Mirror:
         job, folder = record.job, run.path / "wandb"
         folder.mkdir(exist_ok=True)
         # W&B cannot take rows back, so a command that starts over becomes another run there.
-        start = run.latest().number if job.recipe is None and job.resume is None else 0
+        start = 0 if job.continues else run.latest().number
         identity = _digest(record.id, record.created, start)
         self._sent_path = folder / f"sent-{_digest(identity, *map(os.environ.get, _DESTINATION))}.json"
         self._sent_before = records.read(self._sent_path, dict[str, int]) or {}  # each name's last step

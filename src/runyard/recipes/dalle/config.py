@@ -14,7 +14,7 @@ from pydantic import (
 
 from runyard.spec.flag_table import listed
 from runyard.spec.settings import PathOrName, PathText, Settings
-from runyard.train.config import Fraction, ModelConfig, OptimConfig, RecipeConfig
+from runyard.train.config import Fraction, ModelConfig, OptimConfig, OptimizerName, RecipeConfig
 from runyard.train.image_config import ImageData, TokenizerModel, check_patch
 from runyard.train.prerequisites import Prerequisite
 
@@ -71,7 +71,7 @@ class DalleModel(ModelConfig):
 
 
 class DalleOptim(OptimConfig):
-    name: Literal["sgd", "adam", "adamw", "adafactor", "muon"] = "adam"
+    name: OptimizerName = "adam"
     epsilon: PositiveFloat = 1e-6
     clip: PositiveFloat | None = None
     plateau: bool = False

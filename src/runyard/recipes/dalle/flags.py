@@ -15,6 +15,7 @@ from runyard.spec.flag_table import (
     listed,
     one_of,
     switch,
+    whole_number,
 )
 from runyard.spec.values import Tree
 
@@ -108,17 +109,11 @@ def _text(values: Tree, original: Original, translation: Translation) -> None:
     config["eval.top_k"] = top_k_at(_THRESHOLD, size + values["text_seq_len"] + _CODES)
 
 
-def _whole(value: object) -> int:
-    if type(value) is not int:
-        raise ValueError("it takes a whole number")
-    return value
-
-
 FLAGS = FlagTable(
     rules={
-        "batch_size": Derived(_whole),
-        "gradient_accumulation": Derived(_whole),
-        "replication_factor": Derived(_whole),
+        "batch_size": Derived(whole_number),
+        "gradient_accumulation": Derived(whole_number),
+        "replication_factor": Derived(whole_number),
         "epochs": To("train.epochs"),
         "random_seed": To("train.seed"),
         "checkpoint_save_steps": To("train.checkpoint_every"),
@@ -136,7 +131,7 @@ FLAGS = FlagTable(
         "sandwich_norm": To("model.sandwich_norm", switch),
         "ff_dropout": To("model.mlp_dropout"),
         "attn_dropout": To("model.attention_dropout"),
-        "text_seq_len": To("model.text_length", _whole),
+        "text_seq_len": To("model.text_length", whole_number),
         "loss_img_weight": To("model.image_loss_weight"),
         "input_folder": To("data.train", str),
         "synthetic_data": Derived(switch),

@@ -126,9 +126,8 @@ def _clip(merges: list[tuple[str, str]]) -> tokenizers.Tokenizer:
     ids = {piece: number for number, piece in enumerate([*pieces, "<|startoftext|>", "<|endoftext|>"])}
     inner = tokenizers.Tokenizer(models.BPE(ids, merges, end_of_word_suffix="</w>"))
     quotes = [normalizers.Replace(Regex("[‘’‚‛]"), "'"), normalizers.Replace(Regex("[“”„‟]"), '"')]
-    inner.normalizer = normalizers.Sequence(
-        [*quotes, *_tidying()]
-    )  # of CLIP's repairs by ftfy, the usual one
+    # Of CLIP's repairs by ftfy, the usual one.
+    inner.normalizer = normalizers.Sequence([*quotes, *_tidying()])
     words = pre_tokenizers.Split(Regex(_CLIP_PIECE), "removed", invert=True)
     spelling = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     inner.pre_tokenizer = pre_tokenizers.Sequence([words, spelling])

@@ -1,11 +1,11 @@
 """The settings of the `image_tokenizer` recipe. Loads without torch or numpy."""
 
-from typing import Literal, Self
+from typing import Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from runyard.optim.schedules import Schedule
-from runyard.train.config import Fraction, ModelConfig, OptimConfig, RecipeConfig
+from runyard.train.config import Fraction, ModelConfig, OptimConfig, OptimizerName, RecipeConfig
 from runyard.train.image_config import ImageData, TokenizerModel, check_patch
 
 
@@ -25,7 +25,7 @@ class Autoencoder(TokenizerModel, ModelConfig):
 
 
 class TokenizerOptim(OptimConfig):
-    name: Literal["sgd", "adam", "adamw", "adafactor", "muon"] = "muon"
+    name: OptimizerName = "muon"
     lr: NonNegativeFloat = 0.004
     schedule: Schedule = "trapezoid"
     beta2: Fraction = 0.99

@@ -13,20 +13,15 @@ from runyard.spec.flag_table import (
     Translation,
     one_of,
     switch,
+    whole_number,
 )
 from runyard.spec.values import Tree
 
 _OWN_FOLDER = NoEffect("each run has its own folder")
 
 
-def _whole(value: Any) -> int:
-    if type(value) is not int:
-        raise ValueError("it takes a whole number")
-    return value
-
-
 def _positive_or_off(value: Any) -> int | None:
-    return value if _whole(value) > 0 else None
+    return value if whole_number(value) > 0 else None
 
 
 def _whole_epochs(value: Any) -> int:
@@ -96,8 +91,8 @@ FLAGS = FlagTable(
         "save_steps": To("train.checkpoint_every", _positive_or_off),
         "logging_steps": To("train.log_every"),
         "max_steps": Derived(_positive_or_off),
-        "per_gpu_train_batch_size": Derived(_whole),
-        "gradient_accumulation_steps": Derived(_whole),
+        "per_gpu_train_batch_size": Derived(whole_number),
+        "gradient_accumulation_steps": Derived(whole_number),
         "do_train": Derived(switch),
         "do_eval": Derived(switch),
         "evaluate_during_training": Derived(switch),

@@ -8,7 +8,7 @@ from typing import Self
 import tokenizers
 
 from runyard.data.bert_tokenizer import read_bert_tokenizer
-from runyard.data.tokenizers import Tokenizer
+from runyard.data.tokenizers import Tokenizer, with_markers
 from runyard.train.sources import Source
 
 ENCODER_MARKERS = ("[CLS]", "[SEP]")
@@ -32,7 +32,7 @@ class Vocabulary:
         inner = tokenizers.Tokenizer.from_str(tokenizer.to_json())
         inner.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=True)
         inner.add_special_tokens(list(markers))
-        return cls(_marking(inner, *markers[-2:]))
+        return cls(with_markers(inner, *markers[-2:]))
 
     @classmethod
     def of_bert(cls, source: Source) -> Self:
@@ -59,9 +59,3 @@ class Vocabulary:
         """Every marker but the one that ends a sentence."""
         added = self._inner.get_added_tokens_decoder()
         return [index for index, token in added.items() if token.special and index != self.end]
-
-
-def _marking(inner: tokenizers.Tokenizer, start: str, end: str) -> tokenizers.Tokenizer:
-    ids = [(marker, inner.token_to_id(marker)) for marker in (start, end)]
-    inner.post_processor = tokenizers.processors.TemplateProcessing(f"{start} $A {end}", special_tokens=ids)
-    return inner

@@ -20,6 +20,7 @@ from runyard.spec.flag_table import (
     Translation,
     one_of,
     switch,
+    whole_number,
 )
 from runyard.spec.flag_words import split_flags
 from runyard.spec.values import Tree, flatten
@@ -38,12 +39,6 @@ _NO_WORKERS = NoEffect("batches are copied straight from the memory-mapped cache
 
 def _is(*names: str) -> Rule:
     return Derived(one_of({name: name for name in names}))
-
-
-def _whole(value: Any) -> int:
-    if type(value) is not int:
-        raise ValueError("it takes a whole number")
-    return value
 
 
 def _number(value: Any) -> float:
@@ -202,8 +197,8 @@ _TRAINER: dict[str, Rule] = {
     "optimizer.parameter_groups": Derived(_groups),
     "learning_rate_scheduler.type": To("optim.schedule", one_of({"linear_with_warmup": "linear"})),
     "learning_rate_scheduler.warmup_steps": To("optim.warmup_steps"),
-    "learning_rate_scheduler.num_steps_per_epoch": Derived(_whole),
-    "num_epochs": To("train.epochs", _whole),
+    "learning_rate_scheduler.num_steps_per_epoch": Derived(whole_number),
+    "num_epochs": To("train.epochs", whole_number),
     "num_gradient_accumulation_steps": Derived(),
     "validation_metric": To("eval.metric", one_of(_METRICS)),
     "patience": To("train.patience"),
@@ -222,7 +217,7 @@ _TABLE = FlagTable(
         **_under(_TOKENIZERS[1], _TOKENIZER),
         **_under("model", _MODEL),
         **_under("trainer", _TRAINER),
-        **dict.fromkeys(_SEEDS, Derived(_whole)),
+        **dict.fromkeys(_SEEDS, Derived(whole_number)),
         **dict.fromkeys(("train_data_path", "validation_data_path", "test_data_path"), Derived(_paths)),
         "evaluate_on_test": Derived(switch),
         "validation_dataset_reader": Derived(_mapping),

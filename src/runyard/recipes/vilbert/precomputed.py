@@ -138,9 +138,8 @@ def _checked(
 ) -> Regions:
     if not features.size or not boxes.size:
         raise UserError(f"{place} has no regions. Give it at least one, such as the whole picture.")
-    if (
-        features.ndim == 2 and len(features) != len(boxes) == features.shape[1]
-    ):  # as MCAN and OpenVQA store them
+    # As MCAN and OpenVQA store them.
+    if features.ndim == 2 and len(features) != len(boxes) == features.shape[1]:
         features = features.T
     if features.ndim != 2 or boxes.shape != (len(features), BOX):
         shapes = f"features of shape {list(features.shape)} and boxes of {list(boxes.shape)}"

@@ -115,9 +115,8 @@ class RegionCache:
                 self._write(waiting)
 
     def _write(self, pictures: dict[str, Regions]) -> None:
-        shard = (
-            self._folder / f"{time.time_ns()}-{os.urandom(4).hex()}.f16"
-        )  # the oldest sorts first, and counts
+        # The oldest sorts first, and counts.
+        shard = self._folder / f"{time.time_ns()}-{os.urandom(4).hex()}.f16"
         index = _Index(
             next(iter(pictures.values())).shape[1], {key: len(rows) for key, rows in pictures.items()}
         )
