@@ -39,7 +39,7 @@ def complete_specs(context: click.Context, parameter: click.Parameter, typed: st
     return names or [CompletionItem(typed, type="file")]
 
 
-run_argument = click.argument("reference", metavar="RUN", default="last", shell_complete=complete_runs)
+run_argument = click.argument("reference", metavar="[RUN]", default="last", shell_complete=complete_runs)
 
 
 def runs_argument(*, required: bool) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

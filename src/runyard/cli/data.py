@@ -9,7 +9,9 @@ from runyard.base.places import is_url
 from runyard.base.units import format_size
 
 _sources = click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
-_field = click.option("--field", default="text", show_default=True, help="The text's field or column.")
+_field = click.option(
+    "--field", default="text", show_default=True, help="The JSON field or Parquet column with the text."
+)
 _encoding = click.option("--encoding", default="utf-8", show_default=True, help="Of text and JSON Lines.")
 
 
@@ -18,7 +20,7 @@ def data() -> None:
     """Convert, inspect and make data files."""
 
 
-@data.command()
+@data.command(short_help="Write text or tokens to one token file.")
 @_sources
 @click.argument("target")
 @click.option(
@@ -59,7 +61,7 @@ def convert(
     click.echo(f"{path}: {tokens:,} tokens, {format_size(path.stat().st_size)}")
 
 
-@data.command()
+@data.command(short_help="Write all tokens as one record of a .tfrecords file.")
 @_sources
 @click.argument("folder")
 def export(sources: tuple[str, ...], folder: str) -> None:
@@ -100,11 +102,19 @@ def inspect(
             click.echo(f"  {name.replace('_', ' '):<12} {shown}")
 
 
-@data.command()
+@data.command(short_help="Draw captioned pictures of coloured shapes.")
 @click.argument("folder")
-@click.option("--count", default=10_000, show_default=True, type=click.IntRange(1, 10**6), help="Pictures.")
-@click.option("--size", default=32, show_default=True, type=click.IntRange(32, 1024), help="In pixels.")
-@click.option("--seed", default=0, show_default=True, type=click.IntRange(0))
+@click.option(
+    "--count", default=10_000, show_default=True, type=click.IntRange(1, 10**6), help="How many pictures."
+)
+@click.option("--size", default=32, show_default=True, type=click.IntRange(32, 1024), help="Pixels a side.")
+@click.option(
+    "--seed",
+    default=0,
+    show_default=True,
+    type=click.IntRange(0),
+    help="The same seed gives the same pictures.",
+)
 @click.option(
     "--all-pairs", is_flag=True, help="Also draw the four colour and shape pairs that are held out."
 )

@@ -31,16 +31,24 @@ _output_path = click.Path(dir_okay=False, path_type=Path)
 def _draws_curves(function: Callable[..., Any]) -> Callable[..., Any]:
     """Adds the options that shape curves, and passes the function `options` and `log`."""
 
-    @click.option("--metric", "-m", "metrics", multiple=True, help="Draw this metric. May be repeated.")
     @click.option(
-        "--x", "-x", "axis", type=click.Choice(["step", "time", "tokens"]), default="step", show_default=True
+        "--metric", "-m", "metrics", multiple=True, metavar="NAME", help="Draw this metric. May be repeated."
+    )
+    @click.option(
+        "--x",
+        "-x",
+        "axis",
+        type=click.Choice(["step", "time", "tokens"]),
+        default="step",
+        show_default=True,
+        help="The horizontal axis.",
     )
     @click.option(
         "--smooth",
         type=click.FloatRange(0, MOST_SMOOTHING),
         default=0,
         metavar="SHARE",
-        help="Average over this share of each curve, such as 0.05.",
+        help="Take a moving average over this share of each curve, such as 0.05.",
     )
     @click.option("--log", is_flag=True, help="Use a logarithmic scale for the values.")
     @click.option(
@@ -78,7 +86,15 @@ def plot(references: tuple[str, ...], options: Options, log: bool, output: Path 
 @click.command()
 @runs_argument(required=True)
 @_draws_curves
-@click.option("--output", "-o", type=_output_path, default="report.html", show_default=True, metavar="FILE")
+@click.option(
+    "--output",
+    "-o",
+    type=_output_path,
+    default="report.html",
+    show_default=True,
+    metavar="FILE",
+    help="The file to write.",
+)
 @click.option("--title", help="The heading; by default, the runs as you named them.")
 def report(references: tuple[str, ...], options: Options, log: bool, output: Path, title: str | None) -> None:
     """Write one HTML file that needs no server or network: table, curves, settings, findings and samples."""

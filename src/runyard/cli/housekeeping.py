@@ -30,9 +30,7 @@ _ARCHIVES = (".tar", ".gz", ".tgz", ".zip", ".pack", ".runyard")
 
 @click.command()
 @runs_argument(required=True)
-@click.option(
-    "--yes", "-y", is_flag=True, help="Do not ask, as it does on a terminal before removing several."
-)
+@click.option("--yes", "-y", is_flag=True, help="Do not ask before removing several runs.")
 @click.option("--force", "-f", is_flag=True, help="Also remove runs whose files other runs read.")
 def rm(references: tuple[str, ...], yes: bool, force: bool) -> None:
     """Remove runs for good. A live run is refused, links are never followed, and forks are unharmed."""
@@ -148,7 +146,7 @@ def gc(references: tuple[str, ...], dry_run: bool, all_checkpoints: bool, as_jso
     "--output",
     "-o",
     type=click.Path(path_type=Path, dir_okay=False),
-    help="The tar file to write; compressed if it ends in .gz.",
+    help="The tar file to write, by default run-N.tar; compressed if it ends in .gz.",
 )
 @click.option("--with-data", is_flag=True, help="Add a recipe's data files.")
 def pack(references: tuple[str, ...], output: Path | None, with_data: bool) -> None:

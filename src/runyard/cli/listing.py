@@ -33,7 +33,14 @@ _MOST_SETTINGS, _MOST_METRICS, _LONGEST_CELL = 4, 3, 40
     metavar="N",
     help="Only the newest N; when sorted or reversed, the first N.",
 )
-@click.option("--column", "-c", "columns", multiple=True, metavar="KEY", help="Show this setting or metric.")
+@click.option(
+    "--column",
+    "-c",
+    "columns",
+    multiple=True,
+    metavar="KEY",
+    help="Show this setting or metric. May be repeated.",
+)
 @click.option("--watch", "-w", is_flag=True, help="Keep the table up to date until these runs have ended.")
 @click.option("--sweeps", is_flag=True, help="List the sweeps of these runs, one line each.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with every setting and metric.")

@@ -25,7 +25,13 @@ _TAIL_BYTES_A_LINE = 2000
 @click.option(
     "--lines", "-n", type=click.IntRange(min=0), metavar="N", help="Start with only the last N lines."
 )
-@click.option("--rank", "-r", default="0", metavar="N|all", help="Whose log, if there are several processes.")
+@click.option(
+    "--rank",
+    "-r",
+    default="0",
+    metavar="N|all",
+    help="Whose log, if there are several processes; by default rank 0's.",
+)
 def logs(reference: str, follow: bool, lines: int | None, rank: str) -> None:
     """Print what a run has printed, over all its attempts."""
     run = (home := Home.find()).run(reference)

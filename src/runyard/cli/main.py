@@ -30,7 +30,7 @@ _SECTIONS = {
         "metrics": ("showing:metrics", "Print a run's metrics, one row a step."),
         "diff": ("comparing:diff", "Show how two runs differ."),
         "why": ("why:why", "Explain how a run ended, or read a log for faults."),
-        "table": ("table:table", "Results for a paper, grouped over seeds."),
+        "table": ("table:table", "Make a table of results, averaged over seeds."),
         "plot": ("drawing:plot", "Draw curves in the terminal, or as PNG or SVG."),
         "report": ("drawing:report", "Write runs to one HTML file, to send to someone."),
         "ui": ("serving:ui", "Serve a web page of the runs."),
@@ -49,8 +49,8 @@ _SECTIONS = {
         "gc": ("housekeeping:gc", "Free the space of old checkpoints, snapshots and caches."),
         "pack": ("housekeeping:pack", "Write a run, with its code, to one file."),
         "track": ("tracking:track", "Copy runs to TensorBoard or Weights & Biases."),
-        "import": ("housekeeping:import_", "Add a packed run, or an UnsupervisedMT log, to this home."),
-        "data": ("data:data", "Inspect and convert data files."),
+        "import": ("housekeeping:import_", "Add a packed run, or an UnsupervisedMT log, to your runs."),
+        "data": ("data:data", "Convert, inspect and make data files."),
         "doctor": ("doctor:doctor", "Check this machine, or a cluster and its links."),
         "completion": ("completion:completion", "Print the script that completes commands in a shell."),
     },
@@ -92,7 +92,8 @@ def runyard() -> None:
       runyard run gpt2-tiny data.train=book.txt
       runyard run -- python train.py --lr 3e-4
 
-    RUN is a run's number, its name or `last`; where several fit, also a range (3-7) or a sweep (s2).
+    RUN is a run's number, its name or `last`; where a command takes several, also a range (3-7) or a
+    sweep (s2). Runs are kept in their home: RUNYARD_HOME, else the nearest ./runs.
     """
 
 

@@ -10,7 +10,9 @@ from runyard.base.errors import UserError
 from runyard.base.places import is_url
 from runyard.train.sampling import Sampling
 
-_at = click.option("--at", default="last", show_default=True, help="The checkpoint: last, best or a step.")
+_at = click.option(
+    "--at", metavar="STEP", default="last", show_default=True, help="The checkpoint: last, best or a step."
+)
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
 
 _EVAL_KEYS = (
@@ -67,10 +69,12 @@ def sample(
 @click.argument("run")
 @click.argument("overrides", metavar="[KEY=VALUE]...", nargs=-1)
 @_at
-@click.option("--stride", type=click.IntRange(1), help="For gpt2: start a window every this many tokens.")
+@click.option(
+    "--stride", type=click.IntRange(1), metavar="N", help="For gpt2: start a window every N tokens."
+)
 @_json
 def evaluate(run: str, overrides: tuple[str, ...], at: str, stride: int | None, as_json: bool) -> None:
-    """Evaluate a run's model, on its own data or on other data: data.valid=other.txt."""
+    """Evaluate a run's model, on its own data or, as with data.valid=other.txt, on other data."""
     from runyard.cli.output import print_json
 
     results = _ask("eval", run, at, [*overrides, *([f"eval.stride={stride}"] if stride else [])])

@@ -43,7 +43,7 @@ class JobCommand(click.Command):
         return super().parse_args(ctx, args[:split])
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
-        return ["[OPTIONS]", "[SPEC]", "[KEY=VALUE]...", "[-- COMMAND...]"]
+        return ["[OPTIONS]", "[FILE | EXAMPLE]", "[KEY=VALUE]...", "[-- COMMAND...]"]
 
 
 def takes_a_plan(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -59,17 +59,23 @@ def takes_a_plan(function: Callable[..., Any]) -> Callable[..., Any]:
     @click.option(
         "--recipe",
         metavar="NAME",
-        help="Run this recipe (gpt2, or module:Class) with the file's settings or the flags after --.",
+        help="Run a recipe, such as gpt2 or module:Class, in place of the file's program, or with the "
+        "flags after --.",
     )
     @click.option(
-        "--config", "configs", multiple=True, metavar="NAME", help="Take this named config. May be repeated."
+        "--config",
+        "configs",
+        multiple=True,
+        metavar="NAME",
+        help="Take this named config of a Graphcore file. May be repeated.",
     )
     @click.option(
         "--mount",
         "mounts",
         multiple=True,
         metavar="PATH=LOCAL",
-        help="Show LOCAL to the job at the absolute PATH; add :rw or :ro to choose. May be repeated.",
+        help="Let the job see LOCAL at the absolute PATH. End it in :rw or :ro for writable or read-only. "
+        "May be repeated.",
     )
     @on_option("local")
     @functools.wraps(function)
@@ -119,7 +125,7 @@ def takes_a_plan(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @click.command(cls=JobCommand)
 @takes_a_plan
-@click.option("--as-yaml", is_flag=True, help="Print the native job file that plans to the same jobs.")
+@click.option("--as-yaml", is_flag=True, help="Print the same jobs as a job file in runyard's own form.")
 @json_option
 def plan(made: "Plan", target: Target, as_yaml: bool, as_json: bool) -> None:
     """Show the jobs that `run` would start with the same arguments, and start nothing.

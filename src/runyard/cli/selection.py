@@ -70,7 +70,7 @@ def selects_runs(function: Callable[..., Any]) -> Callable[..., Any]:
         "conditions",
         multiple=True,
         metavar="CONDITION",
-        help="Such as optim.lr=3e-4 or 'valid/loss<2'.",
+        help="Only runs that meet this, such as optim.lr=3e-4 or 'valid/loss<2'.",
     )
     @functools.wraps(function)
     def with_runs(

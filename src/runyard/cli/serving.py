@@ -9,7 +9,9 @@ from runyard.base.console import notice
 
 
 @click.command()
-@click.option("--port", type=click.IntRange(0, 65535), help="By default 8765, or the next that is free.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), metavar="N", help="By default 8765, or the next that is free."
+)
 def ui(port: int | None) -> None:
     """Serve a read-only web page of the runs, until interrupted.
 

@@ -28,7 +28,10 @@ For completion in an editor that uses the YAML language server, run
 @click.option("--schema", is_flag=True, help="Print a JSON Schema of the job file, for an editor.")
 @click.option("--markdown", is_flag=True, help="Print the whole reference as Markdown.")
 def settings(recipe: str | None, schema: bool, markdown: bool) -> None:
-    """List a recipe's settings with their defaults and meanings. With no RECIPE, the job file's keys."""
+    """List a recipe's settings with their defaults and meanings. With no RECIPE, the job file's keys.
+
+    The built-in recipes are gpt2, optimus, umt, dalle, image_tokenizer and vilbert.
+    """
     names = [recipe] if recipe else list(recipes.BUILT_IN)
     classes = {
         name: recipes.recipe_class(name).Config if ":" in name else recipes.config_class(name)

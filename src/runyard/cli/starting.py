@@ -45,7 +45,8 @@ _code_option = click.option(
 def run(made: "Plan", target: "Target", again: bool, in_place: bool, detach: bool, as_json: bool) -> int:
     """Run a job file, a packaged example, or the command after `--`.
 
-    KEY is a config key such as optim.lr, or a job key such as resources.gpus.
+    KEY is a config key such as optim.lr, or a job key such as resources.gpus. `runyard settings` lists
+    the keys, `runyard init` the examples, and `runyard plan` shows the jobs without starting them.
 
     \b
       runyard run gpt2-tiny data.train=book.txt
@@ -90,8 +91,10 @@ def resume(
     """Continue runs, or finish or enlarge a sweep.
 
     A recipe goes on from its last checkpoint, to the same bits as an unbroken run. A command goes on
-    as its `resume:` says, or starts over. Resources, micro-batch and a greater length may change;
-    for any other change, use `fork`. RUN may also be a run's train.model_dir, such as gs://bucket/run0.
+    as `resume:` in its job file says, or starts over. KEY=VALUE may change resources, the micro-batch
+    or the parallel layout, or make the run longer; to change what it computes, use `fork`.
+
+    RUN may also be a run's train.model_dir, such as gs://bucket/run0.
     """
     from runyard.cli.foreground import carry_out
     from runyard.launch.enlarging import resume_sweep
@@ -124,7 +127,7 @@ class _ForkCommand(JobCommand):
 
 @click.command(cls=_ForkCommand)
 @click.argument("words", nargs=-1, shell_complete=complete_runs)
-@click.option("--at", metavar="STEP", help="Go on from the checkpoint at this step, `last` or `best`.")
+@click.option("--at", metavar="STEP", help="Go on from a recipe's checkpoint: a step, last or best.")
 @click.option(
     "--sweep", "sweeps", multiple=True, metavar="KEY=A,B", help="A fork for each value. May be repeated."
 )
@@ -147,7 +150,7 @@ def fork(
       runyard fork 29 lr=1e-4
       runyard fork 29 optim.lr=1e-4 --at 1000
       runyard fork 29 --sweep seed=2,3,4
-      runyard fork 29 -- --dropout 0.1    # words that the command lacked
+      runyard fork 29 -- --dropout 0.1    # adds words to the command
     """
     from runyard.cli.foreground import carry_out
     from runyard.launch.forking import fork_run

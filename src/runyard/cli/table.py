@@ -33,7 +33,9 @@ _LATEX = {
 
 @click.command()
 @selects_runs
-@click.option("--metric", "-m", "metrics", multiple=True, help="Report this metric. May be repeated.")
+@click.option(
+    "--metric", "-m", "metrics", multiple=True, metavar="NAME", help="Report this metric. May be repeated."
+)
 @click.option(
     "--by", multiple=True, metavar="KEY", help="Group by this setting; by default, all that differ but seeds."
 )
@@ -43,6 +45,7 @@ _LATEX = {
     type=click.Choice(["markdown", "csv", "latex"]),
     default="markdown",
     show_default=True,
+    help="How to write the table.",
 )
 @click.option("--csv", "as_csv", is_flag=True, help="The same as --format csv.")
 @click.option("--latex", "as_latex", is_flag=True, help="The same as --format latex.")
@@ -65,7 +68,8 @@ def table(
 ) -> None:
     """Group runs by their settings, and give each metric's mean, deviation and count over the seeds.
 
-    Only runs that are done count. The deviation is the sample's, and the seeds that failed are named.
+    Only runs that are done count. The deviation is the sample standard deviation, and the seeds that
+    failed are named.
     """
     if not (summaries := selection.summaries()):
         raise UserError("there are no runs to put in a table.")

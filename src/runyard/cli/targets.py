@@ -13,7 +13,7 @@ from runyard.store.run import Run
 
 
 def on_option(default: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    text = f"Where to run: local, slurm, ray, or a target of runyard.yaml. [default: {default}]"
+    text = f"Where to run: local, slurm, ray, or a target named in runyard.yaml. [default: {default}]"
     return click.option("--on", metavar="TARGET", help=text)
 
 

@@ -21,7 +21,7 @@ from runyard.store.status import LIVE, state_of
     "names",
     type=click.Choice(get_args(Tracker)),
     multiple=True,
-    help="By default, the job's `track`.",
+    help="The tracker; by default, those under `track:` in the job. May be repeated.",
 )
 def track(references: tuple[str, ...], names: tuple[str, ...]) -> int:
     """Copy runs' metrics and samples to TensorBoard or Weights & Biases, and print where each copy is."""
