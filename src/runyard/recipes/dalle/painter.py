@@ -13,7 +13,7 @@ from runyard.recipes.dalle.image_tokens import ImageTokens
 from runyard.recipes.dalle.model import Dalle
 from runyard.recipes.dalle.text import CaptionTokenizer
 
-_CACHED_NUMBERS = {"cpu": 2**28, "mps": 2**28, "cuda": 2**30}  # keys and values, which decide the batch
+_CACHED_NUMBERS, _CACHED_ON_GPU = 2**28, 2**30  # keys and values, which decide the batch
 _MOST_ROWS = 512
 
 
@@ -38,7 +38,8 @@ class Painter:
         """
         shape, context = self.shape, self.model.context
         per_row = 2 * shape.layers * shape.heads * shape.head_size * context
-        rows = min(max(1, _CACHED_NUMBERS[self.device.type] // per_row), _MOST_ROWS)
+        room = _CACHED_ON_GPU if self.device.type == "cuda" else _CACHED_NUMBERS
+        rows = min(max(1, room // per_row), _MOST_ROWS)
         pictures: list[Pixels] = []
         for start in range(0, len(captions), rows):
             given = torch.tensor(self.text.inputs(captions[start : start + rows], shape.text_length))
