@@ -33,7 +33,7 @@ REDUCING = """
             if fault == "raise":
                 raise ValueError("a bad batch")
             if fault == "leave":
-                sys.exit()
+                os._exit(0)
         while fault == "forever" and step == 5:
             dist.all_reduce(torch.ones(4))
             time.sleep(0.05)
@@ -42,6 +42,7 @@ REDUCING = """
             dist.all_reduce(torch.ones(4))
         dist.all_reduce(total)  # reducing
     print("sum", total[0].item())
+    dist.destroy_process_group()  # or a thread of Gloo's may abort Python's teardown
 """
 
 

@@ -1,6 +1,5 @@
 """`python -m runyard.worker train ATTEMPT_FOLDER`, or `OPERATION REQUEST_FD REPLY_FD` for one request."""
 
-import gc
 import importlib
 import os
 import signal
@@ -10,6 +9,7 @@ import msgspec
 
 from runyard.base.errors import RunyardError
 from runyard.train.memory import is_out_of_memory
+from runyard.worker.leaving import exit_with
 
 
 def answer(operation: str, request_descriptor: int, reply_descriptor: int) -> int:
@@ -55,6 +55,4 @@ def main(operation: str, *arguments: str) -> int:
 
 
 if __name__ == "__main__":
-    exit_code = main(*sys.argv[1:])
-    gc.freeze()  # collecting torch's objects on the way out takes a third of a second
-    sys.exit(exit_code)
+    exit_with(lambda: main(*sys.argv[1:]))

@@ -21,6 +21,7 @@ from runyard.launch.survey import Survey, space_at, warnings_about
 from runyard.store import records
 from runyard.train.hardware import has_fast_bf16
 from runyard.train.process_group import join_group
+from runyard.worker.leaving import exit_with
 
 _VALUES = {"cpu": 1 << 22, "cuda": 1 << 26}
 _REPEATS = 3
@@ -84,7 +85,7 @@ def _bandwidth(device: str) -> dict[str, float]:
     return measured
 
 
-def _main() -> None:
+def _main() -> int:
     device = "cuda" if torch.cuda.device_count() >= int(os.environ["LOCAL_WORLD_SIZE"]) else "cpu"
     join_group(device)
     survey = _survey(Path(os.environ["RUNYARD_HOME"]))
@@ -93,7 +94,8 @@ def _main() -> None:
         dist.destroy_process_group()
     if os.environ["LOCAL_RANK"] == "0":
         records.write(Path(os.environ["RUNYARD_OUTPUT"], f"node-{os.environ['GROUP_RANK']}.json"), survey)
+    return 0
 
 
 if __name__ == "__main__":
-    _main()
+    exit_with(_main)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -214,11 +215,15 @@ class VilbertRecipe(Recipe[VilbertConfig]):
         )
 
     def _inputs(self, texts: list[str], pictures: list[Regions]) -> dict[str, Any]:
-        encodings = self.design.text.tokenizer.encode_batch_fast(texts)
+        ids = list(map(self.design.text.ids, texts))
+        lengths = np.array(list(map(len, ids)))
+        has_token = np.arange(lengths.max()) < lengths[:, None]
+        tokens = np.zeros(has_token.shape, np.int64)
+        tokens[has_token] = list(itertools.chain.from_iterable(ids))
         regions, has_region = padded(pictures)
         return {
-            "tokens": np.array([encoding.ids for encoding in encodings]),
-            "has_token": np.array([encoding.attention_mask for encoding in encodings], bool),
+            "tokens": tokens,
+            "has_token": has_token,
             "regions": regions,
             "has_region": has_region,
         }

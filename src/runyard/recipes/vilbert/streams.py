@@ -1,8 +1,9 @@
 """The model's sizes and its tokenizer: from a BERT, or made for the data. Loads without torch."""
 
 import dataclasses
+import functools
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,9 +48,14 @@ class Text:
     source: Source | None = None  # pretrained weights that are yet to be loaded
 
     def __post_init__(self) -> None:
-        self.tokenizer.enable_padding()
+        self.tokenizer.no_padding()
         self.tokenizer.enable_truncation(self.shape.context)
         self.tokenizer.encode_special_tokens = True  # a marker that is written in a question is only text
+
+    @functools.cached_property
+    def ids(self) -> Callable[[str], list[int]]:
+        """Remembered, since questions repeat, and a small model would wait for the tokenizer."""
+        return functools.lru_cache(maxsize=2**16)(lambda text: self.tokenizer.encode(text).ids)
 
 
 def sizes_of(model: VilbertModel, bert: BertShape) -> Sizes:
