@@ -15,9 +15,17 @@ from runyard.store.snapshots import Snapshots
 from runyard.store.status import LIVE, Summary
 
 # By name, since RUNYARD_CACHE may point at a folder that holds other things too.
-CACHE_FOLDERS = (
-    "containers converted downloads huggingface images regions sentences tokenizers tokens".split()
-)
+CACHE_FOLDERS = {
+    "containers",
+    "converted",
+    "downloads",
+    "huggingface",
+    "images",
+    "regions",
+    "sentences",
+    "tokenizers",
+    "tokens",
+}
 
 
 @dataclass(frozen=True)
