@@ -28,7 +28,7 @@ _SNLI = Path(__file__).parents[2] / "shared/data/snli/train.txt"
 @click.command()
 @click.option("--pairs", type=click.IntRange(1), default=5, show_default=True, help="Alternating pairs.")
 @click.option("--threads", type=click.IntRange(1), help="[default: every core]")
-@click.option("--attention", type=click.Choice(["eager", "sdpa"]), default="eager", help="The peer's.")
+@click.option("--attention", type=click.Choice(["eager", "sdpa"]), default="sdpa", help="The peer's.")
 @click.option("--text", type=click.Path(exists=True, path_type=Path), default=_SNLI, help="SNLI's train.txt.")
 def main(pairs: int, threads: int | None, attention: str, text: Path) -> None:
     """Measure on an otherwise idle machine with 12 GB of memory free."""
