@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from runyard.nn import linear, loss
+from runyard.nn import cpu_gelu, gpt, linear, loss
 from runyard.nn.activations import activate
 from runyard.nn.architecture import Architecture
 from runyard.nn.attention import attend, rotate
@@ -103,6 +103,42 @@ def test_banded_attention_is_causal_attention(length):
 def test_rms_norm_and_squared_relu_are_their_formulas():
     assert_same_function(rms_normalize, lambda x: F.rms_norm(x, (9,), eps=EPSILON), torch.randn(4, 5, 9))
     assert_same_function(lambda x: activate("relu2", x), lambda x: x.relu() ** 2, torch.randn(4, 9))
+
+
+@pytest.mark.parametrize("spread", [1, 50])
+def test_the_cpus_gelu_layer_is_pytorchs(monkeypatch, spread):
+    monkeypatch.setattr(cpu_gelu, "_BLOCK", 100)
+    inputs = spread * torch.randn(2, 9, 32), torch.randn(8, 32) / spread, torch.randn(8)
+    assert_same_function(
+        cpu_gelu.gelu_then_linear,
+        lambda x, weight, bias: F.linear(F.gelu(x, approximate="tanh"), weight, bias),
+        *inputs,
+        rtol=1e-5,
+        atol=1e-5 * spread,
+    )
+
+
+@pytest.mark.parametrize("frozen", [None, "embed", "blocks.0.mlp.down"])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.02)])
+def test_a_large_models_shortcuts_give_the_same_gradients(monkeypatch, frozen, dtype, tolerance):
+    model = random_model({}).to(dtype)
+    if frozen:
+        model.get_submodule(frozen).requires_grad_(False)
+    tokens, targets = torch.randint(9, (2, 3, 12))  # so that most tokens repeat
+
+    def gradients():
+        model.zero_grad()
+        for _ in range(2):
+            model(tokens, targets)["loss"].backward()
+        return {name: weight.grad for name, weight in model.named_parameters() if weight.grad is not None}
+
+    plain = gradients()
+    monkeypatch.setattr(gpt, "_LARGE_TABLE", 0)
+    monkeypatch.setattr(cpu_gelu, "_BLOCK", 100)
+    short = gradients()
+    assert short.keys() == plain.keys()
+    for name, gradient in plain.items():
+        assert (short[name] - gradient).norm() <= tolerance * gradient.norm(), name
 
 
 def test_rotation_is_multiplication_by_a_complex_phase():

@@ -5,6 +5,7 @@ import torch
 
 from runyard.nn.architecture import Architecture
 from runyard.nn.gpt import GPT
+from runyard.optim import basic
 from runyard.optim.basic import SGD, Adam
 from runyard.optim.muon import Muon
 from runyard.optim.schedules import rate_factor
@@ -37,7 +38,9 @@ def movement(make, hidden_matrices=False):
         (functools.partial(Muon, **ADAM), functools.partial(torch.optim.AdamW, **THEIR_ADAM)),
     ],
 )
-def test_updates_match_pytorchs(ours, theirs):
+@pytest.mark.parametrize("large", [0, 2**20], ids=["mapped", "in the heap"])
+def test_updates_match_pytorchs(monkeypatch, ours, theirs, large):
+    monkeypatch.setattr(basic, "_LARGE", large)
     torch.testing.assert_close(movement(ours), movement(theirs))
 
 

@@ -5,6 +5,7 @@ import torch
 from train.test_recipe_interface import Numbers
 from train.training import GPT2, ending, tiny_job
 
+from runyard.base import allocator
 from runyard.base.errors import UserError
 from runyard.train import memory, micro_batch
 
@@ -80,6 +81,20 @@ def test_running_out_of_memory_names_the_settings(runyard, source):
     assert "out of memory" in printed
     assert memory.REMEDY in printed
     assert "Traceback" not in printed
+
+
+@pytest.mark.parametrize(("own", "huge_pages"), [({}, True), ({"THP_MEM_ALLOC_ENABLE": "0"}, False)])
+def test_the_users_own_allocator_settings_win(own, huge_pages):
+    given = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=7", "MKL_DISABLE_FAST_MM": "", **own}
+    variables = allocator.variables_for_training(given)
+    assert variables["GLIBC_TUNABLES"].endswith(":glibc.malloc.tcache_count=7")  # glibc takes the last
+    assert ("hugetlb" in variables["GLIBC_TUNABLES"]) == huge_pages
+    assert variables["MKL_DISABLE_FAST_MM"] == ""
+
+
+def test_state_that_cannot_be_mapped_counts_as_out_of_memory():
+    with pytest.raises(MemoryError):
+        allocator.zeros_outside_the_heap(2**60)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from runyard.base.allocator import variables_for_training
 from runyard.base.errors import RunyardError
 from runyard.base.files import write_atomic
 from runyard.launch.inputs import named_paths
@@ -75,6 +76,8 @@ class JobStart:
             env |= self._secrets.handover()  # for the worker, and for runyard.config()
         if job.recipe is not None:
             argv = worker_command("train", attempt.folder)
+            if not env.get("CUDA_VISIBLE_DEVICES"):  # launching kernels wants quick small allocations
+                env |= variables_for_training(env)
             if self._code is not None:
                 env["PYTHONPATH"] = search_path(str(cwd), env["PYTHONPATH"])
         else:

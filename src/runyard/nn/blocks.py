@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from runyard.nn import kernels
+from runyard.nn import cpu_gelu, kernels
 from runyard.nn.activations import activate
 from runyard.nn.architecture import BlockShape
 from runyard.nn.attention import CrossAttention, Encoded, EncodedKeyValues, KeyValues, SelfAttention
@@ -30,7 +30,10 @@ class FeedForward(nn.Module):
             return kernels.loaded["gelu_layer"](
                 x, self.up.weight, self.up.bias, self.down.weight, self.down.bias
             )
-        return self.down(self.dropout(activate(self.activation, self.up(x))))
+        inner = self.up(x)
+        if self.activation == "gelu" and not self.dropout.p and cpu_gelu.suits(inner):
+            return cpu_gelu.gelu_then_linear(inner, self.down.weight, self.down.bias)
+        return self.down(self.dropout(activate(self.activation, inner)))
 
     def _suits_kernel(self, x: Tensor) -> bool:
         """Uncompiled blocks wait on launches, and the kernel's take longer. Wide ones gain nothing."""

@@ -13,6 +13,9 @@ from runyard.nn.blocks import Block, BlockCache
 from runyard.nn.linear import linear
 from runyard.nn.loss import linear_cross_entropy
 from runyard.nn.norms import make_norm
+from runyard.nn.tied_table import look_up
+
+_LARGE_TABLE = 2**18  # elements
 
 
 class Embed(nn.Module):
@@ -23,9 +26,11 @@ class Embed(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, tokens: Tensor, start: int = 0) -> Tensor:
-        x = self.tokens(tokens)
+        return self.place(self.tokens(tokens), start)
+
+    def place(self, x: Tensor, start: int = 0) -> Tensor:
         if self.positions is not None:
-            x = x + self.positions.weight[start : start + tokens.shape[1]]
+            x = x + self.positions.weight[start : start + x.shape[1]]
         return self.dropout(x)
 
 
@@ -56,7 +61,14 @@ class GPT(nn.Module):
 
     def forward(self, tokens: Tensor, targets: Tensor) -> dict[str, Tensor]:
         """`targets` holds the token after each of `tokens`, both (B, T). The loss is a sum."""
-        return {"loss": self.head(self.hidden(tokens), targets)}
+        table = self.embed.tokens.weight
+        if not (table.is_cpu and table is self.head.tokens.weight and table.numel() >= _LARGE_TABLE):
+            return {"loss": self.head(self.hidden(tokens), targets)}
+        rows, table = look_up(table, tokens)
+        x = self.embed.place(rows)
+        for block in self.blocks:
+            x = block(x)
+        return {"loss": linear_cross_entropy(self.head.norm(x), table, targets)}
 
     def hidden(self, tokens: Tensor, cache: list[BlockCache] | None = None) -> Tensor:
         """(B, T, D). With a cache, `tokens` continue the ones that it has seen."""

@@ -15,7 +15,7 @@ from runyard.nn import kernels
 IGNORE = -100
 """A target that is not scored."""
 
-_CPU_CHUNK = 2**25  # logits at a time: enough rows for an efficient product
+_CPU_CHUNK = 2**24  # logits at a time: enough rows for an efficient product
 _GPU_CHUNK = 2**28
 _KERNEL_CHUNK = 2**30  # the kernel needs no float32 copy
 _CPU_BLOCK = 2**19  # logits in float32 at a time: few enough to stay in the processor's cache
@@ -62,6 +62,7 @@ class _LinearCrossEntropy(torch.autograd.Function):
         losses, hidden_gradients, bias_gradients, weight_gradient = [], [], [], None
         for states, logits, wanted in _logits(hidden, weight, bias, targets, vocabulary):
             losses.append(_score(logits, wanted, vocabulary, smoothing, with_gradients=True))
+            logits = logits[:, : len(weight)]
             hidden_gradients.append(logits @ weight)
             if weight_gradient is not None:
                 weight_gradient.addmm_(logits.T, states, alpha=share)
@@ -106,13 +107,15 @@ def _logits(
     rows = max(1, at_once // vocabulary)
     chunks = max(1, -(-len(hidden) // rows))
     padded_bias = None if bias is None else F.pad(bias.to(weight.dtype), (0, len(weight) - vocabulary))
-    room = hidden.new_empty(-(-len(hidden) // chunks), len(weight))
+    # A product is a quarter slower if the rows that it writes are not aligned.
+    room = hidden.new_empty(-(-len(hidden) // chunks), len(weight) + _padding(weight))
     for states, wanted in zip(hidden.chunk(chunks), targets.chunk(chunks), strict=True):
         logits = room[: len(states)]
+        product = logits[:, : len(weight)]
         if padded_bias is None:
-            logits.addmm_(states, weight.T, beta=0)
+            product.addmm_(states, weight.T, beta=0)
         else:
-            logits.copy_(padded_bias).addmm_(states, weight.T)
+            product.copy_(padded_bias).addmm_(states, weight.T)
         logits[:, vocabulary:] = -torch.inf
         yield states, logits, wanted
 
@@ -123,21 +126,25 @@ def _conditioned(weight: Tensor, dtype: torch.dtype) -> Tensor:
     Its rows are padded to an aligned number, which keeps padding out of the model and its checkpoints.
     They are also centred: GPT-2's logits lie near -100, where bf16 counts in halves.
     """
-    vocabulary, padding = len(weight), -len(weight) % _ALIGNMENT
     if weight.is_cpu and dtype.itemsize > 2:  # neither helps, and the copy is large
         return weight.to(dtype)
-    if weight.is_cpu and padding >= vocabulary / 8:
-        padding = 0
-    result = weight.new_empty(vocabulary + padding, weight.shape[1], dtype=dtype)
+    vocabulary = len(weight)
+    result = weight.new_empty(vocabulary + _padding(weight), weight.shape[1], dtype=dtype)
     result[vocabulary:] = 0
     torch.sub(weight, weight[:: 1 + vocabulary // 256].mean(0), out=result[:vocabulary])
     return result
 
 
+def _padding(weight: Tensor) -> int:
+    """The rows that it lacks to an aligned number, or none if they would cost more than they save."""
+    padding = -len(weight) % _ALIGNMENT
+    return 0 if weight.is_cpu and padding >= len(weight) / 8 else padding
+
+
 def _score(
     logits: Tensor, targets: Tensor, vocabulary: int, smoothing: float, *, with_gradients: bool
 ) -> Tensor:
-    """The loss of each row. With gradients, `logits` is overwritten by its own."""
+    """The loss of each row. `logits` is overwritten: with gradients, by its own."""
     if _has_kernel(logits):
         score = kernels.loaded["cross_entropy"]
         return score(logits, targets, vocabulary, smoothing, IGNORE, with_gradients=with_gradients)
@@ -146,7 +153,10 @@ def _score(
     for part, wanted in zip(logits.split(block), targets.split(block), strict=True):
         scored = (wanted != IGNORE)[:, None]
         index = wanted.clamp(min=0)[:, None]
-        log_probabilities = F.log_softmax(part, -1, dtype=torch.float32)
+        if part.is_cpu and part.dtype == torch.float32:
+            log_probabilities = torch.log_softmax(part, -1, out=part)
+        else:
+            log_probabilities = F.log_softmax(part, -1, dtype=torch.float32)
         likelihood = picked = log_probabilities.gather(1, index)
         if smoothing:
             likelihood = picked.lerp(log_probabilities[:, :vocabulary].mean(-1, keepdim=True), smoothing)

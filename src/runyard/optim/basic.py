@@ -12,6 +12,10 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from runyard.base.allocator import zeros_outside_the_heap
+
+_LARGE = 2**20  # bytes
+
 Group = dict[str, Any]
 """`params`, `lr` and `weight_decay`."""
 
@@ -43,8 +47,14 @@ class GroupOptimizer:
 
     def moment(self, weight: Tensor, name: str) -> Tensor:
         if name not in self.state[weight]:
-            self.state[weight][name] = torch.zeros_like(weight)
+            self.state[weight][name] = _lasting_zeros_like(weight)
         return self.state[weight][name]
+
+
+def _lasting_zeros_like(weight: Tensor) -> Tensor:
+    if not (weight.is_cpu and weight.is_contiguous() and weight.nbytes >= _LARGE):
+        return torch.zeros_like(weight)
+    return torch.frombuffer(zeros_outside_the_heap(weight.nbytes), dtype=weight.dtype).view(weight.shape)
 
 
 class SGD(GroupOptimizer):

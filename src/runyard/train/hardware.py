@@ -1,6 +1,5 @@
 """Chooses the device, precision and threads, and sets the process up to be fast and repeatable."""
 
-import ctypes
 import os
 import platform
 import random
@@ -11,14 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from runyard.base.allocator import keep_freed_memory, return_freed_memory
 from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.processes import usable_cpus
 from runyard.nn import kernels
 from runyard.train import xla
 from runyard.train.config import TrainConfig
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # from glibc's malloc.h
 
 
 @dataclass(frozen=True)
@@ -84,20 +82,6 @@ def has_fast_bf16(device: str) -> bool:
         and torch.backends.cpu.get_cpu_capability() == "AVX512"
         and torch.cpu._is_avx512_bf16_supported()
     )
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from returning large blocks to the system, to fault them in again at the next step."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, -1)
-
-
-def return_freed_memory() -> None:
-    """Give each large block its own mapping. In one heap, the gaps that tensors leave add up to gigabytes."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**20)
 
 
 def seed_generators(seed: int) -> None:

@@ -7,6 +7,7 @@ import sys
 
 import msgspec
 
+from runyard.base.allocator import ask_for_huge_pages
 from runyard.base.errors import RunyardError
 from runyard.train.memory import is_out_of_memory
 from runyard.worker.leaving import exit_with
@@ -39,7 +40,7 @@ def _handle(operation: str, request: object) -> object:
 
 
 def tune_before_torch_loads() -> None:
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages for large tensors
+    ask_for_huge_pages()
     if "OMP_WAIT_POLICY" not in os.environ:
         # By default a waiting thread spins for milliseconds, on the core that a busy machine needs.
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")
