@@ -21,9 +21,10 @@ _CONTEXT = 1024
 _FIRST_LINES = 120
 _FINETUNE_STEPS = 30
 _ESTIMATED = (
-    "train.precision=bf16 train.batch_size=2 train.micro_batch_size=2",
-    "train.precision=bf16 train.batch_size=2 train.micro_batch_size=1 train.activation_checkpointing=true",
+    "train.precision=fp32 train.batch_size=2 train.micro_batch_size=2",
+    "train.precision=fp32 train.batch_size=2 train.micro_batch_size=1 train.activation_checkpointing=true",
     "train.precision=fp32 train.batch_size=2 train.micro_batch_size=1 model.context=256",
+    "train.precision=bf16 train.batch_size=2 train.micro_batch_size=1 model.context=16",  # slow if emulated
 )
 
 

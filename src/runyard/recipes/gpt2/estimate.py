@@ -9,6 +9,7 @@ from runyard.train.memory import moments
 _RUNTIME = 400 * 2**20  # Python, PyTorch and the launcher
 _LOGITS_AT_ONCE = 2**24  # as in runyard.nn.loss
 _KEPT_WIDTHS = 17  # what a block keeps of each token for the backward pass, in multiples of the width
+_GELU_WIDTHS = 4  # of those, what runyard.nn.cpu_gelu finds again in float32
 _SLACK = 1.25  # on memory that comes and goes, since the allocator cannot reuse every gap
 
 
@@ -43,10 +44,12 @@ def peak_memory(
         lasting += 2 * table if train.activation_checkpointing and train.compile is not True else weights // 2
 
     attention = shape.heads * shape.context * (12 if drops_attention else 1.125 if size == 2 else 0)
-    block = tokens * (_KEPT_WIDTHS * shape.width * size + attention)
+    widths = _KEPT_WIDTHS - _GELU_WIDTHS * (size == 4 and shape.activation == "gelu")
+    block = tokens * (widths * shape.width * size + attention)
     kept = tokens * shape.width * size if train.activation_checkpointing else block
     activations = held_layers * kept + 1.5 * block
-    loss = size * (2 * table + 2 * min(tokens * shape.vocab_size, _LOGITS_AT_ONCE))
+    tables = 2 if size == 2 else 1  # its gradient, and in 16 bits a centred copy
+    loss = size * (tables * table + 2 * min(tokens * shape.vocab_size, _LOGITS_AT_ONCE))
 
     # In a step's only pass, the gradients grow as the activations are freed.
     passing = _SLACK * activations
