@@ -36,6 +36,7 @@ def test_the_job_files_shown_plan(runyard, page, jobs):
     assert len(runyard.json("plan", "job.yaml")) == jobs
 
 
+@pytest.mark.slow
 def test_the_api_page_names_all_that_is_exported_and_its_examples_run(runyard):
     text = (ROOT / "docs/api.md").read_text()
     assert [name for name in api.__all__ if f"`{name}" not in text or getattr(api, name) is None] == []

@@ -23,6 +23,7 @@ def colleague(tmp_path):
     driver.close()
 
 
+@pytest.mark.slow
 def test_rm_refuses_live_runs_follows_no_links_and_frees_no_number(runyard, tmp_path):
     precious = tmp_path / "precious"
     precious.mkdir()
@@ -36,6 +37,7 @@ def test_rm_refuses_live_runs_follows_no_links_and_frees_no_number(runyard, tmp_
     assert runyard.json("run", "--", "true")[0]["id"] == 3
 
 
+@pytest.mark.slow
 def test_rm_of_a_sweep_spares_the_trials_that_another_has(runyard):
     for values in ("x=1", "x=1,2", "x=1,2,3"):
         runyard("run", "--sweep", values, "--", "true", "x=0")
@@ -45,6 +47,7 @@ def test_rm_of_a_sweep_spares_the_trials_that_another_has(runyard):
     assert runyard.run_folders() == []
 
 
+@pytest.mark.slow
 def test_rm_refuses_a_run_whose_file_another_reads(runyard):
     runyard("run", "--", "sh", "-c", "touch $RUNYARD_OUTPUT/w.pt", "init=none")
     runyard("fork", "1", f"init={runyard.home}/1/output/w.pt")
@@ -52,6 +55,7 @@ def test_rm_refuses_a_run_whose_file_another_reads(runyard):
     runyard("rm", "1", "--force")
 
 
+@pytest.mark.slow
 def test_gc_frees_what_it_showed_and_keeps_what_matters(runyard, tmp_path):
     runyard.write("book.txt", "to be or not to be\n" * 200)
     runyard("run", *TINY, "train.steps=4", "train.checkpoint_every=1", "train.keep_checkpoints=9")
@@ -83,6 +87,7 @@ def test_gc_frees_what_it_showed_and_keeps_what_matters(runyard, tmp_path):
     runyard("resume", "1", "train.steps=5")
 
 
+@pytest.mark.slow
 def test_a_packed_command_resumes_elsewhere_with_its_code_files_and_needs(runyard, colleague, tmp_path):
     runyard.write("t.sh", '[ -e half ] || { touch half; exit 1; }; cat "$RUNYARD_NEED_FIRST/x" data.txt')
     runyard.write(".gitignore", "data.txt")
@@ -105,6 +110,7 @@ def test_a_packed_command_resumes_elsewhere_with_its_code_files_and_needs(runyar
     assert colleague("resume", "3").stdout.endswith("x\ntheirs")
 
 
+@pytest.mark.slow
 def test_a_packed_recipe_continues_elsewhere_to_the_same_bits(runyard, colleague, tmp_path):
     runyard.write("book.txt", "to be or not to be\n" * 200)
     runyard("run", *TINY, "train.steps=3", "optim.schedule=constant")
@@ -119,6 +125,7 @@ def test_a_packed_recipe_continues_elsewhere_to_the_same_bits(runyard, colleague
     assert ours.read_bytes() == theirs.read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["cut off", "altered", "escaping", "not a pack"])
 def test_a_bad_pack_adds_nothing(runyard, colleague, tmp_path, fault):
     runyard("run", "--", "echo", "some words")

@@ -38,6 +38,7 @@ def ids(runyard, *words):
     return [run["id"] for run in runyard.json("ls", *words)]
 
 
+@pytest.mark.slow
 def test_ls_sorts_and_filters(runyard):
     assert ids(runyard, "--sort", "val_loss") == [4, 5, 1, 2, 3, 6]
     assert ids(runyard, "--sort", "val_loss", "--reverse", "-n", "2") == [3, 2]
@@ -49,6 +50,7 @@ def test_ls_sorts_and_filters(runyard):
     assert "fits 2 runs" in runyard.refuses("logs", "1-2")
 
 
+@pytest.mark.slow
 def test_tags_and_notes(runyard):
     runyard("tag", "1-2", "paper", "old")
     runyard("tag", "1", "old", "--remove")
@@ -57,6 +59,7 @@ def test_tags_and_notes(runyard):
     assert runyard.json("show", "1")["notes"] == ["looks good"]
 
 
+@pytest.mark.slow
 def test_table_gives_mean_deviation_count_and_failed_seeds(runyard):
     markdown = runyard("table", "s1", "-m", "val_loss", "--digits", "2").stdout
     cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in markdown.splitlines()]
@@ -76,12 +79,14 @@ def test_table_gives_mean_deviation_count_and_failed_seeds(runyard):
     assert r"lr & val\_loss & n & failed \\" in latex and r"1 & 12 $\pm$ 1 & 3 & 0 \\" in latex
 
 
+@pytest.mark.slow
 def test_table_warns_when_a_row_mixes_more_than_seeds(runyard):
     assert "differ in lr" in runyard("table", "--by", "seed").stderr
     runyard("fork", "1")
     assert "more than once" in runyard("table").stderr
 
 
+@pytest.mark.slow
 def test_diff_shows_settings_code_data_and_results(runyard, tmp_path):
     assert runyard.json("diff", "1", "4") == {
         "settings": {"lr": [1, 2]},
@@ -115,6 +120,7 @@ def test_a_damaged_run_spoils_only_its_own_row(runyard):
     runyard("rm", "2")
 
 
+@pytest.mark.slow
 def test_logs_follow_to_the_end(runyard, tmp_path):
     runyard(
         "run", "-d", "--", "sh", "-c", f"echo one; until [ -e {tmp_path}/go ]; do sleep 0.02; done; echo two"
@@ -126,6 +132,7 @@ def test_logs_follow_to_the_end(runyard, tmp_path):
     assert runyard("logs", "last", "-n", "1").stdout == "two\n"
 
 
+@pytest.mark.slow
 def test_bash_completes_commands_runs_and_examples(runyard):
     def completions(*words):
         script = f'eval "$(runyard completion bash)"; COMP_WORDS=(runyard {" ".join(words)})'
@@ -140,6 +147,7 @@ def test_bash_completes_commands_runs_and_examples(runyard):
     assert "gpt2-tiny" in completions("run", "gpt2-t")
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_live_display(runyard, tmp_path):
     (tmp_path / "book.txt").write_text("to be or not to be\n" * 200)
     terminal, side = pty.openpty()

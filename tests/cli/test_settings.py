@@ -20,6 +20,7 @@ def editor():
     return jsonschema.Draft202012Validator(schema)
 
 
+@pytest.mark.slow
 def test_the_page_is_what_the_classes_say(runyard):
     page = Path(__file__).parents[2] / "docs/settings.md"
     assert page.read_text() == runyard("settings", "--markdown").stdout, (
@@ -61,6 +62,7 @@ def test_the_schema_marks_mistakes(editor, job):
     assert not editor.is_valid(job)
 
 
+@pytest.mark.slow
 def test_the_command_lists_one_recipe_or_prints_the_schema(runyard):
     assert "model.latent_size = 32   (integer)\n    Dimensions" in runyard("settings", "optimus").stdout
     assert json.loads(runyard("settings", "--schema").stdout) == job_file_schema(CLASSES)

@@ -97,6 +97,7 @@ def test_noise_touching_shapes_and_a_third_shape_fail():
     assert [shows(Scene(shapes).draw(), prompt) for shapes in scenes] == [True, False, False]
 
 
+@pytest.mark.slow
 def test_the_command_draws_a_repeatable_set_without_the_held_out_pairs(runyard):
     runyard("data", "shapes", "a", "--count", 200)
     runyard("data", "shapes", "b", "--count", 200, "--size", 64, "--all-pairs")

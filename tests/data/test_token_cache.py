@@ -111,6 +111,7 @@ def test_text_that_changes_while_it_is_read_is_not_cached(corpus, tmp_path):
     assert not list(tmp_path.glob("cache/tokens/*"))
 
 
+@pytest.mark.slow
 def test_f25_writers_in_any_locale_agree_after_one_was_killed(corpus, tmp_path, monkeypatch):
     text = corpus(a=TEXT * 300)
     script = """if True:

@@ -280,6 +280,7 @@ def test_no_mixture_of_messages_breaks_it(tmp_path_factory, parts):
     assert all(found.cause and found.evidence and found.remedy for found in diagnose_logs([path]).findings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line_end", ["\n", " "])
 def test_a_huge_log_takes_little_memory(tmp_path, monkeypatch, line_end):
     monkeypatch.setattr(reading, "BLOCK", 1 << 17)
@@ -301,6 +302,7 @@ def test_secrets_and_control_characters_in_a_log_are_not_shown(runyard):
     assert "ValueError: bad token" in said and token not in said and "\x1b" not in said
 
 
+@pytest.mark.slow
 def test_standard_input_and_what_is_not_a_log(runyard):
     (found,) = runyard.json("why", "-", input=STALL)["findings"]
     assert list(found) == ["cause", "evidence", "remedy"] and found["evidence"].startswith("stdin:1: ")

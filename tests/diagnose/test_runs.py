@@ -51,6 +51,7 @@ def test_a_failure_has_its_cause_evidence_and_remedy(runyard, script, cause, evi
     assert cause in found.cause and evidence in found.evidence and remedy in found.remedy
 
 
+@pytest.mark.slow
 def test_success_has_no_finding_whatever_it_printed_unless_its_loss_is_nan(runyard):
     runyard("run", "--", "python", "-c", "print('RuntimeError: CUDA out of memory')")
     assert runyard.json("why", "1")["findings"] == []
@@ -60,6 +61,7 @@ def test_success_has_no_finding_whatever_it_printed_unless_its_loss_is_nan(runya
     assert "NaN" in found["cause"] and found["evidence"] == "loss is NaN or infinite from step 4 on"
 
 
+@pytest.mark.slow
 def test_a_time_limit_a_hang_and_a_missing_program(runyard):
     jobs = [
         {"name": "slow", "command": "sleep 600", "resources": {"time": "0.2s"}},
@@ -75,6 +77,7 @@ def test_a_time_limit_a_hang_and_a_missing_program(runyard):
     assert "not found" in first_finding(runyard, 3).cause and "pyhton" in first_finding(runyard, 3).evidence
 
 
+@pytest.mark.slow
 def test_a_run_that_is_running_and_then_cancelled(runyard):
     process = start_waiting(runyard)
     assert runyard.json("why", "1")["findings"] == []
@@ -99,6 +102,7 @@ def test_a_lost_run(runyard):
     assert "lost" in found.cause and "log.txt:1: ready" in found.evidence
 
 
+@pytest.mark.slow
 def test_a_run_wins_over_a_file_of_its_name_and_a_path_over_both(runyard):
     runyard("run", "--", "false", code=1)
     runyard.write("1", "Duplicate GPU detected")
@@ -109,6 +113,7 @@ def test_a_run_wins_over_a_file_of_its_name_and_a_path_over_both(runyard):
     assert "no run '7'" in runyard.refuses("why", "7")
 
 
+@pytest.mark.slow
 def test_of_several_ranks_the_first_failure_is_the_cause(runyard):
     script = """
         import os, time
@@ -130,6 +135,7 @@ def test_of_several_ranks_the_first_failure_is_the_cause(runyard):
     assert "runyard why 1" in first_finding(runyard, 2).remedy
 
 
+@pytest.mark.slow
 def test_a_recipe_that_diverges_is_told_to_fork_with_a_lower_rate(runyard):
     runyard("run", tiny_job(runyard, {"optim.lr": 1e30, "optim.name": "sgd", "optim.clip": None}), code=1)
     found = first_finding(runyard)

@@ -66,6 +66,7 @@ def test_philly_original(runyard, shared):
         assert "--per_gpu_train_batch_size 10 " in training
 
 
+@pytest.mark.slow
 def test_graphcore_original(runyard, shared):
     path = shared / "formats/originals/configs.yml"
     jobs = runyard.json("plan", path)
@@ -83,6 +84,7 @@ def test_graphcore_original(runyard, shared):
     assert "--recipe dalle" in runyard.refuses("run", path, "--config", "L16")
 
 
+@pytest.mark.slow
 def test_beaker_original(runyard, shared):
     path = shared / "formats/originals/beaker.yml"
     [job] = runyard.json("plan", path)

@@ -226,6 +226,7 @@ def test_the_suggestion_says_whether_this_version_has_the_recipe(plan, monkeypat
     assert "--recipe dalle, which this version of runyard does not have" in plan(text).missing
 
 
+@pytest.mark.slow
 def test_a_users_own_recipe_trains_from_a_philly_file(runyard):
     shutil.copytree(Path(__file__).parents[2] / "examples/own_recipe", runyard.project / "data")
     shutil.move(runyard.project / "data/languages.py", runyard.project)

@@ -64,10 +64,12 @@ def check_mounts(runyard, uid, before_running=lambda: None, **options):
     ]
 
 
+@pytest.mark.slow
 def test_mounts(runyard):
     check_mounts(runyard, os.getuid())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.getuid() != 0, reason="test_mounts already runs as an ordinary user")
 def test_mounts_for_an_ordinary_user():
     nobody = pwd.getpwnam("nobody")
@@ -89,6 +91,7 @@ def test_mounts_for_an_ordinary_user():
             runyard.close()
 
 
+@pytest.mark.slow
 def test_without_bubblewrap_the_error_says_what_to_install(runyard):
     runyard.write("job.yml", "tasks: [{command: [/bin/true], result: {path: /output}}]")
     bare = {"PATH": str(runyard.project)}
@@ -96,6 +99,7 @@ def test_without_bubblewrap_the_error_says_what_to_install(runyard):
     assert "apt install bubblewrap" in runyard("plan", "job.yml", env=bare).stderr
 
 
+@pytest.mark.slow
 def test_a_mounted_job_gets_its_time_to_save(runyard):
     runyard.write(
         "job.yaml",
@@ -114,6 +118,7 @@ def test_a_mounted_job_gets_its_time_to_save(runyard):
     assert output(runyard, "1", "state") == "saved\n"
 
 
+@pytest.mark.slow
 def test_a_beaker_fan_in_reads_its_parents_results(runyard):
     counts = [
         {
@@ -145,6 +150,7 @@ def test_a_beaker_fan_in_reads_its_parents_results(runyard):
     assert runyard.json("show", "add")["metrics"]["total"] == 5
 
 
+@pytest.mark.slow
 def test_a_philly_search_and_a_fork_of_it(runyard):
     runyard.write(
         "code/src/work.sh", 'echo "$STAGE $1 $(cat /mnt/_default/a.txt) $AMLT_JOB_NAME" > "$2/seen"'
@@ -172,6 +178,7 @@ def test_a_philly_search_and_a_fork_of_it(runyard):
     assert seen == [f"ready {beta} stored b{float(beta):.2f}\n" for beta in ("0.5", "1.0", "7")]
 
 
+@pytest.mark.slow
 def test_a_failing_line_ends_an_amulet_job(runyard):
     runyard.write(
         "amlt.yaml",
@@ -190,6 +197,7 @@ def test_a_failing_line_ends_an_amulet_job(runyard):
     }
 
 
+@pytest.mark.slow
 def test_a_command_runs_once_for_each_chosen_config(runyard, samples):
     runyard.write("configs.yml", samples["graphcore"])
     line = "echo {config} rate={learning_rate} replicas={replication_factor}"
@@ -210,6 +218,7 @@ def test_a_command_runs_once_for_each_chosen_config(runyard, samples):
     assert runs == {"large": (0.5, 4), "small": (0.5, 1)}
 
 
+@pytest.mark.slow
 def test_f3_switches_that_take_no_value(runyard):
     runyard.write(
         "train.py",
@@ -236,6 +245,7 @@ def test_f3_switches_that_take_no_value(runyard):
     assert [output(runyard, run, "seen") for run in "12"] == ["True ['--augment']\n", "False []\n"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(shutil.which("unshare") is None, reason="the client is kept off the network with unshare")
 def test_the_real_wandb_client_gets_its_config_and_reports_its_metric(runyard):
     runyard.write(
@@ -261,12 +271,14 @@ def test_the_real_wandb_client_gets_its_config_and_reports_its_metric(runyard):
     assert runyard.json("show", "1")["metrics"]["val.loss"] == pytest.approx(6e-5)
 
 
+@pytest.mark.slow
 def test_a_script_saved_on_windows_runs(runyard):
     (runyard.project / "go.sh").write_bytes(b'#!/bin/sh\r\nn=$1\r\necho "count=$n"\r\n')
     runyard("run", "go.sh", "--", "4")
     assert runyard.json("show", "1")["metrics"]["count"] == 4
 
 
+@pytest.mark.slow
 def test_the_native_form_plans_to_the_same_jobs_from_another_folder(runyard, tmp_path):
     runyard.write("a.txt", "text")
     runyard.write(

@@ -214,6 +214,7 @@ _VALUES = st.recursive(
 _many = settings(max_examples=150, suppress_health_check=list(HealthCheck))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dialect", FORMATS)
 @_many
 @given(data=st.data())

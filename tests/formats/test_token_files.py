@@ -123,6 +123,7 @@ def test_a_file_larger_than_memory_is_mapped(tmp_path, cache_path):
     assert not cache_path.exists()
 
 
+@pytest.mark.slow
 def test_an_archive_is_streamed(tmp_path):
     np.savez_compressed(tmp_path / "a.npz", np.zeros(12 * PIECE, np.int64))
     tracemalloc.start()

@@ -64,6 +64,7 @@ def with_target(runyard, runtime, options="[]"):
     )
 
 
+@pytest.mark.slow
 def test_apptainer_runs_a_fetched_image_with_mounts_variables_and_a_clean_stop(runyard, root, tmp_path):
     with_target(runyard, "apptainer", "[--userns]")
     docker_archive(root, archive := tmp_path / "tiny.tar")
@@ -92,6 +93,7 @@ def test_apptainer_runs_a_fetched_image_with_mounts_variables_and_a_clean_stop(r
     assert (runyard.home / "1/output/saved").read_text() == "the image's file\n"
 
 
+@pytest.mark.slow
 def test_apptainer_takes_a_folder_and_names_an_image_that_cannot_be_had(runyard, root):
     with_target(runyard, "apptainer", "[--userns]")
     runyard.write("job.yaml", f"{{image: {root}, command: [sh, -c, 'cat /inside; exit 7']}}")
@@ -136,6 +138,7 @@ def test_docker_and_podman_get_gpus_and_mounts_but_no_secret(runyard, tmp_path, 
     assert said.endswith("rm\n--force\nleft\n")
 
 
+@pytest.mark.slow
 def test_pyxis_runs_the_image_as_a_step_on_this_node(on_slurm, tmp_path):
     """Slurm here has no Pyxis, so a stand-in takes the one srun that names an image."""
     calls = tmp_path / "calls"

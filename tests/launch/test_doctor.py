@@ -1,6 +1,7 @@
 import pytest
 
 
+@pytest.mark.slow
 def test_doctor_describes_this_machine_and_makes_no_run(runyard):
     report = runyard.json("doctor")
     (node,) = report["nodes"]

@@ -11,6 +11,7 @@ from runyard.launch.shell_lines import takes_more_words
 from support import is_alive, wait_until
 
 
+@pytest.mark.slow
 def test_an_exit_code_is_recorded(runyard):
     runyard("run", "--", "sh", "-c", "echo out; echo err >&2; exit 7", code=1)
     run = runyard.json("show", "last")
@@ -23,6 +24,7 @@ def test_a_missing_program_fails_with_its_name(runyard):
     assert runyard.json("show", "1")["exit_code"] == 127
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("whole_group", [False, True])
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_a_signal_interrupts_even_a_job_that_then_exits_zero(runyard, number, whole_group):
@@ -37,6 +39,7 @@ def test_a_signal_interrupts_even_a_job_that_then_exits_zero(runyard, number, wh
     assert runyard.statuses() == ["interrupted"]
 
 
+@pytest.mark.slow
 def test_cancel_ends_every_process_of_the_job_and_no_other(runyard, tmp_path):
     runyard.write(
         "family.py",
@@ -74,10 +77,12 @@ def test_cancel_ends_every_process_of_the_job_and_no_other(runyard, tmp_path):
     runyard("wait", "1", code=1)
 
 
+@pytest.mark.slow
 def test_what_a_finished_job_left_running_is_ended(runyard):
     assert not is_alive(int(runyard("run", "--", "sh", "-c", "sleep 600 & echo $!").stdout))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limit", "reason"), [("resources.time=0.3s", "time limit"), ("hang_timeout=0.3", "nothing for")]
 )
@@ -86,6 +91,7 @@ def test_limits_fail_the_run(runyard, limit, reason):
     assert run["status"] == "failed" and reason in run["reason"]
 
 
+@pytest.mark.slow
 def test_retries_continue_as_resume_says_and_keep_files(runyard):
     runyard.write(
         "job.yaml",
@@ -113,11 +119,13 @@ def test_retries_continue_as_resume_says_and_keep_files(runyard):
     assert runyard.json("metrics", "1") == [{"step": step, "loss": step} for step in (1, 2, 3)]
 
 
+@pytest.mark.slow
 def test_retries_run_out(runyard):
     runyard("run", "retries=1", "--", "false", code=1)
     assert [attempt["status"] for attempt in runyard.json("show", "1")["attempts"]] == ["failed", "failed"]
 
 
+@pytest.mark.slow
 def test_a_command_without_resume_starts_over_and_is_told_so(runyard):
     runyard(
         "run",
@@ -132,6 +140,7 @@ def test_a_command_without_resume_starts_over_and_is_told_so(runyard):
     assert "already done" in runyard("resume", "1").stderr
 
 
+@pytest.mark.slow
 def test_resume_may_be_another_command_and_may_only_lengthen(runyard):
     runyard.write(
         "job.yaml",
@@ -169,6 +178,7 @@ def test_a_pipeline_draws_a_note_and_takes_no_resume_arguments(runyard):
     assert "pipefail" in said and "resume: {command:" in said
 
 
+@pytest.mark.slow
 def test_a_live_run_is_not_resumed_and_two_resumes_start_it_once(runyard, board):
     runyard("run", "--detach", "--", *board.command("a"))
     board.wait_for_starts(1)
@@ -181,6 +191,7 @@ def test_a_live_run_is_not_resumed_and_two_resumes_start_it_once(runyard, board)
     assert (len(board.starts()), board.ends()) == (2, ["a"])
 
 
+@pytest.mark.slow
 def test_a_frozen_command_is_taken_over_and_does_not_wake_to_run_twice(runyard, board):
     runyard("run", "--detach", "--", *board.command("a"))
     (frozen,) = board.wait_for_starts(1)
@@ -194,6 +205,7 @@ def test_a_frozen_command_is_taken_over_and_does_not_wake_to_run_twice(runyard, 
     assert (runyard.statuses(), board.ends()) == (["done"], ["a"])
 
 
+@pytest.mark.slow
 def test_should_stop_lets_a_script_save_before_it_ends(runyard):
     runyard.write(
         "train.py",

@@ -14,6 +14,7 @@ ROLES = ("launcher", "supervisor", "job")
 COMBINATIONS = [set(chosen) for size in (1, 2, 3) for chosen in itertools.combinations(ROLES, size)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victims", COMBINATIONS, ids=lambda victims: "+".join(sorted(victims)))
 def test_each_status_is_true_nothing_runs_twice_and_resume_finishes_the_sweep(runyard, board, victims):
     board.release("a")
@@ -45,6 +46,7 @@ def test_each_status_is_true_nothing_runs_twice_and_resume_finishes_the_sweep(ru
     }
 
 
+@pytest.mark.slow
 def test_a_killed_supervisor_leaves_no_process_even_in_another_session(runyard):
     launcher = runyard.start("run", "--", "sh", "-c", "setsid sleep 600 & echo pids $PPID $!; wait")
     supervisor, stray = map(
@@ -56,6 +58,7 @@ def test_a_killed_supervisor_leaves_no_process_even_in_another_session(runyard):
     assert runyard.statuses() == ["lost"]
 
 
+@pytest.mark.slow
 def test_a_bayesian_sweep_keeps_its_history_across_a_killed_launcher(runyard):
     runyard.write(
         "job.yaml",

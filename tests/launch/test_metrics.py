@@ -56,6 +56,7 @@ def test_printed_metrics(tmp_path, text, rows):
     assert scrape(tmp_path, text) == rows
 
 
+@pytest.mark.slow
 def test_a_pattern_in_the_job_file(runyard):
     runyard.write(
         "job.yaml",
@@ -79,6 +80,7 @@ def test_a_metrics_file_has_the_last_word(runyard):
     }
 
 
+@pytest.mark.slow
 def test_tensorboard_events(runyard):
     runyard.write(
         "train.py",
@@ -109,6 +111,7 @@ SCRIPT = """
 """
 
 
+@pytest.mark.slow
 def test_the_api_inside_a_run_and_in_a_notebook(runyard):
     runyard.write("train.py", SCRIPT)
     runyard.write("job.yaml", "command: python train.py\nsweep: {parameters: {lr: [0.5, 2]}}")

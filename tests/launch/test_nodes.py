@@ -23,6 +23,7 @@ def running(nodes):
     return nodes
 
 
+@pytest.mark.slow
 def test_node_zero_retries_for_all_and_a_second_submission_does_nothing(runyard):
     command = """
         echo $RANK $LOCAL_RANK $GROUP_RANK $WORLD_SIZE $MASTER_ADDR:$MASTER_PORT
@@ -47,6 +48,7 @@ def test_a_signal_to_one_node_stops_all_without_a_retry(runyard):
     assert (nodes.attempt.outcome().status, nodes.attempt.is_newest()) == ("interrupted", True)
 
 
+@pytest.mark.slow
 def test_a_killed_node_is_noticed_and_left_to_the_backend(runyard):
     nodes = running(Nodes(runyard, WAITS, retries=1).start())
     nodes.supervisors[1].kill()

@@ -12,6 +12,7 @@ from runyard.launch.machine import Machine
 from support import wait_until
 
 
+@pytest.mark.slow
 def test_separate_calls_wait_for_each_others_cpus(runyard, board):
     runyard("run", "-d", f"resources.cpus={usable_cpus()}", "--", *board.command("a"))
     board.wait_for_starts(1)
@@ -25,6 +26,7 @@ def test_separate_calls_wait_for_each_others_cpus(runyard, board):
     assert board.ends() == ["a", "b"]
 
 
+@pytest.mark.slow
 def test_fractions_share_a_gpu(runyard, board):
     gpus = {"CUDA_VISIBLE_DEVICES": "4,7"}
     runyard(
@@ -68,6 +70,7 @@ def test_turns(others, mine, granted):
     assert grant(Machine(cpus=4, memory=100, gpus=("0", "1")), [*others, mine], mine) == granted
 
 
+@pytest.mark.slow
 def test_an_impossible_request_is_refused_with_the_override_that_fits(runyard):
     asks = ["resources.gpus=4", "resources.cpus=999", "resources.nodes=2"]
     message = runyard.refuses("run", *asks, "--", "true", env={"CUDA_VISIBLE_DEVICES": ""})
@@ -76,6 +79,7 @@ def test_an_impossible_request_is_refused_with_the_override_that_fits(runyard):
     runyard("run", *asks, *fixes, "--", "true")
 
 
+@pytest.mark.slow
 def test_a_detached_sweep_survives_its_terminal(runyard, board):
     launcher = runyard.start(
         "run", "-d", "--sweep", "name=a,b", "sweep.parallel=1", "--", *board.command("a")
@@ -89,6 +93,7 @@ def test_a_detached_sweep_survives_its_terminal(runyard, board):
     assert board.ends() == ["a", "b"]
 
 
+@pytest.mark.slow
 def test_an_interrupted_sweep_leaves_nothing_looking_queued(runyard, board):
     launcher = runyard.start("run", "--sweep", "name=a,b", "sweep.parallel=1", "--", *board.command("a"))
     board.wait_for_starts(1)
@@ -97,6 +102,7 @@ def test_an_interrupted_sweep_leaves_nothing_looking_queued(runyard, board):
     assert runyard.statuses() == ["interrupted", "interrupted"]
 
 
+@pytest.mark.slow
 def test_sixteen_jobs_started_at_once_get_their_own_folders(runyard):
     launchers = [
         runyard.start("run", "--", "sh", "-c", 'echo "$1"; echo "$1" > "$RUNYARD_OUTPUT/n"', "sh", f"n={n}")
@@ -111,6 +117,7 @@ def test_sixteen_jobs_started_at_once_get_their_own_folders(runyard):
         assert (folder / "output/n").read_text() == (folder / "attempt-1/log.txt").read_text() == own
 
 
+@pytest.mark.slow
 def test_needs_order_jobs_pass_outputs_and_spread_failure(runyard):
     runyard.write(
         "job.yaml",
@@ -128,6 +135,7 @@ def test_needs_order_jobs_pass_outputs_and_spread_failure(runyard):
     assert "needs broken" in runs["doomed"]["reason"]
 
 
+@pytest.mark.slow
 def test_a_needed_file_runs_once_and_is_then_reused(runyard):
     runyard.write("prepare.yaml", "command: echo prepared")
     runyard.write("job.yaml", "command: echo trained\nneeds: prepare.yaml")
@@ -136,12 +144,14 @@ def test_a_needed_file_runs_once_and_is_then_reused(runyard):
     assert [run["name"] for run in runyard.json("ls")] == ["prepare", "job", "job"]
 
 
+@pytest.mark.slow
 def test_needs_that_cannot_be_met_are_refused(runyard):
     runyard.write("job.yaml", "jobs:\n- {name: a, command: x, needs: b}\n- {name: b, command: x, needs: a}")
     assert "need each other" in runyard.refuses("run", "job.yaml")
     assert "needs 'nobody'" in runyard.refuses("run", "needs=nobody", "--", "true")
 
 
+@pytest.mark.slow
 def test_a_job_that_starts_runs_does_not_wait_for_itself(runyard):
     runyard("run", f"resources.cpus={usable_cpus()}", "--", "sh", "-c", "runyard run -- echo inner")
     wait_until(lambda: runyard.statuses() == ["done", "done"])

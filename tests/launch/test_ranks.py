@@ -12,6 +12,7 @@ PRINTS_VARIABLES = "import json, os; print(json.dumps(dict(os.environ)))"
 OWN_TO_A_LAUNCH = ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_USE_AGENT_STORE")
 
 
+@pytest.mark.slow
 def test_each_rank_has_the_variables_that_torchrun_gives(runyard):
     runyard.write("show.py", PRINTS_VARIABLES)
     plain = json.loads(runyard("run", "--", "python", "show.py").stdout)
@@ -44,6 +45,7 @@ def test_an_unchanged_script_listens_on_loopback_and_its_first_failure_is_the_on
     assert left.incident().suspects == [1] and "rank 1 is gone" in left.outcome().reason
 
 
+@pytest.mark.slow
 def test_an_echo_that_comes_first_is_not_blamed_and_every_rank_is_stopped(runyard, tmp_path):
     script = f"""
         case $RANK in
@@ -61,6 +63,7 @@ def test_an_echo_that_comes_first_is_not_blamed_and_every_rank_is_stopped(runyar
     assert not is_alive(int((tmp_path / "bystander").read_text()))
 
 
+@pytest.mark.slow
 def test_logs_shows_one_rank_or_all_without_secrets(runyard):
     command = ["sh", "-c", 'echo "I am $RANK, $HF_TOKEN"; printf "loss=$RANK"']
     runyard("run", "resources.processes=2", "--", *command, env={"HF_TOKEN": "hf_madeUpForThisTest1234"})
@@ -77,6 +80,7 @@ def test_logs_shows_one_rank_or_all_without_secrets(runyard):
     assert "ranks 0 to 1" in runyard.refuses("logs", "1", "--rank", "2")
 
 
+@pytest.mark.slow
 def test_a_rank_may_finish_long_before_another(runyard, tmp_path):
     script = f"""
         [ $RANK = 1 ] && echo $$ > {tmp_path}/pid && exit
@@ -87,6 +91,7 @@ def test_a_rank_may_finish_long_before_another(runyard, tmp_path):
     assert runyard("logs", "1").stdout == "saved\n"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="needs Open MPI")
 def test_without_a_launcher_the_command_runs_once_and_its_mpirun_finds_the_slots(runyard):
     job = ["resources.launcher=none", "resources.processes=3", "--", "sh", "-c"]

@@ -35,6 +35,7 @@ def leaks(runyard, *outputs):
     ]
 
 
+@pytest.mark.slow
 def test_secrets_reach_the_job_and_nothing_else(runyard):
     runyard.write("train.py", SCRIPT)
     words = [
@@ -73,6 +74,7 @@ def test_secrets_reach_the_job_and_nothing_else(runyard):
     assert leaks(runyard) == []
 
 
+@pytest.mark.slow
 def test_secrets_in_files_stay_out_of_snapshots_and_patches(runyard):
     runyard.write("train.py", SCRIPT)
     for name in ("job.yaml", "notes.txt", ".env"):
@@ -102,6 +104,7 @@ def test_secrets_in_files_stay_out_of_snapshots_and_patches(runyard):
     )
 
 
+@pytest.mark.slow
 def test_a_script_with_a_secret_in_it_is_stored_without_it_and_still_runs_as_submitted(runyard):
     script = 'API_KEY = "{}"\nprint("{}", API_KEY[::-1], API_KEY, open(".env").read())'
     runyard.write("train.py", script.format(GENERATED, "old"))
@@ -116,6 +119,7 @@ def test_a_script_with_a_secret_in_it_is_stored_without_it_and_still_runs_as_sub
     assert GENERATED[::-1] in runyard("fork", "1", env={"FILE_API_KEY": GENERATED}).stdout
 
 
+@pytest.mark.slow
 def test_a_script_may_hold_a_secret_and_text_that_looks_like_a_marker(runyard):
     runyard.write("train.py", f'API_KEY = "{GENERATED}"\nprint("<secret:OTHER>")')
     assert runyard("run", "--", "python", "train.py").stdout == "<secret:OTHER>\n"
@@ -141,6 +145,7 @@ def test_ordinary_source_code_is_stored_as_it_is(monkeypatch):
     assert redact(code, Secrets.from_environment()) == code
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", [[], ["--in-place"]])
 def test_what_secret_files_hold_stays_out_of_the_log(runyard, place):
     runyard.write(".env", f"DB_PASSWORD='made&up 1'\nMISTRAL_KEY=a.{GENERATED}.b\nMODE=training\n")

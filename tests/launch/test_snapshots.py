@@ -21,6 +21,7 @@ def stored_text(runyard):
     return b"".join(path.read_bytes() for path in runyard.home.glob("snapshots/files/*/*"))
 
 
+@pytest.mark.slow
 def test_queued_resumed_and_forked_jobs_run_the_code_of_submission(runyard, board):
     runyard("run", "-d", f"resources.cpus={usable_cpus()}", "--", *board.command("blocker"))
     board.wait_for_starts(1)
@@ -39,6 +40,7 @@ def test_queued_resumed_and_forked_jobs_run_the_code_of_submission(runyard, boar
     assert first == second != third
 
 
+@pytest.mark.slow
 def test_trials_do_not_collide_or_touch_the_project(runyard):
     runyard.write(".gitignore", "*.pt\nout/")
     for name in ("best.pt", "out/last.pt", "tracked.txt"):
@@ -87,6 +89,7 @@ def test_writing_through_to_large_data_draws_a_warning(runyard):
     assert "big.bin changed during the run" in runyard("run", "--", "sh", "-c", "echo x >> big.bin").stdout
 
 
+@pytest.mark.slow
 def test_snapshots_are_shared(runyard):
     runyard.write("a.py", "a = 1")
     runyard.write("b.py", "b = 1")
@@ -98,6 +101,7 @@ def test_snapshots_are_shared(runyard):
     assert len(list(runyard.home.glob("snapshots/files/*/*"))) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["src/", ""])
 def test_a_project_installed_as_editable_imports_from_the_snapshot(runyard, layout):
     """setuptools installs the first layout with a path file, and the second with an import hook."""
@@ -136,6 +140,7 @@ def test_in_place_writes_to_the_project_and_stores_no_code(runyard):
     assert not (runyard.home / "snapshots").exists()
 
 
+@pytest.mark.slow
 def test_the_record_holds_commit_changes_packages_hardware_and_times(runyard):
     runyard.write("sub/train.py", "print('one')\n")
     runyard.write("sub/job.yaml", "command: python train.py")
@@ -158,6 +163,7 @@ def test_the_record_holds_commit_changes_packages_hardware_and_times(runyard):
     assert git(runyard.project, "status", "--porcelain") == " M sub/train.py\n"
 
 
+@pytest.mark.slow
 def test_a_key_that_cannot_reach_the_program_is_refused(runyard):
     runyard("run", "--", "echo", "--lr", "1")
     assert "Did you mean 'lr'?" in runyard.refuses("fork", "1", "lrr=2")
@@ -169,6 +175,7 @@ def test_a_key_that_cannot_reach_the_program_is_refused(runyard):
     assert runyard("run", "job.yaml", "seed=2").stdout == "2\n"
 
 
+@pytest.mark.slow
 def test_fork_changes_one_setting_and_outlives_its_parent(runyard):
     runyard("run", "--", "echo", "--lr", "3e-4", "--seed=1")
     before = {path: path.read_bytes() for path in runyard.home.glob("1/**/*") if path.is_file()}
@@ -181,6 +188,7 @@ def test_fork_changes_one_setting_and_outlives_its_parent(runyard):
     assert runyard("fork", "2", "seed=2").stdout == "--lr 1e-4 --seed=2\n"
 
 
+@pytest.mark.slow
 def test_current_code_leaves_the_runs_own_files_alone(runyard):
     runyard.write("t.sh", "echo run > last.pt; exit 1")
     runyard("run", "--", "sh", "t.sh", code=1)
@@ -189,6 +197,7 @@ def test_current_code_leaves_the_runs_own_files_alone(runyard):
     assert runyard("resume", "1", "--code", "current").stdout.endswith("\nrun\n")
 
 
+@pytest.mark.slow
 def test_a_crowded_ignored_folder_and_a_link_that_the_job_made_stay_private(runyard):
     runyard.write(".gitignore", "out/\nlast.pt")
     for name in ["last.pt", "out/best.pt", *(f"out/old/{number}" for number in range(600))]:
@@ -198,6 +207,7 @@ def test_a_crowded_ignored_folder_and_a_link_that_the_job_made_stay_private(runy
     assert (runyard.home / "1/work/project/last.pt").read_text() == "new\n"
 
 
+@pytest.mark.slow
 def test_an_absolute_path_in_a_shell_line_leads_to_the_copy_whatever_the_folder_is_called(runyard):
     script = runyard.write('a "new" dir/t.sh', "echo old")
     runyard.write('a "new" dir/job.yaml', f"command: sh '{script}'")
@@ -206,6 +216,7 @@ def test_an_absolute_path_in_a_shell_line_leads_to_the_copy_whatever_the_folder_
     assert runyard("fork", "1").stdout == "old\n"
 
 
+@pytest.mark.slow
 def test_a_fork_can_add_words_and_warns_of_changed_inputs(runyard):
     runyard.write("t.py", "import os, sys; print(os.environ['SIZE'], *sys.argv[1:])")
     runyard("run", "--", "python", "t.py", "--layers", "1", env={"SIZE": "1"})

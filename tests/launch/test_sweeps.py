@@ -3,10 +3,13 @@ import io
 import json
 import math
 
+import pytest
+
 from runyard.launch.adaptive import suggest
 from runyard.spec.sweep import Choice, Range
 
 
+@pytest.mark.slow
 def test_a_grid_runs_each_combination_once_as_previewed(runyard):
     runyard.write(
         "job.yaml",
@@ -25,6 +28,7 @@ def test_a_grid_runs_each_combination_once_as_previewed(runyard):
     assert received[0] == "1e-6 0 false\n"
 
 
+@pytest.mark.slow
 def test_each_failure_is_reported_at_once_in_its_log_and_in_the_summary(runyard):
     script = 'case $1 in n=2) echo "disk on fire"; exit 1;; n=4) echo "bad shape"; exit 3;; esac'
     said = runyard(
@@ -37,6 +41,7 @@ def test_each_failure_is_reported_at_once_in_its_log_and_in_the_summary(runyard)
     assert "disk on fire" in runyard("logs", "2").stdout and "bad shape" in runyard("logs", "4").stdout
 
 
+@pytest.mark.slow
 def test_the_ranking_groups_seeds(runyard):
     runyard.write(
         "job.yaml",
@@ -55,6 +60,7 @@ def test_the_ranking_groups_seeds(runyard):
     assert runyard.json("ls", "--sweeps")[0]["statuses"] == {"done": 4}
 
 
+@pytest.mark.slow
 def test_running_again_skips_what_succeeded_with_the_same_settings_code_and_data(runyard):
     def new_runs(*words, code=0):
         before = len(runyard.run_folders())
@@ -78,6 +84,7 @@ def test_running_again_skips_what_succeeded_with_the_same_settings_code_and_data
     assert new_runs() == (2, False)
 
 
+@pytest.mark.slow
 def test_the_same_command_in_another_folder_is_another_experiment_and_a_log_is_no_change(runyard):
     runyard.write("pyproject.toml", "")
     for folder in "ab":
@@ -89,6 +96,7 @@ def test_the_same_command_in_another_folder_is_another_experiment_and_a_log_is_n
     assert "Skipping" in runyard(*words, cwd=runyard.project / "a").stderr
 
 
+@pytest.mark.slow
 def test_trials_that_are_added_get_the_sweeps_new_length_and_need_room(runyard):
     runyard("run", "--sweep", "x=1", "--max-trials", "2", "--", "true", "x=0", "epochs=1")
     runyard("resume", "s1", "epochs=5")
@@ -96,6 +104,7 @@ def test_trials_that_are_added_get_the_sweeps_new_length_and_need_room(runyard):
     assert "--max-trials" in runyard.refuses("resume", "s1", "--sweep", "x=3")
 
 
+@pytest.mark.slow
 def test_a_file_that_the_trials_write_is_not_their_data(runyard, tmp_path):
     tally = tmp_path / "tally"
     words = ["run", "--sweep", "x=1,2", "--", "sh", "-c", 'echo "$1" >> "$2"', "sh", "x=0", tally]
@@ -105,6 +114,7 @@ def test_a_file_that_the_trials_write_is_not_their_data(runyard, tmp_path):
     assert "Skipping" not in runyard(*words).stderr
 
 
+@pytest.mark.slow
 def test_a_sweep_is_enlarged_with_its_recorded_code(runyard):
     runyard.write("train.sh", "echo old $1")
     runyard("run", "--sweep", "x=1,2", "--", "sh", "train.sh", "x=0")
@@ -122,6 +132,7 @@ def test_a_sweep_is_enlarged_with_its_recorded_code(runyard):
     assert [run["id"] for run in enlarged] == [4, 5, 6, 7]
 
 
+@pytest.mark.slow
 def test_a_fork_can_be_a_sweep_and_be_enlarged(runyard):
     runyard.write("train.sh", "echo old $@")
     runyard("run", "--", "sh", "train.sh", "lr=1", "seed=1")
@@ -134,6 +145,7 @@ def test_a_fork_can_be_a_sweep_and_be_enlarged(runyard):
     assert runyard("logs", "4").stdout == "old lr=2 seed=4\n"
 
 
+@pytest.mark.slow
 def test_early_stopping_ends_poor_trials_and_still_succeeds(runyard):
     runyard.write(
         "job.yaml",
@@ -155,6 +167,7 @@ def test_early_stopping_ends_poor_trials_and_still_succeeds(runyard):
     assert runyard.json("resume", "s1") == runs
 
 
+@pytest.mark.slow
 def test_no_trial_starts_once_the_target_is_reached(runyard):
     words = [
         "--sweep",
@@ -182,6 +195,7 @@ def test_bayesian_search_closes_in_on_the_optimum():
     assert min(costs) < 0.1
 
 
+@pytest.mark.slow
 def test_awkward_values_stay_text_in_commands_names_and_csv(runyard, tmp_path):
     values = ['it\'s "so"', f"$(touch {tmp_path}/oops)", "../../a b", "two\nlines", "日本語 ñ", "=1+1", "{v}"]
     job = {

@@ -85,6 +85,7 @@ def test_a_wrong_setting_is_refused_with_its_line(files, settings, message):
     assert "1b7c93d2" not in str(caught.value)
 
 
+@pytest.mark.slow
 def test_without_slurm_plan_prints_the_script_and_run_makes_no_run(runyard):
     runyard.write("data/file", "")
     runyard.write(

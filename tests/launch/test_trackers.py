@@ -102,6 +102,7 @@ def test_a_retried_run_is_one_run_in_both_trackers(offline):
     assert len(events(runyard).Scalars("loss")) == 4
 
 
+@pytest.mark.slow
 def test_rows_arrive_while_the_job_runs(runyard):
     runyard.write("job.yaml", "{command: 'echo loss=0.5; sleep 600', track: tensorboard}")
     runyard("run", "job.yaml", "--detach")
@@ -113,6 +114,7 @@ def test_rows_arrive_while_the_job_runs(runyard):
     assert "warning" not in runyard("logs", "1").stdout
 
 
+@pytest.mark.slow
 def test_a_failing_tracker_stops_neither_the_job_nor_the_other_tracker(offline):
     offline.write(
         "job.yaml", "{command: 'echo loss=0.5', track: [wandb, tensorboard], env: {WANDB_MODE: no-such}}"
@@ -123,6 +125,7 @@ def test_a_failing_tracker_stops_neither_the_job_nor_the_other_tracker(offline):
     assert "wandb failed" in offline("track", "1", env={"WANDB_MODE": None}, code=1).stderr
 
 
+@pytest.mark.slow
 def test_any_run_can_be_sent_afterwards(runyard):
     runyard("run", "--", "echo", "loss=0.25")
     assert "--to tensorboard" in runyard.refuses("track", "1")

@@ -71,6 +71,7 @@ def test_f16_a_recipes_sleeping_rank_is_named_and_the_run_goes_on_from_its_check
     assert (second.training().start_step, second.incident()) == (4, None)
 
 
+@pytest.mark.slow
 def test_a_quiet_command_only_draws_a_warning_with_its_stack(runyard, tmp_path):
     gate = tmp_path / "gate"
     script = f"import os, time\nprint('ready')\nwhile not os.path.exists('{gate}'): time.sleep(0.1)"
@@ -93,6 +94,7 @@ def test_a_command_that_only_writes_metrics_files_is_not_taken_for_hung(runyard)
     assert runyard.json("show", "1")["metrics"]["loss"] == 24
 
 
+@pytest.mark.slow
 def test_ranks_are_told_apart_without_their_variables_and_under_a_rank_of_sruns(runyard, tmp_path):
     script = f"""
         [ $RANK = 0 ] && touch {tmp_path}/up && exec sleep 600
@@ -105,6 +107,7 @@ def test_ranks_are_told_apart_without_their_variables_and_under_a_rank_of_sruns(
     assert (incident.suspects, [state.rank for state in incident.ranks]) == ([1], [0, 1])
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs ptrace")
 def test_a_rank_that_outlives_sigkill_is_named(runyard, tmp_path):
     script = f"echo $$ > {tmp_path}/pid; exec sleep 600"
@@ -125,6 +128,7 @@ def test_a_rank_that_outlives_sigkill_is_named(runyard, tmp_path):
     assert attempt.log_path.read_text().count("has not ended") == 1
 
 
+@pytest.mark.slow
 def test_the_watchdog_ends_the_job_while_its_supervisor_waits_for_a_file(runyard, tmp_path):
     script = f'mkfifo "$RUNYARD_OUTPUT/metrics.json"; echo $$ > {tmp_path}/pid; '
     script += "while echo; do sleep 0.2; done"  # so the silence begins only when the supervisor blocks
@@ -139,6 +143,7 @@ def test_the_watchdog_ends_the_job_while_its_supervisor_waits_for_a_file(runyard
     assert attempt.outcome().cause == "file-system"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="needs Open MPI")
 def test_the_ranks_of_a_jobs_own_launcher_are_found(runyard):
     runyard.write(

@@ -55,6 +55,7 @@ def rewrite(folder, variables):
     return folder
 
 
+@pytest.mark.slow
 def test_transformers_gives_tensorflows_logits_and_adam_continues_as_there():
     from transformers import GPT2Config, GPT2LMHeadModel
 

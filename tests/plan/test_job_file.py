@@ -9,6 +9,7 @@ import pytest
 ECHO = "import json, sys; print(json.dumps(sys.argv[1:]))"
 
 
+@pytest.mark.slow
 def test_exponent_form_is_a_number_in_a_file_a_sweep_and_an_override(runyard):
     runyard.write("job.yaml", "recipe: gpt2\nconfig: {optim: {lr: 3e-4}}\n")
     runyard.write("sweep.yaml", "recipe: gpt2\nsweep: {parameters: {optim.lr: [3e-4]}}\n")
@@ -17,6 +18,7 @@ def test_exponent_form_is_a_number_in_a_file_a_sweep_and_an_override(runyard):
         assert job["config"]["optim"]["lr"] == 0.0003
 
 
+@pytest.mark.slow
 def test_a_quoted_number_stays_text_and_a_command_gets_the_spelling(runyard):
     runyard.write(
         "job.yaml", 'command: [echo, "{a}", "{b}", "{c}", "{d}"]\nconfig: {a: 3e-4, b: "3e-4", c: 1.10, d: 0}'
@@ -27,6 +29,7 @@ def test_a_quoted_number_stays_text_and_a_command_gets_the_spelling(runyard):
     assert runyard("fork", "1", "d=007").stdout == "3e-4 3e-4 1.10 007\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("value", ["ck/epoch=9-step=80.pt", "a#b%c@d"])
 def test_an_override_arrives_unchanged_as_one_argument(runyard, value):
     printed = runyard("run", f"path={value}", "--", "python", "-c", ECHO, "--path", "x").stdout
@@ -66,6 +69,7 @@ def test_a_wrong_file_gets_one_message_and_makes_no_run(runyard, text, expected)
     assert len(message.splitlines()) == 1
 
 
+@pytest.mark.slow
 def test_a_missing_file_and_a_wrong_override_are_named(runyard):
     assert "'gpt2-tiny'" in runyard.refuses("run", "gpt2-tinny")
     assert "command line: unknown key 'train.step'. Did you mean 'train.steps'?" in runyard.refuses(
@@ -101,12 +105,14 @@ def test_jobs_of_one_file_share_its_other_keys(runyard):
     assert not runyard.home.exists()
 
 
+@pytest.mark.slow
 def test_an_override_goes_to_the_jobs_that_have_its_key(runyard):
     runyard.write("job.yaml", "jobs:\n- {command: prepare}\n- {command: 'train {lr}', config: {lr: 1}}\n")
     assert [job["command"] for job in runyard.json("plan", "job.yaml", "lr=2")] == ["prepare", "train 2"]
     assert "cannot reach" in runyard.refuses("plan", "job.yaml", "rate=2")
 
 
+@pytest.mark.slow
 def test_init_copies_an_example_that_plans_alike_and_overwrites_nothing(runyard):
     runyard("init", "gpt2-tiny")
     assert runyard.json("plan", "gpt2-tiny.yaml") == runyard.json("plan", "gpt2-tiny")

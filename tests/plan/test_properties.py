@@ -37,6 +37,7 @@ def signatures(found):
     return [json.dumps(values) for values in found]
 
 
+@pytest.mark.slow
 @given(grids)
 def test_a_grid_has_each_combination_once_with_the_last_key_fastest(grid):
     found = expand({key: Choice(values) for key, values in grid.items()})
@@ -45,6 +46,7 @@ def test_a_grid_has_each_combination_once_with_the_last_key_fastest(grid):
     )
 
 
+@pytest.mark.slow
 @given(grids, st.integers(1, 30), st.integers(0, 9))
 def test_a_limited_grid_is_a_subset_that_a_higher_limit_only_adds_to(grid, limit, seed):
     parameters = {key: Choice(values) for key, values in grid.items()}
@@ -83,6 +85,7 @@ def test_random_draws_follow_their_distributions_and_their_seed():
     )
 
 
+@pytest.mark.slow
 @given(
     st.lists(keys, min_size=1, max_size=3).map(".".join),
     scalars,

@@ -57,6 +57,7 @@ def upload(files):
         storage.upload(file, f"gs://bucket/{name}")
 
 
+@pytest.mark.slow
 def test_a_killed_run_continues_from_the_bucket_in_a_new_home(tmp_path, monkeypatch, machines):
     bucket, first, second = machines
     write_tokens(tokens := tmp_path / "tensorflow.tok16", [np.random.default_rng(0).integers(7, size=500)])

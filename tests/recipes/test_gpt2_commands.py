@@ -11,6 +11,7 @@ from train.training import prose, steps_saved, stored, tiny_job, untimed
 from runyard.recipes import config_class, examples
 
 
+@pytest.mark.slow
 def test_gpt2_tiny_passes_1_88_on_tinyshakespeare(runyard, shared):
     runyard("run", "gpt2-tiny", f"data.train={shared}/data/tinyshakespeare/input.txt")
     shown = runyard.json("show", 1)
@@ -19,6 +20,7 @@ def test_gpt2_tiny_passes_1_88_on_tinyshakespeare(runyard, shared):
     assert shown["metrics"]["valid/loss"] < 1.88
 
 
+@pytest.mark.slow
 def test_a_model_is_evaluated_sampled_and_built_on_without_its_data(runyard):
     runyard.write("other.txt", prose(50, seed=1))
     runyard("run", tiny_job(runyard, {"data.test": "other.txt"}))
@@ -45,6 +47,7 @@ def test_a_model_is_evaluated_sampled_and_built_on_without_its_data(runyard):
     assert steps_saved(stored(runyard, 2))[-1] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "words", "message"),
     [
@@ -90,6 +93,7 @@ def test_each_examples_complete_config_validates_back_to_itself(runyard, name):
     assert config_class("gpt2").model_validate(config).model_dump(mode="json") == config
 
 
+@pytest.mark.slow
 def test_the_demo_shows_a_curve_a_sample_and_what_to_type(runyard):
     small = ["train.steps=20", "train.batch_size=2", "model.width=16", "data.max_held_back_tokens=200"]
     printed = runyard("demo", *small, "data.vocab_size=257", "resources.cpus=1").stdout

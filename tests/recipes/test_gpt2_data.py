@@ -69,6 +69,7 @@ def test_documents_are_read_by_field_and_separated(tmp_path):
         assert tokens.tolist() == ([*ids, 50256] * 9)[:-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "spoil", "message"),
     [
@@ -98,6 +99,7 @@ def test_tokens_and_text_do_not_mix_and_a_bad_shard_is_named(tmp_path):
         prepared(folder, {})
 
 
+@pytest.mark.slow
 def test_export_dataset_writes_one_record_and_trains_nothing(runyard):
     write_tokens(runyard.project / "train.npz", [IDS[:100], IDS[100:]])
     runyard("run", "--recipe", "gpt2", "--", "--dataset", "train.npz", "--export_dataset", "datasets/train")

@@ -63,6 +63,7 @@ def test_a_tiny_random_model_matches_transformers(tmp_path, tied, shard):
     assert_same_logits_loss_and_gradients(ours, theirs, torch.randint(600, (3, 32)), 1e-5)
 
 
+@pytest.mark.slow
 def test_openais_gpt2_matches_transformers():
     recipe = starting_from(tokenizers.GPT2)
     ours = initial_model(recipe)

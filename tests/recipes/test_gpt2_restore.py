@@ -143,6 +143,7 @@ def test_an_openai_folder_brings_its_tokenizer_and_needs_its_heads(tmp_path):
     assert starting_from(folder, **{"model.heads": 2}).architecture.heads == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "flags", "message"),
     [
@@ -195,6 +196,7 @@ def test_transformers_and_runyard_load_an_export(tmp_path, new_run, tokenizer, t
     torch.testing.assert_close(initial_model(again).logits(ids), logits, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_a_modern_block_is_exported_in_runyards_form_and_scored_by_stride(runyard):
     runyard("run", tiny_job(runyard, {"model.positions": "rotary", "train.steps": 2}))
     assert "GPT-2 has no model.positions=rotary" in runyard("export", 1, "out").stderr

@@ -11,6 +11,7 @@ from runyard.recipes import recipe_class
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_recipe"
 
 
+@pytest.mark.slow
 def test_the_example_learns_and_resumes_exactly_from_its_recorded_code(runyard):
     shutil.copytree(EXAMPLE, runyard.project, dirs_exist_ok=True)
     every = ["train.checkpoint_every=25", "train.keep_checkpoints=20"]
@@ -28,6 +29,7 @@ def test_the_example_learns_and_resumes_exactly_from_its_recorded_code(runyard):
     assert runyard.json("eval", 1, "data.valid=few.txt")["valid/accuracy"] == 1
 
 
+@pytest.mark.slow
 def test_a_secret_setting_reaches_the_recipe_but_no_file(runyard):
     shutil.copytree(EXAMPLE, runyard.project, dirs_exist_ok=True)
     runyard.write(

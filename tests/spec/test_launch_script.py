@@ -110,6 +110,7 @@ def test_agrees_with_bash(bash, text):
     assert flags(read(text)) == bash(text)
 
 
+@pytest.mark.slow
 def test_words_joined_at_random_agree_with_bash_or_are_refused(bash):
     generator, followed = random.Random(0), 0
     for _ in range(300):
@@ -249,6 +250,7 @@ def test_nothing_is_executed(tmp_path):
     assert not marker.exists()
 
 
+@pytest.mark.slow
 def test_any_text_gives_a_result_or_a_user_error():
     generator, results = random.Random(1), 0
     seeds = SCRIPTS[len(WORDS) :] + [f"{lines}\npython t.py $x" for lines, _ in UNFOLLOWED]

@@ -31,6 +31,7 @@ def test_the_namespace_has_no_way_out(network):
     assert network.run(["ip", "route"]).stdout == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["gs", "s3"])
 def test_data_and_runs_in_a_bucket(network, tmp_path, scheme):
     env = {**client_settings(RELAY_PORT), "RUNYARD_CACHE": str(tmp_path / "cache"), "AWS_MAX_ATTEMPTS": "1"}
@@ -124,6 +125,7 @@ def lose_the_server_for_good(bucket, relay, folder):
     assert checkpoints.newest_whole(attempt.run).step == 1
 
 
+@pytest.mark.slow
 def test_the_command_line_reads_from_a_bucket(network, tmp_path):
     (tmp_path / "a.tok16").write_bytes(bytes.fromhex("883ce30350c4"))
     with Bucket(network, "gs", tmp_path / "server") as bucket:

@@ -4,9 +4,12 @@ import json
 import os
 import time
 
+import pytest
+
 from runyard.store.launchers import STALE_SECONDS
 
 
+@pytest.mark.slow
 def test_a_remote_run_is_running_until_its_heartbeat_is_stale(runyard):
     runyard("run", "--", "true")
     attempt = runyard.home / "1/attempt-1"
@@ -25,6 +28,7 @@ def test_a_remote_run_is_running_until_its_heartbeat_is_stale(runyard):
     assert runyard.statuses() == ["done"]
 
 
+@pytest.mark.slow
 def test_a_run_from_a_newer_release_is_not_misread(runyard):
     runyard("run", "--", "true")
     path = runyard.home / "1/run.json"
@@ -32,6 +36,7 @@ def test_a_run_from_a_newer_release_is_not_misread(runyard):
     assert "newer runyard" in runyard("show", "1", code=1).stderr
 
 
+@pytest.mark.slow
 def test_a_runs_folder_of_the_projects_own_is_left_alone(runyard):
     runyard.write("runs/go.sh", "echo mine")
     here = {"RUNYARD_HOME": None}
@@ -39,6 +44,7 @@ def test_a_runs_folder_of_the_projects_own_is_left_alone(runyard):
     assert runyard.json("show", "last", env=here)["path"] == str(runyard.project / "runyard-runs/1")
 
 
+@pytest.mark.slow
 def test_a_home_shares_its_folder_with_what_was_there(runyard):
     (runyard.home / "7").mkdir(parents=True)
     assert runyard.json("run", "--", "true")[0]["id"] == 8
@@ -46,6 +52,7 @@ def test_a_home_shares_its_folder_with_what_was_there(runyard):
     assert "not a run" in runyard.refuses("rm", "7")
 
 
+@pytest.mark.slow
 def test_runs_follow_a_renamed_project(runyard):
     runyard.write(".gitignore", "data.txt")
     runyard.write("data.txt", "found")
@@ -55,6 +62,7 @@ def test_runs_follow_a_renamed_project(runyard):
     assert runyard("fork", "1", env=here, cwd=renamed).stdout == "found"
 
 
+@pytest.mark.slow
 def test_a_run_recorded_before_a_setting_existed_still_resumes(runyard):
     runyard.write("book.txt", "to be or not to be\n" * 200)
     runyard("run", "gpt2-tiny", "data.train=book.txt", "train.steps=1", "model.width=16", "resources.cpus=1")

@@ -64,6 +64,7 @@ def freeze_during_a_save(worker, folder):
     wait_until(caught, interval=0.0005)
 
 
+@pytest.mark.slow
 def test_sigkill_at_random_moments_and_during_a_save_changes_no_bit(runyard, unbroken):
     chance = random.Random(7)
     command = ["run", tiny_job(runyard, LONG)]
@@ -83,6 +84,7 @@ def test_sigkill_at_random_moments_and_during_a_save_changes_no_bit(runyard, unb
     assert not list(runyard.home.rglob("*.partial"))
 
 
+@pytest.mark.slow
 def test_f21_signals_save_and_exit_non_zero(runyard, unbroken):
     command = ["run", tiny_job(runyard, {**LONG, "train.checkpoint_every": None})]
     for attempt, number in enumerate([signal.SIGTERM, signal.SIGINT], 1):
@@ -104,6 +106,7 @@ def test_f21_signals_save_and_exit_non_zero(runyard, unbroken):
     assert ending(stored(runyard, 1)) == unbroken
 
 
+@pytest.mark.slow
 def test_a_signal_during_start_up_ends_the_run_before_it_trains(runyard):
     launcher = runyard.start("run", tiny_job(runyard))
     worker = worker_of(runyard, 1)
@@ -116,6 +119,7 @@ def test_a_signal_during_start_up_ends_the_run_before_it_trains(runyard):
     assert "Traceback" not in attempt.log_path.read_text()
 
 
+@pytest.mark.slow
 def test_a_frozen_run_that_wakes_after_a_resume_damages_nothing(runyard, unbroken):
     runyard.start("run", tiny_job(runyard, LONG))
     worker = worker_of(runyard, 1)
@@ -134,6 +138,7 @@ def test_a_frozen_run_that_wakes_after_a_resume_damages_nothing(runyard, unbroke
     assert runyard.statuses() == ["done"]
 
 
+@pytest.mark.slow
 def test_f11_a_failed_save_is_reported_and_harms_nothing(runyard):
     runyard("run", tiny_job(runyard, {"model.width": 64, "train.steps": 10}))
     run = stored(runyard, 1)
@@ -154,6 +159,7 @@ def test_f11_a_failed_save_is_reported_and_harms_nothing(runyard):
     assert steps_saved(run) == [10, 20]
 
 
+@pytest.mark.slow
 def test_divergence_fails_the_run_with_one_message(runyard):
     job = tiny_job(runyard, {"optim.name": "sgd", "optim.lr": 1e30, "train.checkpoint_every": 1})
     failed = runyard("run", job, code=1)
@@ -163,6 +169,7 @@ def test_divergence_fails_the_run_with_one_message(runyard):
     assert all(weight.isfinite().all() for weight in weights_of(stored(runyard, 1)).values())
 
 
+@pytest.mark.slow
 def test_f9_a_fork_steps_at_its_own_rate_and_changed_data_is_noticed(runyard):
     constant = {"optim.schedule": "constant", "optim.warmup_steps": 0, "train.checkpoint_every": 10}
     runyard("run", tiny_job(runyard, {**constant, "train.steps": 11}))

@@ -20,6 +20,7 @@ def peak_of_a_pass(learner, samples):
     return measured.peak
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("precision", "dropout"), [("fp32", 0.2), ("bf16", 0.0)])
 def test_checkpointing_changes_no_gradient_and_halves_the_activations(new_run, precision, dropout):
     settings = {**LARGER, "train.precision": precision, "model.dropout": dropout}
@@ -63,6 +64,7 @@ def test_the_estimate_counts_the_state_and_follows_the_remedies():
     assert estimate(activation_checkpointing=True) < estimate() / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["estimate", "allocator"])
 def test_running_out_of_memory_names_the_settings(runyard, source):
     runyard.write(
@@ -97,6 +99,7 @@ def test_state_that_cannot_be_mapped_counts_as_out_of_memory():
         allocator.zeros_outside_the_heap(2**60)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_a_missing_gpu_is_refused_before_a_run_is_made(runyard):
     assert "no such device" in runyard.refuses("run", tiny_job(runyard, {"train.device": "cuda"}))

@@ -60,6 +60,7 @@ class Climbing(Numbers):
         return Ones()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_stochastic_rounding_learns_where_rounding_to_nearest_stalls(new_run, precision):
     def climbed(rounding):

@@ -4,11 +4,13 @@ import os
 import pty
 from xml.etree import ElementTree
 
+import pytest
 from PIL import Image
 
 from support import wait_until
 
 
+@pytest.mark.slow
 def test_plot_draws_in_the_terminal(runyard):
     drawn = runyard("plot", "1", "3", "--log", env={"COLUMNS": "60"}).stdout.splitlines()
     assert drawn[0] == "loss by step, log scale" and max(map(len, drawn[:-2])) == 60
@@ -21,6 +23,7 @@ def test_plot_draws_in_the_terminal(runyard):
     assert "(NaN or infinite from 2)" in runyard("plot", "9", "-m", "loss").stdout
 
 
+@pytest.mark.slow
 def test_plot_writes_pictures(runyard, tmp_path, script):
     runyard("plot", "s1", "--seeds", "--log", "--smooth", "0.1", "-o", tmp_path / "a.PNG")
     colours = {colour[:3] for _, colour in Image.open(tmp_path / "a.PNG").getcolors(1 << 20)}
@@ -33,6 +36,7 @@ def test_plot_writes_pictures(runyard, tmp_path, script):
     assert script in [element.text for element in ElementTree.parse(tmp_path / "a.svg").iter()]
 
 
+@pytest.mark.slow
 def test_wrong_requests_write_nothing(runyard):
     for words, reason in [
         ("plot 1 -m los", "Did you mean 'loss'?"),
@@ -47,6 +51,7 @@ def test_wrong_requests_write_nothing(runyard):
     assert list(runyard.project.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_watch_follows_a_sweep_to_its_end(runyard, tmp_path):
     def job(name):
         return f"until [ -e {tmp_path}/{name} ]; do sleep 0.02; done"

@@ -66,6 +66,7 @@ ROWS = st.builds(
 WRITES = st.tuples(st.sampled_from([LOGGED, SCRAPED]), st.lists(ROWS | st.sampled_from(["", "{", "[1]"])))
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.lists(WRITES | st.integers(0, 12), max_size=8), st.integers(0, 20))
 def test_reading_as_it_grows_gives_what_the_plain_reader_gives(tmp_path_factory, events, cut):
@@ -153,6 +154,7 @@ def test_an_evaluation_is_placed_between_the_token_counts(home):
     assert "no times" in Reader(home).curves([run], Options(axis="time")).notes[0]
 
 
+@pytest.mark.slow
 def test_a_real_runs_rows_have_times_which_no_reader_takes_for_a_metric(recorded):
     run = Run(recorded.home / "1")
     (line,) = lines(Home(recorded.home), [run], axis="time")

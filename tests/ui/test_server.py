@@ -42,6 +42,7 @@ def get(runyard):
     return lambda path: client.get(path, headers={"Authorization": "Bearer key"})
 
 
+@pytest.mark.slow
 def test_it_answers_only_reads_by_loopback_with_the_token(runyard, address):
     def ask(path, method="GET", **headers):
         connection = http.client.HTTPConnection("127.0.0.1", port)
@@ -68,6 +69,7 @@ def test_it_answers_only_reads_by_loopback_with_the_token(runyard, address):
     assert stamps() == before
 
 
+@pytest.mark.slow
 def test_a_port_in_use_is_named(runyard):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "it is in use" in runyard.refuses("ui", "--port", taken.getsockname()[1])

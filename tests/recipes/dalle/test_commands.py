@@ -181,6 +181,7 @@ def test_the_image_tokenizer_is_trained_once_for_all_that_can_share_it(runyard):
     )
 
 
+@pytest.mark.slow
 def test_bad_data_makes_neither_run(runyard):
     runyard.write("data/a.png", "junk")
     runyard.write("data/a.txt", "a cat")

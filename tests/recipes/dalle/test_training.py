@@ -37,6 +37,7 @@ def twenty_pictures(folder):
     return folder / "data"
 
 
+@pytest.mark.slow
 def test_bad_pictures_stop_the_run_or_are_listed_and_a_resume_is_exact(tmp_path, capfd):
     data = twenty_pictures(tmp_path)
     Image.effect_noise((64, 64), 50).save(jpeg := io.BytesIO(), "JPEG")
@@ -63,6 +64,7 @@ def test_bad_pictures_stop_the_run_or_are_listed_and_a_resume_is_exact(tmp_path,
     assert sheets[0] == sheets[1] and [step for step, _ in sheets[0]] == [4, 8, 12]
 
 
+@pytest.mark.slow
 def test_the_micro_batch_changes_neither_the_weights_nor_the_evaluation(tmp_path):
     whole, split = (train(tmp_path, {"optim.name": "sgd", "train.micro_batch_size": size}) for size in (6, 1))
     torch.testing.assert_close(weights_of(whole.run), weights_of(split.run))
@@ -191,6 +193,7 @@ def test_starting_weights_bring_their_tokenizers(tmp_path):
             prepared(changed(config, {key: value}))
 
 
+@pytest.mark.slow
 def test_the_image_tokenizer_learns_and_resumes_exactly(tmp_path):
     config = {
         "data": {"shapes": 60, "image_size": 32, "crop": 4, "max_images": 40, "max_epochs": 16},

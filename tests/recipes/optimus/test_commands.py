@@ -21,6 +21,7 @@ def original(shared):
     return shared / "formats/originals/train_vae_snli.yaml"
 
 
+@pytest.mark.slow
 def test_the_original_file_plans_ten_full_size_trials(runyard, original):
     result = runyard("plan", original, "--recipe", "optimus")
     for flag in ("--use_philly", "--per_gpu_eval_batch_size", "--output_dir", "--overwrite_output_dir"):
@@ -52,6 +53,7 @@ def test_the_original_file_plans_ten_full_size_trials(runyard, original):
         assert config["data.valid"].endswith("/data/datasets/snli_data/test.txt")
 
 
+@pytest.mark.slow
 def test_the_original_files_ten_trials_run_at_a_tiny_size_and_are_ranked(runyard, original):
     runyard.write("train.txt", sentences(200))
     runyard.write("valid.txt", sentences(4, seed=1))

@@ -127,6 +127,7 @@ def test_models_of_the_wrong_kind_are_refused(tmp_path, folders):
             prepared(tiny_config(tmp_path, settings | changes))
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_the_published_weights_and_tokenizers(tmp_path):
     (tmp_path / "lines.txt").write_text("\n".join(LINES), encoding="utf-8")

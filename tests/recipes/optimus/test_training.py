@@ -84,6 +84,7 @@ def test_a_run_that_is_interrupted_ends_with_the_same_bits(new_run, precision):
     assert ending(broken.run) == ending(unbroken.run)
 
 
+@pytest.mark.slow
 def test_micro_batches_change_neither_the_weights_nor_the_metrics(new_run):
     settings = {"model.dropout": 0, "optim.name": "sgd", "optim.lr": 0.1, "data.valid_fraction": 0.3}
     settings["model.dim_target_kl"] = 0.01
@@ -110,6 +111,7 @@ def test_a_schedule_that_falls_short_or_is_stretched_draws_a_warning(new_run, ca
     assert "β was laid out over 8 steps, and is now over 9" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_collapse_draws_a_warning_and_free_bits_prevent_it(new_run, capsys):
     settings = {"train.steps": 240, "train.batch_size": 12, "data.valid_fraction": 0.3, "model.layers": 1}
     settings |= {"model.beta": 20, "model.ratio_zero": 0, "model.ratio_increase": 0, "model.dropout": 0}

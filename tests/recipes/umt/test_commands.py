@@ -41,6 +41,7 @@ def write_originals_files(folder):
     (folder / "data/mono/all.en-fr.60000.vec").write_text("\n".join([f"{len(tokens)} 8", *lines, ""]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "routes"),
     [
@@ -59,6 +60,7 @@ def test_the_logged_command_lines_run_on_the_originals_files(runyard, flags, rou
         )
 
 
+@pytest.mark.slow
 def test_the_readme_command_runs_on_raw_text_with_learned_embeddings(runyard):
     write_corpus(runyard.project)
     text = ["--mono_dataset", "en:train.en,,;fr:train.fr,,", "--para_dataset", "en-fr:,valid.XX,test.XX"]
@@ -71,6 +73,7 @@ def test_the_readme_command_runs_on_raw_text_with_learned_embeddings(runyard):
     assert [row["step"] for row in runyard.json("metrics", 1)] == [1]
 
 
+@pytest.mark.slow
 def test_a_cipher_is_learned_with_no_parallel_data_and_translated_without_the_text(runyard):
     """Only the full stop is common to both, and word by word, adjectives land on the wrong side."""
     write_corpus(runyard.project, train=10_000, valid=60)
@@ -97,6 +100,7 @@ def test_a_cipher_is_learned_with_no_parallel_data_and_translated_without_the_te
     assert "not both" in runyard.refuses("sample", 1, "--prompt", "a", *beamed)
 
 
+@pytest.mark.slow
 def test_a_resumed_run_ends_with_the_bits_of_an_unbroken_one(runyard):
     write_corpus(runyard.project)
     job = {"recipe": "umt", "config": tiny_config({"model.dropout": 0.1}), "resources": {"cpus": 1}}
@@ -106,6 +110,7 @@ def test_a_resumed_run_ends_with_the_bits_of_an_unbroken_one(runyard):
     assert ending(stored(runyard, 1)) == ending(stored(runyard, 2))
 
 
+@pytest.mark.slow
 def test_bad_input_makes_no_run(runyard):
     write_corpus(runyard.project)
     runyard.write("valid.fr", "one line\n")

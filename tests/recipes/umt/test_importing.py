@@ -134,6 +134,7 @@ def test_another_programs_log_is_not_taken_for_one(tmp_path):
     assert not is_umt_log(path)
 
 
+@pytest.mark.slow
 def test_imported_logs_are_listed_and_compared(runyard, shared):
     runyard("import", shared / "formats/pasted/unsupervised-mt-logs.txt")
     runyard("import", runyard.write("train.log", log_text([9.0, 8.0, 7.0])))

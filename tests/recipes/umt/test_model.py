@@ -134,6 +134,7 @@ def searched(model, beam_size, limits, length_penalty=1.0):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length_penalty", [0.0, 1.0, 2.0])
 @torch.no_grad()
 def test_a_wide_beam_matches_exhaustive_search(length_penalty):

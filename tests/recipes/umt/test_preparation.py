@@ -267,6 +267,7 @@ def test_learned_vectors_are_repeatable_cached_and_follow_the_text(corpus, monke
     assert not torch.equal(table(), first)
 
 
+@pytest.mark.slow
 def test_word_by_word_bleu_on_multi30k_with_no_dictionary(shared, tmp_path):
     folder = shared / "data/multi30k"
     for language, half in (("en", slice(14_500)), ("fr", slice(14_500, None))):

@@ -37,6 +37,7 @@ def moved(changes, rate=0.01):
     return {name: weight.detach() - before[name] for name, weight in trainer.model.named_parameters()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [
@@ -57,6 +58,7 @@ def test_resuming_is_exact_with_back_translation(new_run, changes):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("temperature", [None, 1.0])
 def test_the_micro_batch_changes_nothing(new_run, temperature):
     changes = {"optim.name": "sgd", "train.steps": 2, "objectives.pivot.temperature": temperature}
@@ -185,6 +187,7 @@ def test_optimizer_strings_are_pytorchs_optimizers(corpus, text, kind, options):
     torch.testing.assert_close(ours.detach(), theirs)
 
 
+@pytest.mark.slow
 def test_patience_ends_a_run_across_a_resume_and_the_test_set_follows(new_run):
     worsening = {"optim.name": "sgd", "optim.lr": 30, "train.metric": "ppl_en_fr", "train.patience": 1}
     changes = {**worsening, "train.steps": 50, "train.eval_every": 1, "data.test": "test.XX"}

@@ -61,6 +61,7 @@ def test_the_original_runs_forks_and_answers(runyard, shared, site):
     assert "give a picture and a question" in runyard.refuses("sample", "last", "--prompt", "Why?")
 
 
+@pytest.mark.slow
 def test_the_examples_plan_and_bad_data_makes_no_run(runyard):
     assert runyard.json("plan", "vilbert-vqa")[0]["config"]["optim"]["groups"][0]["lr_multiple"] == 0.1
     assert "`run` needs" not in runyard("plan", "vilbert-tiny").stderr

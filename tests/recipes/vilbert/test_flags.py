@@ -205,6 +205,7 @@ def test_a_local_config_imports_and_sees_the_environment_but_for_secrets(plan, t
         plan(config="mine.jsonnet")
 
 
+@pytest.mark.slow
 def test_a_fetched_config_imports_nothing_and_sees_only_the_jobs_variables(plan, site, tmp_path, monkeypatch):
     monkeypatch.setenv("OUTSIDE", "3")
     for name, value in {

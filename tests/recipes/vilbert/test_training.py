@@ -22,6 +22,7 @@ def new_run(tmp_path):
     return lambda changes=None: InProcess(tmp_path / "home", VilbertRecipe, tiny_config(tmp_path, changes))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_a_resumed_run_ends_with_the_same_bits(new_run, precision):
     settings = {"train.micro_batch_size": 4, "train.eval_every": "epoch", "train.precision": precision}
@@ -52,6 +53,7 @@ def test_a_groups_rate_is_a_multiple_of_the_base_and_the_first_update_is_not_idl
         torch.testing.assert_close(slowed[name] - start[name], multiple * (plain[name] - start[name]))
 
 
+@pytest.mark.slow
 def test_it_learns_from_the_pictures_and_leaves_allennlps_output(new_run):
     settings = {"model.layers": 1, "model.dropout": 0, "train.steps": 80, "train.batch_size": 16}
     run = new_run({**settings, "data.valid_fraction": 0.25, "train.eval_every": 20}).train().run
