@@ -65,14 +65,14 @@ class GPT(nn.Module):
         if not (table.is_cpu and table is self.head.tokens.weight and table.numel() >= _LARGE_TABLE):
             return {"loss": self.head(self.hidden(tokens), targets)}
         rows, table = look_up(table, tokens)
-        x = self.embed.place(rows)
-        for block in self.blocks:
-            x = block(x)
+        x = self._through_blocks(self.embed.place(rows))
         return {"loss": linear_cross_entropy(self.head.norm(x), table, targets)}
 
     def hidden(self, tokens: Tensor, cache: list[BlockCache] | None = None) -> Tensor:
         """(B, T, D). With a cache, `tokens` continue the ones that it has seen."""
-        x = self.embed(tokens, cache[0].attention.length if cache else 0)
+        return self._through_blocks(self.embed(tokens, cache[0].attention.length if cache else 0), cache)
+
+    def _through_blocks(self, x: Tensor, cache: list[BlockCache] | None = None) -> Tensor:
         for index, block in enumerate(self.blocks):
             x = block(x, cache[index] if cache else None)
         return x
