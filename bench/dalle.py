@@ -19,14 +19,14 @@ import yaml
 from bench import dalle_peer
 from bench.pairs import alternate, show
 from runyard.nn.decoding import choose_tokens, generate
-from runyard.nn.image_autoencoder import ImageAutoencoder
+from runyard.nn.models.image_autoencoder import ImageAutoencoder
 from runyard.recipes import examples
 from runyard.recipes.dalle.image_tokens import ImageTokens
 from runyard.recipes.dalle.options import Drawing
 from runyard.recipes.dalle.recipe import DalleRecipe
 from runyard.recipes.image_tokenizer.config import Autoencoder
-from runyard.train.hardware import Hardware, choose_hardware
-from runyard.train.learner import Learner, initial_model
+from runyard.train.device.hardware import Hardware, choose_hardware
+from runyard.train.engine.trainer import Trainer, initial_model
 from runyard.train.setup import open_recipe
 
 _EVERY = 32  # without a cache, one token in this many is timed: all of them would take far too long
@@ -80,20 +80,20 @@ def main(
 def _report_step(recipe: DalleRecipe, hardware: Hardware, pairs: int) -> None:
     config, size = recipe.config, recipe.config.train.micro_batch_size
     print(f"A step of {config.train.batch_size} pictures, {size} at a time, {hardware.precision}", flush=True)
-    learner, rate = Learner(recipe, hardware), config.optim.lr
+    trainer, rate = Trainer(recipe, hardware), config.optim.lr
 
     def tokens(step: int) -> torch.Tensor:
-        return recipe.batch(recipe.draw("train", step), learner.model).on(hardware.device)["tokens"]
+        return recipe.batch(recipe.draw("train", step), trainer.model).on(hardware.device)["tokens"]
 
     for dense in (False, True):
-        model = dalle_peer.build(learner.model, config.model, dense=dense)
+        model = dalle_peer.build(trainer.model, config.model, dense=dense)
         peer = dalle_peer.PlainLoop(model, rate, bf16=hardware.precision == "bf16")
         with torch.no_grad(), _unrestricted():
             expected = float(peer.loss(tokens(0)))
-        loss = float(learner.step(0, rate)[0]["train/loss"])
+        loss = float(trainer.step(0, rate)[0]["train/loss"])
         if abs(loss / expected - 1) > (1e-4 if hardware.precision == "fp32" else 1e-2):
             raise click.ClickException(f"the two sides differ: the losses are {loss} and {expected}.")
-        ours = _timed(lambda step: learner.step(step, rate), hardware)
+        ours = _timed(lambda step: trainer.step(step, rate), hardware)
         theirs = _timed(lambda step, peer=peer: _unrestricted()(peer.step)(tokens(step), size), hardware)
         for side in (theirs,) if hardware.device == "cpu" else (ours, theirs) * 4:  # allocates, and compiles
             side()

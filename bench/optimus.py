@@ -18,8 +18,8 @@ from bench.pairs import alternate, show
 from runyard.recipes import examples
 from runyard.recipes.optimus.metrics import mutual_information
 from runyard.recipes.optimus.recipe import OptimusRecipe
-from runyard.train.hardware import choose_hardware
-from runyard.train.learner import Learner
+from runyard.train.device.hardware import choose_hardware
+from runyard.train.engine.trainer import Trainer
 from runyard.train.setup import open_recipe
 
 _SNLI = Path(__file__).parents[2] / "shared/data/snli/train.txt"
@@ -41,11 +41,11 @@ def main(pairs: int, threads: int | None, attention: str, text: Path) -> None:
     recipe.prepare()
     rate, size = recipe.config.optim.lr, recipe.config.train.batch_size
     print(f"Optimus step, {size} sentences, {hardware.precision}, {hardware.threads} threads", flush=True)
-    learner = Learner(recipe, hardware)
+    trainer = Trainer(recipe, hardware)
     peer = PlainLoop(rate, bf16=hardware.precision == "bf16", attention=attention)
-    ours = _timed(lambda step: learner.step(step, rate))
+    ours = _timed(lambda step: trainer.step(step, rate))
     theirs = _timed(
-        lambda step: peer.step(dict(recipe.batch(recipe.draw("train", step), learner.model).inputs))
+        lambda step: peer.step(dict(recipe.batch(recipe.draw("train", step), trainer.model).inputs))
     )
     for side in (ours, theirs) * 2:  # the first steps allocate the optimizer's state and grow the heap
         side()

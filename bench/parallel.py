@@ -15,10 +15,10 @@ import torch.distributed as dist
 
 from bench.pairs import alternate, run_runyard, show
 from runyard.recipes.gpt2.recipe import GPT2Recipe
-from runyard.train.hardware import choose_hardware
-from runyard.train.layout import Layout
-from runyard.train.learner import Learner
-from runyard.train.ranks import Ranks
+from runyard.train.device.hardware import choose_hardware
+from runyard.train.engine.trainer import Trainer
+from runyard.train.parallel.group import RankGroup
+from runyard.train.parallel.layout import Layout
 from runyard.train.setup import open_recipe
 
 _ROWS = ("replicas", "shards")
@@ -89,11 +89,11 @@ def _rank(rank: int, tokens: str, folder: Path, shard: bool) -> None:
     recipe.prepare()
     hardware = choose_hardware(recipe.config.train, 1, {})
     hardware.activate(saves_memory=True)  # on both sides, as the trainer does for shards
-    learner = Learner(recipe, hardware, Layout(recipe.config.parallel, Ranks.everyone()))
+    trainer = Trainer(recipe, hardware, Layout(recipe.config.parallel, RankGroup.everyone()))
     for step in range(2):
-        learner.step(step, 1e-4)
-    tensors = [*learner.weights.values.values(), *(() if shard else learner.model.parameters())]
-    tensors += [moment for state in learner.optimizer.state.values() for moment in state.values()]
+        trainer.step(step, 1e-4)
+    tensors = [*trainer.weights.values.values(), *(() if shard else trainer.model.parameters())]
+    tensors += [moment for state in trainer.optimizer.state.values() for moment in state.values()]
     storages = {tensor.untyped_storage().data_ptr(): tensor.untyped_storage().nbytes() for tensor in tensors}
     peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     (folder / f"{rank}.json").write_text(json.dumps([sum(storages.values()), peak]))

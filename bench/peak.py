@@ -9,7 +9,7 @@ import torch
 from bench.pairs import show
 from runyard.base.allocator import keep_freed_memory
 from runyard.base.processes import usable_cpus
-from runyard.train.hardware import Hardware, has_fast_bf16
+from runyard.train.device.hardware import Hardware, has_fast_bf16
 
 _SHAPES = ((1024, 768, 3072), (1024, 3072, 768), (2048, 2048, 2048))
 _SECONDS_EACH = 0.7

@@ -10,8 +10,8 @@ from bench.pairs import alternate, show
 from runyard.base.processes import usable_cpus
 from runyard.nn.architecture import Architecture
 from runyard.nn.decoding import generate
-from runyard.nn.gpt import GPT
-from runyard.train.hardware import Hardware
+from runyard.nn.models.gpt import GPT
+from runyard.train.device.hardware import Hardware
 
 _PROMPT, _TOKENS = 8, 64
 _CHOICE = {"temperature": 0.8, "top_k": 50}

@@ -29,8 +29,8 @@ executor.map_array(submitit.helpers.CommandFunction(["echo"]), map(str, range(in
 @click.option("--pairs", type=click.IntRange(1), default=5, show_default=True)
 def main(trials: int, pairs: int) -> None:
     sys.path.append(str(Path(__file__).parents[1] / "tests"))
-    script = importlib.import_module("cluster")
-    if reason := script.obstacle(*importlib.import_module("cluster_slurm").PROGRAMS):
+    script = importlib.import_module("support.cluster")
+    if reason := script.obstacle(*importlib.import_module("support.cluster_slurm").PROGRAMS):
         sys.exit(reason)
     sweep = ["--sweep", f"x={','.join(map(str, range(trials)))}", "--", "echo", "{x}"]
     ours = ["-m", "runyard", "run", "--on", "slurm", "--detach", *sweep]

@@ -22,8 +22,8 @@ from runyard.recipes import examples
 from runyard.recipes.umt import translating
 from runyard.recipes.umt.model import Translator
 from runyard.recipes.umt.recipe import UMTRecipe
-from runyard.train.hardware import choose_hardware
-from runyard.train.learner import Learner
+from runyard.train.device.hardware import choose_hardware
+from runyard.train.engine.trainer import Trainer
 from runyard.train.setup import open_recipe
 
 _TOKENS, _SENTENCES, _LENGTHS = 60_000, 4000, range(28, 33)
@@ -38,8 +38,8 @@ def main(pairs: int, threads: int | None) -> None:
         recipe = _prepared(Path(scratch))
         hardware = choose_hardware(recipe.config.train, threads, {})
         hardware.activate()
-        learner = Learner(recipe, hardware)
-        model = cast(Translator, learner.model)
+        trainer = Trainer(recipe, hardware)
+        model = cast(Translator, trainer.model)
         batch = recipe.training_sets["en-fr-en"].sources(range(recipe.config.train.batch_size))
         print(f"umt-wmt on {hardware.device} in {hardware.precision}, {hardware.threads} threads", flush=True)
 
@@ -49,7 +49,7 @@ def main(pairs: int, threads: int | None) -> None:
         _report_cache("to their limit of up to 59", generate, pairs)
         with mock.patch.object(translating, "length_limit", lambda length: length):
             _report_cache("to their own length", generate, pairs)
-            _report_share(learner, pairs)
+            _report_share(trainer, pairs)
             model.float()  # in bf16, rounding decides between an untrained model's near-equal logits
             same = sum(ours == theirs for ours, theirs in zip(generate(True), generate(False), strict=True))
             show("same translations in float32", [same], 0, f"of {len(batch)}")
@@ -78,7 +78,7 @@ def _report_cache(extent: str, generate: Callable[[bool], object], pairs: int) -
     show("cached / uncached, speed", (uncached / cached for cached, uncached in results), note="reach 5")
 
 
-def _report_share(learner: Learner, steps: int) -> None:
+def _report_share(trainer: Trainer, steps: int) -> None:
     print("An iteration: two denoising and two back-translation updates", flush=True)
     translate, generating, results = translating.translate, [], []
 
@@ -91,7 +91,7 @@ def _report_share(learner: Learner, steps: int) -> None:
     with mock.patch.object(translating, "translate", timed):
         for step in range(steps + 1):
             generating.clear()
-            results.append((_seconds(learner.step, step, learner.recipe.config.optim.lr), sum(generating)))
+            results.append((_seconds(trainer.step, step, trainer.recipe.config.optim.lr), sum(generating)))
     del results[0]  # it allocated the optimizer's state
     show("seconds", (whole for whole, _ in results))
     show("share of generation", (part / whole for whole, part in results), note="under 0.33")

@@ -16,7 +16,7 @@ import numpy as np
 import yaml
 
 from bench.pairs import show, watch
-from runyard.data.images import png_bytes
+from runyard.data.pictures.read import png_bytes
 from runyard.recipes import examples
 from runyard.recipes.vilbert.recipe import VilbertRecipe
 from runyard.train.setup import open_recipe
@@ -101,8 +101,8 @@ def questions(target: Path, coco: Path) -> None:
 
 
 def _report_wait(example: str, data: dict[str, Any], train: dict[str, Any], steps: int) -> None:
-    from runyard.train.hardware import choose_hardware
-    from runyard.train.learner import Learner
+    from runyard.train.device.hardware import choose_hardware
+    from runyard.train.engine.trainer import Trainer
 
     config = yaml.safe_load(examples()[example].read_bytes())["config"]
     config["model"]["text"] = None  # the same arithmetic as BERT's layers, without the download
@@ -110,12 +110,12 @@ def _report_wait(example: str, data: dict[str, Any], train: dict[str, Any], step
     recipe.prepare()
     hardware = choose_hardware(recipe.config.train.model_copy(update={"device": "cpu"}), None, {})
     hardware.activate()
-    learner, timed = Learner(recipe, hardware), []
+    trainer, timed = Trainer(recipe, hardware), []
     for step in range(steps + 1):
         started = time.perf_counter()
-        recipe.batch(recipe.draw("train", step), learner.model)  # before the step, which then finds it warm
+        recipe.batch(recipe.draw("train", step), trainer.model)  # before the step, which then finds it warm
         between = time.perf_counter()
-        learner.step(step, 1e-5)
+        trainer.step(step, 1e-5)
         timed.append((between - started, time.perf_counter() - between))
     size = recipe.config.train.batch_size
     print(f"{example}, {size} questions a step, {hardware.precision}, {hardware.threads} threads")

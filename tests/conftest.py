@@ -9,7 +9,7 @@ pytest.register_assert_rewrite("support")
 
 from support import Runyard  # noqa: E402
 
-pytest_plugins = ["cluster_fixtures"]
+pytest_plugins = ["support.cluster_fixtures"]
 
 # A suite that is started in the background or with nohup would hand these on as ignored.
 signal.signal(signal.SIGINT, signal.default_int_handler)

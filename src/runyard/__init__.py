@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 from runyard.base.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from runyard.store.inside import config, log, output_dir, should_stop
-    from runyard.store.notebook import RunInfo, Runs, runs
+    from runyard.api.notebook import RunInfo, Runs, runs
+    from runyard.api.script import config, log, output_dir, should_stop
     from runyard.train.batches import Batch, Draw, Objective
     from runyard.train.config import DataConfig, ModelConfig, RecipeConfig
     from runyard.train.recipe import Recipe, Sampling
@@ -31,8 +31,8 @@ __all__ = [
 ]
 
 _PLACES = {
-    **dict.fromkeys(["config", "log", "output_dir", "should_stop"], "runyard.store.inside"),
-    **dict.fromkeys(["RunInfo", "Runs", "runs"], "runyard.store.notebook"),
+    **dict.fromkeys(["config", "log", "output_dir", "should_stop"], "runyard.api.script"),
+    **dict.fromkeys(["RunInfo", "Runs", "runs"], "runyard.api.notebook"),
     **dict.fromkeys(["Batch", "Draw", "Objective"], "runyard.train.batches"),
     **dict.fromkeys(["DataConfig", "ModelConfig", "RecipeConfig"], "runyard.train.config"),
     **dict.fromkeys(["Recipe", "Sampling"], "runyard.train.recipe"),

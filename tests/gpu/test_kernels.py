@@ -6,10 +6,10 @@ import torch.nn.functional as F
 
 from runyard.nn import kernels, loss
 from runyard.nn.architecture import Architecture
-from runyard.nn.gpt import GPT
-from runyard.train.compiling import compile_blocks
-from runyard.train.cuda_graphs import Replayer
-from runyard.train.hardware import Hardware, seed_generators
+from runyard.nn.models.gpt import GPT
+from runyard.train.device.compile import compile_blocks
+from runyard.train.device.cuda_graphs import Replayer
+from runyard.train.device.hardware import Hardware, seed_generators
 
 TOLERANCES = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.5e-2}
 

@@ -5,7 +5,7 @@ import torch
 from train.training import prose, stored
 
 from runyard.store import checkpoints
-from runyard.train.tensor_files import read_tensors
+from runyard.train.weights.files import read_tensors
 
 # NCCL refuses two ranks on one GPU of one host, so each claims a host of its own and they talk by loopback.
 SHARING = """

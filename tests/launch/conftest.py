@@ -1,6 +1,6 @@
 import pytest
 
-from gated import Board
+from support.gated import Board
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from runyard.nn.architecture import BlockShape
 from runyard.nn.attention import Encoded, attend
 from runyard.nn.blocks import Block, BlockCache
 from runyard.nn.decoding import before_end, generate, select_rows
-from runyard.nn.packing import Packing
+from runyard.nn.unpad import Unpadded
 
 WIDTH, END = 16, 3
 TORCH_NAMES = {
@@ -69,7 +69,7 @@ def test_a_block_with_cross_attention_is_pytorchs_decoder_layer(post_norm, activ
 def test_packed_sequences_give_what_each_gives_alone(lengths, causal):
     block, there = random_block(causal=causal, cross_attention=True), present(*lengths)
     x, slots = torch.randn(*there.shape, WIDTH, requires_grad=True), torch.randn(len(lengths), WIDTH)
-    packing, source = Packing(there), encoded(*reversed(lengths))
+    packing, source = Unpadded(there), encoded(*reversed(lengths))
     packed = block(packing.pack(x), packing=packing, slot=slots, encoded=source)
     assert len(packed) < sum(lengths) + 16
     alone = [

@@ -4,13 +4,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from runyard.nn import cpu_gelu, gpt, linear, loss
+from runyard.nn import linear, loss
 from runyard.nn.activations import activate
 from runyard.nn.architecture import Architecture
 from runyard.nn.attention import attend, rotate
-from runyard.nn.cpu_attention import banded_causal_attention
 from runyard.nn.decoding import choose_tokens, generate
-from runyard.nn.gpt import GPT
+from runyard.nn.kernels import cpu_gelu
+from runyard.nn.kernels.cpu_attention import banded_causal_attention
+from runyard.nn.models import gpt
+from runyard.nn.models.gpt import GPT
 from runyard.nn.norms import EPSILON, rms_normalize
 
 MODERN = {

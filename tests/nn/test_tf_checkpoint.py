@@ -11,8 +11,8 @@ import torch
 
 from runyard.base.errors import UserError
 from runyard.base.tensorflow_wire import masked_crc, varint
-from runyard.nn.tf_bundle import Bundle
-from runyard.nn.tf_checkpoint import OpenAICheckpoint, is_tensorflow_checkpoint, newest_prefix
+from runyard.nn.convert.tf_bundle import Bundle
+from runyard.nn.convert.tf_gpt2 import OpenAICheckpoint, is_tensorflow_checkpoint, newest_prefix
 from runyard.optim.multistep import MultistepAdam
 
 FILES = Path(__file__).with_name("tensorflow_files")

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from runyard.nn.architecture import Architecture
-from runyard.nn.gpt import GPT
+from runyard.nn.models.gpt import GPT
 from runyard.optim import basic
 from runyard.optim.basic import SGD, Adam
 from runyard.optim.muon import Muon

@@ -16,7 +16,7 @@ from train.training import InProcess
 
 from runyard.recipes import recipe_class
 from runyard.store.run import Attempt
-from runyard.train.attempt import TrainingAttempt
+from runyard.train.engine.attempt import TrainingAttempt
 
 
 class RankPool:
@@ -72,9 +72,9 @@ def train(folder, recipe, stop_at):
     training = TrainingAttempt(Attempt.at(folder), recipe_class(recipe))
     is_told = stop_at is not None and dist.get_rank() == dist.get_world_size() - 1
     training.run(lambda: is_told and training.progress.step >= stop_at)
-    learner = training.learner
-    weights = learner.weights.stored()
-    moments = [value for state in learner.optimizer.state.values() for value in state.values()]
+    trainer = training.trainer
+    weights = trainer.weights.stored()
+    moments = [value for state in trainer.optimizer.state.values() for value in state.values()]
     tensors = [*weights.values(), *filter(torch.is_tensor, moments)]
     return {
         "step": training.progress.step,
@@ -97,9 +97,9 @@ def summed_elements(folder, recipe):
                 self.elements += max(leaf.numel() for leaf in tree_leaves(args) if torch.is_tensor(leaf))
             return function(*args, **(kwargs or {}))
 
-    learner = TrainingAttempt(Attempt.at(folder), recipe_class(recipe)).learner
+    trainer = TrainingAttempt(Attempt.at(folder), recipe_class(recipe)).trainer
     with Counting() as counting:
-        learner.step(0, 0.01)
+        trainer.step(0, 0.01)
     return counting.elements
 
 

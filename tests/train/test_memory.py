@@ -7,16 +7,17 @@ from train.training import GPT2, ending, tiny_job
 
 from runyard.base import allocator
 from runyard.base.errors import UserError
-from runyard.train import memory, micro_batch
+from runyard.train import memory
+from runyard.train.engine import micro_batch
 
 LARGER = {"model.layers": 4, "model.context": 64, "train.batch_size": 24, "train.steps": 2}
 
 
-def peak_of_a_pass(learner, samples):
-    for weight in learner.weights.trained.values():
+def peak_of_a_pass(trainer, samples):
+    for weight in trainer.weights.trained.values():
         weight.grad = torch.zeros_like(weight)
     with micro_batch._PeakMemory() as measured:
-        learner.trial_pass(samples)
+        trainer.trial_pass(samples)
     return measured.peak
 
 
@@ -26,7 +27,7 @@ def test_checkpointing_changes_no_gradient_and_halves_the_activations(new_run, p
     settings = {**LARGER, "train.precision": precision, "model.dropout": dropout}
     runs = [new_run({**settings, "train.activation_checkpointing": on}).train() for on in (False, True)]
     assert ending(runs[0].run) == ending(runs[1].run)
-    plain, recomputed = (run.training.learner for run in runs)
+    plain, recomputed = (run.training.trainer for run in runs)
     assert peak_of_a_pass(recomputed, 8) < peak_of_a_pass(plain, 8) / 2
     for name, weight in plain.weights.trained.items():
         assert weight.grad.any()
@@ -40,14 +41,14 @@ def test_checkpointing_is_refused_without_blocks(new_run):
 
 def test_auto_picks_what_fits_and_a_resume_keeps_it(new_run, monkeypatch):
     explicit = new_run({**LARGER, "train.micro_batch_size": 4}).train()
-    monkeypatch.setattr(memory, "free_memory", lambda _: peak_of_a_pass(explicit.training.learner, 10))
+    monkeypatch.setattr(memory, "free_memory", lambda _: peak_of_a_pass(explicit.training.trainer, 10))
     automatic = new_run({**LARGER, "train.micro_batch_size": "auto"}).train(stop_at=1)
     monkeypatch.setattr(memory, "free_memory", lambda _: 2**40)
     automatic.train()
     assert [attempt.training().choices["micro_batch_size"] for attempt in automatic.run.attempts()] == [4, 4]
     assert ending(automatic.run) == ending(explicit.run)
     roomy = new_run({**LARGER, "train.micro_batch_size": "auto"}).train(stop_at=0)
-    assert roomy.training.learner.micro_batch_size == 24
+    assert roomy.training.trainer.micro_batch_size == 24
 
 
 def test_reserved_memory_limits_what_is_free():

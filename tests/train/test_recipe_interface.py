@@ -11,8 +11,8 @@ from train.training import ending, steps_saved, untimed, weights_of
 
 from runyard.base.errors import RunyardError, UserError
 from runyard.nn.architecture import Architecture
-from runyard.nn.gpt import GPT
 from runyard.nn.loss import IGNORE
+from runyard.nn.models.gpt import GPT
 from runyard.store import checkpoints
 from runyard.train.batches import Batch, Objective
 from runyard.train.recipe import Recipe
@@ -76,7 +76,7 @@ class Uneven(Recipe):
 def test_f13_samples_of_4_and_60_tokens_weigh_as_in_one_batch(new_run, micro_batch):
     settings = {**PLAIN_SGD, "train.batch_size": 2, "train.micro_batch_size": micro_batch}
     run = new_run({**settings, "train.steps": 0}, Uneven).train()
-    model, samples = run.training.learner.model, run.training.recipe.samples["train"]
+    model, samples = run.training.trainer.model, run.training.recipe.samples["train"]
     logits = torch.cat([model.logits(sample[None, :-1])[0] for sample in samples])
     loss = F.cross_entropy(logits, torch.cat([sample[1:] for sample in samples]))
     loss.backward()

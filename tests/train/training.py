@@ -13,9 +13,9 @@ from runyard.spec.values import assign
 from runyard.store import checkpoints, records
 from runyard.store.metrics import history
 from runyard.store.run import Attempt, Run
-from runyard.train.attempt import TrainingAttempt
-from runyard.train.sources import WEIGHTS, Source
-from runyard.train.tensor_files import read_tensors
+from runyard.train.engine.attempt import TrainingAttempt
+from runyard.train.weights.files import read_tensors
+from runyard.train.weights.source import WEIGHTS, Source
 
 GPT2 = recipe_class("gpt2")
 TINY = {

@@ -16,9 +16,9 @@ from runyard.store.records import Outcome, Parent, Request, RunRecord, Training
 from runyard.store.run import Run
 from runyard.ui import columns, picture, terminal
 from runyard.ui.chart import Options, Trace
+from runyard.ui.downsample import smoothed
 from runyard.ui.reader import Reader
 from runyard.ui.series import Series
-from runyard.ui.thinning import smoothed
 
 JOB = Job(name="run", directory="/", recipe="gpt2")
 REQUEST = Request(job=JOB, submitted=0, launcher="none")

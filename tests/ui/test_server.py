@@ -13,8 +13,9 @@ import pytest
 
 from runyard.base.files import file_digest
 from runyard.spec.target import Target
-from runyard.store import following, records, tickets
+from runyard.store import records, tickets
 from runyard.store.home import Home
+from runyard.store.query import live
 from runyard.store.snapshots import Snapshots
 from runyard.ui.app import create_app
 from runyard.ui.log_view import log_piece
@@ -144,11 +145,9 @@ def test_damage_spoils_only_its_own_row(runyard, get):
 
 
 def test_an_ended_run_is_read_again_only_when_it_changes(runyard, get, monkeypatch):
-    read, summarize = [], following.summarize
-    monkeypatch.setattr(following, "_COARSEST_CLOCK_SECONDS", -1)
-    monkeypatch.setattr(
-        following, "summarize", lambda run, *rest: read.append(run.id) or summarize(run, *rest)
-    )
+    read, summarize = [], live.summarize
+    monkeypatch.setattr(live, "_COARSEST_CLOCK_SECONDS", -1)
+    monkeypatch.setattr(live, "summarize", lambda run, *rest: read.append(run.id) or summarize(run, *rest))
     get("/api/runs")
     runyard("tag", "3", "paper")
     assert [row["id"] for row in get("/api/runs?q=PAPER").json["rows"]] == [3]

@@ -121,7 +121,7 @@ def inspect(
 def shapes(folder: str, count: int, size: int, seed: int, all_pairs: bool) -> None:
     """Draw pictures of coloured shapes into a new FOLDER, each with its caption in a .txt file."""
     from runyard.data.files import new_folder
-    from runyard.data.shapes import PAIRS, USUAL, shape_files
+    from runyard.data.pictures.shapes import PAIRS, USUAL, shape_files
 
     if is_url(folder):
         raise UserError(f"FOLDER must be local, not {folder}. Write it here and then upload it.")

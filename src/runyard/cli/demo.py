@@ -32,9 +32,9 @@ _NEXT = (
 @click.argument("overrides", metavar="[KEY=VALUE]...", nargs=-1)
 def demo(overrides: tuple[str, ...]) -> int:
     """Train a small GPT on Python's standard library, then show its loss curve and a sample."""
-    from runyard.cli.drawing import losses_in_text
     from runyard.cli.model import sample
-    from runyard.cli.starting import run
+    from runyard.cli.plot import losses_in_text
+    from runyard.cli.run import run
     from runyard.store.home import Home
 
     library = Path(sysconfig.get_path("stdlib"))

@@ -16,7 +16,7 @@ from runyard.cli.output import format_table, json_option, print_json, visible
 from runyard.cli.targets import on_option, target_named
 
 if TYPE_CHECKING:
-    from runyard.launch.survey import Survey
+    from runyard.launch.host.survey import Survey
     from runyard.spec.target import Target
     from runyard.store.home import Home
     from runyard.store.run import Run
@@ -47,8 +47,8 @@ def doctor(words: tuple[str, ...], on: str | None, as_json: bool) -> int:
     """
     from runyard.cli.why import format_diagnosis
     from runyard.diagnose import Diagnosis, diagnose_run
-    from runyard.launch.survey import Survey
-    from runyard.launch.worker_calls import call_worker
+    from runyard.launch.host.survey import Survey
+    from runyard.launch.job.worker import call_worker
     from runyard.store import records
     from runyard.store.home import Home
 
@@ -73,10 +73,9 @@ def doctor(words: tuple[str, ...], on: str | None, as_json: bool) -> int:
 
 def _run_survey(words: tuple[str, ...], target: "Target", home: "Home") -> "Run":
     from runyard.cli.foreground import carry_out
-    from runyard.launch.needs import batches_in_order
-    from runyard.launch.new_runs import submit
-    from runyard.launch.own_recipe import own_recipe_jobs
-    from runyard.launch.submission import Submission
+    from runyard.launch.job.own_recipe import own_recipe_jobs
+    from runyard.launch.submit.run import batches_in_order, submit
+    from runyard.launch.submit.submission import Submission
     from runyard.plan.planner import Invocation, make_plan
     from runyard.spec.secrets import Secrets
 

@@ -10,14 +10,13 @@ from runyard.cli.logs import LogFollower, last_lines
 from runyard.cli.output import cell, print_json, visible
 from runyard.cli.progress import ProgressDisplay
 from runyard.cli.ranking import print_ranking
-from runyard.launch import local
-from runyard.launch.control import NOT_SUBMITTED
-from runyard.launch.following import follow
-from runyard.launch.submission import Submission
+from runyard.launch.backend.wait import follow
+from runyard.launch.local import backend
+from runyard.launch.submit.submission import Submission
+from runyard.store.query.describe import describe_run
 from runyard.store.records import DamagedRecord
 from runyard.store.run import Run
-from runyard.store.status import SETTLED, Summary, summarize, summarize_all
-from runyard.store.views import describe_run
+from runyard.store.status import NOT_SUBMITTED, SETTLED, Summary, summarize, summarize_all
 
 _HEADLINE_METRICS = 4
 
@@ -25,7 +24,7 @@ _HEADLINE_METRICS = 4
 def carry_out(submission: Submission, *, detached: bool, as_json: bool) -> int:
     """Returns the exit code: 0 only if every run succeeded, or is on its way."""
     if detached or not submission.target.is_local:
-        submission.backend.submit(submission)
+        submission.backend.submit(submission.handover())
     if detached:
         return _report_queued(submission, as_json=as_json)
     active = [attempt.run for attempt in submission.attempts] + submission.watched
@@ -36,7 +35,7 @@ def carry_out(submission: Submission, *, detached: bool, as_json: bool) -> int:
         )
         if submission.target.is_local:
             arguments = (submission.launcher(), submission.attempts, submission.watched, submission.secrets)
-            received = local.LocalQueue(*arguments).run(listener)
+            received = backend.LocalQueue(*arguments).run(listener)
         elif received := follow(submission.home, active, listener):
             names = " ".join(_names(submission))
             display.say(
@@ -105,7 +104,7 @@ def ending(summary: Summary, metric: str | None = None) -> str:
     return f"{line}: {results}" if results else line
 
 
-class _Watcher(local.Listener):
+class _Watcher(backend.Listener):
     def __init__(self, display: ProgressDisplay) -> None:
         self._display = display
         self._told: set[tuple[int, str]] = set()

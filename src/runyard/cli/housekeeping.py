@@ -13,13 +13,15 @@ from runyard.base.places import cache_dir
 from runyard.base.units import count, format_size
 from runyard.cli.completion import complete_runs, runs_argument
 from runyard.cli.output import format_table, json_option, print_json, visible
-from runyard.launch.process_tree import processes_of
-from runyard.launch.workspace import Workspace
+from runyard.launch.host.process_tree import processes_of
+from runyard.launch.project.workspace import Workspace
 from runyard.spec.secrets import MARKER
 from runyard.spec.values import as_text
-from runyard.store import cleaning, packing
-from runyard.store.cleaning import Waste
+from runyard.store import cleanup
+from runyard.store.cleanup import Waste
 from runyard.store.home import Home
+from runyard.store.pack import pack as write_pack
+from runyard.store.pack import unpack
 from runyard.store.records import DamagedRecord, RunRecord
 from runyard.store.run import Run
 from runyard.store.status import LIVE, state_of, summarize_all
@@ -108,7 +110,7 @@ def gc(references: tuple[str, ...], dry_run: bool, all_checkpoints: bool, as_jso
     found = []
     for summary in summaries:
         if summary.state.status not in (*LIVE, "lost"):
-            found.append(cleaning.old_checkpoints(summary, everything=all_checkpoints))
+            found.append(cleanup.old_checkpoints(summary, everything=all_checkpoints))
             if (code := summary.record.code) is not None and code.snapshot is not None:
                 found.append(
                     Waste(
@@ -117,13 +119,13 @@ def gc(references: tuple[str, ...], dry_run: bool, all_checkpoints: bool, as_jso
                 )
     if not references:
         found += [
-            cleaning.unused_snapshots(home),
-            cleaning.leftovers(home),
-            *cleaning.cached_data(cache_dir(), summaries),
+            cleanup.unused_snapshots(home),
+            cleanup.leftovers(home),
+            *cleanup.cached_data(cache_dir(), summaries),
         ]
     sizes: dict[tuple[str, str], int] = {}
     for waste in [waste for waste in found if waste.paths]:
-        sizes[waste.kind, waste.label] = sizes.get((waste.kind, waste.label), 0) + cleaning.size_of(
+        sizes[waste.kind, waste.label] = sizes.get((waste.kind, waste.label), 0) + cleanup.size_of(
             waste.paths
         )
         if not dry_run:
@@ -161,14 +163,14 @@ def pack(references: tuple[str, ...], output: Path | None, with_data: bool) -> N
         raise UserError(f"there is no folder {output.parent}.")
     for summary in summarize_all(runs):
         if summary.state.status not in LIVE and (workspace := Workspace.of(summary.run, summary.record.code)):
-            workspace.take_back()  # a killed attempt leaves lent data and revealed secrets behind
+            workspace.detach_excluded()  # a killed attempt leaves lent data and revealed secrets behind
         if MARKER.search(
             as_text([summary.record.job.config, summary.record.job.env, summary.record.job.command])
         ):
             notice(
                 f"warning: run {summary.run.id} was given a secret; any file that it wrote it to is packed."
             )
-    packed = packing.pack(runs, output, with_data=with_data)
+    packed = write_pack(runs, output, with_data=with_data)
     notice(f"Packed {count(len(packed), 'run')}, {format_size(output.stat().st_size)}.")
     print(output)
 
@@ -182,7 +184,7 @@ def import_(file: Path) -> None:
     """
     from runyard.recipes.umt.importing import import_log, is_umt_log
 
-    read = import_log if file.is_file() and is_umt_log(file) else packing.unpack
+    read = import_log if file.is_file() and is_umt_log(file) else unpack
     for run in read(file, Home.find()):
         notice(f"Imported {visible(run.record().job.name)} as run {run.id}.")
         print(run.id)

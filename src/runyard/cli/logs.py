@@ -10,7 +10,7 @@ import click
 
 from runyard.base.errors import UserError
 from runyard.cli.completion import run_argument
-from runyard.launch.backends import refresh
+from runyard.launch.backend.interface import refresh
 from runyard.store.home import Home
 from runyard.store.run import Attempt, Run
 from runyard.store.status import LIVE, state_of

@@ -98,8 +98,8 @@ def export(run: str, folder: str, at: str) -> None:
 
 
 def _ask(operation: str, reference: str, at: str, assignments: list[str], /, **request: Any) -> Any:
-    from runyard.launch.recorded import revised_job
-    from runyard.launch.worker_calls import call_worker_for
+    from runyard.launch.job.worker import call_worker_for
+    from runyard.launch.submit.recorded_job import revised_job
     from runyard.plan.overrides import parse_overrides
     from runyard.plan.planner import conceal
     from runyard.spec.secrets import Secrets

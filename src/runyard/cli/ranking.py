@@ -5,9 +5,8 @@ from collections import Counter
 from runyard.base.console import notice
 from runyard.base.errors import did_you_mean
 from runyard.cli.output import cell, format_table
-from runyard.store.grouping import RunGroup, Statistic, metric_names
 from runyard.store.home import Home
-from runyard.store.ranking import rank
+from runyard.store.query.seeds import RunGroup, Statistic, metric_names, rank
 from runyard.store.status import summarize_all
 from runyard.store.sweeps import Sweep
 

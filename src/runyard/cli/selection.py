@@ -10,11 +10,11 @@ from typing import Any
 import click
 
 from runyard.cli.completion import runs_argument
-from runyard.launch.backends import refresh
+from runyard.launch.backend.interface import refresh
 from runyard.store.home import Home
+from runyard.store.query.select import condition_test
 from runyard.store.records import Status
 from runyard.store.run import Run
-from runyard.store.selection import condition_test
 from runyard.store.status import Summary, summarize_all
 
 _STATUSES = [status for group in typing.get_args(Status) for status in typing.get_args(group)]

@@ -11,9 +11,9 @@ from runyard.base.errors import UserError, did_you_mean
 from runyard.cli.output import cell, json_option, print_csv, print_json, visible
 from runyard.cli.selection import Selection, selects_runs
 from runyard.spec.values import as_text, flatten
-from runyard.store.grouping import RunGroup, Statistic, group_runs, headline_metrics, is_seed, metric_names
-from runyard.store.selection import check_key, sort_key
-from runyard.store.views import varying_settings
+from runyard.store.query.describe import varying_settings
+from runyard.store.query.seeds import RunGroup, Statistic, group_runs, headline_metrics, is_seed, metric_names
+from runyard.store.query.select import check_key, sort_key
 
 _PARTS, _NO_RESULT = ("mean", "std", "count"), (None, None, 0)
 _FAILED = ("failed", "lost")

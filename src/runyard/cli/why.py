@@ -13,7 +13,7 @@ from runyard.base.errors import UserError
 from runyard.cli.completion import complete_runs
 from runyard.cli.output import json_option, print_json, visible
 from runyard.diagnose import Diagnosis, diagnose_logs, diagnose_run
-from runyard.launch.backends import refresh
+from runyard.launch.backend.interface import refresh
 from runyard.store.home import Home
 from runyard.store.run import Run
 

@@ -16,7 +16,7 @@ from runyard.base.errors import RunyardError, UserError
 from runyard.base.files import replacing, write_atomic
 from runyard.base.storage import FileInfo, NotFound, StorageError, shown
 from runyard.base.units import format_size
-from runyard.data.cache_folders import cache_folder
+from runyard.data.cache import cache_folder
 
 _TRIES = 3
 _WAIT_WITH_A_COPY_SECONDS = 15.0  # cloud clients would retry for minutes on a machine that is offline

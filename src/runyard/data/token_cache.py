@@ -12,7 +12,7 @@ from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.units import count, format_size
 from runyard.data import tokenizers
-from runyard.data.cache_entries import cached_folder
+from runyard.data.cache import cached_folder
 from runyard.data.files import find_files, fingerprint
 from runyard.data.formats import DOCUMENT_FORMATS, format_of
 from runyard.data.text import documents_in

@@ -12,8 +12,8 @@ from runyard.diagnose.findings import Diagnosis, Finding, finding
 from runyard.diagnose.logs import LogScan
 from runyard.diagnose.reading import Line, LogReader
 from runyard.store.checkpoints import checkpoints
-from runyard.store.incidents import Incident
 from runyard.store.metrics import counted_rows
+from runyard.store.records import Incident
 from runyard.store.run import Attempt, Run
 from runyard.store.status import attempt_state
 from runyard.store.tickets import slot_of

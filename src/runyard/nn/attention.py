@@ -12,10 +12,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from runyard.nn import cpu_attention, kernels
+from runyard.nn import kernels
+from runyard.nn.kernels import cpu_attention
 from runyard.nn.linear import Linear
 from runyard.nn.norms import rms_normalize
-from runyard.nn.packing import Packing
+from runyard.nn.unpad import Unpadded
 
 _SHORT = 128  # keys
 
@@ -148,7 +149,7 @@ class SelfAttention(nn.Module):
         cache: KeyValues | None = None,
         mask: Tensor | None = None,
         *,
-        packing: Packing | None = None,
+        packing: Unpadded | None = None,
         slot: Tensor | None = None,
     ) -> Tensor:
         """`x` is (B, T, D), or (N, D) with `packing`, which then masks the padding.
@@ -219,7 +220,7 @@ class CrossAttention(nn.Module):
         encoded: Encoded,
         cache: EncodedKeyValues | None = None,
         *,
-        packing: Packing | None = None,
+        packing: Unpadded | None = None,
     ) -> Tensor:
         """`x` is (B, T, D), or (N, D) with `packing`."""
         (queries,) = _split_heads(self.query(x), 1, self.heads, packing)
@@ -236,12 +237,12 @@ class CrossAttention(nn.Module):
         return _split_heads(self.key_value(encoded.states), 2, self.heads, None)
 
 
-def _split_heads(x: Tensor, parts: int, heads: int, packing: Packing | None) -> list[Tensor]:
+def _split_heads(x: Tensor, parts: int, heads: int, packing: Unpadded | None) -> list[Tensor]:
     """From (B, T, parts * D) or (N, parts * D) to `parts` of (B, H, T, E)."""
     padded = x if packing is None else packing.unpack(x)
     return [part.transpose(1, 2) for part in padded.unflatten(-1, (parts, heads, -1)).unbind(2)]
 
 
-def _join_heads(x: Tensor, packing: Packing | None) -> Tensor:
+def _join_heads(x: Tensor, packing: Unpadded | None) -> Tensor:
     padded = x.transpose(1, 2).flatten(2)
     return padded if packing is None else packing.pack(padded)

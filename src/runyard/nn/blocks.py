@@ -7,13 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from runyard.nn import cpu_gelu, kernels
+from runyard.nn import kernels
 from runyard.nn.activations import activate
 from runyard.nn.architecture import BlockShape
 from runyard.nn.attention import CrossAttention, Encoded, EncodedKeyValues, KeyValues, SelfAttention
+from runyard.nn.kernels import cpu_gelu
 from runyard.nn.linear import Linear
 from runyard.nn.norms import make_norm
-from runyard.nn.packing import Packing
+from runyard.nn.unpad import Unpadded
 
 
 class FeedForward(nn.Module):
@@ -114,7 +115,7 @@ class Block(nn.Module):
         cache: BlockCache | None = None,
         mask: Tensor | None = None,
         *,
-        packing: Packing | None = None,
+        packing: Unpadded | None = None,
         slot: Tensor | None = None,
         encoded: Encoded | None = None,
         first_only: bool = False,

@@ -7,7 +7,7 @@ from typing import Any
 
 from runyard import recipes
 from runyard.base.errors import UserError, did_you_mean
-from runyard.plan.mounting import with_local_paths
+from runyard.plan.mounts import with_local_paths
 from runyard.plan.overrides import Override, from_here
 from runyard.plan.recipe_config import complete, nested, set_setting
 from runyard.spec.draft import COMMAND_LINE, Draft
@@ -81,7 +81,7 @@ class Blueprint:
 
     def _translated(self, job: Job, settings: list[tuple[str, Any]], kind: type[Settings]) -> Job:
         """A key of the file's is set before the translation, and one of the recipe's after it."""
-        from runyard.plan import stand_in
+        from runyard.plan import translate
 
         assert self.draft.original is not None
         own = written(self.draft, "config")
@@ -93,7 +93,7 @@ class Blueprint:
         earlier = [setting for setting in settings if setting not in on_top]
         original = self._with_free_config(job, earlier, self.draft.original["directory"])
         try:
-            translation, base = stand_in.translate(original, self.draft, kind, self.typed_keys)
+            translation, base = translate.translate(original, self.draft, kind, self.typed_keys)
         except UserError as error:
             raise UserError(located(self.draft.locate("command"), str(error))) from None
         if translation.command is not None:
@@ -116,7 +116,7 @@ class Blueprint:
         both = original.but(config=merge(config, original.config))
         name = job.name if job.name_template is None else self._name(job.name_template, both)
         job = job.but(name=name, name_template=None, config=config, env=env_of(original))
-        return stand_in.finished(job, translation)
+        return translate.finished(job, translation)
 
     def to_json(self) -> Tree:
         draft = {**vars(self.draft), "directory": str(self.draft.directory), "notes": [], "missing": []}

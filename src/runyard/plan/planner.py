@@ -8,21 +8,20 @@ from pathlib import Path
 
 from runyard import recipes
 from runyard.base.errors import UserError, did_you_mean
-from runyard.plan import reach, trials
+from runyard.plan import checks, trials
 from runyard.plan.blueprint import Blueprint
+from runyard.plan.checks import idle_mounts, missing_for
 from runyard.plan.layout import with_layout
-from runyard.plan.mounting import apply_mounts
+from runyard.plan.mounts import apply_mounts
 from runyard.plan.overrides import Override, apply_job_overrides, parse_overrides, parse_sweep
-from runyard.plan.readiness import idle_mounts, missing_for
 from runyard.spec.dialects import Request, command_line, read_drafts
 from runyard.spec.draft import COMMAND_LINE, Draft
 from runyard.spec.job import Job
 from runyard.spec.job_file import draft_of, written
-from runyard.spec.run_fields import FIELD, MEANINGS
 from runyard.spec.secrets import Secrets
 from runyard.spec.settings import located
 from runyard.spec.sweep import MAX_TRIALS
-from runyard.spec.template import command_of, env_of, words_of
+from runyard.spec.template import FIELD, MEANINGS, command_of, env_of, words_of
 from runyard.spec.values import Tree, as_text, assign, flatten, has_key
 
 OwnRecipeJobs = Callable[[Blueprint, list[Tree]], list[Job]]
@@ -55,6 +54,14 @@ class Group:
     @property
     def is_sweep(self) -> bool:
         return self.blueprint.file.sweep is not None
+
+    @property
+    def name(self) -> str:
+        """What `needs` and listings call the group."""
+        if not self.is_sweep:
+            return self.jobs[0].name
+        name = self.blueprint.file.name
+        return name if name and "{" not in name else self.blueprint.draft.default_name
 
 
 @dataclass
@@ -118,7 +125,7 @@ def _blueprint(
             _with_global_batch(draft, overrides) if draft.dialect == "graphcore" else draft, overrides
         )
     if "command" in draft.data and "recipe" not in draft.data:
-        from runyard.plan.stand_in import stand_in
+        from runyard.plan.translate import stand_in
 
         is_used = draft.dialect in ("script", COMMAND_LINE) or draft.locate("command") == COMMAND_LINE
         flags = [] if is_used else secrets.conceal(list(invocation.command))
@@ -198,9 +205,9 @@ def make_jobs(
                 f"'{unknown}' is not a setting of the file. {did_you_mean(unknown, flatten(known))}"
             )
     elif jobs[0].command is not None:
-        reach.check_typed_keys(jobs[0], known, blueprint.typed_keys)
+        checks.check_typed_keys(jobs[0], known, blueprint.typed_keys)
         if blueprint.draft.dialect == "native":
-            reach.check_fields(jobs[0], blueprint.draft)
+            checks.check_fields(jobs[0], blueprint.draft)
         for job in jobs:
             _check_renders(job, blueprint.draft)
     return jobs
@@ -239,7 +246,7 @@ def _notes_on(group: Group) -> list[str]:
         notes.append(
             f"Not mounted, since the job does not name it: {', '.join(paths)}. --mount PATH=LOCAL adds it."
         )
-    if job.command is not None and (unused := reach.unused_keys(job)):
+    if job.command is not None and (unused := checks.unused_keys(job)):
         notes.append(f"The command does not use {', '.join(unused)}; a script can read runyard.config().")
     return notes
 

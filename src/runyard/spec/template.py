@@ -1,4 +1,4 @@
-"""`{key}` and `{key:format}` in commands, names and variables. Any other braces are left alone."""
+"""Fields in commands, names and variables: `{key}`, `{key:format}` and `<run:output>`."""
 
 import functools
 import hashlib
@@ -158,3 +158,24 @@ def _words(field: Field, value: Any) -> list[str]:
         return [format(bare, field.format)]
     except (ValueError, TypeError, OverflowError) as error:
         raise UserError(f"{field.written} cannot format the value {as_text(value)}: {error}.") from None
+
+
+FIELD = re.compile(r"<run:(\w+)>")
+MEANINGS = {
+    "output": "the run's output folder",
+    "config": "a JSON file with the config",
+    "wandb_config": "the config in the form that wandb.init reads",
+    "id": "the run's number",
+    "name": "the run's name",
+    "directory": "the folder in which the command starts",
+    "gpus": "the number of GPUs on this node",
+    "nodes": "the number of nodes",
+    "node_rank": "this node's number, from 0",
+    "leader": "the host name of node 0",
+    "port": "a port on node 0 for the processes to meet at",
+}
+
+
+def run_field(name: str) -> str:
+    assert name in MEANINGS
+    return f"<run:{name}>"

@@ -12,8 +12,17 @@ import msgspec
 from runyard.base.errors import RunyardError
 from runyard.base.files import claim_file, claim_folder, link_or_copy, temporary_name
 from runyard.store import records
-from runyard.store.incidents import Incident
-from runyard.store.records import FORMAT, Environment, Labels, Outcome, Request, RunRecord, Start, Training
+from runyard.store.records import (
+    FORMAT,
+    Environment,
+    Incident,
+    Labels,
+    Outcome,
+    Request,
+    RunRecord,
+    Start,
+    Training,
+)
 
 _ATTEMPT = "attempt-"
 ATTEMPT_VARIABLE = "RUNYARD_ATTEMPT"  # every process of a job inherits its attempt's folder in this

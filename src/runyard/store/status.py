@@ -14,6 +14,7 @@ from runyard.store.tickets import Slot, slot_of
 
 LIVE = ("queued", "running")
 SETTLED = ("done", "stopped")  # nothing is left to do
+NOT_SUBMITTED = "not submitted"  # how the reason begins where a scheduler never got the run
 _RELEASED = "released"
 
 

@@ -1,6 +1,8 @@
 """The settings that mean the same in every recipe. Loads without torch or numpy."""
 
+import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -15,6 +17,7 @@ from pydantic import (
 
 from runyard.optim.schedules import Schedule
 from runyard.spec.settings import PathOrName, PathText, Settings
+from runyard.spec.values import Tree
 from runyard.train.memory import Estimate
 
 
@@ -229,3 +232,18 @@ class RecipeConfig(Settings):
     def estimate(self, precision: str | None = None) -> Estimate | None:
         """The model's size and peak memory, if the settings alone decide them."""
         return None
+
+
+@dataclass(frozen=True)
+class Prerequisite:
+    """What a built-in config's `prerequisite()` returns. An equal run is reused, or else one is started."""
+
+    name: str  # of that run, and of the entry in this one's `needs`
+    recipe: str
+    config: Tree
+
+
+def needed_run(name: str) -> str | None:
+    """Within a job, the folder of the run that it needs under this name. None while it is being checked."""
+    output = os.environ.get(f"RUNYARD_NEED_{name.upper().replace('-', '_')}")
+    return os.path.dirname(output.split(os.pathsep)[0]) if output else None

@@ -17,7 +17,7 @@ from runyard.train.batches import Batch, Draw, Objective
 from runyard.train.config import SPLITS, RecipeConfig
 from runyard.train.sampling import SampleOptions
 from runyard.train.sampling import Sampling as Sampling
-from runyard.train.sources import ASSETS, OPTIMIZER, PROGRESS, WEIGHTS, ForeignState, Source, index_of
+from runyard.train.weights.source import ASSETS, OPTIMIZER, PROGRESS, WEIGHTS, ForeignState, Source, index_of
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -116,13 +116,13 @@ class Recipe(Generic[C]):
 
     def weights(self, source: Source) -> Iterator[tuple[str, Tensor]]:
         """The source's tensors, under this model's names."""
-        from runyard.train.tensor_files import read_tensors
+        from runyard.train.weights.files import read_tensors
 
         return read_tensors(source.weight_files())
 
     def check_source(self, source: Source) -> None:
         """Refuse, before any run is made, weights that do not fit."""
-        from runyard.train.weights import SkipInitialization, load_weights
+        from runyard.train.weights.masters import SkipInitialization, load_weights
 
         with SkipInitialization():
             model = self.build_model()
@@ -204,7 +204,7 @@ class Recipe(Generic[C]):
         left_out = {MANIFEST, PROGRESS, index_of(OPTIMIZER), index_of(WEIGHTS)}
         left_out |= {file.name for file in source.tensor_files(OPTIMIZER)}
         if source.file(WEIGHTS) is None:  # several ranks wrote them
-            from runyard.train.tensor_files import read_tensors, write_tensors
+            from runyard.train.weights.files import read_tensors, write_tensors
 
             write_tensors(folder / WEIGHTS, dict(read_tensors(parts := source.weight_files())))
             left_out |= {file.name for file in parts}

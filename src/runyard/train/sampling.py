@@ -17,7 +17,7 @@ from click.core import ParameterSource
 from runyard.base.errors import UserError
 
 if TYPE_CHECKING:
-    from runyard.data.images import Pixels
+    from runyard.data.pictures.read import Pixels
 
 
 def option(default: Any, help: str = "", *, flag: str | None = None, **arguments: Any) -> Any:

@@ -13,7 +13,7 @@ from runyard.spec.settings import validate
 from runyard.store.checkpoints import Checkpoint
 from runyard.train.progress import Progress
 from runyard.train.recipe import Recipe
-from runyard.train.sources import PROGRESS, Source
+from runyard.train.weights.source import PROGRESS, Source
 
 _MOST_EVALUATIONS = 10
 _STEPS_PER_VALID_BATCH = 7  # a forward pass is a third of a step, so evaluating adds about 5%

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from runyard.base.errors import UserError, did_you_mean
 from runyard.spec.values import as_text
-from runyard.store.grouping import by_interest, is_seed
 from runyard.store.home import Home
+from runyard.store.query.describe import settings_of, varying_keys
+from runyard.store.query.seeds import by_interest, is_seed
 from runyard.store.records import DamagedRecord
 from runyard.store.run import Run
 from runyard.store.status import LIVE, Summary, summarize
-from runyard.store.views import settings_of, varying_keys
 from runyard.ui.chart import Curves, Entry, Options
 from runyard.ui.lines import LARGEST, Drawing
 from runyard.ui.series import TOKENS, SeriesCache

@@ -12,8 +12,8 @@ from runyard.store.run import Run
 from runyard.store.status import Summary
 from runyard.ui.chart import Band, Chart, Line, Options, Trace
 from runyard.ui.columns import Floats
+from runyard.ui.downsample import extremes, slice_starts, smoothed
 from runyard.ui.series import Series, SeriesCache
-from runyard.ui.thinning import extremes, slice_starts, smoothed
 
 LARGEST = 1e100  # sums, ranges and the margins of a log scale overflow well before the largest float
 

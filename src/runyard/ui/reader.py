@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 
 from runyard.base.errors import UserError
 from runyard.diagnose import Diagnosis, diagnose_run
-from runyard.store.following import Followed, Follower
 from runyard.store.home import Home
 from runyard.store.metrics import LastValues
+from runyard.store.query.live import Followed, Follower
 from runyard.store.records import DamagedRecord, Values
 from runyard.store.run import Run
 from runyard.store.status import Summary

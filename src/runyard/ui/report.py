@@ -14,11 +14,11 @@ import jinja2
 import msgspec
 
 from runyard.base.version import VERSION
+from runyard.store.query.describe import timestamp
 from runyard.store.records import DamagedRecord
 from runyard.store.run import Run
 from runyard.store.samples import Sample, samples
 from runyard.store.sweeps import Sweep
-from runyard.store.views import timestamp
 from runyard.ui import assets
 from runyard.ui.chart import Options
 from runyard.ui.curves import check_metrics

@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from runyard.base.errors import UserError
-from runyard.store.following import Followed
-from runyard.store.grouping import headline_metrics, metric_names
 from runyard.store.home import Home
-from runyard.store.selection import condition_test, sort_by, value_of
+from runyard.store.query.describe import describe_run, remark, varying_keys
+from runyard.store.query.live import Followed
+from runyard.store.query.seeds import headline_metrics, metric_names
+from runyard.store.query.select import condition_test, sort_by, value_of
 from runyard.store.status import LIVE, Summary
-from runyard.store.views import describe_run, varying_keys
-from runyard.ui.remarks import remark
 
 PAGE = 100
 DAMAGED = "damaged"

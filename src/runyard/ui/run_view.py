@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from runyard.spec.values import flatten
-from runyard.store.differences import changed_files, code_patch, differences
-from runyard.store.grouping import headline_metrics
+from runyard.store.query.describe import describe_fully, settings_of, varying_keys
+from runyard.store.query.diff import changed_files, code_patch, differences
+from runyard.store.query.seeds import headline_metrics
 from runyard.store.records import DamagedRecord
 from runyard.store.samples import Sample, samples
 from runyard.store.snapshots import Snapshots
 from runyard.store.status import LIVE, Summary
-from runyard.store.views import describe_fully, settings_of, varying_keys
 from runyard.ui.containment import check_whole_path
 from runyard.ui.series import TOKENS, Series
 

@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from runyard.store.grouping import RunGroup, metric_names
-from runyard.store.ranking import rank
+from runyard.store.query.describe import timestamp
+from runyard.store.query.seeds import RunGroup, metric_names, rank
 from runyard.store.records import DamagedRecord
 from runyard.store.status import LIVE, Summary
 from runyard.store.sweeps import Sweep, SweepRecord
-from runyard.store.views import timestamp
 
 _MOST_GROUPS = 2000
 

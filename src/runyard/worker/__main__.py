@@ -10,7 +10,7 @@ import msgspec
 from runyard.base.allocator import ask_for_huge_pages
 from runyard.base.errors import RunyardError
 from runyard.train.memory import is_out_of_memory
-from runyard.worker.leaving import exit_with
+from runyard.worker.exit import exit_with
 
 
 def answer(operation: str, request_descriptor: int, reply_descriptor: int) -> int:

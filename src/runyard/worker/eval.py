@@ -7,8 +7,8 @@ from runyard.base.errors import UserError
 from runyard.recipes import recipe_class
 from runyard.store import checkpoints
 from runyard.store.run import Run
-from runyard.train.hardware import choose_hardware
-from runyard.train.learner import Learner, warn_about
+from runyard.train.device.hardware import choose_hardware
+from runyard.train.engine.trainer import Trainer, warn_about
 from runyard.train.setup import changed_data, open_recipe
 
 _SPLITS = ("valid", "test")
@@ -30,11 +30,11 @@ def handle(request: dict[str, Any]) -> dict[str, float]:
     choices = trainings[-1].choices if trainings else {}
     hardware = choose_hardware(recipe.config.train, None, choices)
     hardware.activate()
-    learner = Learner(recipe, hardware)
+    trainer = Trainer(recipe, hardware)
     if recipe.config.train.micro_batch_size in ("auto", None):  # the run may have had many replicas
-        learner.micro_batch_size = min(choices.get("micro_batch_size", 1), recipe.config.train.batch_size)
+        trainer.micro_batch_size = min(choices.get("micro_batch_size", 1), recipe.config.train.batch_size)
     results = {}
     for split in splits:
-        results.update(found := learner.evaluate(split) or {})
+        results.update(found := trainer.evaluate(split) or {})
         warn_about(recipe, split, found, checkpoint.step)
     return results

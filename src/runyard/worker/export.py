@@ -9,7 +9,7 @@ from runyard.recipes import recipe_class
 from runyard.store import checkpoints
 from runyard.store.run import Run
 from runyard.train.setup import open_recipe
-from runyard.train.sources import Source
+from runyard.train.weights.source import Source
 
 
 def handle(request: dict[str, Any]) -> int:

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runyard.base.errors import RunyardError
-from runyard.data.images import png_bytes
-from runyard.data.sheets import contact_sheet
+from runyard.data.pictures.read import png_bytes
+from runyard.data.pictures.sheets import contact_sheet
 from runyard.train.sampling import Picture
 
 _LONGEST_STEM = 80

@@ -38,7 +38,7 @@ def handle(request: dict[str, Any]) -> list[dict[str, str]]:
 
 def _check_places(train: TrainConfig, *, is_new: bool) -> None:
     if train.device not in ("auto", "cpu") and "RUNYARD_ELSEWHERE" not in os.environ:  # as on a login node
-        from runyard.train.hardware import require_device
+        from runyard.train.device.hardware import require_device
 
         require_device(train.device)
     if is_new and train.model_dir and not (train.continues_model_dir and remote.holds_run(train.model_dir)):

@@ -34,8 +34,8 @@ def handle(request: dict[str, Any]) -> dict[str, Any]:
 
 def _sample(recipe: Recipe[Any], options: SampleOptions) -> list[Any]:
     """Torch loads only now, so that a wrong option is reported at once."""
-    from runyard.train.hardware import choose_hardware, seed_generators
-    from runyard.train.learner import initial_model
+    from runyard.train.device.hardware import choose_hardware, seed_generators
+    from runyard.train.engine.trainer import initial_model
 
     # A model that was trained on a GPU must be usable on a laptop.
     anywhere = recipe.config.train.model_copy(update={"device": "auto", "precision": "fp32"})

@@ -14,14 +14,14 @@ import torch.distributed as dist
 from runyard.base.errors import RunyardError
 from runyard.base.places import cache_dir
 from runyard.base.version import VERSION
-from runyard.launch.inspection import py_spy
-from runyard.launch.interfaces import interfaces
-from runyard.launch.machine import describe_hardware
-from runyard.launch.survey import Survey, space_at, warnings_about
+from runyard.launch.host.interfaces import interfaces
+from runyard.launch.host.machine import describe_hardware
+from runyard.launch.host.survey import Survey, space_at, warnings_about
+from runyard.launch.watchdog.stacks import py_spy
 from runyard.store import records
-from runyard.train.hardware import has_fast_bf16
-from runyard.train.process_group import join_group
-from runyard.worker.leaving import exit_with
+from runyard.train.device.hardware import has_fast_bf16
+from runyard.train.parallel.group import join_group
+from runyard.worker.exit import exit_with
 
 _VALUES = {"cpu": 1 << 22, "cuda": 1 << 26}
 _REPEATS = 3

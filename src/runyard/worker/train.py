@@ -50,7 +50,7 @@ def train(folder: str) -> int:
 
 def _train(attempt: Attempt, signals: StopSignals) -> int:
     gc.disable()  # importing torch makes many objects and little garbage
-    from runyard.train.attempt import TrainingAttempt
+    from runyard.train.engine.attempt import TrainingAttempt
 
     gc.freeze()
     gc.enable()

@@ -9,14 +9,14 @@ from recipes.dalle.test_tokenizers import YOU_TOKEN_TO_ME
 from train.training import ending, stored
 
 from runyard.base.errors import UserError
-from runyard.nn.image_autoencoder import ImageAutoencoder
+from runyard.nn.models.image_autoencoder import ImageAutoencoder
 from runyard.plan.planner import Invocation, make_plan
 from runyard.recipes.dalle.image_tokens import ImageTokens
 from runyard.recipes.dalle.recipe import DalleRecipe
 from runyard.spec.values import flatten
 from runyard.store.samples import samples
-from runyard.train.hardware import Hardware
-from runyard.train.learner import Learner
+from runyard.train.device.hardware import Hardware
+from runyard.train.engine.trainer import Trainer
 from runyard.train.setup import open_recipe
 
 QUICK = [
@@ -74,13 +74,13 @@ def test_the_l16_configs_take_a_step_on_coco_at_full_size(original, shared, name
         {"kind": "fsq", "shape": shape}, ImageAutoencoder(**shape).state_dict(), ""
     )
     recipe.prepare()
-    learner = Learner(recipe, Hardware("cpu", recipe.config.train.precision, 1))
-    before = learner.model.head.image.weight.clone()
-    metrics, count = learner.step(0, 3e-4)
+    trainer = Trainer(recipe, Hardware("cpu", recipe.config.train.precision, 1))
+    before = trainer.model.head.image.weight.clone()
+    metrics, count = trainer.step(0, 3e-4)
     assert (recipe.size("train"), recipe.size("valid"), count) == (24, 3, 336)
-    assert sum(weight.numel() for weight in learner.model.parameters()) == parameters
+    assert sum(weight.numel() for weight in trainer.model.parameters()) == parameters
     assert 6.5 < metrics["train/loss"] < 8.5 and 0 < metrics["grad_norm"] < 100
-    assert (learner.model.head.image.weight - before).abs().mean().item() == pytest.approx(3e-4, rel=0.5)
+    assert (trainer.model.head.image.weight - before).abs().mean().item() == pytest.approx(3e-4, rel=0.5)
 
 
 def test_the_l16_example_is_the_originals_model(original):

@@ -11,8 +11,8 @@ import torch
 from recipes.dalle import taming
 
 from runyard.base.errors import UserError
-from runyard.nn.image_autoencoder import ImageAutoencoder
-from runyard.nn.vqgan import VQGAN, VQGANShape
+from runyard.nn.models.image_autoencoder import ImageAutoencoder
+from runyard.nn.models.vqgan import VQGAN, VQGANShape
 from runyard.recipes.dalle.image_tokens import ImageTokens
 from runyard.recipes.dalle.text import CaptionTokenizer
 

@@ -11,17 +11,17 @@ from recipes.dalle.tiny_dalle import prepared, tiny_config
 from train.training import InProcess, changed, ending, untimed, weights_of
 
 from runyard.base.errors import UserError
-from runyard.data.shapes import HELD_OUT, USUAL, Prompt, arrange, shape_files
+from runyard.data.pictures.shapes import HELD_OUT, USUAL, Prompt, arrange, shape_files
+from runyard.recipes.dalle.eval_prompts import questions
 from runyard.recipes.dalle.image_tokens import ImageTokens
 from runyard.recipes.dalle.options import Drawing
 from runyard.recipes.dalle.painter import Painter
-from runyard.recipes.dalle.prompt_test import questions
 from runyard.recipes.dalle.recipe import DalleRecipe
 from runyard.recipes.image_tokenizer.recipe import ImageTokenizerRecipe, RoundTrip
 from runyard.store import checkpoints
 from runyard.store.samples import samples
 from runyard.train.batches import Draw
-from runyard.train.learner import initial_model
+from runyard.train.engine.trainer import initial_model
 from runyard.train.setup import open_recipe
 
 
@@ -82,7 +82,7 @@ def test_plateau_decay_reaches_the_optimizer(tmp_path):
     idle = {"optim.name": "sgd", "optim.lr": 1e-5, "train.eval_every": "epoch", "train.previews": False}
     run = train(tmp_path, {**schedule, **idle, "train.steps": 20, "train.log_every": 1, "eval.prompts": 0})
     assert [row["lr"] for row in untimed(run.run)] == [1e-5] * 12 + [5e-6] * 6 + [2.5e-6] * 2
-    assert {group["lr"] for group in run.training.learner.optimizer.param_groups} == {2.5e-6}
+    assert {group["lr"] for group in run.training.trainer.optimizer.param_groups} == {2.5e-6}
 
 
 def test_pictures_are_tokenized_once_and_each_visit_draws_a_caption(tmp_path, monkeypatch):
@@ -212,7 +212,7 @@ def test_the_image_tokenizer_learns_and_resumes_exactly(tmp_path):
     assert last["valid/psnr"] == pytest.approx(-10 * error.log10().item(), abs=1e-3)
     assert last["valid/psnr"] > 16  # all white has 10
     options = RoundTrip.parse(["--image", str(twenty_pictures(tmp_path) / "000001.png")], tmp_path)
-    before, after = (one.pixels for one in recipe.sample(unbroken.training.learner.model, options))
+    before, after = (one.pixels for one in recipe.sample(unbroken.training.trainer.model, options))
     assert (tokenizer.decode(tokenizer.encode(before[None], torch.device("cpu"))) == after).all()
     with pytest.raises(UserError, match="name a picture"):
         RoundTrip.parse([], tmp_path)

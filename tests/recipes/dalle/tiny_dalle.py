@@ -5,10 +5,10 @@ import json
 import torch
 from train.training import changed
 
-from runyard.nn.image_autoencoder import ImageAutoencoder
+from runyard.nn.models.image_autoencoder import ImageAutoencoder
 from runyard.recipes.dalle.recipe import DalleRecipe
 from runyard.train.setup import open_recipe
-from runyard.train.tensor_files import write_tensors
+from runyard.train.weights.files import write_tensors
 
 TINY = {
     "data": {"shapes": 40, "image_size": 32, "vocab_size": 320},

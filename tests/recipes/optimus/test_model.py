@@ -14,7 +14,7 @@ from runyard.recipes.optimus import metrics
 from runyard.recipes.optimus.model import Decoder, on_device
 from runyard.recipes.optimus.sentences import pad
 from runyard.train.batches import Draw
-from runyard.train.learner import initial_model
+from runyard.train.engine.trainer import initial_model
 
 PUBLISHED = {"model": {"encoder": "bert-base-cased", "decoder": "gpt2"}}
 LINES = ["people attending an outdoor concert .", "Hi!", "A naïve <unk> rides [SEP] home, <EOS> slowly."]

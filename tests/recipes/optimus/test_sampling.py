@@ -11,7 +11,7 @@ from runyard.recipes.optimus import latent_space
 from runyard.recipes.optimus.options import LatentOptions
 from runyard.recipes.optimus.recipe import OptimusRecipe
 from runyard.store import checkpoints
-from runyard.train.learner import initial_model
+from runyard.train.engine.trainer import initial_model
 from runyard.train.setup import open_recipe
 
 from support import Runyard

@@ -18,7 +18,7 @@ from runyard.recipes.umt import alignment
 from runyard.recipes.umt.scores import tokenized_bleu
 from runyard.recipes.umt.texts import SPECIAL_TOKENS, UNKNOWN, Sentences
 from runyard.recipes.umt.words import join_words, split_words
-from runyard.train.learner import initial_model
+from runyard.train.engine.trainer import initial_model
 
 SEPARATE = {"model.share_embeddings": False, "model.share_output": False}
 PARALLEL = {"data.parallel": {"en-fr": {"train": "pairs.XX"}}, "embeddings.method": "random"}

@@ -9,8 +9,8 @@ from runyard.base.errors import UserError
 from runyard.recipes.umt.config import Decoding
 from runyard.recipes.umt.scores import Translated, score
 from runyard.recipes.umt.translating import padded, translate
-from runyard.train.hardware import Hardware
-from runyard.train.learner import Learner, initial_model
+from runyard.train.device.hardware import Hardware
+from runyard.train.engine.trainer import Trainer, initial_model
 from runyard.train.setup import changed_data
 
 ONE_UPDATE = {"data.train": None, "data.back": {"en-fr": {"source": "pairs.en", "target": "pairs.fr"}}}
@@ -25,13 +25,13 @@ EVERYTHING = {
 }
 
 
-def learner(changes=None):
-    return Learner(prepared(changes), Hardware("cpu", "fp32", 1))
+def new_trainer(changes=None):
+    return Trainer(prepared(changes), Hardware("cpu", "fp32", 1))
 
 
 def moved(changes, rate=0.01):
     """How each weight changes in the first step."""
-    trainer = learner(changes)
+    trainer = new_trainer(changes)
     before = {name: weight.detach().clone() for name, weight in trainer.model.named_parameters()}
     trainer.step(0, rate)
     return {name: weight.detach() - before[name] for name, weight in trainer.model.named_parameters()}
@@ -68,7 +68,7 @@ def test_the_micro_batch_changes_nothing(new_run, temperature):
 
 
 def test_each_objective_is_one_update_in_the_originals_order(corpus):
-    trainer = learner(EVERYTHING)
+    trainer = new_trainer(EVERYTHING)
     weights = [
         [(each.name, each.weights["loss"]) for each in trainer.recipe.objectives(step)] for step in (1, 2)
     ]
@@ -88,7 +88,7 @@ def test_each_objective_is_one_update_in_the_originals_order(corpus):
     ],
 )
 def test_a_pivot_trains_on_the_current_weights_translation_of_clean_text(corpus, objective, files):
-    trainer, route = learner(EVERYTHING), objective.split("-")
+    trainer, route = new_trainer(EVERYTHING), objective.split("-")
     recipe, model = trainer.recipe, trainer.model
     draw, found = recipe.draw(objective, 0), []
     sources, targets = (
@@ -173,7 +173,7 @@ def test_each_half_has_its_own_clipping_and_rate(corpus):
     ],
 )
 def test_optimizer_strings_are_pytorchs_optimizers(corpus, text, kind, options):
-    trainer = learner({"optim.decoder": text, "embeddings.method": "random"})
+    trainer = new_trainer({"optim.decoder": text, "embeddings.method": "random"})
     ours = trainer.model.output(0).bias
     theirs = ours.detach().clone()
     reference = kind([theirs], lr=0.02, **options)

@@ -10,7 +10,7 @@ import pytest
 from recipes.vilbert.toy import json_lines, paint, prepared, vqa_split, write_lines
 
 from runyard.base.errors import UserError
-from runyard.data.shapes import PAIRS, scene_at
+from runyard.data.pictures.shapes import PAIRS, scene_at
 from runyard.recipes.vilbert.config import QuestionData
 from runyard.recipes.vilbert.questions import image_id
 from runyard.recipes.vilbert.reading import Reader

@@ -10,7 +10,7 @@ from PIL import Image
 from recipes.vilbert.toy import json_lines, paint, prepared, write_lines
 
 from runyard.base.errors import UserError
-from runyard.data.images import Stored
+from runyard.data.pictures.read import Stored
 from runyard.recipes.vilbert import extraction, regions, vision
 from runyard.recipes.vilbert.config import QuestionData
 from runyard.recipes.vilbert.extraction import Gallery, open_extractor

@@ -12,7 +12,7 @@ from runyard.recipes.vilbert.output import allennlp_metrics
 from runyard.recipes.vilbert.recipe import VilbertRecipe
 from runyard.store import checkpoints
 from runyard.store.samples import samples
-from runyard.train.tensor_files import read_tensors
+from runyard.train.weights.files import read_tensors
 
 RESULTS = ("loss", "precision", "recall", "fscore", "vqa_score")
 

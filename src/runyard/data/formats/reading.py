@@ -12,7 +12,7 @@ import numpy as np
 
 from runyard.base.errors import RunyardError, UserError
 from runyard.base.files import claim_folder, remove_tree, sync, temporary_name
-from runyard.data.cache_folders import cache_folder
+from runyard.data.cache import cache_folder
 from runyard.data.formats import npz, raw, tfrecords
 from runyard.data.formats.files import TOKEN_FORMATS, format_of, is_compressed, open_data
 from runyard.data.formats.ids import INT32, LARGEST_ID, UINT16, Document, Ids, first_outside

@@ -17,13 +17,13 @@ from typing import NamedTuple
 
 from runyard.base.console import notice
 from runyard.base.units import parse_duration
-from runyard.launch.backends import backend_of, refresh
-from runyard.launch.continuing import carry_on, conclude
-from runyard.launch.control import TARGET_REACHED, unmet_need, withdraw
-from runyard.launch.signals import Signals
+from runyard.launch.backend.cancel import TARGET_REACHED, unmet_need, withdraw
+from runyard.launch.backend.interface import backend_of, refresh
+from runyard.launch.backend.requeue import conclude, requeue_run
+from runyard.launch.host.signals import Signals
 from runyard.launch.slurm import commands
 from runyard.launch.slurm.commands import Facts, SlurmError
-from runyard.launch.slurm.polling import last_words
+from runyard.launch.slurm.poll import last_words
 from runyard.launch.slurm.script import Shape, gpu_count, save_time
 from runyard.store.home import Home
 from runyard.store.run import Attempt, Run
@@ -45,7 +45,7 @@ _CUT_BY = {"TimeLimit": _TIME_LIMIT, "NodeDown": "Slurm lost one of its nodes"}
 class _Step:
     run: Run
     srun: "subprocess.Popen[bytes]"
-    lane: int
+    subqueue: int
     is_told: bool = False
     give_up_at: float = math.inf
 
@@ -114,7 +114,7 @@ class Allocation:
         if (outcome := attempt.outcome()) is not None and not may_go_on(attempt, outcome):
             return False
         reason = outcome.reason if outcome else "its node failed, or Slurm killed it before it had saved"
-        return carry_on(attempt.run, reason) is not None
+        return requeue_run(attempt.run, reason) is not None
 
     def _heed_warning(self) -> None:
         if self._is_warned:
@@ -158,10 +158,10 @@ class Allocation:
             refresh(self._home)
             return False
         else:
-            lane = min(set(range(self._record.at_once)) - {step.lane for step in self._steps})
+            subqueue = min(set(range(self._record.at_once)) - {step.subqueue for step in self._steps})
             with (attempt.path / "supervisor.txt").open("ab") as faults:
                 srun = subprocess.Popen(
-                    self._command(attempt, lane),
+                    self._command(attempt, subqueue),
                     env={**os.environ, "SLURM_EXPORT_ENV": "ALL"},
                     cwd=self._home.path,
                     stdin=subprocess.DEVNULL,
@@ -169,10 +169,10 @@ class Allocation:
                     stderr=faults,
                     start_new_session=True,
                 )
-            self._steps.append(_Step(run, srun, lane))
+            self._steps.append(_Step(run, srun, subqueue))
         return True
 
-    def _command(self, attempt: Attempt, lane: int) -> list[str]:
+    def _command(self, attempt: Attempt, subqueue: int) -> list[str]:
         job = attempt.request().job
         shape = Shape.of(job, self._record.target)
         # --overlap leaves room for the job's own srun, and --no-kill lets node zero outlive another node.
@@ -181,7 +181,7 @@ class Allocation:
         srun.append(f"--cpus-per-task={math.ceil(shape.cpus * self._record.at_once)}")  # it is not inherited
         supervisor = [sys.executable, "-P", "-m", "runyard.launch.supervisor", attempt.folder]
         if job.resources.gpus == 0 or (shape.gpus and shape.nodes == 1 and _GPUS in os.environ):
-            supervisor.append(" ".join(_gpus_of(lane, shape.gpus)))
+            supervisor.append(" ".join(_gpus_of(subqueue, shape.gpus)))
         supervisor.append(f"--allocation={self._name}")
         if shape.continues:
             supervisor.append("--no-time-limit")
@@ -237,7 +237,7 @@ class Allocation:
         else:
             own_reason = outcome.reason if outcome else "its supervisor ended without recording an outcome"
             reason = own_reason if outcome and outcome.status == "failed" else cut_by or own_reason
-            if carry_on(step.run, reason) is not None:
+            if requeue_run(step.run, reason) is not None:
                 self._stopping = cut_by or reason
 
     def _fate(self) -> _Fate:
@@ -271,9 +271,9 @@ class Allocation:
         return problem
 
 
-def _gpus_of(lane: int, each: float) -> list[str]:
-    """The part of the job's GPUs for the run in that lane."""
-    last = gpu_count(each, lane + 1)
+def _gpus_of(subqueue: int, each: float) -> list[str]:
+    """The part of the job's GPUs for the run in that place."""
+    last = gpu_count(each, subqueue + 1)
     return os.environ.get(_GPUS, "").split(",")[last - math.ceil(each) : last]
 
 

@@ -13,10 +13,11 @@ from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.files import write_atomic
 from runyard.base.units import count
-from runyard.launch.backends import Backend
-from runyard.launch.control import NOT_SUBMITTED, unmet_need, withdraw
-from runyard.launch.slurm import commands, polling, script
+from runyard.launch.backend.cancel import unmet_need, withdraw
+from runyard.launch.backend.interface import Backend, Handover
+from runyard.launch.slurm import commands, script
 from runyard.launch.slurm.commands import SlurmError
+from runyard.launch.slurm.poll import adopt, comment_of, poll
 from runyard.launch.slurm.script import Family, Member, Order
 from runyard.spec.job import Job
 from runyard.store import tickets
@@ -24,12 +25,11 @@ from runyard.store.home import Home
 from runyard.store.launchers import beat
 from runyard.store.records import RunRecord
 from runyard.store.run import Run
-from runyard.store.status import LIVE, attempt_state, state_of
+from runyard.store.status import LIVE, NOT_SUBMITTED, attempt_state, state_of
 from runyard.store.sweeps import Sweep
 from runyard.store.tickets import Slot, Ticket, TicketRecord, slot_of
 
 if TYPE_CHECKING:
-    from runyard.launch.submission import Submission
     from runyard.plan.planner import Group
 
 # What a job that submits others has from its own allocation, and would mislead their srun.
@@ -56,8 +56,6 @@ class SlurmBackend(Backend):
         return None
 
     def render(self, groups: list["Group"]) -> str:
-        from runyard.launch.batch import Batch  # a job's own process has no use for the planner
-
         script.check_options(self.target)
         home, has_sweep = Home.find(), any(group.is_sweep for group in groups)
         size = commands.limits().array_size if has_sweep else 1
@@ -65,16 +63,14 @@ class SlurmBackend(Backend):
         for group in groups:
             sweep = group.blueprint.file.sweep
             rules = (sweep.parallel, sweep.method == "bayes") if sweep else ()
-            family = Family(
-                Batch(group, None).name, [Member(*pair) for pair in enumerate(group.jobs)], *rules
-            )
+            family = Family(group.name, [Member(*pair) for pair in enumerate(group.jobs)], *rules)
             orders += script.orders_for(family, self.target, size)
         numbered = enumerate(orders, start=home.next_ticket())
         return "\n".join(script.render(order, self.target, Ticket(home.path, at)) for at, order in numbered)
 
-    def submit(self, submission: "Submission") -> None:
-        home, launcher = submission.home, submission.launcher()
-        found = {attempt.run.id: attempt.run.record() for attempt in submission.attempts}
+    def submit(self, handover: Handover) -> None:
+        home, launcher = handover.home, handover.launcher
+        found = {attempt.run.id: attempt.run.record() for attempt in handover.attempts}
         limits = commands.limits() if found else commands.Limits()
         orders = [
             order
@@ -88,13 +84,13 @@ class SlurmBackend(Backend):
         last_of_chain: dict[int, str | None] = {}  # by order: its job, or if refused, the one that it follows
         for order, ticket in zip(orders, made, strict=True):
             before = last_of_chain.get(id(order.follows))
-            job_id = self._send(submission, order, ticket, found[order.slots[0][0]], before)
+            job_id = self._send(handover, order, ticket, found[order.slots[0][0]], before)
             last_of_chain[id(order)] = job_id or before
             beat(launcher.path)
         launcher.retire()
 
     def poll(self, home: Home) -> None:
-        polling.poll(home)
+        poll(home)
 
     def cancel(self, runs: list[Run]) -> None:
         idle = [
@@ -124,21 +120,21 @@ class SlurmBackend(Backend):
         )
 
     def _send(
-        self, submission: "Submission", order: Order, ticket: Ticket, first: RunRecord, before: str | None
+        self, handover: Handover, order: Order, ticket: Ticket, first: RunRecord, before: str | None
     ) -> str | None:
         """Returns the job's id, or None if its runs have been withdrawn."""
-        if problem := unmet_need(submission.home, first):
+        if problem := unmet_need(handover.home, first):
             _withdraw_all(ticket, problem)
             return None
         write_atomic(ticket.script_path, script.render(order, self.target, ticket).encode())
-        options = [f"--comment={polling.comment_of(ticket)}"]
-        if after := [*_dependencies(submission.home, first), *([f"afterany:{before}"] if before else [])]:
+        options = [f"--comment={comment_of(ticket)}"]
+        if after := [*_dependencies(handover.home, first), *([f"afterany:{before}"] if before else [])]:
             options += [f"--dependency={','.join(after)}", "--kill-on-invalid-dep=yes"]
-        env = _environment(submission, script.options_for(order, self.target, ticket))
+        env = _environment(handover, script.options_for(order, self.target, ticket))
         try:
             ticket.claim_job_id(commands.submit(ticket.script_path, options, env))
         except SlurmError as error:
-            _after_failure(ticket, submission.secrets.scrub(str(error)))
+            _after_failure(ticket, handover.secrets.scrub(str(error)))
         if (job_id := ticket.job_id()) is not None:
             runs = count(sum(map(len, order.slots)), "run")
             notice(f"Slurm job {job_id}: {runs}, from {shlex.quote(str(ticket.script_path))}")
@@ -150,7 +146,7 @@ def _after_failure(ticket: Ticket, message: str) -> None:
 
     If the job cannot be found, withdrawing the runs takes the claims that it would need to start them.
     """
-    if polling.adopt(ticket):
+    if adopt(ticket):
         notice(f"warning: {message}. Slurm has the job all the same.")
     else:
         notice(f"error: {message}")
@@ -207,7 +203,7 @@ def _jobs_of(slots: list[Slot]) -> list[str]:
     return [job for job in jobs if job]
 
 
-def _environment(submission: "Submission", options: dict[str, object]) -> dict[str, str]:
+def _environment(handover: Handover, options: dict[str, object]) -> dict[str, str]:
     """What the job inherits. Secrets travel only here."""
     overruled = {f"SBATCH_{_VARIABLES.get(name, name.upper().replace('-', '_'))}" for name in options}
     overruled |= {"SBATCH_ARRAY_INX", "SBATCH_ERROR", "SBATCH_WAIT", "SBATCH_REQUEUE", "SBATCH_NO_REQUEUE"}
@@ -215,6 +211,6 @@ def _environment(submission: "Submission", options: dict[str, object]) -> dict[s
     is_inside_a_job = "SLURM_JOB_ID" in os.environ
     return {
         name: value
-        for name, value in submission.cluster_environment().items()
+        for name, value in handover.cluster_env.items()
         if name not in overruled and not (is_inside_a_job and _OF_AN_ALLOCATION.fullmatch(name))
     }

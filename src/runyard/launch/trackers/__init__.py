@@ -1,6 +1,5 @@
 """Copies a run's metrics and samples to other tools. It reads the run folder alone, live or afterwards."""
 
-import importlib
 from typing import Protocol
 
 import msgspec
@@ -15,7 +14,7 @@ class Report(msgspec.Struct):
     problems: list[str] = []
 
 
-class Mirror(Protocol):
+class Tracker(Protocol):
     """Is given the whole run from its first step, whatever it was given before."""
 
     def log(self, step: int, values: Values, time: float) -> None: ...
@@ -28,5 +27,12 @@ class Mirror(Protocol):
         """Returns where the copy is."""
 
 
-def open_mirror(name: str, run: Run) -> Mirror:
-    return importlib.import_module(f"{__name__}.to_{name}").Mirror(run)
+def open_tracker(name: str, run: Run) -> Tracker:
+    """Each tracker's library is optional, so it is imported only when it is asked for."""
+    if name == "wandb":
+        from runyard.launch.trackers.to_wandb import WandbTracker
+
+        return WandbTracker(run)
+    from runyard.launch.trackers.to_tensorboard import TensorBoardTracker
+
+    return TensorBoardTracker(run)

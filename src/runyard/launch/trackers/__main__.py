@@ -6,7 +6,7 @@ import sys
 
 import msgspec
 
-from runyard.launch.trackers.mirroring import follow
+from runyard.launch.trackers.feed import follow
 from runyard.store.run import Attempt
 
 _POLL_SECONDS = 2.0

@@ -17,7 +17,7 @@ from runyard.store.samples import Sample
 _PREFIX = "events.out.tfevents"
 
 
-class Mirror:
+class TensorBoardTracker:
     def __init__(self, run: Run) -> None:
         self._folder = run.path / "tensorboard"
         self._folder.mkdir(exist_ok=True)

@@ -15,7 +15,7 @@ from runyard.store.samples import Sample
 _DESTINATION = ("WANDB_MODE", "WANDB_BASE_URL", "WANDB_ENTITY", "WANDB_PROJECT")
 
 
-class Mirror:
+class WandbTracker:
     def __init__(self, run: Run) -> None:
         record = run.record()
         job, folder = record.job, run.path / "wandb"

@@ -12,11 +12,10 @@ from pydantic import (
     model_validator,
 )
 
+from runyard.recipes.common.picture_config import ImageData, TokenizerModel, check_patch
 from runyard.spec.flag_table import listed
 from runyard.spec.settings import PathOrName, PathText, Settings
-from runyard.train.config import Fraction, ModelConfig, OptimConfig, OptimizerName, RecipeConfig
-from runyard.train.image_config import ImageData, TokenizerModel, check_patch
-from runyard.train.prerequisites import Prerequisite
+from runyard.train.config import Fraction, ModelConfig, OptimConfig, OptimizerName, Prerequisite, RecipeConfig
 
 Pattern = Literal["full", "axial_row", "axial_col", "conv_like"]
 

@@ -14,15 +14,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from runyard.base.errors import UserError
-from runyard.data.cache_entries import cached_folder
-from runyard.data.image_sets import LAYOUT, ImageSet
-from runyard.data.images import Pixels
+from runyard.data.cache import cached_folder
+from runyard.data.pictures.read import Pixels
+from runyard.data.pictures.sets import LAYOUT, ImageSet
 from runyard.data.torch_files import load_restricted
-from runyard.nn.image_autoencoder import ImageAutoencoder
-from runyard.nn.vqgan import VQGAN, VQGANShape
-from runyard.train.sources import ASSETS, Source
-from runyard.train.tensor_files import read_tensors, write_tensors
-from runyard.train.weights import SkipInitialization, load_weights
+from runyard.nn.models.image_autoencoder import ImageAutoencoder
+from runyard.nn.models.vqgan import VQGAN, VQGANShape
+from runyard.train.weights.files import read_tensors, write_tensors
+from runyard.train.weights.masters import SkipInitialization, load_weights
+from runyard.train.weights.source import ASSETS, Source
 
 FILE = "image-tokenizer.safetensors"
 

@@ -5,7 +5,7 @@ from typing import Any
 from runyard.base.errors import UserError
 from runyard.recipes.dalle.config import DalleConfig
 from runyard.spec.values import as_text, flatten
-from runyard.train.sources import Source
+from runyard.train.weights.source import Source
 
 
 def fixed_settings(config: DalleConfig, *, exclude_defaults: bool = False) -> dict[str, Any]:

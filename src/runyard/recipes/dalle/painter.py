@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from runyard.data.images import Pixels
+from runyard.data.pictures.read import Pixels
 from runyard.nn.decoding import generate
 from runyard.recipes.dalle.config import DalleModel, Evaluation
 from runyard.recipes.dalle.image_tokens import ImageTokens

@@ -17,27 +17,26 @@ from runyard.base.errors import UserError
 from runyard.base.files import file_digest
 from runyard.base.units import count
 from runyard.data.files import find_files
-from runyard.data.image_sets import ImageSet
-from runyard.data.images import load_square, png_bytes
 from runyard.data.order import derive_seed
-from runyard.data.shapes import Pair
-from runyard.data.shapes_checker import shows
-from runyard.data.sheets import contact_sheet
+from runyard.data.pictures.read import load_square, png_bytes
+from runyard.data.pictures.sets import ImageSet
+from runyard.data.pictures.shapes import Pair
+from runyard.data.pictures.shapes_checker import shows
+from runyard.data.pictures.sheets import contact_sheet
 from runyard.data.tokenizers import FILE
+from runyard.recipes.common.picture_config import check_patch
+from runyard.recipes.common.picture_splits import read_splits
 from runyard.recipes.dalle.config import TOKENIZER_NEED, DalleConfig, Evaluation
+from runyard.recipes.dalle.eval_prompts import pairs_in, questions
 from runyard.recipes.dalle.inherit import check_inherited, fixed_settings
 from runyard.recipes.dalle.options import Drawing, top_k_at
 from runyard.recipes.dalle.plateau import plateau_factor
-from runyard.recipes.dalle.prompt_test import pairs_in, questions
 from runyard.recipes.dalle.text import CaptionTokenizer
 from runyard.train.batches import Batch, Draw, Objective
-from runyard.train.config import SPLITS
-from runyard.train.image_config import check_patch
-from runyard.train.image_splits import read_splits
-from runyard.train.prerequisites import needed_run
+from runyard.train.config import SPLITS, needed_run
 from runyard.train.recipe import Recipe, Row
 from runyard.train.sampling import Picture
-from runyard.train.sources import Source
+from runyard.train.weights.source import Source
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tokenizers import Regex, models, normalizers, pre_tokenizers
 
 from runyard.base.errors import UserError
-from runyard.data.cache_entries import cached_folder
+from runyard.data.cache import cached_folder
 from runyard.data.text import read_text
 from runyard.data.tokenizers import FILE, BytePairs
 

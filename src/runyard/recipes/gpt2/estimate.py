@@ -9,7 +9,7 @@ from runyard.train.memory import moments
 _RUNTIME = 400 * 2**20  # Python, PyTorch and the launcher
 _LOGITS_AT_ONCE = 2**24  # as in runyard.nn.loss
 _KEPT_WIDTHS = 17  # what a block keeps of each token for the backward pass, in multiples of the width
-_GELU_WIDTHS = 4  # of those, what runyard.nn.cpu_gelu finds again in float32
+_GELU_WIDTHS = 4  # of those, what runyard.nn.kernels.cpu_gelu finds again in float32
 _SLACK = 1.25  # on memory that comes and goes, since the allocator cannot reuse every gap
 
 

@@ -8,7 +8,7 @@ from runyard.data import tokenizers
 from runyard.data.tokenizers import Tokenizer
 from runyard.nn.architecture import Architecture
 from runyard.spec.values import as_text
-from runyard.train.sources import WEIGHTS, Source
+from runyard.train.weights.source import WEIGHTS, Source
 
 _BLOCK_OPTIONS = ("positions", "norm", "qk_norm", "activation", "token_shift", "bias")
 
@@ -21,8 +21,8 @@ def departures(shape: Architecture) -> list[str]:
 
 def write_model(folder: Path, source: Source, shape: Architecture, settings: dict[str, Any]) -> None:
     """`settings` are further keys of `config.json`."""
-    from runyard.nn.gpt2_weights import to_hugging_face
-    from runyard.train.tensor_files import read_tensors, write_tensors
+    from runyard.nn.convert.hf_gpt2 import to_hugging_face
+    from runyard.train.weights.files import read_tensors, write_tensors
 
     write_tensors(folder / WEIGHTS, dict(to_hugging_face(read_tensors(source.weight_files()))))
     config = {

@@ -9,7 +9,7 @@ from runyard.data.tokenizers import Tokenizer
 from runyard.nn.architecture import Architecture
 from runyard.recipes.gpt2.config import SHAPE_DEFAULTS, GPT2Config
 from runyard.spec.values import as_text
-from runyard.train.sources import Source
+from runyard.train.weights.source import Source
 
 _MOST_PADDING = 1024
 

@@ -7,7 +7,7 @@ from torch import nn
 
 from runyard.nn.architecture import Architecture
 from runyard.nn.blocks import Block
-from runyard.nn.gpt import GPT
+from runyard.nn.models.gpt import GPT
 from runyard.recipes.gpt2.config import GPTModel
 
 

@@ -23,12 +23,12 @@ from runyard.train.batches import Batch, Draw
 from runyard.train.config import SPLITS, stage_mismatch
 from runyard.train.recipe import Recipe, Row
 from runyard.train.sampling import Sampling
-from runyard.train.sources import ForeignState, Source
+from runyard.train.weights.source import ForeignState, Source
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from runyard.nn.gpt import GPT
+    from runyard.nn.models.gpt import GPT
 
 _PREVIEW_TOKENS = 64
 
@@ -102,7 +102,7 @@ class GPT2Recipe(Recipe[GPT2Config]):
         return build(self.architecture, self.config.model)
 
     def weights(self, source: Source) -> Iterator[tuple[str, Tensor]]:
-        from runyard.nn.gpt2_weights import from_hugging_face
+        from runyard.nn.convert.hf_gpt2 import from_hugging_face
         from runyard.recipes.gpt2 import tensorflow_run
 
         tensors = tensorflow_run.weights(source) if source.is_tensorflow else super().weights(source)

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from runyard.base.errors import UserError
 from runyard.nn.architecture import Architecture
-from runyard.nn.gpt2_weights import from_hugging_face
-from runyard.nn.tf_checkpoint import OpenAICheckpoint
+from runyard.nn.convert.hf_gpt2 import from_hugging_face
+from runyard.nn.convert.tf_gpt2 import OpenAICheckpoint
 from runyard.train.config import OptimConfig
-from runyard.train.sources import ForeignState, Source
+from runyard.train.weights.source import ForeignState, Source
 
 _TRANSPOSED = {"exp_avg_sq_row": "exp_avg_sq_col", "exp_avg_sq_col": "exp_avg_sq_row"}
 

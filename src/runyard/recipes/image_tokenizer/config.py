@@ -5,8 +5,8 @@ from typing import Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from runyard.optim.schedules import Schedule
+from runyard.recipes.common.picture_config import ImageData, TokenizerModel, check_patch
 from runyard.train.config import Fraction, ModelConfig, OptimConfig, OptimizerName, RecipeConfig
-from runyard.train.image_config import ImageData, TokenizerModel, check_patch
 
 
 class TokenizerData(ImageData):

@@ -12,21 +12,21 @@ import numpy as np
 
 from runyard.base.console import notice
 from runyard.base.errors import UserError
-from runyard.data.images import Pixels, load_square, png_bytes
-from runyard.data.sheets import contact_sheet
+from runyard.data.pictures.read import Pixels, load_square, png_bytes
+from runyard.data.pictures.sheets import contact_sheet
+from runyard.recipes.common.picture_splits import read_splits, set_apart
 from runyard.recipes.image_tokenizer.config import ImageTokenizerConfig
 from runyard.train.batches import Batch, Draw
 from runyard.train.config import SPLITS
-from runyard.train.image_splits import read_splits, set_apart
 from runyard.train.recipe import Recipe, Row
 from runyard.train.sampling import Picture, PictureOptions, option
-from runyard.train.sources import Source
+from runyard.train.weights.source import Source
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
     from torch import nn
 
-    from runyard.nn.image_autoencoder import ImageAutoencoder
+    from runyard.nn.models.image_autoencoder import ImageAutoencoder
 
 _PREVIEWS = 16
 
@@ -83,7 +83,7 @@ class ImageTokenizerRecipe(Recipe[ImageTokenizerConfig]):
         return Batch({"pixels": np.stack(crops)}, tokens, {"loss": len(draw) * side * side * 3})
 
     def build_model(self) -> nn.Module:
-        from runyard.nn.image_autoencoder import ImageAutoencoder
+        from runyard.nn.models.image_autoencoder import ImageAutoencoder
 
         return ImageAutoencoder(**self.config.model.model_dump())
 

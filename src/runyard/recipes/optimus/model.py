@@ -8,13 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from runyard.nn.architecture import Architecture
-from runyard.nn.bert import Bert
-from runyard.nn.bert_shape import BertShape
+from runyard.nn.architecture import Architecture, BertShape
 from runyard.nn.blocks import BlockCache
-from runyard.nn.gpt import GPT
 from runyard.nn.loss import IGNORE, token_cross_entropies
-from runyard.nn.packing import Packing
+from runyard.nn.models.bert import Bert
+from runyard.nn.models.gpt import GPT
+from runyard.nn.unpad import Unpadded
 from runyard.recipes.optimus.config import OptimusModel
 from runyard.recipes.optimus.sentences import Padded
 
@@ -84,9 +83,9 @@ class Decoder(nn.Module):
         """(B, V), for the token after the last."""
         return self.gpt.head.logits(self.hidden(tokens, latents, cache)[:, -1])
 
-    def _predict(self, tokens: Tensor, present: Tensor, latents: Tensor) -> tuple[Tensor, Tensor, Packing]:
+    def _predict(self, tokens: Tensor, present: Tensor, latents: Tensor) -> tuple[Tensor, Tensor, Unpadded]:
         """The states, (N, D), of the tokens that another follows, and those others, (N,)."""
-        packing = Packing(present[:, 1:])
+        packing = Unpadded(present[:, 1:])
         targets = packing.pack(tokens[:, 1:].masked_fill(~present[:, 1:], IGNORE))
         inputs, positions = packing.pack(tokens[:, :-1]), packing.positions + self.first_position
         return self._run(inputs, positions, latents, packing, None), targets, packing
@@ -96,7 +95,7 @@ class Decoder(nn.Module):
         tokens: Tensor,
         positions: Tensor,
         latents: Tensor,
-        packing: Packing | None,
+        packing: Unpadded | None,
         cache: list[BlockCache] | None,
     ) -> Tensor:
         embed, blocks = self.gpt.embed, self.gpt.blocks

@@ -22,7 +22,7 @@ from runyard.train.batches import Batch, Draw
 from runyard.train.config import SPLITS
 from runyard.train.recipe import Recipe, Row
 from runyard.train.setup import total_steps
-from runyard.train.sources import Source
+from runyard.train.weights.source import Source
 
 if TYPE_CHECKING:
     from torch import nn

@@ -8,12 +8,11 @@ from typing import Any, Self
 
 from runyard.base.errors import UserError
 from runyard.data import tokenizers
-from runyard.nn.architecture import Architecture
-from runyard.nn.bert_shape import BertShape
+from runyard.nn.architecture import Architecture, BertShape
 from runyard.recipes.optimus.config import SIZES, OptimusModel
 from runyard.recipes.optimus.vocabulary import DECODER_MARKERS, ENCODER_MARKERS, Vocabulary
 from runyard.spec.values import as_text
-from runyard.train.sources import Source
+from runyard.train.weights.source import Source
 
 _FILES = ("encoder-tokenizer.json", "decoder-tokenizer.json")
 _LATENT_KEYS = ("latent_size", "latent_as_memory", "latent_as_embedding")

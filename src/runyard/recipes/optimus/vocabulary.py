@@ -9,7 +9,7 @@ import tokenizers
 
 from runyard.data.bert_tokenizer import read_bert_tokenizer
 from runyard.data.tokenizers import Tokenizer, with_markers
-from runyard.train.sources import Source
+from runyard.train.weights.source import Source
 
 ENCODER_MARKERS = ("[CLS]", "[SEP]")
 DECODER_MARKERS = ("<PAD>", "<BOS>", "<EOS>")

@@ -7,7 +7,7 @@ from runyard.recipes.umt import vocabulary
 from runyard.recipes.umt.config import UMTConfig
 from runyard.recipes.umt.vocabulary import Vocabulary
 from runyard.spec.values import as_text
-from runyard.train.sources import Source
+from runyard.train.weights.source import Source
 
 _FREE = {"dropout", "attention_dropout", "activation_dropout", "label_smoothing", "frequency_bias"}
 _VOCABULARY = ("langs", "lowercase", "merges", "min_count", "max_vocab")

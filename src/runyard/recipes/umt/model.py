@@ -16,7 +16,7 @@ from runyard.nn.attention import Encoded
 from runyard.nn.blocks import Block, BlockCache
 from runyard.nn.linear import linear
 from runyard.nn.loss import IGNORE, linear_cross_entropy
-from runyard.nn.packing import Packing
+from runyard.nn.unpad import Unpadded
 from runyard.recipes.umt.config import TranslatorShape
 from runyard.recipes.umt.texts import PAD
 
@@ -71,7 +71,7 @@ class Stack(nn.Module):
         tokens: Tensor,
         language: int,
         *,
-        packing: Packing | None = None,
+        packing: Unpadded | None = None,
         encoded: Encoded | None = None,
         cache: list[BlockCache] | None = None,
     ) -> Tensor:
@@ -132,7 +132,7 @@ class Translator(nn.Module):
         self._hold(held)
         encoded = self.encode(source, languages[0])
         wanted = target[:, 1:]
-        packing = Packing(wanted != PAD)
+        packing = Unpadded(wanted != PAD)
         hidden = self.decoder(target[:, :-1], languages[1], packing=packing, encoded=encoded)
         wanted, output = (
             packing.pack(wanted.masked_fill(wanted == PAD, IGNORE)),
@@ -146,7 +146,7 @@ class Translator(nn.Module):
 
     def encode(self, source: Tensor, language: int) -> Encoded:
         present = source != PAD
-        packing = Packing(present)
+        packing = Unpadded(present)
         return Encoded(packing.unpack(self.encoder(source, language, packing=packing)), present)
 
     def _hold(self, half: str | None) -> None:

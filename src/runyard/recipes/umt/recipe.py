@@ -27,7 +27,7 @@ from runyard.recipes.umt.vocabulary import Vocabulary
 from runyard.train.batches import Batch, Draw, Objective
 from runyard.train.config import SPLITS
 from runyard.train.recipe import Recipe, Row
-from runyard.train.sources import Source
+from runyard.train.weights.source import Source
 
 if TYPE_CHECKING:
     import numpy as np

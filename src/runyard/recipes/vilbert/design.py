@@ -8,13 +8,13 @@ from tokenizers import Tokenizer
 
 from runyard.base.errors import UserError
 from runyard.data.tokenizers import FILE
-from runyard.nn.bert_shape import BertShape
+from runyard.nn.architecture import BertShape
 from runyard.recipes.vilbert.answers import Answers
 from runyard.recipes.vilbert.config import VilbertConfig
 from runyard.recipes.vilbert.extraction import method_of
 from runyard.recipes.vilbert.streams import Sizes, Text, sizes_of
 from runyard.spec.values import as_text
-from runyard.train.sources import Source
+from runyard.train.weights.source import Source
 
 _FREE = ("image_size", "max_regions", "min_score")  # other values give more or fewer regions of the same kind
 

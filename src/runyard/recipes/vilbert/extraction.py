@@ -12,11 +12,11 @@ from PIL import Image
 from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.units import count
-from runyard.data.images import BadImage, Stored, load_image
+from runyard.data.pictures.read import BadImage, Stored, load_image
 from runyard.recipes.vilbert import precomputed
 from runyard.recipes.vilbert.config import QuestionData
 from runyard.recipes.vilbert.regions import RegionCache, Regions, content_digests, digest_of, join
-from runyard.train.sources import Source
+from runyard.train.weights.source import Source
 
 Extractor = Callable[[Stored], Regions]
 

@@ -11,19 +11,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from runyard.nn import bert_weights
-from runyard.nn.architecture import BlockShape
+from runyard.nn.architecture import BertShape, BlockShape
 from runyard.nn.attention import CrossAttention, Encoded
-from runyard.nn.bert import BertEmbed
-from runyard.nn.bert_shape import BertShape
 from runyard.nn.blocks import Block, FeedForward
-from runyard.nn.packing import Packing
+from runyard.nn.convert import hf_bert
+from runyard.nn.models.bert import BertEmbed
+from runyard.nn.unpad import Unpadded
 from runyard.recipes.vilbert.config import VilbertModel
 from runyard.recipes.vilbert.regions import BOX
 from runyard.recipes.vilbert.streams import Sizes
-from runyard.train.sources import Source
-from runyard.train.tensor_files import read_tensors
-from runyard.train.weights import load_weights
+from runyard.train.weights.files import read_tensors
+from runyard.train.weights.masters import load_weights
+from runyard.train.weights.source import Source
 
 THRESHOLD = 0.5  # for F1, AllenNLP counts an answer as given from this logit up
 
@@ -78,7 +77,7 @@ class Listener(nn.Module):
         self.mlp_norm = nn.LayerNorm(own.width, own.norm_epsilon)
         self.dropout = nn.Dropout(own.residual_dropout)
 
-    def forward(self, x: Tensor, packing: Packing, other: Encoded) -> Tensor:
+    def forward(self, x: Tensor, packing: Unpadded, other: Encoded) -> Tensor:
         x = self.attention_norm(x + self.dropout(self.attention(x, other, packing=packing)))
         return self.mlp_norm(x + self.dropout(self.mlp(x)))
 
@@ -89,7 +88,9 @@ class CoAttention(nn.Module):
         self.text = Listener(text, image, width, heads)
         self.image = Listener(image, text, width, heads)
 
-    def forward(self, text: Tensor, image: Tensor, words: Packing, regions: Packing) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, text: Tensor, image: Tensor, words: Unpadded, regions: Unpadded
+    ) -> tuple[Tensor, Tensor]:
         """Both are (N, D). Each reads the other as it came in."""
         return self.text(text, words, _encoded(image, regions)), self.image(
             image, regions, _encoded(text, words)
@@ -106,7 +107,9 @@ class Encoder(nn.Module):
             CoAttention(text, image, sizes.coattention_width, sizes.coattention_heads) for _ in self.meetings
         )
 
-    def forward(self, text: Tensor, image: Tensor, words: Packing, regions: Packing) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, text: Tensor, image: Tensor, words: Unpadded, regions: Unpadded
+    ) -> tuple[Tensor, Tensor]:
         """From each stream's (N, D) to its first position, (B, D)."""
         text_done = image_done = 0
         for coattention, (text_at, image_at) in zip(self.c_layer, self.meetings, strict=True):
@@ -165,7 +168,7 @@ class Vilbert(nn.Module):
 
     def logits(self, tokens: Tensor, has_token: Tensor, regions: Tensor, has_region: Tensor) -> Tensor:
         """(B, A), from `tokens` (B, T) and `regions` (B, R, 4 + features). The masks are False at padding."""
-        words, boxes = Packing(has_token), Packing(F.pad(has_region, (1, 0), value=True))
+        words, boxes = Unpadded(has_token), Unpadded(F.pad(has_region, (1, 0), value=True))
         text = self.embeddings(words.pack(tokens), words.positions)
         image = boxes.pack(self.image_embeddings(regions, has_region))
         text, image = self.encoder(text, image, words, boxes)
@@ -190,17 +193,17 @@ def measure(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
     }
 
 
-def _encoded(packed: Tensor, packing: Packing) -> Encoded:
+def _encoded(packed: Tensor, packing: Unpadded) -> Encoded:
     return Encoded(packing.unpack(packed), packing.mask[:, 0, 0])
 
 
-def _through(blocks: nn.ModuleList, x: Tensor, packing: Packing) -> Tensor:
+def _through(blocks: nn.ModuleList, x: Tensor, packing: Unpadded) -> Tensor:
     for block in blocks:
         x = block(x, packing=packing)
     return x
 
 
-def _first(blocks: nn.ModuleList, x: Tensor, packing: Packing) -> Tensor:
+def _first(blocks: nn.ModuleList, x: Tensor, packing: Unpadded) -> Tensor:
     if not blocks:
         return packing.unpack(x)[:, 0]
     return blocks[-1](_through(blocks[:-1], x, packing), packing=packing, first_only=True)
@@ -213,7 +216,7 @@ def _freeze(embeddings: nn.Module, blocks: nn.ModuleList) -> None:
 
 
 def _lowest(source: Source, layers: int) -> Iterator[tuple[str, Tensor]]:
-    for name, tensor in bert_weights.from_hugging_face(read_tensors(source.weight_files())):
+    for name, tensor in hf_bert.from_hugging_face(read_tensors(source.weight_files())):
         root, number, *_ = name.split(".")
         if root != "pooler" and not (root == "blocks" and int(number) >= layers):
             yield name, tensor

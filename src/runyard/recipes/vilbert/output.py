@@ -18,7 +18,7 @@ from runyard.store import checkpoints
 from runyard.store.metrics import history
 from runyard.store.run import Run
 from runyard.train.recipe import Row
-from runyard.train.sources import PROGRESS
+from runyard.train.weights.source import PROGRESS
 
 _NAMES = ("loss", "precision", "recall", "fscore", "vqa_score")
 _BEST = "best"

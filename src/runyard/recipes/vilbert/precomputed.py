@@ -15,7 +15,7 @@ from runyard.base.errors import UserError
 from runyard.base.units import count
 from runyard.data.files import find_files
 from runyard.data.formats.files import open_data
-from runyard.data.images import Stored
+from runyard.data.pictures.read import Stored
 from runyard.recipes.vilbert.config import QuestionData
 from runyard.recipes.vilbert.questions import image_id
 from runyard.recipes.vilbert.regions import BOX, RegionCache, Regions, content_digests, digest_of, join

@@ -11,7 +11,7 @@ import msgspec
 
 from runyard.base.errors import UserError
 from runyard.data.files import find_files
-from runyard.data.images import SUFFIXES, Stored, members
+from runyard.data.pictures.read import SUFFIXES, Stored, members
 from runyard.recipes.vilbert.scoring import answer_type
 
 _NUMBERED = re.compile(r"0*(\d+)|.*\D(\d{12})")

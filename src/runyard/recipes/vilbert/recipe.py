@@ -14,7 +14,7 @@ import numpy as np
 
 from runyard.base.console import notice
 from runyard.base.errors import UserError
-from runyard.data.images import Stored
+from runyard.data.pictures.read import Stored
 from runyard.data.tokenizers import FILE
 from runyard.recipes.vilbert import metrics, scoring
 from runyard.recipes.vilbert.answers import Answers, choose_answers
@@ -38,7 +38,7 @@ from runyard.train.batches import Batch, Draw
 from runyard.train.config import SPLITS
 from runyard.train.recipe import Recipe, Row
 from runyard.train.setup import total_steps
-from runyard.train.sources import Source
+from runyard.train.weights.source import Source
 
 if TYPE_CHECKING:
     from torch import Tensor, nn

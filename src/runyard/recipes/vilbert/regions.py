@@ -17,8 +17,8 @@ from runyard.base.console import notice
 from runyard.base.errors import RunyardError, UserError
 from runyard.base.files import file_stamp, replacing, write_atomic
 from runyard.base.units import format_duration
-from runyard.data.cache_folders import cache_folder
-from runyard.data.images import Stored
+from runyard.data.cache import cache_folder
+from runyard.data.pictures.read import Stored
 
 Regions = NDArray[np.float16]
 """A row for each region: its box (left, top, right, bottom, as shares of the picture), then its features."""

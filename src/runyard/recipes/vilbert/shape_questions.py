@@ -8,9 +8,9 @@ from pathlib import Path
 from runyard.base.errors import UserError
 from runyard.base.files import replacing
 from runyard.base.version import VERSION
-from runyard.data.cache_folders import cache_folder
-from runyard.data.images import Stored
-from runyard.data.shapes import COLOURS, KINDS, PAIRS, Prompt, shape_files
+from runyard.data.cache import cache_folder
+from runyard.data.pictures.read import Stored
+from runyard.data.pictures.shapes import COLOURS, KINDS, PAIRS, Prompt, shape_files
 from runyard.recipes.vilbert.questions import Question, answered
 
 

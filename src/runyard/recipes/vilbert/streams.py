@@ -12,9 +12,9 @@ from tokenizers import Tokenizer
 from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.data.bert_tokenizer import fit_bert_tokenizer, read_bert_tokenizer
-from runyard.nn.bert_shape import BertShape
+from runyard.nn.architecture import BertShape
 from runyard.recipes.vilbert.config import VilbertConfig, VilbertModel
-from runyard.train.sources import Source
+from runyard.train.weights.source import Source
 
 BERT_BASE = BertShape(vocab_size=30522)
 # The original's name. Its size is known, so a small run of the original's file downloads nothing.

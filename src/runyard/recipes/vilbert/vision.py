@@ -15,13 +15,13 @@ from torch import Tensor
 
 from runyard.base.console import notice
 from runyard.base.errors import UserError
-from runyard.data.images import Pixels, Stored, load_image
+from runyard.data.pictures.read import Pixels, Stored, load_image
 from runyard.nn.architecture import read_config
 from runyard.recipes.vilbert.config import QuestionData
 from runyard.recipes.vilbert.extraction import grid_boxes, squared
 from runyard.recipes.vilbert.regions import Regions, join
-from runyard.train.sources import Source
-from runyard.train.tensor_files import read_tensors
+from runyard.train.weights.files import read_tensors
+from runyard.train.weights.source import Source
 
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 _LONGEST_SIDE = 1333 / 800  # as a multiple of the shorter

@@ -14,7 +14,7 @@ import msgspec
 from runyard.base.errors import UserError, did_you_mean
 from runyard.base.places import is_url
 from runyard.data.files import find_files
-from runyard.data.images import Stored, members
+from runyard.data.pictures.read import Stored, members
 from runyard.recipes.vilbert.questions import Album, Question, missing_image
 
 _SPLITS = {

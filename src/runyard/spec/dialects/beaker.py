@@ -12,8 +12,8 @@ from runyard.base.units import parse_duration, parse_size
 from runyard.spec.dialects.go_template import HIDDEN
 from runyard.spec.dialects.section import Reading, Section, stem_of, texts_in
 from runyard.spec.draft import UNSET, Draft
-from runyard.spec.run_fields import run_field
 from runyard.spec.secrets import is_secret_variable, marker
+from runyard.spec.template import run_field
 from runyard.spec.values import Tree, plain
 from runyard.spec.yaml_tree import LinedDict
 

@@ -29,7 +29,7 @@ def read(saved: SavedText, path: Path, arguments: Sequence[str]) -> list[Draft]:
 def read_python_command(
     saved: SavedText, path: Path, arguments: Sequence[str], env: dict[str, str]
 ) -> list[Draft]:
-    from runyard.spec.launch_script import read_launch_script
+    from runyard.spec.dialects.shell import read_launch_script
 
     script = read_launch_script(saved.text, path, {**os.environ, **env}, arguments)
     data = {

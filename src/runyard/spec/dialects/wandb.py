@@ -20,9 +20,8 @@ from runyard.spec.dialects.section import (
     to_number,
 )
 from runyard.spec.draft import Draft
-from runyard.spec.run_fields import run_field
 from runyard.spec.secrets import is_secret_variable, marker
-from runyard.spec.template import escape
+from runyard.spec.template import escape, run_field
 from runyard.spec.values import Tree, as_text, plain
 from runyard.spec.yaml_tree import LinedDict, LinedList
 

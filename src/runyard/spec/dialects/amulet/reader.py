@@ -11,8 +11,7 @@ from runyard.spec.dialects.amulet.storage import Storage
 from runyard.spec.dialects.amulet.variables import Variables
 from runyard.spec.dialects.section import Reading, Section, stem_of
 from runyard.spec.draft import Draft
-from runyard.spec.run_fields import run_field
-from runyard.spec.template import escape
+from runyard.spec.template import escape, run_field
 from runyard.spec.values import Tree
 from runyard.spec.yaml_tree import LinedDict
 

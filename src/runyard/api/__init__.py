@@ -1,0 +1,1 @@
+"""What `import runyard` gives a script or a notebook."""

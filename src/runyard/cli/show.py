@@ -1,0 +1,148 @@
+"""`show` and `metrics`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from runyard.base.console import notice
+from runyard.base.errors import UserError, did_you_mean
+from runyard.base.units import count, format_duration, format_size
+from runyard.cli.completion import run_argument
+from runyard.cli.output import cell, format_table, json_option, print_csv, print_json, visible
+from runyard.cli.plan import config_lines, job_facts
+from runyard.cli.ranking import print_ranking
+from runyard.launch.backend.interface import refresh
+from runyard.store.home import Home
+from runyard.store.metrics import history
+from runyard.store.query.describe import describe_fully, describe_run
+from runyard.store.status import Summary, summarize, summarize_all
+from runyard.store.tickets import slot_of
+
+
+@click.command()
+@run_argument
+@json_option
+def show(reference: str, as_json: bool) -> None:
+    """Show what a run is, how it went, and where its files are; or a sweep's ranking."""
+    refresh(home := Home.find())
+    if (sweep := home.sweep(reference)) is not None:
+        if as_json:
+            print_json(
+                [describe_run(summary) for summary in summarize_all(home.existing(sweep.record().runs))]
+            )
+        else:
+            print_ranking(sweep)
+        return
+    summary = summarize(home.run(reference))
+    described = describe_fully(summary)
+    if as_json:
+        print_json(described)
+        return
+    state = summary.state
+    print(
+        f"run {summary.run.id} ({visible(described['name'])}): {state.status}"
+        + (f", {visible(state.reason)}" if state.reason else "")
+    )
+    sections: dict[str, Sequence[Sequence[str]]] = {
+        "": job_facts(summary.record.job)
+        + [(label, visible(text)) for label, text in _facts(summary, described) if text],
+        "config": config_lines(described["config"]),
+        "metrics": [(visible(name), cell(value) or "nan") for name, value in summary.metrics.items()],
+        "attempts": [_attempt_line(attempt) for attempt in described["attempts"]],
+    }
+    for title, lines in sections.items():
+        if lines:
+            print((f"\n{title}\n" if title else "") + format_table(None, lines, "  "))
+
+
+@click.command()
+@run_argument
+@click.argument("names", metavar="[METRIC]...", nargs=-1)
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@json_option
+def metrics(reference: str, names: tuple[str, ...], as_csv: bool, as_json: bool) -> None:
+    """Print a run's metrics, one row a step: all of them, or those named."""
+    run = Home.find().run(reference)
+    rows = history(run)
+    known = list(dict.fromkeys(name for row in rows for name in row if name != "step"))
+    for name in names:
+        if name not in known:
+            raise UserError(f"run {run.id} has no metric '{name}'. {did_you_mean(name, known)}")
+    header = ["step", *(names or known)]
+    rows = [{name: row[name] for name in header if name in row} for row in rows]
+    rows = [row for row in rows if len(row) > 1]
+    if as_json:
+        print_json(rows)
+    elif as_csv:
+        print_csv(header, [list(map(row.get, header)) for row in rows])
+    elif rows:
+        print(
+            format_table(
+                header,
+                [[(cell(row[name]) or "nan") if name in row else "" for name in header] for row in rows],
+            )
+        )
+    else:
+        notice(f"Run {run.id} has no metrics.")
+
+
+def _facts(summary: Summary, described: dict[str, Any]) -> list[tuple[str, str]]:
+    record, environment = summary.record, described["environment"]
+    hardware = next(
+        (attempt["hardware"] for attempt in reversed(described["attempts"]) if attempt["hardware"]), None
+    )
+    facts = [("folder", described["path"]), ("file", record.file or ""), ("sweep", described["sweep"] or "")]
+    if not (target := (last := summary.run.latest()).request().target).is_local:
+        facts.append(("target", target.name))
+    if (slot := slot_of(last)) is not None and slot.job():
+        facts.append(("Slurm job", f"{slot.job()}, from {slot.ticket.script_path}"))
+    if (parent := record.parent) is not None:
+        facts.append(
+            ("forked from", f"run {parent.id}" + ("" if parent.step is None else f" at step {parent.step}"))
+        )
+    if (code := record.code) is not None:
+        facts.append(
+            ("code", f"{code.root}, " + (f"snapshot {code.snapshot}" if code.snapshot else "run in place"))
+        )
+        changes = (
+            f", with uncommitted changes ({described['uncommitted_changes'] or 'new files'})"
+            if code.dirty
+            else ""
+        )
+        facts.append(
+            ("commit", f"{code.commit} on {code.branch or 'no branch'}{changes}" if code.commit else "")
+        )
+    if environment is not None:
+        facts.append(("python", f"{environment['python']}, {count(len(environment['packages']), 'package')}"))
+    if hardware is not None:
+        parts = [
+            hardware["processor"],
+            count(hardware["cpus"], "CPU"),
+            format_size(hardware["memory"]),
+            *hardware["gpus"],
+        ]
+        facts.append(("hardware", ", ".join(parts)))
+    return [
+        *facts,
+        (
+            "chosen",
+            " ".join(f"{key}={value}" for key, value in described["choices"].items() if key != "processor"),
+        ),
+        *(("not exact", reason) for reason in described["inexact_because"]),
+        ("checkpoints", ", ".join(map(str, described["checkpoints"]))),
+        ("tags", ", ".join(summary.tags)),
+        *(("note", note) for note in summary.notes),
+    ]
+
+
+def _attempt_line(attempt: dict[str, Any]) -> tuple[str, ...]:
+    return (
+        str(attempt["number"]),
+        attempt["status"],
+        attempt["started"] or "",
+        format_duration(attempt["seconds"]) if attempt["seconds"] else "",
+        attempt["host"] or "",
+        "" if attempt["exit_code"] is None else f"exit code {attempt['exit_code']}",
+        "" if attempt["reason"].startswith("exit code") else visible(attempt["reason"]),
+    )

@@ -1,0 +1,1 @@
+"""Reading pictures and captions, and making the shapes data set."""

@@ -1,0 +1,1 @@
+"""What the backends share: the interface, the queue, cancelling, requeueing and waiting."""

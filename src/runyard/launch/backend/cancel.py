@@ -1,0 +1,71 @@
+"""Ending runs from outside: withdrawing a queued attempt, and cancelling."""
+
+import functools
+import signal
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from runyard.base.processes import ProcessId
+from runyard.launch.host.process_tree import end_leftovers
+from runyard.store.home import Home
+from runyard.store.records import DamagedRecord, Ending, Outcome, RunRecord, Start
+from runyard.store.run import Attempt, Run
+from runyard.store.status import LIVE, SETTLED, attempt_state, state_of, supervisor_fault
+
+TARGET_REACHED = "another trial reached the sweep's target"
+
+
+def withdraw(attempt: Attempt, status: Ending, reason: str = "") -> bool:
+    """End an attempt that has not started, by taking the claim that its supervisor would need."""
+    if not attempt.claim_start(Start(supervisor=ProcessId.own(), time=time.time())):
+        return False
+    attempt.write_outcome(Outcome(status=status, reason=reason, time=time.time()))
+    return True
+
+
+def status_of_need(home: Path, number: int) -> str:
+    try:
+        return state_of(Run(home / str(number))).status
+    except (OSError, DamagedRecord):
+        return "gone"
+
+
+def unmet_need(home: Home, record: RunRecord) -> str | None:
+    return unmet_need_by(functools.partial(status_of_need, home.path), record)
+
+
+def unmet_need_by(status_of: Callable[[int], str], record: RunRecord) -> str | None:
+    """Why the run can never start, if one that it needs has ended without success."""
+    for name, numbers in record.needs.items():
+        for number in numbers:
+            if (status := status_of(number)) not in (*LIVE, *SETTLED):
+                return f"it needs {name}, and run {number} is {status}"
+    return None
+
+
+def request_cancel(run: Run) -> bool:
+    """Ask the run to end, wherever it is. Returns whether it has yet to; ask again until it has."""
+    attempt = run.latest()
+    if attempt_state(attempt).status not in (*LIVE, "lost"):
+        return not attempt.is_newest()
+    if withdraw(attempt, "cancelled"):
+        return False
+    attempt.cancel_path.touch()
+    if (start := attempt.start()) is None:
+        return True
+    if (supervisor := start.supervisor.find()) is not None and not attempt.outcome():
+        if start.supervisor.is_frozen():
+            supervisor.send_signal(signal.SIGCONT)
+        return True
+    is_gone = supervisor_fault(attempt, start) is not None or attempt_state(attempt).status == "lost"
+    if (outcome := attempt.outcome()) is None:
+        if not is_gone:
+            return True
+        end_leftovers([attempt.folder])
+        attempt.write_outcome(Outcome(status="cancelled", time=time.time()))
+    elif attempt_state(attempt).status in LIVE:  # a cluster has yet to start it again
+        attempt.write_outcome(replace(outcome, status="cancelled", reason=""))
+    return not attempt.is_newest()

@@ -1,0 +1,80 @@
+"""What every backend offers. Each method works on many runs at once."""
+
+import abc
+import importlib
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from runyard.spec.job import Job
+from runyard.spec.secrets import Secrets
+from runyard.spec.target import Target
+from runyard.store.home import Home
+from runyard.store.launchers import Launcher
+from runyard.store.run import Attempt, Run
+from runyard.store.tickets import open_tickets
+
+if TYPE_CHECKING:
+    from runyard.plan.planner import Group
+
+_PLACES = {
+    "local": "runyard.launch.local.backend:LocalBackend",
+    "slurm": "runyard.launch.slurm.backend:SlurmBackend",
+    "ray": "runyard.launch.ray.backend:RayBackend",
+}
+
+
+@dataclass(frozen=True)
+class Handover:
+    """What a backend is given to start."""
+
+    home: Home
+    launcher: Launcher
+    attempts: list[Attempt]
+    watched: list[Run]  # live under another launcher
+    secrets: Secrets
+    cluster_env: dict[str, str]  # what a job on another host inherits
+
+
+class Backend(abc.ABC):
+    """`poll`, `cancel` and `requeue` do nothing where a process of runyard's own keeps the queue."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+
+    @abc.abstractmethod
+    def check(self, job: Job) -> None:
+        """Refuse a job that could never run there. Called before any run is made."""
+
+    @abc.abstractmethod
+    def render(self, groups: list["Group"]) -> str:
+        """What `submit` would send, for `plan`."""
+
+    @abc.abstractmethod
+    def submit(self, handover: Handover) -> None:
+        """Hand over the attempts so that they need no terminal. Those that are refused are withdrawn."""
+
+    def poll(self, home: Home) -> None:  # noqa: B027
+        """Bring the scheduler's news into the home's files, from which status is derived."""
+
+    def cancel(self, runs: list[Run]) -> None:  # noqa: B027
+        """Give up the scheduler's jobs that these runs, having ended, no longer need."""
+
+    def requeue(self, runs: list[Run]) -> None:  # noqa: B027
+        """Have the scheduler start these runs' jobs again, for the attempts that are queued."""
+
+    def threads_for(self, job: Job, trials: int, parallel: int | None) -> int | None:
+        """For each rank. A node is not the job's to fill, so it gets what it asked for."""
+        own = job.env.get("OMP_NUM_THREADS", "")
+        cpus = job.resources.cpus or self.target.cpus or 1
+        return (own.isdecimal() and int(own)) or max(1, int(cpus) // (job.resources.processes or 1))
+
+
+def backend_of(target: Target) -> Backend:
+    module, _, name = _PLACES[target.backend].partition(":")
+    return getattr(importlib.import_module(module), name)(target)
+
+
+def refresh(home: Home) -> None:
+    """Call this before looking at statuses, as often as you like. It is free if nothing is on Slurm."""
+    if open_tickets(home.path):
+        backend_of(Target(name="slurm", backend="slurm")).poll(home)

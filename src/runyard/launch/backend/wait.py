@@ -1,0 +1,58 @@
+"""Watches runs that a cluster owns, through their folders. Ending the watch does not end them."""
+
+import time
+
+from runyard.launch.backend.interface import refresh
+from runyard.launch.backend.queue import Listener
+from runyard.launch.host.signals import Signals
+from runyard.store.home import Home
+from runyard.store.records import DamagedRecord
+from runyard.store.run import Run
+from runyard.store.status import LIVE, State, state_of
+
+_POLL_SECONDS = 0.2
+_REST = 10  # times as long as a round took, since a large sweep's folders may be on a shared server
+
+
+def follow(home: Home, runs: list[Run], listener: Listener) -> int | None:
+    """Until every run has ended. Returns the signal that cut it short, if one did."""
+    signals, started = Signals(), set()
+    speakers: dict[str, Run] = {}  # one run for each reason to wait, not every trial of a sweep
+    try:
+        while runs and signals.received is None:
+            refresh(home)
+            began, live = time.monotonic(), []
+            for run in runs:
+                state = _state_of(run)
+                if run not in started and (state.status == "running" or state.exit_code is not None):
+                    started.add(run)
+                    listener.started(run)
+                if state.status not in LIVE:
+                    listener.ended(run)
+                    continue
+                live.append(run)
+                if (why := _waiting_for(state)) and speakers.setdefault(why, run) is run:
+                    listener.waiting(run, why)
+            listener.tick()
+            if runs := live:
+                signals.sleep(max(_POLL_SECONDS, min(_REST * (time.monotonic() - began), 10.0)))
+    finally:
+        signals.restore()
+    return signals.received
+
+
+def _waiting_for(state: State) -> str:
+    """Without the job's id, which differs from trial to trial."""
+    if state.status != "queued":
+        return ""
+    if not state.reason.startswith(("Slurm", "its ")):
+        return state.reason
+    news = state.reason.partition(" is ")[2]
+    return f"for Slurm, where it is {news}" if news.startswith("pending") else ""
+
+
+def _state_of(run: Run) -> State:
+    try:
+        return state_of(run)
+    except (FileNotFoundError, DamagedRecord):  # it has been removed
+        return State("lost")

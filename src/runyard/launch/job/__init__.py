@@ -1,0 +1,1 @@
+"""One job's command line, variables, mounts, container and log, and calls to the worker."""

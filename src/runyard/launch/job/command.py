@@ -1,0 +1,149 @@
+"""Gets a job's working folder ready, and makes the command line and variables of each of its processes."""
+
+import functools
+import math
+import os
+import shlex
+import shutil
+from pathlib import Path
+
+import msgspec
+
+from runyard.base.allocator import variables_for_training
+from runyard.base.errors import RunyardError
+from runyard.base.files import write_atomic
+from runyard.launch.job.mounts import with_mounts
+from runyard.launch.job.process import JobLog
+from runyard.launch.job.variables import PYTHON_HOOK, place_of, search_path, variables
+from runyard.launch.job.worker import worker_command
+from runyard.launch.nodes.rendezvous import Rendezvous
+from runyard.launch.project.fingerprints import named_paths
+from runyard.launch.project.workspace import Workspace
+from runyard.spec.job import Command, Job
+from runyard.spec.secret_files import learn_from_secret_files
+from runyard.spec.secrets import Secrets
+from runyard.spec.template import FIELD, env_of, render_command
+from runyard.store.records import RunRecord, Start
+from runyard.store.run import Attempt
+
+
+class JobStart:
+    """All nodes share the working folder. Only node 0 calls `prepare` and `tidy`."""
+
+    def __init__(self, attempt: Attempt, start: Start, secrets: Secrets) -> None:
+        self._attempt, self._start, self._secrets = attempt, start, secrets
+        self.record = attempt.run.record()
+        request = attempt.request()
+        self._code = request.code
+        self._recorded_job = request.job
+        self.job = job = secrets.reveal(request.job)
+        self._workspace = Workspace.of(attempt.run, self._code)
+        self._revealed = self._workspace.learn_secrets(secrets, self.record.file) if self._workspace else {}
+        if self._code is not None and self._workspace is None:
+            learn_from_secret_files(Path(job.directory), os.listdir(job.directory), secrets)
+        self._ran_before = any((other.path / "config.json").exists() for other in attempt.run.attempts()[:-1])
+        self.continues = self._ran_before and job.continues
+
+    def prepare(self, rendezvous: Rendezvous, log: JobLog) -> None:
+        job, attempt = self.job, self._attempt
+        attempt.run.output_dir.mkdir(exist_ok=True)
+        if self._workspace is not None:
+            self._workspace.detach_excluded()  # from an attempt that was killed
+            self._workspace.fill(named_paths(job))
+            self._workspace.attach_excluded(named_paths(job), self._secrets, self._revealed)
+        if job.resources.launcher:
+            write_atomic(attempt.hostfile_path, rendezvous.host_file(job).encode())
+        if self._ran_before and not self.continues:
+            log.say("the job has no `resume:`, so its command starts over. The files that it wrote are kept.")
+
+    def commit(self) -> None:
+        """From here on, later attempts count this one as having run."""
+        (self._attempt.path / "config.json").write_bytes(msgspec.json.encode(self._recorded_job.config))
+
+    def tidy(self) -> None:
+        if self._workspace is not None and self._attempt.is_newest():
+            self._workspace.detach_excluded()
+
+    def process(
+        self, rendezvous: Rendezvous, rank: int, more: dict[str, str], command: Command | None = None
+    ) -> tuple[list[str], Path, dict[str, str]]:
+        """The arguments, folder and variables of a rank, or of another `command` in the same setting."""
+        job, attempt = self.job, self._attempt
+        cwd, python = place_of(job, self._workspace, fills=False) if self._code else (attempt.path, {})
+        env = variables(attempt, self.record, job, self._start, rendezvous.defaults(job, attempt))
+        env |= {"PYTHONPATH": search_path(PYTHON_HOOK, env.get("PYTHONPATH")), **python, "PWD": str(cwd)}
+        env |= rendezvous.identity(job, attempt, rank) | more
+        if self._secrets.reveal(self._recorded_job.config) != self._recorded_job.config:
+            env |= self._secrets.handover()  # for the worker, and for runyard.config()
+        if job.recipe is not None:
+            argv = worker_command("train", attempt.folder)
+            if not env.get("CUDA_VISIBLE_DEVICES"):  # launching kernels wants quick small allocations
+                env |= variables_for_training(env)
+            if self._code is not None:
+                env["PYTHONPATH"] = search_path(str(cwd), env["PYTHONPATH"])
+        else:
+            command = command or self._command()
+            argv = [shutil.which("bash") or "/bin/sh", "-c", command] if isinstance(command, str) else command
+            if self.continues:
+                env["RUNYARD_RESUMING"] = "1"
+        argv = fill_run_fields(argv, cwd, env, job, attempt, self.record, rendezvous)
+        return with_mounts(argv, cwd, env, job, attempt, self.record), cwd, env
+
+    def _command(self) -> Command:
+        config = self.job.spelled_config()
+        resume = self.job.resume if self.continues else None
+        template = (resume and resume.command) or self.job.command
+        if template is None:
+            raise RunyardError("the job has no command.")
+        command = render_command(template, config)
+        if extra := list(render_command(resume.args, config)) if resume else []:
+            command = (
+                f"{command.rstrip()} {shlex.join(extra)}" if isinstance(command, str) else command + extra
+            )
+        return self._workspace.redirect(command) if self._workspace else command
+
+
+def fill_run_fields(
+    argv: list[str],
+    cwd: Path,
+    env: dict[str, str],
+    job: Job,
+    attempt: Attempt,
+    record: RunRecord,
+    rendezvous: Rendezvous,
+) -> list[str]:
+    """The arguments with their fields filled. The variables that have any are filled in `env`."""
+
+    @functools.cache
+    def fact(name: str) -> str:
+        if name == "wandb_config":
+            return _wandb_config(attempt)
+        known = {
+            "output": attempt.run.output_dir,
+            "config": attempt.path / "config.json",
+            "id": attempt.run.id,
+            "name": record.job.name,
+            "directory": cwd,
+            "gpus": math.ceil(job.resources.gpus or 0),
+            "nodes": job.resources.nodes,
+            "node_rank": rendezvous.node.rank,
+            "leader": rendezvous.leader,
+            "port": rendezvous.port,
+            "hostfile": attempt.hostfile_path,
+        }
+        return str(known[name])
+
+    def filled(text: str) -> str:
+        return FIELD.sub(lambda match: fact(match[1]), text)
+
+    env |= {name: filled(value) for name, value in env_of(job).items() if FIELD.search(value)}
+    return list(map(filled, argv)) if isinstance(job.command, list) else argv
+
+
+def _wandb_config(attempt: Attempt) -> str:
+    import yaml  # only here, since every supervisor loads this module
+
+    path = attempt.path / "wandb-config.yaml"
+    entries = {key: {"value": value} for key, value in attempt.request().job.config.items()}
+    write_atomic(path, yaml.safe_dump({"wandb_version": 1, **entries}).encode())
+    return str(path)

@@ -1,0 +1,114 @@
+"""Runs a job inside its `image`, through the runtime that its target names."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+
+from runyard.base.errors import RunyardError, UserError
+from runyard.base.places import cache_dir
+from runyard.base.pulse import WATCH_VARIABLE
+from runyard.launch.job.containers.images import image_for, pull
+from runyard.launch.job.containers.runtimes import LABEL, RUNTIMES, Container
+from runyard.launch.job.containers.runtimes import Bind as Bind
+from runyard.launch.job.variables import PYTHON_HOOK
+from runyard.launch.project.fingerprints import named_paths
+from runyard.spec.job import Job
+from runyard.spec.secrets import is_secret_variable
+from runyard.spec.target import Target
+from runyard.spec.template import env_of
+from runyard.store.run import Attempt
+
+_PASSED = ("RUNYARD_", "SLURM_", "NCCL_", "GLOO_", "HF_", "WANDB_", "OMP_", "CUDA_VISIBLE_DEVICES")
+_IMAGES_OWN = {"bin", "dev", "etc", "lib", "lib64", "proc", "sbin", "sys", "usr"}
+_ANY_SHELL = 'command -v bash >/dev/null && exec bash -c "$1"; exec sh -c "$1"'
+
+
+def prepare_image(job: Job, target: Target) -> None:
+    """At submission, since a compute node may have no network."""
+    if job.image is not None and target.container == "apptainer":
+        pull(job, _program("apptainer", UserError))
+
+
+def in_container(
+    argv: list[str],
+    cwd: Path,
+    env: dict[str, str],
+    job: Job,
+    attempt: Attempt,
+    mounts: list[Bind],
+) -> list[str]:
+    """The arguments that run `argv` in the job's image. `env` gets what the runtime itself reads."""
+    declared, target = env_of(job), attempt.request().target
+    watched, runtime = Path(env[WATCH_VARIABLE]), str(target.container)
+    container = Container(
+        image=image_for(job, runtime),
+        argv=_with_the_images_programs(argv, job),
+        cwd=cwd,
+        variables=[
+            name
+            for name, value in env.items()
+            if name in declared
+            or os.environ.get(name) != value
+            or name.startswith(_PASSED)
+            or is_secret_variable(name)
+        ],
+        binds=sorted(
+            {
+                bind.target: bind for bind in (*_host_binds(job, attempt), Bind(watched, watched), *mounts)
+            }.values(),
+            key=lambda bind: bind.target,
+        ),
+        owner=_owner(attempt),
+        options=target.container_options,
+    )
+    return [_program(runtime, RunyardError), *RUNTIMES[runtime].arguments(container, env)]
+
+
+def secret_file(name: str, env: dict[str, str]) -> Path:
+    """A variable's value as a file in the supervisor's private folder, which goes when the job does."""
+    path = Path(env[WATCH_VARIABLE], f"secret-{name}")
+    if not path.exists():
+        path.write_bytes(os.fsencode(os.environ[name]))
+    return path
+
+
+def remove_containers(attempt: Attempt) -> None:
+    """Docker's and Podman's containers outlive a client that was killed."""
+    runtime = attempt.request().target.container
+    if runtime in ("docker", "podman") and (program := shutil.which(runtime)):
+        listing = [program, "ps", "--all", "--quiet", "--filter", f"label={LABEL}={_owner(attempt)}"]
+        if found := subprocess.run(listing, capture_output=True, text=True).stdout.split():
+            subprocess.run([program, "rm", "--force", *found], capture_output=True)
+
+
+def _program(runtime: str, error: type[RunyardError]) -> str:
+    name = RUNTIMES[runtime].program
+    if (program := shutil.which(name)) is None:
+        raise error(f"the target runs images with {runtime}, but {name} is not on the PATH.")
+    return program
+
+
+def _owner(attempt: Attempt) -> str:
+    return hashlib.sha256(os.fsencode(attempt.folder)).hexdigest()[:16]
+
+
+def _with_the_images_programs(argv: list[str], job: Job) -> list[str]:
+    if job.recipe is not None:
+        return ["python3", *argv[1:]]
+    if isinstance(job.command, str):
+        return ["sh", "-c", _ANY_SHELL, "sh", argv[-1]]
+    return argv
+
+
+def _host_binds(job: Job, attempt: Attempt) -> Iterable[Bind]:
+    """What the job knows by its path on the host, apart from what would hide the image's own programs."""
+    code = attempt.request().code
+    wanted = [attempt.run.path.parent, cache_dir(), job.directory, *named_paths(job), code and code.root]
+    paths = {Path(path) for path in wanted if path and os.path.exists(path)}
+    paths |= {path.resolve() for path in paths}
+    paths = {path for path in paths if len(path.parts) > 1 and path.parts[1] not in _IMAGES_OWN}
+    yield from (Bind(path, path) for path in paths if paths.isdisjoint(path.parents))
+    yield Bind(Path(PYTHON_HOOK), Path(PYTHON_HOOK), writable=False)

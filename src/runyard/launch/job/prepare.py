@@ -1,0 +1,98 @@
+"""What is settled before any run is made: that the job fits, its data is sound, and what it consists of."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from runyard import recipes
+from runyard.base.errors import UserError
+from runyard.launch.job.mounts import check_mounts
+from runyard.launch.job.shell import check_shell_line
+from runyard.launch.job.variables import check_durations
+from runyard.launch.job.worker import call_worker, call_worker_for
+from runyard.spec.job import Job, Resources
+from runyard.spec.secrets import Secrets
+from runyard.spec.settings import validate
+from runyard.spec.template import env_of
+from runyard.spec.values import assign, has_key, lookup
+from runyard.store.home import Home
+from runyard.store.run import Run
+
+_NAMES_A_RUN = ("train.init_from", "image_tokenizer.source")
+
+
+def needs_code(job: Job) -> bool:
+    """False for a built-in recipe, whose code is runyard's own."""
+    return job.recipe is None or ":" in job.recipe
+
+
+def check_runnable(job: Job, secrets: Secrets) -> None:
+    check_mounts(job)
+    check_shell_line(job)
+    check_durations(job)
+    if names := secrets.unresolved(job):
+        raise UserError(
+            f"{job.name} needs a secret that runyard does not keep: set the variable {' and '.join(names)}, "
+            "or give the setting again as KEY=VALUE."
+        )
+
+
+def model_dir_of(job: Job) -> str | None:
+    return job.config["train"].get("model_dir") if job.recipe else None
+
+
+def with_starting_run(job: Job, home: Home) -> Job:
+    """`train.init_from=29` or `29@best` as that run's folder. Any other name is left for the recipe."""
+    for key in _NAMES_A_RUN if job.recipe else ():
+        reference = lookup(job.config, key) if has_key(job.config, key) else None
+        if not isinstance(reference, str) or not reference or os.path.isabs(reference):
+            continue
+        name, at_sign, at = reference.partition("@")
+        if name.isdecimal() or name == "last" or any(record.job.name == name for _, record in home.records()):
+            job = job.but(config=assign(job.config, key, f"{home.run(name).folder}{at_sign}{at}"))
+    return job
+
+
+def prerequisite_of(job: Job) -> Job | None:
+    """The job that a built-in recipe's settings call for first, unless its own `needs` has one so named."""
+    if needs_code(job) or not hasattr(kind := recipes.config_class(job.recipe or ""), "prerequisite"):
+        return None
+    config: Any = validate(kind, job.config)
+    if (first := config.prerequisite()) is None or first.name in job.needs:
+        return None
+    wanted = job.resources
+    return Job(
+        name=first.name,
+        directory=job.directory,
+        recipe=first.recipe,
+        config=validate(recipes.config_class(first.recipe), first.config).model_dump(mode="json"),
+        # The variables may say where the data is. A tracker's would only keep the run from being reused.
+        env={name: value for name, value in env_of(job).items() if not name.startswith("WANDB_")},
+        resources=Resources(
+            gpus=wanted.gpus and min(wanted.gpus, 1), cpus=wanted.cpus, memory=wanted.memory, time=wanted.time
+        ),
+        image=job.image,
+        retries=job.retries,
+    )
+
+
+def recipe_data(
+    jobs: list[Job],
+    secrets: Secrets,
+    *,
+    code_of: Run | None = None,
+    continuing: Run | None = None,
+    at: str | None = None,
+) -> list[dict[str, str]]:
+    """Prepare the jobs' data, which checks it, and return each job's fingerprints."""
+    first = jobs[0]
+    request = {
+        "recipe": first.recipe,
+        "configs": [job.config for job in jobs],
+        "run": continuing and continuing.folder,
+        "at": at,
+    }
+    if code_of is not None and needs_code(first):
+        return call_worker_for(code_of, "prepare", request, secrets)
+    code_in = Path(first.directory) if needs_code(first) else None
+    return call_worker("prepare", request, code_in=code_in, env=env_of(first), secrets=secrets)

@@ -1,0 +1,111 @@
+"""A process that a supervisor started, and its log: what it prints, without secrets, in bounded memory."""
+
+import contextlib
+import fcntl
+import os
+import re
+import subprocess
+import time
+from pathlib import Path
+
+from runyard.base.pulse import PulseReader
+from runyard.spec.secrets import Secrets, marker
+
+
+class JobLog:
+    def __init__(self, path: Path, secrets: Secrets) -> None:
+        self.failure: str | None = None
+        self._path = path
+        self._file = path.open("ab", buffering=0)
+        self._held = b""
+        self._at_line_start = True
+        self.hide(secrets)
+
+    def hide(self, secrets: Secrets) -> None:
+        self._secrets = [(os.fsencode(value), marker(name).encode()) for name, value in secrets.searchable()]
+
+    def write(self, chunk: bytes) -> bytes:
+        """Returns what was logged. An end that may be the start of a secret waits for the next chunk."""
+        chunk = self._held + chunk
+        for secret, replacement in self._secrets:
+            chunk = chunk.replace(secret, replacement)
+        cut = min((_unfinished_from(chunk, secret) for secret, _ in self._secrets), default=len(chunk))
+        chunk, self._held = chunk[:cut], chunk[cut:]
+        self._append(chunk)
+        return chunk
+
+    def flush(self) -> bytes:
+        chunk, self._held = self._held, b""
+        self._append(chunk)
+        return chunk
+
+    def say(self, message: str) -> None:
+        """Add a line of runyard's own."""
+        self.write(("" if self._at_line_start else "\n").encode() + os.fsencode(f"runyard: {message}\n"))
+
+    def close(self) -> None:
+        self.flush()
+        self._file.close()
+
+    def _append(self, chunk: bytes) -> None:
+        if chunk:
+            self._at_line_start = chunk.endswith(b"\n")
+        try:
+            while chunk:
+                chunk = chunk[self._file.write(chunk) :]
+        except OSError as error:  # the job may still be able to finish, so its output is drained
+            self.failure = f"could not write {self._path}: {error.strerror}"
+
+
+def _unfinished_from(chunk: bytes, secret: bytes) -> int:
+    at = chunk.find(secret[:1], max(0, len(chunk) - len(secret) + 1))
+    while at >= 0 and not secret.startswith(chunk[at:]):
+        at = chunk.find(secret[:1], at + 1)
+    return len(chunk) if at < 0 else at
+
+
+_CHUNK = 1 << 20
+_TAIL_BYTES = 8192
+_STEP = re.compile(r"""\b(?:global_)?(?:step|iter(?:ation)?)["']?\s*[=: ]\s*(\d{1,18})""", re.IGNORECASE)
+
+
+class RankProcess:
+    def __init__(
+        self, number: int, process: subprocess.Popen[bytes], log: JobLog, pulse: PulseReader
+    ) -> None:
+        assert process.stdout is not None
+        self.number, self.process, self.log, self.pulse = number, process, log, pulse
+        self.output = process.stdout.fileno()
+        self.printed_at = time.monotonic()
+        self._tail = b""
+        os.set_blocking(self.output, False)
+        with contextlib.suppress(AttributeError, OSError):  # Linux only; fewer wake-ups for a loud job
+            fcntl.fcntl(self.output, fcntl.F_SETPIPE_SZ, _CHUNK)
+
+    @property
+    def exit_code(self) -> int | None:
+        code = self.process.returncode
+        return code if code is None or code >= 0 else 128 - code
+
+    def pump(self) -> bytes | None:
+        """Move what it has printed to the log, and return that. None if nothing was there."""
+        try:
+            chunk = os.read(self.output, _CHUNK)
+        except BlockingIOError:
+            return None
+        if not chunk:
+            return None
+        self.printed_at = time.monotonic()
+        logged = self.log.write(chunk)
+        self._tail = (self._tail + logged[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+        return logged
+
+    def last_lines(self) -> list[str]:
+        return [line for line in self._tail.decode(errors="replace").splitlines() if line.strip()]
+
+    def step(self) -> int | None:
+        """From its pulse, else from what it printed last."""
+        if (step := self.pulse.read().step) is not None:
+            return step
+        printed = _STEP.findall(self._tail.decode(errors="replace"))
+        return int(printed[-1]) if printed else None

@@ -1,0 +1,1 @@
+"""This machine's queue and its reservations."""

@@ -1,0 +1,1 @@
+"""How the nodes of one run find each other and talk."""

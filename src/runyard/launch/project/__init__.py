@@ -1,0 +1,1 @@
+"""The user's code: its snapshot, the working copy and fingerprints."""

@@ -1,0 +1,1 @@
+"""From a plan, or a recorded run, to queued runs: `run`, `resume` and `fork`."""

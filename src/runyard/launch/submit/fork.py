@@ -1,0 +1,93 @@
+"""`fork`: new runs with another's settings and code, afresh or from one of its checkpoints."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from runyard.base.console import notice
+from runyard.base.errors import UserError
+from runyard.launch.job.own_recipe import own_recipe_jobs
+from runyard.launch.job.prepare import model_dir_of
+from runyard.launch.job.shell import takes_more_words
+from runyard.launch.submit.pending import Inheritance, PendingJobs
+from runyard.launch.submit.recorded_job import code_for, recall
+from runyard.launch.submit.reuse import EarlierRuns
+from runyard.launch.submit.run import check_complete, submit
+from runyard.launch.submit.submission import Submission
+from runyard.plan.blueprint import Blueprint
+from runyard.plan.overrides import Override, apply_job_overrides
+from runyard.plan.planner import Group, Plan, make_jobs, trial_values
+from runyard.spec.dialects import command_line
+from runyard.spec.job import Command, Job
+from runyard.spec.job_file import draft_of
+from runyard.spec.template import fields_in
+from runyard.spec.values import assign, flatten, merge
+from runyard.store import checkpoints
+from runyard.store.records import Parent
+from runyard.store.run import Run
+
+
+def fork_run(
+    submission: Submission,
+    parent: Run,
+    overrides: Sequence[Override],
+    words: list[str],
+    *,
+    at: str | None,
+    current_code: bool,
+) -> None:
+    """`words` are added to its command. Overrides of `sweep` make it a sweep of forks."""
+    origin = recall(parent, submission.secrets)
+    if origin.trial is not None and origin.trial.values is None:
+        raise UserError(f"run {parent.id} has not started, so its sweep has not yet chosen its values.")
+    if at is not None and origin.job.recipe is None:
+        raise UserError(
+            f"run {parent.id} is a command, whose checkpoints runyard cannot read, so --at does not apply. "
+            f"Fork it afresh, and point a setting of its own at a file under {parent.folder}."
+        )
+    template = _with_words(origin.job, submission.secrets.conceal(words)) if words else origin.job
+    if model_dir := model_dir_of(template):
+        notice(f"note: {model_dir} stays run {parent.id}'s; train.model_dir=... gives the fork its own.")
+        template = template.but(config=assign(template.config, "train.model_dir", None))
+    code_of = None if current_code else parent
+    blueprint = Blueprint(*apply_job_overrides(draft_of(template), overrides))
+    values = trial_values(blueprint, plan := Plan(secrets=submission.secrets))
+    check_complete(plan)
+    group = Group(
+        blueprint, values, make_jobs(blueprint, values, own_recipe_jobs(submission.secrets, code_of))
+    )
+    job = group.jobs[0]
+    checkpoint = None if at is None else checkpoints.choose(parent, at)
+    # The parent's thread count is part of what gave its bits.
+    keeps_threads = (job.resources, job.env) == (origin.job.resources, origin.job.env) and not group.is_sweep
+    inherited = Inheritance(
+        *code_for(submission, parent, origin, job, current=current_code),
+        code_of=code_of,
+        parent=Parent(id=parent.id, step=checkpoint.step if checkpoint else None),
+        checkpoint=checkpoint,
+        threads=parent.latest().request().threads if keeps_threads else None,
+    )
+    batch = PendingJobs(group, origin.file, inherited=inherited)
+    for name in job.needs:
+        batch.needs[name] = [*(origin.needs.get(name) or (run.id for run in submission.home.select([name])))]
+    submit(submission, [batch])
+    now = batch.data[0]
+    changed = EarlierRuns(submission.home).changed(parent, now) if job.command else []
+    # An input that only one of them names is a change of settings, which the user has just made.
+    if shared := [key for key in changed if key in origin.data and (key in now or key.startswith("$"))]:
+        notice(f"warning: {', '.join(shared)} changed since run {parent.id} was made.")
+
+
+def _with_words(job: Job, words: list[str]) -> Job:
+    if job.command is None or not takes_more_words(job.command):
+        raise UserError("words after `--` need a command that ends in its one program; use KEY=VALUE.")
+    added = command_line.read(["program", *words], Path(job.directory)).data
+    if again := flatten(added["config"]).keys() & flatten(job.config).keys():
+        raise UserError(f"the command already sets {min(again)}; change it with {min(again)}=VALUE.")
+    templates = added["command"][1:]
+    if isinstance(job.command, str):  # a field is quoted when it is filled
+        quoted = [word if fields_in([word]) else shlex.quote(word) for word in templates]
+        command: Command = " ".join([job.command.rstrip(), *quoted])
+    else:
+        command = job.command + templates
+    return job.but(command=command).with_config(merge(job.spelled_config(), added["config"]))

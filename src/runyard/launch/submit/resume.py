@@ -1,0 +1,190 @@
+"""`resume`: another attempt at the same run, with only the changes that leave it the same run."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import psutil
+
+from runyard.base.console import notice
+from runyard.base.errors import UserError
+from runyard.base.places import locations_in
+from runyard.launch.backend.cancel import withdraw
+from runyard.launch.host.process_tree import processes_of
+from runyard.launch.job.prepare import recipe_data
+from runyard.launch.submit.recorded_job import code_for, relocated, revised_job
+from runyard.launch.submit.reuse import EarlierRuns
+from runyard.launch.submit.submission import Submission
+from runyard.plan.overrides import Override
+from runyard.spec.job import Job
+from runyard.spec.secrets import MARKER
+from runyard.spec.values import flatten, has_key
+from runyard.store import checkpoints
+from runyard.store.launchers import Launcher
+from runyard.store.records import RunRecord
+from runyard.store.run import Attempt, Run
+from runyard.store.status import LIVE, SETTLED, attempt_state
+
+_FREE_JOB_KEYS = {
+    "track",
+    "resources",
+    "retries",
+    "hang_timeout",
+    "resume",
+    "mounts",
+    "name",
+    "spelling",
+    "config",
+}
+_FREE_RECIPE_KEYS = re.compile(
+    r"parallel\..*|train\.(?:micro_batch_size|device|compile|previews|.*checkpoint.*|model_dir)"
+)
+_LENGTH = re.compile(r"(?:.*\.)?(?:(?:max|num|n|total|train|training)[_-])*(?:steps|epochs|iters|iterations)")
+
+
+@dataclass(frozen=True)
+class ResumeOptions:
+    overrides: Sequence[Override] = ()
+    current_code: bool = False
+    force: bool = False
+
+
+@dataclass(frozen=True)
+class _Continuation:
+    last: Attempt
+    record: RunRecord
+    patch: str
+
+
+def resume_runs(submission: Submission, runs: list[Run], options: ResumeOptions) -> None:
+    """With several runs, those that are finished or live are passed over without complaint."""
+    alone = len(runs) == 1 and not submission.sweeps
+    continuations = [found for run in runs if (found := _check(submission, run, options, alone))]
+    for found in continuations:
+        last, job = found.last, found.record.job
+        request = last.request()
+        threads = request.threads if job.resources == request.job.resources else submission.threads_for(job)
+        # A supervisor may be starting at this moment, for a launcher that has since ended.
+        overtaken = last.start() is None and not withdraw(last, "interrupted", "before it started")
+        if overtaken or not submission.requeue(last, found.record, threads, found.patch):
+            if alone:
+                raise UserError(f"run {last.run.id} has just been resumed by someone else.")
+            submission.watched.append(last.run)
+    submission.runs += runs
+
+
+def _check(submission: Submission, run: Run, options: ResumeOptions, alone: bool) -> _Continuation | None:
+    last, record = run.latest(), relocated(run.record(), submission.home)
+    status = attempt_state(last).status
+    if status in LIVE and not (options.force or _is_frozen(last)):
+        if alone and (options.overrides or options.current_code or not _is_orphan(last)):
+            raise UserError(
+                f"run {run.id} is still {status}. Follow it with `runyard logs -f {run.id}`, or cancel it."
+            )
+        if alone:
+            notice(f"Run {run.id} is still running, without the terminal that started it; waiting for it.")
+        submission.watched.append(run)
+        return None
+    if record.trial is not None and record.trial.values is None:  # its job is not yet chosen
+        job = record.job
+        submission.check(job)
+        return _Continuation(last, record, code_for(submission, run, record, job, current=False)[1])
+    is_finished = status in SETTLED and not (alone and (status == "stopped" or _lost_its_end(run)))
+    job = record.job
+    if options.overrides or not is_finished:
+        job = revised_job(run, options.overrides, submission.secrets, current_code=options.current_code)
+    if not _check_changes(run, record.job, job, options.overrides) and is_finished:
+        if alone:
+            longer = f" To train it further: runyard resume {run.id} train.steps=N" if job.recipe else ""
+            notice(f"Run {run.id} is already done.{longer}")
+        return None
+    submission.check(job)
+    code, patch = code_for(submission, run, record, job, current=options.current_code)
+    data = record.data
+    if job.recipe is not None:
+        _check_recipe_data(submission, run, job, options)
+    elif job.resume is not None:
+        now = submission.fingerprints.of_command(record.job, record.code)
+        if changed := EarlierRuns(submission.home).changed(run, now):
+            notice(f"warning: {', '.join(changed)} changed since run {run.id} was made.")
+    else:
+        data = submission.fingerprints.of_command(job, code)
+        if not alone and (last.path / "config.json").exists():  # its own log says so too
+            notice(f"Run {run.id} has no `resume:`, so its command starts over.")
+    same = record.identity if (job.config, code) == (record.job.config, record.code) else ""
+    revised = msgspec.structs.replace(record, job=job, code=code, data=data, identity=same)
+    return _Continuation(last, revised, patch)
+
+
+def _check_changes(run: Run, before: Job, after: Job, overrides: Sequence[Override]) -> bool:
+    """Refuse what would make it another experiment. Returns whether it has become longer."""
+    old, new = flatten(before.config), flatten(after.config)
+    typed = [f"{item.key}." for item in overrides if has_key(after.config, item.key)]
+    # Any other new key is a default of a later release.
+    new = {key: value for key, value in new.items() if key in old or f"{key}.".startswith(tuple(typed))}
+    for name in set(Job.__struct_fields__) - _FREE_JOB_KEYS:
+        old |= flatten({f"job.{name}": getattr(before, name)})
+        new |= flatten({f"job.{name}": getattr(after, name)})
+    is_longer = False
+    for key in sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key)):
+        is_length = key in ("train.steps", "train.epochs") if after.recipe else _LENGTH.fullmatch(key)
+        if is_length and not _is_less(new.get(key), old.get(key)):
+            is_longer = True
+        elif not (MARKER.search(str(old.get(key))) or (after.recipe and _is_free(key, old.get(key)))):
+            shown = key.removeprefix("job.")
+            raise UserError(
+                f"a resume is the same run, so it cannot {'shorten' if is_length else 'change'} {shown}. "
+                f"For a new run with that change: runyard fork {run.id} {shown}=..."
+                + (" (add --at last to go on from its checkpoint)" if after.recipe else "")
+            )
+    return is_longer
+
+
+def _check_recipe_data(submission: Submission, run: Run, job: Job, options: ResumeOptions) -> None:
+    code_of = None if options.current_code else run
+    (now,) = recipe_data([job], submission.secrets, code_of=code_of, continuing=run)
+    if changed := EarlierRuns(submission.home).changed(run, now):
+        raise UserError(
+            f"{' and '.join(changed)} changed since run {run.id} was made, so it cannot continue. "
+            f"Restore the data, or train on it as it is now with: runyard fork {run.id}"
+        )
+
+
+def _is_free(key: str, old: Any) -> bool:
+    """Data may have moved. Its fingerprints show whether it is the same."""
+    return bool(_FREE_RECIPE_KEYS.fullmatch(key) or (key.startswith("data.") and locations_in(old)))
+
+
+def _is_less(new: Any, old: Any) -> bool:
+    if new is None or old is None:  # steps in place of epochs: the trainer compares them
+        return False
+    return not (isinstance(new, int | float) and isinstance(old, int | float) and new >= old)
+
+
+def _is_orphan(attempt: Attempt) -> bool:
+    """Running on this machine, with its launcher gone."""
+    start, launcher = attempt.start(), Launcher(attempt.run.path.parent, attempt.request().launcher)
+    return start is not None and start.supervisor.is_local and not launcher.is_alive()
+
+
+def _is_frozen(attempt: Attempt) -> bool:
+    """Stopped by a signal on this machine, so that it can be seen not to be running."""
+    start = attempt.start()
+    if start is None or not start.supervisor.is_local:
+        return False
+    try:
+        states = {process.status() for process in processes_of([attempt.folder])}
+    except psutil.Error:
+        return False
+    return start.supervisor.is_frozen() or psutil.STATUS_STOPPED in states
+
+
+def _lost_its_end(run: Run) -> bool:
+    """Whether a finished recipe's last checkpoint is gone or damaged, and has to be made again."""
+    training = run.latest().training()
+    if training is None or training.total_steps == 0:
+        return False
+    stored = checkpoints.checkpoints(run)
+    return not stored or stored[-1].step < training.total_steps or stored[-1].damage() is not None

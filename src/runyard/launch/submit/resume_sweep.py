@@ -1,0 +1,103 @@
+"""`resume` of a sweep: finishes its trials, and adds those that a higher limit or new values call for."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from runyard.base.errors import UserError
+from runyard.launch.job.own_recipe import own_recipe_jobs
+from runyard.launch.submit.pending import Inheritance, PendingJobs
+from runyard.launch.submit.recorded_job import recover_secrets
+from runyard.launch.submit.resume import ResumeOptions, resume_runs
+from runyard.launch.submit.run import add_trials
+from runyard.launch.submit.submission import Submission, patch_of
+from runyard.plan.blueprint import Blueprint
+from runyard.plan.overrides import Override, apply_job_overrides, parse_sweep
+from runyard.plan.planner import Group, Plan, conceal, make_jobs, trial_values
+from runyard.spec.sweep import Choice
+from runyard.spec.values import Tree, as_text, plain
+from runyard.store import checkpoints
+from runyard.store.run import Run
+from runyard.store.sweeps import Sweep, SweepRecord
+
+
+def resume_sweep(
+    submission: Submission, sweep: Sweep, options: ResumeOptions, max_trials: int | None, added: Sequence[str]
+) -> None:
+    earlier = sweep.record()
+    recover_secrets(earlier.blueprint, earlier.file, submission.secrets)
+    existing = submission.home.existing(earlier.runs)
+    before = Blueprint.from_json(earlier.blueprint)
+    growth = conceal([_with_more_values(before, parse_sweep(word)) for word in added], submission.secrets)
+    if max_trials is not None:
+        if max_trials < len(existing):
+            raise UserError(
+                f"sweep {sweep.label} already has {len(existing)} trials; --max-trials cannot lower that."
+            )
+        growth.append(Override("job.sweep.max_trials", max_trials))
+    draft, changes = apply_job_overrides(before.draft, [*growth, *options.overrides])
+    blueprint = Blueprint(draft, before.overrides + changes, before.typed_in)
+    batch = None
+    if values := _missing_trials(blueprint, existing, earlier.method):
+        model = existing[0] if existing else None
+        inherited = _inheritance(submission, earlier, model, current_code=options.current_code)
+        jobs = make_jobs(blueprint, values, own_recipe_jobs(submission.secrets, inherited.code_of))
+        batch = PendingJobs(Group(blueprint, values, jobs), earlier.file, inherited=inherited)
+        needs = model.record().needs if model else {}
+        batch.needs = {name: [*needs[name]] for name in jobs[0].needs if name in needs}
+        batch.check(submission)
+    elif blueprint.parameters != before.parameters:
+        raise UserError(
+            f"sweep {sweep.label} is at its limit of trials; raise that too, with --max-trials N."
+        )
+    submission.sweeps.append(sweep)
+    resume_runs(submission, existing, options)
+    if batch is not None:
+        add_trials(submission, batch, sweep, earlier, [run.id for run in existing])
+    elif options.overrides:  # for the trials that are added later
+        sweep.publish(replace(earlier, version=earlier.version + 1, blueprint=blueprint.to_json()))
+
+
+def _inheritance(
+    submission: Submission, sweep: SweepRecord, model: Run | None, *, current_code: bool
+) -> Inheritance:
+    """New trials start as `model`, one of the sweep's runs, did."""
+    record = model.record() if model else None
+    # A trial that the sweep took over may be a fork when the sweep is not.
+    parent = record.parent if record and sweep.blueprint["draft"]["dialect"] == "record" else None
+    checkpoint = None
+    if parent is not None and parent.step is not None:
+        checkpoint = checkpoints.choose(submission.home.run(str(parent.id)), str(parent.step))
+    if current_code:
+        return Inheritance(parent=parent, checkpoint=checkpoint)
+    return Inheritance(sweep.code, patch_of(model.latest()) if model else "", model, parent, checkpoint)
+
+
+def _with_more_values(blueprint: Blueprint, addition: Override) -> Override:
+    parameter = blueprint.parameters.get(addition.key)
+    if not (isinstance(parameter, Choice) and isinstance(addition.value, list)) or parameter.weights:
+        lists = ", ".join(key for key, known in blueprint.parameters.items() if isinstance(known, Choice))
+        raise UserError(
+            f"--sweep adds to the sweep's lists ({lists or 'it has none'}), not to {addition.key}."
+        )
+    new = [value for value in addition.value if plain(value) not in plain(parameter.values)]
+    return Override(f"job.sweep.parameters.{addition.key}", [*parameter.values, *new])
+
+
+def _missing_trials(blueprint: Blueprint, existing: list[Run], method: str) -> list[Tree]:
+    wanted = trial_values(blueprint, Plan())
+    room = max(0, len(wanted) - len(existing))
+    if method == "bayes":
+        return wanted[len(existing) :]
+    made = Counter(_signature(trial.values or {}) for run in existing if (trial := run.record().trial))
+    missing = []
+    for values in wanted:
+        made[signature := _signature(values)] -= 1
+        if made[signature] < 0:
+            missing.append(values)
+    return missing[:room]
+
+
+def _signature(values: Tree) -> str:
+    return as_text(plain(dict(sorted(values.items()))))

@@ -1,0 +1,153 @@
+"""Makes run folders and attempts, queued for one launcher."""
+
+import functools
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runyard.base.files import link_or_copy, write_atomic
+from runyard.base.places import cache_dir
+from runyard.launch.backend.interface import Backend, Handover, backend_of
+from runyard.launch.host.python_env import describe_environment
+from runyard.launch.job.prepare import check_runnable
+from runyard.launch.project.fingerprints import Fingerprints
+from runyard.spec.job import Job
+from runyard.spec.secrets import Secrets
+from runyard.spec.target import LOCAL, Target
+from runyard.store import records
+from runyard.store.home import Home, NewRun
+from runyard.store.launchers import Launcher
+from runyard.store.records import Code, Request, RunRecord
+from runyard.store.run import PATCH, Attempt, Run
+from runyard.store.sweeps import Sweep
+
+
+@dataclass
+class Submission:
+    """What one `run`, `resume` or `fork` has asked for."""
+
+    home: Home
+    secrets: Secrets
+    target: Target = LOCAL
+    attempts: list[Attempt] = field(default_factory=list)  # to start
+    watched: list[Run] = field(default_factory=list)  # live under another launcher
+    runs: list[Run] = field(default_factory=list)  # all whose ends make up the result
+    sweeps: list[Sweep] = field(default_factory=list)
+    _captured: dict[tuple[str, bool], tuple[Code, str]] = field(default_factory=dict)
+    _images: set[str] = field(default_factory=set)
+    _launcher: Launcher | None = None
+
+    def launcher(self) -> Launcher:
+        """Registers this process in the home, which also keeps `gc` away from the snapshots that it makes."""
+        if self._launcher is None:
+            self.home.create()
+            self._launcher = Launcher.register(self.home.path)
+        return self._launcher
+
+    def capture(self, job: Job, file: Path | None, *, in_place: bool) -> tuple[Code, str]:
+        """Today's code and its uncommitted changes, taken once however many jobs share it."""
+        from runyard.launch.project.capture import capture
+
+        key = (job.directory, in_place)
+        if key not in self._captured:
+            self.launcher()
+            self._captured[key] = capture(
+                self.home, Path(job.directory), file, self.secrets, in_place=in_place
+            )
+        return self._captured[key]
+
+    @functools.cached_property
+    def fingerprints(self) -> Fingerprints:
+        return Fingerprints(self.home.path)
+
+    @functools.cached_property
+    def backend(self) -> Backend:
+        return backend_of(self.target)
+
+    def check(self, job: Job) -> None:
+        """Refuse what cannot run on the target, and pull its image while there is a network."""
+        self.backend.check(job)
+        check_runnable(job, self.secrets)
+        if job.image and self.target.container and job.image not in self._images:
+            from runyard.launch.job.containers import prepare_image
+
+            prepare_image(job, self.target)
+            self._images.add(job.image)
+
+    def threads_for(self, job: Job, trials: int = 1, parallel: int | None = None) -> int | None:
+        return self.backend.threads_for(job, trials, parallel)
+
+    def handover(self) -> Handover:
+        return Handover(
+            self.home, self.launcher(), self.attempts, self.watched, self.secrets, self._cluster_env()
+        )
+
+    def _cluster_env(self) -> dict[str, str]:
+        """What a job on another host inherits. It finds the downloads and data in this process's cache."""
+        settings = {
+            "RUNYARD_CACHE": str(cache_dir()),
+            "RUNYARD_OFFLINE": os.environ.get("RUNYARD_OFFLINE", "1"),
+        }
+        inherited = {name: value for name, value in os.environ.items() if name != "RUNYARD_ELSEWHERE"}
+        return {**inherited, **self.secrets.handover(), **settings}
+
+    def create_all(
+        self, wanted: list[tuple[RunRecord, int | None]], patch: str, fill: Callable[[Path], None]
+    ) -> list[Run]:
+        """From records and their thread counts. Files that are the same in many runs are written once."""
+        written: dict[str, list[Path]] = {}
+
+        def fill_run(job: Job, folder: Path) -> None:
+            attempt_folder = folder / Attempt.folder_name(1)
+            if (kind := repr((job.recipe, job.command, job.directory, job.env))) in written:
+                for path in written[kind]:
+                    link_or_copy(path, attempt_folder / path.name)
+            else:
+                written[kind] = self._describe(job, patch, attempt_folder)
+            fill(folder)
+
+        attempts = self.home.create_runs(
+            [
+                NewRun(record, self._request(record, threads), functools.partial(fill_run, record.job))
+                for record, threads in wanted
+            ]
+        )
+        self.attempts += attempts
+        return [attempt.run for attempt in attempts]
+
+    def requeue(self, last: Attempt, record: RunRecord, threads: int | None, patch: str) -> bool:
+        """Queue the run again as `record` says. False if someone else just has."""
+
+        def fill(folder: Path) -> None:
+            self._describe(record.job, patch, folder)
+
+        attempt = last.claim_next(self._request(record, threads), fill)
+        if attempt is not None:
+            if record != attempt.run.record():
+                attempt.run.write_record(record)
+            self.attempts.append(attempt)
+        return attempt is not None
+
+    def _request(self, record: RunRecord, threads: int | None) -> Request:
+        return Request(
+            job=record.job,
+            code=record.code,
+            submitted=time.time(),
+            launcher=self.launcher().token,
+            threads=threads,
+            target=self.target,
+        )
+
+    def _describe(self, job: Job, patch: str, attempt_folder: Path) -> list[Path]:
+        """Returns the files written."""
+        paths = [attempt_folder / "environment.json", attempt_folder / PATCH]
+        records.write(paths[0], describe_environment(job, self.secrets, self.target.python))
+        if patch:
+            write_atomic(paths[1], patch.encode())
+        return paths if patch else paths[:1]
+
+
+def patch_of(attempt: Attempt) -> str:
+    return attempt.patch_path.read_text(encoding="utf-8") if attempt.patch_path.exists() else ""

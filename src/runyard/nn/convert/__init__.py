@@ -1,0 +1,1 @@
+"""Reads other libraries' weights into runyard's models."""

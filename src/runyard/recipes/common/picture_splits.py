@@ -1,0 +1,61 @@
+"""From the settings of a recipe for pictures to its checked splits. Loads without torch."""
+
+import math
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runyard.base.units import count
+from runyard.data.cache import cached_folder
+from runyard.data.order import shuffled_ids
+from runyard.data.pictures import shapes
+from runyard.data.pictures.captions import find_captioned, find_pictures
+from runyard.data.pictures.sets import LAYOUT, ImageSet, listing
+from runyard.recipes.common.picture_config import ImageData
+
+
+@dataclass
+class ImageSplits:
+    read: list[ImageSet] = field(default_factory=list)  # one for each setting
+    splits: dict[str, ImageSet] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+def read_splits(data: ImageData, splits: Sequence[str], *, captioned: bool) -> ImageSplits:
+    result = ImageSplits()
+    for split in splits:
+        key, patterns = f"data.{split}", data.patterns(split)
+        if split == "train" and not patterns and data.shapes:
+            patterns = [str(_drawn_shapes(data.shapes, data.image_size))]
+        found = find_captioned(key, patterns, data.encoding) if captioned else find_pictures(key, patterns)
+        everything = ImageSet.of(key, list(found.captions), list(found.captions.values()))
+        images, problems = everything.readable(skip=data.skip_bad_images)
+        result.warnings += found.warnings
+        if problems:
+            what = f"{count(len(problems), 'picture')} that cannot be read"
+            result.warnings.append(f"{key} leaves out {what}:{listing(problems)}")
+        result.read.append(images)
+        result.splits[split] = images
+    if "train" in result.splits and not data.valid:
+        whole = result.splits["train"]
+        share = math.ceil(round(len(whole) * data.valid_fraction, 6))
+        kept, held = set_apart(whole, min(share, data.max_held_back_images or share, len(whole) - 1))
+        result.splits.update(train=kept, valid=held)
+    return result
+
+
+def set_apart(images: ImageSet, number: int) -> tuple[ImageSet, ImageSet]:
+    """The rest, and this many. They come from all over, since files are often sorted by subject."""
+    chosen = set(shuffled_ids(range(number), len(images), seed=0))
+    rest = [row for row in range(len(images)) if row not in chosen]
+    return images.subset(rest), images.subset(sorted(chosen))
+
+
+def _drawn_shapes(number: int, size: int) -> Path:
+    def draw(draft: Path) -> None:
+        with zipfile.ZipFile(draft / "shapes.zip", "w") as archive:
+            for name, content in shapes.shape_files(number, size):
+                archive.writestr(name, content)
+
+    return cached_folder("images", f"{LAYOUT} shapes {number} {size}", draw, "data.shapes") / "shapes.zip"

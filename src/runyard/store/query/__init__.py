@@ -1,0 +1,1 @@
+"""Reads many runs: selects, groups, compares and describes them."""

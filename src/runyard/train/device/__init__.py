@@ -1,0 +1,1 @@
+"""The device, precision, compiling and CUDA graphs."""

@@ -1,0 +1,240 @@
+"""One attempt at a run: find where it stands, set the trainer up there, record the choices, and train."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from runyard.base.console import notice
+from runyard.base.errors import RunyardError, UserError
+from runyard.base.pulse import pulse
+from runyard.base.units import count, format_size
+from runyard.optim.schedules import DECAYING
+from runyard.spec.secrets import Secrets
+from runyard.spec.settings import validate
+from runyard.store import checkpoints, remote
+from runyard.store.checkpoints import Checkpoint
+from runyard.store.metrics import MetricsWriter
+from runyard.store.records import Training
+from runyard.store.run import Attempt
+from runyard.train import memory
+from runyard.train.config import ParallelConfig
+from runyard.train.device.hardware import choose_hardware
+from runyard.train.engine.checkpoint import restore
+from runyard.train.engine.loop import Loop
+from runyard.train.engine.trainer import Trainer
+from runyard.train.parallel.group import RankGroup, join_group
+from runyard.train.parallel.layout import Layout
+from runyard.train.recipe import Recipe
+from runyard.train.setup import changed_data, evaluation_interval, open_recipe, saved_progress, total_steps
+
+_PATIENCE_AFTER_A_SIGNAL_SECONDS = 20.0
+_HOPELESS = 1.5  # an estimate this many times the memory is beyond its error
+
+
+class TrainingAttempt:
+    """Creating one writes nothing in the run, so it may be cut short at any moment."""
+
+    def __init__(self, attempt: Attempt, recipe_class: type[Recipe[Any]]) -> None:
+        self.attempt = attempt
+        record = attempt.run.record()
+        settings = Secrets.from_environment().reveal(attempt.request().job.config)
+        config = validate(recipe_class.Config, settings)
+        train = config.train
+        self.earlier, reusable = self._earlier_choices()
+        start = attempt.start()
+        hardware = choose_hardware(train, start.threads if start else None, reusable)
+        join_group(hardware.device)
+        self.layout = layout = Layout(config.parallel, RankGroup.everyone())
+        precision = layout.world.from_first(lambda: hardware.precision)  # nodes may differ
+        self.hardware = dataclasses.replace(hardware, precision=precision)
+        self.resumed = checkpoint = self._newest_checkpoint()
+        if checkpoint is None and record.parent is not None and record.parent.step is not None:
+            raise RunyardError(f"this fork has no whole checkpoint; fork run {record.parent.id} again.")
+        # Listed before the download, so that whoever takes the folder over meanwhile counts as a stranger.
+        takes_over = checkpoint is None and train.continues_model_dir and layout.is_leader
+        self._predecessors = remote.writers_of(train.model_dir) if train.model_dir and takes_over else []
+        self.recipe = open_recipe(recipe_class, settings, checkpoint)
+        if changed := changed_data(record.data, self.recipe.prepare()):
+            raise UserError(
+                f"{' and '.join(changed)} changed since run {record.id} was made. Restore the data, "
+                f"or train on it as it is now with: runyard fork {record.id}"
+            )
+        self.progress = saved_progress(self.recipe, is_own=checkpoint is not None)
+        self.total_steps = total_steps(self.recipe, self.progress)
+        self.hardware.activate(saves_memory=train.activation_checkpointing or layout.is_sharded)
+        self._check_memory()
+        self.trainer = Trainer(self.recipe, self.hardware, layout, reusable.get("compile", True))
+        restore(self.trainer, self.progress)
+        if train.micro_batch_size == "auto":
+            self.trainer.micro_batch_size = reusable.get("micro_batch_size") or self._fitting_micro_batch()
+        is_anothers = checkpoint is None or checkpoint.is_inherited
+        if is_anothers and self.progress.step >= self.total_steps and self.progress.evaluation():
+            self.progress.evaluations.pop()  # a fork that takes no step is there to be evaluated
+
+    def run(self, interrupted: Callable[[], bool]) -> bool:
+        """Returns whether the run is finished."""
+        training, is_leader = self._training(), self.layout.is_leader
+        if is_leader:
+            self.attempt.write_training(training)
+        self._introduce(training)
+        writer = MetricsWriter if is_leader else lambda _: contextlib.nullcontext()
+        with self._mirrored(interrupted) as mirror, writer(self.attempt) as metrics:
+            finished = Loop(
+                self.attempt,
+                self.trainer,
+                self.progress,
+                metrics,
+                total_steps=self.total_steps,
+                eval_every=training.choices["eval_every"],
+                interrupted=interrupted,
+                resumed=self.resumed,
+                mirror=mirror,
+            ).run()
+        if finished and self.progress.step < self.total_steps:
+            reached = f"step {self.progress.step:,} of {self.total_steps:,}"
+            notice(f"Stopped early at {reached}, by the recipe's rule on its evaluations.")
+        if finished and is_leader:
+            self.recipe.write_output(self.attempt.run)
+            self._point_to_best()
+        elif not finished:
+            saved = ", which is saved" if self.progress.step else ""
+            notice(f"Interrupted at step {self.progress.step}{saved}.")
+        return finished
+
+    @contextlib.contextmanager
+    def _mirrored(self, interrupted: Callable[[], bool]) -> Iterator[remote.Mirror | None]:
+        train = self.recipe.config.train
+        if not train.model_dir or not self.layout.is_leader:
+            yield None
+            return
+        remote.remember(self.attempt.path, self._predecessors)
+        mirror = remote.Mirror(self.attempt, train.model_dir, train.keep_checkpoints)
+        try:
+            yield mirror
+        except Exception:
+            with contextlib.suppress(RunyardError):  # the first failure is the one to report
+                mirror.finish(patience=0)
+            raise
+        pulse("save")
+        if interrupted():
+            mirror.finish(patience=_PATIENCE_AFTER_A_SIGNAL_SECONDS)
+        else:
+            mirror.finish()
+
+    def _newest_checkpoint(self) -> Checkpoint | None:
+        """One rank verifies it for all."""
+
+        def find() -> tuple[str, int] | None:
+            found = checkpoints.newest_whole(self.attempt.run)
+            return (str(found.path.relative_to(self.attempt.run.path)), found.step) if found else None
+
+        place = self.layout.world.from_first(find)
+        return place and Checkpoint(self.attempt.run.path / place[0], place[1])
+
+    def _earlier_choices(self) -> tuple[Training | None, dict[str, Any]]:
+        """The record of the last attempt that trained, and those of its choices that still hold."""
+        job = self.attempt.request().job
+        for other in reversed(self.attempt.run.attempts()):
+            if 0 < other.number < self.attempt.number and (training := other.training()) is not None:
+                before, reusable = other.request().job, dict(training.choices)
+                was, now = before.resources, job.resources
+                if (was.cpus, was.processes or 1) != (now.cpus, now.processes or 1):
+                    reusable.pop("threads", None)  # the user asked for another number
+                if before.config["train"]["compile"] != job.config["train"]["compile"]:
+                    reusable.pop("compile", None)
+                was_auto = before.config["train"]["micro_batch_size"] == "auto"
+                same_layout = before.config.get("parallel") in (None, job.config.get("parallel"))
+                if not (was_auto and same_layout and was.memory == now.memory):
+                    reusable.pop("micro_batch_size", None)
+                return training, reusable
+        return None, {}
+
+    def _check_memory(self) -> None:
+        """Linux kills a process that takes too much, and then it can say nothing."""
+        estimate = self.recipe.config.estimate(self.hardware.precision)
+        if estimate is None or self.hardware.device != "cpu" or not self.total_steps:
+            return
+        total = memory.total_memory() // memory.local_ranks()
+        needer = "each rank" if self.layout.world.size > 1 else "this run"
+        sizes = f"{needer} needs about {format_size(estimate.memory)}, and there are {format_size(total)}"
+        if estimate.memory > _HOPELESS * total:
+            raise RunyardError(f"out of memory: {sizes}. {memory.REMEDY}")
+        if estimate.memory > total:
+            notice(f"warning: {sizes}, so it may run out of memory. {memory.REMEDY}")
+
+    def _fitting_micro_batch(self) -> int:
+        from runyard.train.engine.micro_batch import choose_micro_batch
+
+        if not self.total_steps:
+            return 1
+        with torch.compiler.set_stance("force_eager"):
+            size = choose_micro_batch(
+                self.trainer, self.hardware.device, self.attempt.request().job.resources.memory
+            )
+        notice(f"train.micro_batch_size=auto chose {size}.")
+        return size
+
+    def _training(self) -> Training:
+        optim = self.recipe.config.optim
+        decays = optim.schedule in DECAYING
+        arithmetic = {
+            **dataclasses.asdict(self.hardware),
+            "processor": self.hardware.processor(),
+            "torch": str(torch.__version__),
+            "compile": self.trainer.is_compiled,
+            "layout": self.layout.config.describe(),
+            "micro_batch_size": self.trainer.micro_batch_size,
+            "schedule_steps": (optim.schedule_steps or self.total_steps) if decays else None,
+        }
+        inexact = []
+        if self.earlier is not None and self.progress.step > 0:
+            before = {"layout": ParallelConfig().describe(), **self.earlier.choices}
+            inexact = self.earlier.inexact + [
+                f"{name} changed from {before[name]} to {value} at step {self.progress.step}"
+                for name, value in arithmetic.items()
+                if before.get(name, value) != value
+            ]
+            if self.trainer.is_compiled and not self.recipe.fixed_shapes:
+                inexact.append(f"blocks were compiled again for other shapes at step {self.progress.step}")
+        return Training(
+            start_step=self.progress.step,
+            total_steps=self.total_steps,
+            choices={**arithmetic, "eval_every": evaluation_interval(self.recipe, self.total_steps)},
+            inexact=inexact,
+        )
+
+    def _introduce(self, training: Training) -> None:
+        weights = self.trainer.placement.skeleton.parameters()
+        parameters = sum(weight.numel() for weight in weights if weight.requires_grad)
+        hardware = self.hardware
+        epochs = self.total_steps and self.total_steps / self.recipe.steps_per_epoch()
+        notice(
+            f"{parameters:,} parameters on {hardware.device} in {hardware.precision}, "
+            f"{count(hardware.threads, 'thread')}; {self.total_steps:,} steps "
+            f"({epochs:,.2f} epochs)"
+        )
+        if self.total_steps and self.total_steps == self.recipe.step_limit():
+            notice(f"The recipe's limit on epochs ends the run at step {self.total_steps:,}.")
+        if (world := self.layout.world).size > 1:
+            notice(f"Rank {world.index} of {world.size}: {self.layout.config.describe()}.")
+        if training.start_step:
+            notice(f"Continuing from the checkpoint at step {training.start_step}.")
+        optim = self.recipe.config.optim
+        end = training.choices["schedule_steps"]
+        if end and end < self.total_steps and not optim.final_lr_fraction:
+            notice(
+                f"warning: the rate is 0 from step {end:,} (optim.schedule_steps), so later steps are idle."
+            )
+        for reason in training.inexact:
+            notice(f"warning: this run will not match an unbroken one bit for bit: {reason}.")
+
+    def _point_to_best(self) -> None:
+        best = checkpoints.best(self.attempt.run)
+        if best is not None and best.step != self.progress.step:
+            notice(
+                f"valid/{self.recipe.metric} was best at step {best.step}, so the model may have overfitted "
+                "since. `--at best` uses that checkpoint."
+            )

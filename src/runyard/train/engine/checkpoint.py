@@ -1,0 +1,133 @@
+"""What the trainer puts in a checkpoint folder, and takes out of one.
+
+Tensors are always stored whole and by name, so any layout can read them. Of a divided model, each rank writes
+some to files of its own, one tensor at a time, and an index lists them as Hugging Face's does.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import msgspec
+import torch
+from torch import Tensor
+
+from runyard.base.console import notice
+from runyard.base.pulse import pulse
+from runyard.store import checkpoints
+from runyard.store.checkpoints import StoredFile
+from runyard.store.run import Attempt
+from runyard.train.engine.trainer import Trainer
+from runyard.train.optimizers import optimizer_tensors
+from runyard.train.parallel.placement import Placement
+from runyard.train.progress import Progress
+from runyard.train.weights.files import read_tensors, stored_order, write_tensors
+from runyard.train.weights.source import OPTIMIZER, PROGRESS, WEIGHTS, index_of
+
+
+def publish(attempt: Attempt, trainer: Trainer, progress: Progress, score: float | None) -> None:
+    """Every rank calls it. The leader completes the checkpoint once all have written their files."""
+    layout = trainer.layout
+    if not layout.is_leader:
+        if layout.is_divided:
+            with checkpoints.contributing(attempt, progress.step) as folder:
+                _write_parts(folder, trainer)
+        return
+    sealed: dict[str, StoredFile] = {}
+    with checkpoints.publishing(attempt, progress.step, score, sealed) as folder:
+        if layout.is_divided:
+            sealed |= _write_parts(folder, trainer)
+        else:
+            for name, tensors in _contents(trainer).items():
+                pulse("save")
+                write_tensors(folder / name, tensors)
+        # The standard library's JSON keeps a side metric that is infinite; msgspec's would make it null.
+        (folder / PROGRESS).write_text(json.dumps(msgspec.to_builtins(progress), indent=1))
+        trainer.recipe.save_assets(folder)
+
+
+def restore(trainer: Trainer, progress: Progress) -> None:
+    """The optimizer's state and the loss scale, from the source that gave the trainer its weights."""
+    source, config = trainer.recipe.source, trainer.recipe.config
+    if trainer.loss_scale and progress.loss_scale:
+        trainer.loss_scale = progress.loss_scale
+        trainer.loss_scale.configure(config.train.loss_scale)
+    progress.loss_scale = trainer.loss_scale
+    if source is None or not source.continued:
+        return
+    if (name := config.optim.name) != progress.optimizer:
+        notice(f"The checkpoint was trained with {progress.optimizer}, so {name} starts with no history.")
+        progress.optimizer = name
+    elif source.has_training_state:
+        trainer.updater.restore(read_tensors(source.tensor_files(OPTIMIZER)))
+    else:
+        trainer.updater.restore(trainer.recipe.foreign_state(source).moments)
+
+
+def _contents(trainer: Trainer) -> dict[str, dict[str, Tensor]]:
+    moments = optimizer_tensors(trainer.optimizer, trainer.updater.targets)
+    return {WEIGHTS: trainer.weights.stored(), OPTIMIZER: moments}
+
+
+def _write_parts(folder: Path, trainer: Trainer) -> dict[str, StoredFile]:
+    """Returns the sizes and checksums of every rank's files."""
+    world = trainer.layout.world
+    sealed: dict[str, StoredFile] = {}
+    for name, tensors in _contents(trainer).items():
+        part = f"{Path(name).stem}-{world.index + 1:05}-of-{world.size:05}.safetensors"
+        owners = {key: key if name == WEIGHTS else key.rpartition("/")[0] for key in tensors}
+        split = {
+            key
+            for key, owner in owners.items()
+            if (
+                trainer.placement.is_split(owner)
+                if name == WEIGHTS
+                else trainer.updater.has_split_state(owner)
+            )
+            and tensors[key].shape == trainer.weights.values[owner].shape
+        }
+        written = _write_part(folder / part, tensors, owners, split, trainer.placement)
+        own = msgspec.to_builtins(checkpoints.seal(folder / part)) if written else None
+        reports = [report for report in world.gather((part, written, own)) if report[1]]
+        sealed |= {file: msgspec.convert(facts, StoredFile) for file, _, facts in reports}
+        if trainer.layout.is_leader:
+            files = {key: file for file, keys, _ in reports for key in keys}
+            index = {"metadata": {}, "weight_map": files}
+            (folder / index_of(name)).write_text(json.dumps(index, indent=1, sort_keys=True))
+    return sealed
+
+
+def _write_part(
+    path: Path,
+    tensors: Mapping[str, Tensor],
+    owners: Mapping[str, str],
+    split: set[str],
+    placement: Placement,
+) -> list[str]:
+    """Write those that this rank keeps, and return their keys. `owners` names each one's weight."""
+    keys = [key for key in stored_order(tensors) if placement.is_first_holder(owners[key])]
+    outlines = {
+        key: torch.empty(
+            placement.shapes[owners[key]] if key in split else tensors[key].shape,
+            dtype=tensors[key].dtype,
+            device="meta",
+        )
+        for key in keys
+        if placement.is_kept_here(owners[key])
+    }
+
+    def whole_tensors() -> Iterator[Tensor]:
+        for key in keys:
+            pulse("save")
+            tensor: Tensor | None = tensors[key]
+            if key in split:
+                rows, keeper = placement.shapes[owners[key]][0], placement.owners[owners[key]]
+                tensor = placement.layout.replicas.gather_rows(tensors[key], rows, keeper)
+            if tensor is not None and key in outlines:
+                yield tensor
+
+    if outlines:
+        write_tensors(path, outlines, whole_tensors())
+    else:
+        list(whole_tensors())  # the others still need this rank's rows
+    return list(outlines)

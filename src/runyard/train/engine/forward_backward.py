@@ -1,0 +1,186 @@
+"""This rank's share of an update: its micro-batches, each taken forward and backward."""
+
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NoReturn, cast
+
+import torch
+from torch import Tensor, nn
+
+from runyard.base.errors import UserError
+from runyard.base.pulse import Phase, pulse
+from runyard.data.order import derive_seed
+from runyard.train.batches import Batch, Draw, Objective, joint_counts, named_sums
+from runyard.train.device import xla
+from runyard.train.device.cuda_graphs import Replayer
+from runyard.train.device.hardware import seed_generators
+from runyard.train.device.precision import Precision
+from runyard.train.parallel.pipeline import Pipeline
+from runyard.train.parallel.placement import Placement
+from runyard.train.recipe import Recipe
+from runyard.train.weights.masters import Weights
+
+if TYPE_CHECKING:
+    from runyard.train.parallel.fsdp import Shards
+
+Sums = Mapping[str, Tensor]
+
+
+@dataclass
+class _Work:
+    objective: Objective
+    draws: list[Draw]
+    batches: list[Batch]
+    counted: int  # the passes after these only keep the replicas in step
+    counts: Batch  # of the whole batch, on all replicas
+    loss_scale: float
+    shares: defaultdict[str, list[Tensor]] = field(default_factory=lambda: defaultdict(list))
+
+    def scale(self, index: int) -> float:
+        return self.loss_scale if index < self.counted else 0.0
+
+    def record(self, index: int, shares: Sums) -> None:
+        if index < self.counted:
+            for name, share in shares.items():
+                self.shares[name].append(share.detach())
+
+
+class ForwardBackward:
+    """Each sum is divided by its count over the whole batch, so passes and replicas add up to one."""
+
+    def __init__(
+        self,
+        recipe: Recipe[Any],
+        weights: Weights,
+        placement: Placement,
+        precision: Precision,
+        shards: "Shards | None",
+    ) -> None:
+        self._recipe, self._weights, self._placement, self._precision = recipe, weights, placement, precision
+        self._model, self._shards, self._layout = weights.model, shards, placement.layout
+        self._pipeline = Pipeline(self._layout, weights.device) if self._layout.is_pipelined else None
+        train = recipe.config.train
+        replays = weights.device == "cuda" and recipe.fixed_shapes and self._layout.world.size == 1
+        replays = replays and not train.activation_checkpointing and train.precision != "fp16"
+        self._replayer = Replayer(weights.trained.values()) if replays else None
+        self.phase: Phase = "compile"  # the watchdog is patient with a first step
+
+    def run(
+        self, objective: Objective, draw: Draw, size: int, loss_scale: float, *, is_trial: bool = False
+    ) -> tuple[Sums, float]:
+        """Adds to the gradients. Returns this rank's part of each sum's mean, and the whole batch's count."""
+        replicas = self._layout.replicas
+        draws = list(draw.share(replicas.index, replicas.size).parts(size))
+        counted = len(draws)
+        if self._layout.is_sharded:  # a replica with fewer passes must still lend its shards to the others
+            draws += [next(draw.parts(1))] * (math.ceil(len(draw) / (replicas.size * size)) - counted)
+        with self._precision.products():
+            batches, counts = self._batches(draws, counted)
+            work = _Work(objective, draws, batches, counted, counts, loss_scale)
+            if self._pipeline is not None:
+                forward = functools.partial(self._through_stage, work)
+                self._pipeline.run(len(draws), forward, functools.partial(self._before_backward, work))
+            else:
+                for index in range(len(draws)):
+                    self._through_model(work, index, None if is_trial else self._replayer)
+                    xla.run_recorded()
+        if self._shards is not None:
+            self._shards.drop_unreached()
+            self._weights.take_sharded_gradients()
+        return {name: torch.stack(shares).sum() for name, shares in work.shares.items()}, counts.count
+
+    def _through_model(self, work: _Work, index: int, replayer: Replayer | None) -> None:
+        def forward_and_backward(inputs: Mapping[str, Any]) -> Sums:
+            """It neither seeds nor reads from the device, so that it can be captured."""
+            with self._precision.autocasting():
+                output = self._model(**inputs)
+            shares = _shares(output, work.objective, work.counts)
+            weighted_loss(shares, work.objective, work.scale(index)).backward()
+            return {name: share.detach() for name, share in shares.items()}
+
+        inputs = self._begin(work, index)
+        self._before_backward(work, index)
+        if replayer is None:
+            work.record(index, forward_and_backward(inputs))
+        else:
+            work.record(index, replayer.run(forward_and_backward, inputs, work.objective, work.counts))
+
+    def _through_stage(self, work: _Work, index: int, x: Tensor | None) -> Tensor:
+        inputs = self._begin(work, index)
+        with self._precision.autocasting():
+            output = self._model(x, inputs)
+        if self._model.head is None:
+            return output
+        work.record(index, shares := _shares(output, work.objective, work.counts))
+        return weighted_loss(shares, work.objective, work.scale(index))
+
+    def _begin(self, work: _Work, index: int) -> dict[str, Any]:
+        pulse(self.phase)
+        stage = self._layout.stages.index  # with one seed, all stages would drop the same units
+        seed_for(work.draws[index], f"forward {stage}" if stage else "forward")
+        return work.batches[index].on(self._weights.device)
+
+    def _before_backward(self, work: _Work, index: int) -> None:
+        if self._shards is not None:
+            self._shards.before_backward(is_last=index == len(work.draws) - 1)
+
+    def _batches(self, draws: list[Draw], counted: int) -> tuple[list[Batch], Batch]:
+        """A batch for each draw, and the counts of the first `counted` on all replicas together."""
+
+        def make(model: nn.Module) -> list[Batch]:
+            batches = []
+            for draw in draws:
+                pulse(self.phase)
+                seed_for(draw, "batch")
+                batches.append(self._recipe.batch(draw, model))
+            return batches
+
+        def everyones(batches: list[Batch] | None) -> list[Any]:
+            own = None if batches is None else joint_counts(batches[:counted])
+            return self._layout.world.gather(own and (own.count, own.counts))
+
+        try:
+            batches = make(cast(nn.Module, _Absent()) if self._layout.is_divided else self._model)
+        except _ModelWanted:
+            batches = None
+        if None in (reports := everyones(batches)) or batches is None:
+            with self._placement.gathered(self._weights, self._precision.half) as model:
+                reports = everyones(batches := make(model))
+        first_stage = reports[: self._layout.replicas.size]
+        return batches, joint_counts([Batch({}, *counts) for counts in first_stage])
+
+
+class _ModelWanted(BaseException):
+    """Not an Exception, which a recipe might catch."""
+
+
+class _Absent:
+    """Stands for a divided model in `Recipe.batch`, so that it is made whole only if that uses it."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise _ModelWanted
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise _ModelWanted
+
+
+def seed_for(draw: Draw, purpose: str) -> None:
+    seed_generators(derive_seed(draw.seed, draw.stream, draw.positions[0], purpose))
+
+
+def _shares(output: Any, objective: Objective, counts: Batch) -> Sums:
+    """What a pass adds to the mean of each of the model's sums."""
+    sums = named_sums(output)
+    if missing := [name for name in objective.weights if name not in sums]:
+        raise UserError(f"the model returned {', '.join(sums) or 'nothing'}, but not '{missing[0]}'.")
+    for name, total in sums.items():
+        if not isinstance(total, Tensor) or total.ndim:
+            raise UserError(f"the model's '{name}' must be a tensor with one number: the sum over the batch.")
+    return {name: total.float() / (counts.count_of(name) or 1) for name, total in sums.items()}
+
+
+def weighted_loss(means: Sums, objective: Objective, scale: float = 1.0) -> Tensor:
+    return torch.stack([means[name] * (weight * scale) for name, weight in objective.weights.items()]).sum()

@@ -1,0 +1,212 @@
+"""A recipe's model in its precision and layout, with its optimizer: one step, and one evaluation."""
+
+import contextlib
+import gc
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from runyard.base.console import notice
+from runyard.base.errors import UserError
+from runyard.base.pulse import pulse
+from runyard.data.order import derive_seed
+from runyard.train.batches import Draw, Objective
+from runyard.train.device import xla
+from runyard.train.device.activation_checkpointing import recompute_blocks
+from runyard.train.device.compile import compile_blocks, compiling_pays
+from runyard.train.device.hardware import Hardware, seed_generators
+from runyard.train.device.precision import Precision
+from runyard.train.engine.forward_backward import ForwardBackward, seed_for, weighted_loss
+from runyard.train.engine.gradients import Gradients
+from runyard.train.engine.optimizer_step import Updater
+from runyard.train.parallel.layout import Layout
+from runyard.train.parallel.pipeline import Stage
+from runyard.train.parallel.placement import Placement
+from runyard.train.progress import LossScale
+from runyard.train.recipe import Recipe, Row
+from runyard.train.weights.masters import HALVES, SkipInitialization, Weights, load_weights
+
+if TYPE_CHECKING:
+    from runyard.train.parallel.fsdp import Shards
+
+
+def initial_model(recipe: Recipe[Any]) -> nn.Module:
+    """On the CPU, so that a seed gives the same weights on any device; loaded if the recipe has a source."""
+    seed_generators(derive_seed(recipe.config.train.seed, "model"))
+    if recipe.source is None:
+        return recipe.build_model()
+    with SkipInitialization():
+        model = recipe.build_model()
+    load_weights(model, recipe.weights(recipe.source), recipe.source.name)
+    return model
+
+
+class Trainer:
+    """With several ranks, each has one, and all make the same calls."""
+
+    def __init__(
+        self, recipe: Recipe[Any], hardware: Hardware, layout: Layout | None = None, may_compile: bool = True
+    ) -> None:
+        """Without `may_compile`, `train.compile=auto` does not."""
+        train = recipe.config.train
+        self.recipe, self.hardware = recipe, hardware
+        self.layout = layout = layout or Layout()
+        self._precision = Precision(hardware, runs_in_half=recipe.bf16_weights)
+        self.model = initial_model(recipe)  # of a pipeline, only this stage remains
+        if not any(weight.requires_grad for weight in self.model.parameters()):
+            raise UserError(f"the model of {type(recipe).__name__} has no parameters to train.")
+        self.placement = Placement(self.model, layout, hardware.device)
+        self.is_compiled = train.compile is True or (
+            train.compile == "auto"
+            and may_compile
+            and compiling_pays(self.model, hardware.device, fixed_shapes=recipe.fixed_shapes)
+        )
+        self.weights, shards = self._arrange_model()
+        self._passes = ForwardBackward(recipe, self.weights, self.placement, self._precision, shards)
+        self.gradients = Gradients(self.weights, self.placement, recipe.clip_group)
+        self.updater = Updater(recipe, self.weights, self.placement, hardware.precision)
+        self.optimizer = self.updater.optimizer
+        self.loss_scale = LossScale() if hardware.precision == "fp16" else None
+        if self.loss_scale:
+            self.loss_scale.configure(train.loss_scale)
+        wanted = train.micro_batch_size
+        self.micro_batch_size: int = (
+            1 if wanted == "auto" else wanted or layout.config.default_micro_batch(train.batch_size)
+        )
+
+    def _arrange_model(self) -> "tuple[Weights, Shards | None]":
+        train, layout, device = self.recipe.config.train, self.layout, self.hardware.device
+        if train.weight_rounding:
+            for weight in self.model.parameters():
+                weight.data = weight.data.to(HALVES[self.hardware.precision])
+        cast_on_use: set[Tensor] = set()
+        if train.activation_checkpointing:
+            # The compiler cannot follow weights that are swapped in for a call. FSDP has its own copies.
+            casts = not (self.is_compiled or layout.is_sharded or train.weight_rounding)
+            cast_on_use = recompute_blocks(self.model, half=self._precision.half if casts else None)
+        if self.is_compiled:
+            compile_blocks(self.model, fixed_shapes=self.recipe.fixed_shapes)
+        if layout.is_pipelined:
+            self.model = Stage(self.model, layout.config.stages or [], layout.stages.index)
+            cast_on_use &= set(self.model.parameters())
+            gc.collect()  # a recomputed or compiled block refers to itself, and most are now other stages'
+        shards = None
+        if layout.is_sharded and any(weight.ndim for weight in self.model.parameters()):
+            from runyard.train.parallel.fsdp import Shards
+
+            shards = Shards(self.model, layout.replicas, device, self._precision.half)
+        weights = Weights(
+            self.model,
+            device,
+            first_names=self.placement.first_names,
+            half=self._precision.half,
+            rounding=train.weight_rounding,
+            without_copy=cast_on_use,
+        )
+        return weights, shards
+
+    # Training
+
+    def step(self, step: int, rate: float) -> tuple[dict[str, Tensor], float]:
+        """One update for each objective. Returns metrics, still on the device, and the batches' count.
+
+        In fp16, an update whose gradients overflow is skipped. If all are, there is no `grad_norm`.
+        """
+        pulse(self._passes.phase, step + 1)
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate * group["lr_multiple"]
+        losses, norms, metrics, count = [], [], {}, 0.0
+        for objective in self.recipe.objectives(step):
+            draw = self.recipe.draw(objective.name, step)
+            means, counted = self._passes.run(objective, draw, self.micro_batch_size, self._scale())
+            means = self.gradients.exchange(means)
+            if (norm := self._update(objective, step)) is not None:
+                norms.append(norm)
+            losses.append(weighted_loss(means, objective))
+            prefix = "train" if objective.name == "train" else f"train/{objective.name}"
+            metrics.update({f"{prefix}/{name}": mean for name, mean in means.items()})
+            count += counted
+        self._passes.phase = "step"
+        metrics["train/loss"] = torch.stack(losses).sum()
+        if self.loss_scale and len(norms) < len(losses):
+            metrics = {name: value for name, value in metrics.items() if value.isfinite()}
+        if norms:
+            metrics["grad_norm"] = torch.stack(norms).max()
+        xla.run_recorded()
+        return metrics, count
+
+    def trial_pass(self, samples: int) -> None:
+        """A forward and a backward pass on each replica for each of the first objectives, with no update."""
+        for objective in self.recipe.objectives(0):
+            draw = next(self.recipe.draw(objective.name, 0).parts(samples * self.layout.replicas.size))
+            self._passes.run(objective, draw, samples, self._scale(), is_trial=True)
+
+    def _update(self, objective: Objective, step: int) -> Tensor | None:
+        """Returns the gradients' norm, or None if they overflowed."""
+        norm = self.gradients.clip(self.recipe.config.optim.clip, self._scale())
+        if self.loss_scale:
+            self.loss_scale.note(overflowed=not norm.isfinite())
+            if self.loss_scale.overflows:
+                self.weights.take_gradients()
+                return None
+        self.updater.update(derive_seed(self.recipe.config.train.seed, "rounding", objective.name, step))
+        return norm
+
+    def _scale(self) -> float:
+        return self.loss_scale.value if self.loss_scale else 1.0
+
+    # Evaluation
+
+    def evaluate(
+        self, split: str, interrupted: Callable[[], bool] = lambda: False
+    ) -> dict[str, float] | None:
+        """Metrics over every sample of a split, each taken once. None if any rank was interrupted."""
+        world, everything = self.layout.world, range(self.recipe.size(split))
+        # The seed is fixed, so that runs with different seeds sit the same test.
+        draws = list(Draw(split, everything, everything, seed=0).parts(self.micro_batch_size))
+        own: list[list[Row]] = []
+        with self._evaluating() as model:
+            for draw in draws[world.index :: world.size]:
+                if interrupted():
+                    break
+                pulse("evaluate")
+                seed_for(draw, "evaluate")
+                own.append(self.recipe.evaluate(draw, model))
+        found = world.gather(own)
+        if sum(map(len, found)) < len(draws):
+            return None
+        rows = [row for at in range(len(draws)) for row in found[at % world.size][at // world.size]]
+        return world.from_first(
+            lambda: {f"{split}/{name}": float(value) for name, value in self.recipe.summarize(rows).items()}
+        )
+
+    def previews(self) -> Mapping[str, str | bytes]:
+        """On the leader. With the same seed each time, they differ only by what the model has learned."""
+        if type(self.recipe).previews is Recipe.previews:
+            return {}
+        with self._evaluating() as model:
+            seed_generators(derive_seed(0, "previews"))
+            return self.recipe.previews(model) if self.layout.is_leader else {}
+
+    @contextlib.contextmanager
+    def _evaluating(self) -> Iterator[nn.Module]:
+        pulse("evaluate")
+        with (
+            self.placement.gathered(self.weights, self._precision.half) as model,
+            torch.no_grad(),
+            self._precision.autocasting(),
+            self._precision.products(),
+        ):
+            model.eval()
+            try:
+                yield model
+            finally:
+                model.train()
+
+
+def warn_about(recipe: Recipe[Any], split: str, results: dict[str, float], step: int) -> None:
+    own = {name.removeprefix(f"{split}/"): value for name, value in results.items()}
+    for warning in recipe.warnings(split, own, step):
+        notice(f"warning: {warning}")

@@ -1,0 +1,76 @@
+"""FSDP2: each replica keeps some rows of every weight, and a block is whole only while it runs."""
+
+import functools
+import warnings
+from collections import Counter
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
+from torch.distributed.tensor import DTensor
+
+from runyard.train.device.activation_checkpointing import blocks_of
+from runyard.train.parallel.group import RankGroup
+
+
+class Shards:
+    """Shards `model` in place. Passes run on copies in `dtype`, if one is given."""
+
+    def __init__(self, model: nn.Module, replicas: RankGroup, device: str, dtype: torch.dtype | None) -> None:
+        assert replicas.group is not None
+        self._model, self._replicas = model, replicas
+        self._watched: set[nn.Parameter] = set()
+        self._reached: set[str] = set()
+        options: dict[str, Any] = {
+            "mesh": DeviceMesh.from_group(replicas.group, device),
+            "mp_policy": MixedPrecisionPolicy(dtype, dtype and torch.float32, cast_forward_inputs=False),
+            "ignored_params": {weight for weight in model.parameters() if not weight.ndim},  # have no rows
+        }
+        warnings.filterwarnings("ignore", "FSDP2-wrapped module .* returned a view")  # advice for its callers
+        names = {module: name for name, module in model.named_modules()}
+        for module in [*_separate_blocks(model), model]:
+            unit = fully_shard(module, **options)
+            # Each loss is divided by the whole batch's count already, so gradients add up.
+            unit.set_gradient_divide_factor(1.0)
+            unit.set_force_sum_reduction_for_comms(True)
+            if hasattr(unit, "set_reduce_scatter_unused_params"):  # older releases lack it
+                # Otherwise ranks whose samples reach different weights exchange different things.
+                unit.set_reduce_scatter_unused_params(True, recurse=False)
+            module.register_forward_pre_hook(functools.partial(self._watch, names[module]))
+
+    def before_backward(self, *, is_last: bool) -> None:
+        """Gradients are exchanged in a step's last backward pass only."""
+        cast(FSDPModule, self._model).set_requires_gradient_sync(is_last)
+
+    def drop_unreached(self) -> None:
+        """A weight that no rank's samples reached has a gradient of zeros, which would still move it."""
+        weights = dict(self._model.named_parameters())
+        reached = self._replicas.any_of([name in self._reached for name in weights])
+        self._reached.clear()
+        for weight, is_reached in zip(weights.values(), reached, strict=True):
+            if isinstance(weight, DTensor) and not is_reached:
+                weight.grad = None
+
+    def _watch(self, prefix: str, unit: nn.Module, _inputs: Any) -> None:
+        """FSDP has just put the unit's whole weights in place. They are the same objects each time."""
+        for name, weight in unit.named_parameters(prefix):
+            if weight.requires_grad and not isinstance(weight, DTensor) and weight not in self._watched:
+                self._watched.add(weight)
+                weight.register_post_accumulate_grad_hook(functools.partial(self._note, name))
+
+    def _note(self, name: str, _weight: Tensor) -> None:
+        self._reached.add(name)
+
+
+def _separate_blocks(model: nn.Module) -> list[nn.Module]:
+    """Those whose weights nothing else has, inner ones first. The rest are gathered with the model."""
+    blocks = blocks_of(model)
+    holders = Counter(weight for module in model.modules() for weight in module.parameters(recurse=False))
+    separate = []
+    for block in reversed([module for module in model.modules() if module in blocks]):
+        own = Counter(weight for module in block.modules() for weight in module.parameters(recurse=False))
+        if own and all(holders[weight] == count for weight, count in own.items()):
+            separate.append(block)
+    return separate

@@ -1,0 +1,1 @@
+"""Finds, reads, writes and holds weights."""

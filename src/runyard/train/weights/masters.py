@@ -1,0 +1,150 @@
+"""A model's weights: loading them by name, and their float32 masters under 16-bit precision."""
+
+import functools
+from collections.abc import Iterable, Mapping, Set
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from runyard.base.errors import UserError
+
+HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def stored_tensors(model: nn.Module) -> dict[str, Tensor]:
+    """Parameters and persistent buffers. A tied tensor appears once, under its first name."""
+    first_names: dict[Tensor, str] = {}
+    for name, tensor in model.state_dict(keep_vars=True).items():
+        first_names.setdefault(tensor, name)
+    return {name: tensor for tensor, name in first_names.items()}
+
+
+class SkipInitialization(TorchFunctionMode):
+    """Skips `nn.init` on parameters that are about to be loaded. For 1.5B of them it takes half a minute."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        is_init = getattr(function, "__module__", None) == nn.init.__name__
+        if is_init and isinstance(kwargs.get("tensor"), nn.Parameter):
+            return kwargs["tensor"]
+        return function(*args, **kwargs)
+
+
+@torch.no_grad()
+def load_weights(model: nn.Module, tensors: Iterable[tuple[str, Tensor]], origin: str) -> None:
+    """Every tensor of the model must be given, in its shape, and no other."""
+    targets = model.state_dict(keep_vars=True)
+    loaded = set()
+    for name, tensor in tensors:
+        if name not in targets:
+            raise UserError(f"{origin} does not fit this model, which has no tensor '{name}'.")
+        if tensor.shape != targets[name].shape:
+            shapes = f"{list(tensor.shape)} there and {list(targets[name].shape)} here"
+            raise UserError(f"{origin} does not fit this model: the shape of '{name}' is {shapes}.")
+        loaded.add(targets[name].copy_(tensor))
+    if missing := [name for name, target in targets.items() if target not in loaded]:
+        raise UserError(f"{origin} does not fit this model: it lacks '{missing[0]}'.")
+
+
+def placeholder(shape: torch.Size, device: str) -> Tensor:
+    """A float32 tensor that takes no memory."""
+    return torch.zeros((), device=device).expand(shape)
+
+
+class Weights:
+    """This rank's weights: what a checkpoint holds, and the float32 tensors that collect their gradients.
+
+    With `half` the model computes on 16-bit copies. That is faster than autocast, which casts each weight in
+    every pass and runs much else in float32. With `rounding` the model's own are 16-bit already, and are all
+    that is kept.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        device: str,
+        *,
+        first_names: Mapping[str, str],
+        half: torch.dtype | None,
+        rounding: str | None,
+        without_copy: Set[Tensor] = frozenset(),
+    ) -> None:
+        self.model, self._first_names = model.to(device), first_names
+        self.device, self.rounding = device, rounding
+        self.values: dict[str, Tensor] = {}
+        self.trained: dict[str, Tensor] = {}  # the same tensors, but with `rounding` mere placeholders
+        self._copies: dict[Tensor, Tensor] = {}  # from each 16-bit parameter to its master
+        self._sharded: dict[Tensor, Tensor] = {}  # from each parameter of FSDP's to its entry in `trained`
+        for own_name, parameter in model.named_parameters():
+            name, is_sharded = first_names[own_name], hasattr(parameter, "to_local")
+            value: Tensor = parameter
+            if is_sharded:
+                value = _own_rows(parameter.detach())
+            elif half and not rounding and parameter not in without_copy:
+                value = self._copies[parameter] = parameter.detach()
+                parameter.data = parameter.data.to(half)
+            self.values[name] = value
+            if parameter.requires_grad:
+                self.trained[name] = trained = placeholder(value.shape, device) if rounding else value
+                if is_sharded:
+                    self._sharded[parameter] = trained
+                elif trained is not parameter:
+                    parameter.register_post_accumulate_grad_hook(functools.partial(_hand_over, trained))
+
+    def stored(self) -> dict[str, Tensor]:
+        own = {self._first_names[name]: tensor for name, tensor in stored_tensors(self.model).items()}
+        return own | self.values
+
+    def take_sharded_gradients(self) -> None:
+        """Call after a step's last backward pass."""
+        for parameter, trained in self._sharded.items():
+            if parameter.grad is not None:
+                trained.grad, parameter.grad = _own_rows(parameter.grad).float(), None
+
+    def take_gradients(self) -> dict[str, Tensor]:
+        gradients = {name: weight.grad for name, weight in self.trained.items() if weight.grad is not None}
+        for weight in self.trained.values():
+            weight.grad = None
+        return gradients
+
+    def assign(self, name: str, value: Tensor, seed: int) -> None:
+        kept = self.values[name]
+        kept.copy_(round_stochastically(value, kept.dtype, seed) if self.rounding == "stochastic" else value)
+
+    @torch.no_grad()
+    def finish_update(self) -> None:
+        """Call after the optimizer's step."""
+        self.take_gradients()
+        if self._copies:
+            torch._foreach_copy_(list(self._copies), list(self._copies.values()))
+
+    def are_finite(self) -> bool:
+        # A sum is NaN or infinite if any term is, and needs no tensor of flags.
+        sums = [self.values[name].detach().sum(dtype=torch.float32) for name in self.trained]
+        return not sums or bool(torch.stack(sums).isfinite().all())
+
+
+def _own_rows(sharded: Any) -> Tensor:
+    """Of a DTensor, whose module takes a second to import."""
+    return sharded.to_local().detach()
+
+
+def _hand_over(master: Tensor, copy: Tensor) -> None:
+    """Micro-batches add up in float32. Each 16-bit gradient goes at once, so that all are never held."""
+    if (gradient := copy.grad) is not None:
+        master.grad = gradient.float() if master.grad is None else master.grad.add_(gradient)
+        copy.grad = None
+
+
+def round_stochastically(values: Tensor, dtype: torch.dtype, seed: int) -> Tensor:
+    """One of each value's two neighbours in `dtype`, with chances that make the value their mean."""
+    nearest = values.to(dtype)
+    error = values - nearest
+    other = nearest.nextafter(torch.full_like(nearest, torch.inf).copysign_(error))
+    chance = error.div_(other.float().sub_(nearest))
+    generator = torch.Generator(values.device).manual_seed(seed)
+    return torch.where(
+        torch.rand(values.shape, generator=generator, device=values.device) < chance, other, nearest
+    )

@@ -1,0 +1,217 @@
+"""Every secret here is made up."""
+
+import hashlib
+import subprocess
+
+import pytest
+
+from runyard.launch.job.process import JobLog
+from runyard.spec.secret_files import redact
+from runyard.spec.secrets import Secrets, is_secret_name
+
+FLAG, VARIABLE = "made-up-flag-value-1", "made-up-variable-value-2"
+GENERATED = "madeup0123456789"
+# Shows what arrived without printing it, then prints it as a careless script would.
+SCRIPT = """
+    import hashlib, os, sys
+    got = [sys.argv[sys.argv.index("--hub_token") + 1], os.environ["HF_TOKEN"]]
+    print(hashlib.sha256(" ".join(got).encode()).hexdigest())
+    sys.exit(f"could not log in with {got}")
+"""
+ARRIVED = hashlib.sha256(f"{FLAG} {VARIABLE}".encode()).hexdigest()
+
+
+def leaks(runyard, *outputs):
+    stored = {
+        str(path): path.read_bytes().decode(errors="replace")
+        for path in runyard.home.rglob("*")
+        if path.is_file()
+    }
+    texts = {**stored, **{str(output.args): output.stdout + output.stderr for output in outputs}}
+    return [
+        place
+        for place, text in texts.items()
+        if any(secret in text for secret in (FLAG, VARIABLE, GENERATED))
+    ]
+
+
+@pytest.mark.slow
+def test_secrets_reach_the_job_and_nothing_else(runyard):
+    runyard.write("train.py", SCRIPT)
+    words = [
+        "--",
+        "python",
+        "train.py",
+        "--hub_token",
+        FLAG,
+        "--max_tokens",
+        "512",
+        "--tokenizer",
+        "wordpiece",
+    ]
+    env = {"HF_TOKEN": VARIABLE}
+    ran = runyard("run", *words, env=env, code=1)
+    assert ARRIVED in ran.stdout
+    outputs = [
+        ran,
+        runyard("plan", *words, env=env),
+        runyard("plan", "--json", *words, env=env),
+        runyard("show", "1"),
+    ]
+    outputs.append(runyard("run", f"hub_tokn={VARIABLE}", *words, env=env, code=2))
+    assert leaks(runyard, *outputs) == []
+    assert runyard.json("show", "1")["config"] == {
+        "hub_token": "<secret:HUB_TOKEN>",
+        "max_tokens": 512,
+        "tokenizer": "wordpiece",
+    }
+
+    for command in ("resume", "fork"):
+        assert "HUB_TOKEN" in runyard.refuses(command, "1", env=env)
+        assert ARRIVED in runyard(command, "1", env={**env, "HUB_TOKEN": FLAG}, code=1).stdout
+        assert ARRIVED in runyard(command, "1", f"hub_token={FLAG}", env=env, code=1).stdout
+    assert "HF_TOKEN was set" in runyard("fork", "1", f"hub_token={FLAG}", code=1).stderr
+    assert leaks(runyard) == []
+
+
+@pytest.mark.slow
+def test_secrets_in_files_stay_out_of_snapshots_and_patches(runyard):
+    runyard.write("train.py", SCRIPT)
+    for name in ("job.yaml", "notes.txt", ".env"):
+        runyard.write(name, "\n")
+    for arguments in (
+        ["init"],
+        ["add", "."],
+        ["-c", "user.name=T", "-c", "user.email=t@example.org", "commit", "-m", "Start"],
+    ):
+        subprocess.run(["git", *arguments], cwd=runyard.project, check=True, capture_output=True)
+    runyard.write(
+        "job.yaml",
+        f"""
+        command: cat .env >/dev/null && python train.py --hub_token {FLAG} --x {{x}}
+        env: {{HF_TOKEN: {VARIABLE}}}
+        sweep: {{parameters: {{x: [1]}}}}
+        """,
+    )
+    runyard.write("notes.txt", f"my token is {FLAG}")
+    runyard.write(".env", "OTHER=unknown-to-runyard")
+    ran = runyard("run", "job.yaml", code=1)
+    resumed = runyard("resume", "s1", code=1)  # reads them from the job file again
+    assert runyard("logs", "1").stdout.count(ARRIVED) == 2
+    assert leaks(runyard, ran, resumed) == []
+    assert not any(
+        b"unknown-to-runyard" in path.read_bytes() for path in runyard.home.rglob("*") if path.is_file()
+    )
+
+
+@pytest.mark.slow
+def test_a_script_with_a_secret_in_it_is_stored_without_it_and_still_runs_as_submitted(runyard):
+    script = 'API_KEY = "{}"\nprint("{}", API_KEY[::-1], API_KEY, open(".env").read())'
+    runyard.write("train.py", script.format(GENERATED, "old"))
+    runyard.write(".env", f"DB_PASSWORD={VARIABLE}")
+    ran = runyard("run", "--", "python", "train.py")
+    runyard.write("train.py", script.format(GENERATED, "new"))
+    forked = runyard("fork", "1")
+    assert ran.stdout.split()[:2] == forked.stdout.split()[:2] == ["old", GENERATED[::-1]]
+    assert leaks(runyard, ran, forked) == []
+    runyard.write("train.py", "")
+    assert "FILE_API_KEY" in runyard.refuses("fork", "1")
+    assert GENERATED[::-1] in runyard("fork", "1", env={"FILE_API_KEY": GENERATED}).stdout
+
+
+@pytest.mark.slow
+def test_a_script_may_hold_a_secret_and_text_that_looks_like_a_marker(runyard):
+    runyard.write("train.py", f'API_KEY = "{GENERATED}"\nprint("<secret:OTHER>")')
+    assert runyard("run", "--", "python", "train.py").stdout == "<secret:OTHER>\n"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'wandb.login(key="{}")',
+        'api_key: str = "{}"',
+        'os.environ.setdefault("WANDB_API_KEY", "{}")',
+        r'"os.environ[\"HF_TOKEN\"] = \"a.{}.b\"\n",',
+        "hub_token: {}",
+    ],
+)
+def test_secrets_in_source_code(line):
+    assert GENERATED not in redact(line.format(GENERATED), Secrets())
+
+
+def test_ordinary_source_code_is_stored_as_it_is(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "training")
+    code = 'eval_token = "checkpoint_2024"\ntoken = previous_token\nmode = "training"\n'
+    assert redact(code, Secrets.from_environment()) == code
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("place", [[], ["--in-place"]])
+def test_what_secret_files_hold_stays_out_of_the_log(runyard, place):
+    runyard.write(".env", f"DB_PASSWORD='made&up 1'\nMISTRAL_KEY=a.{GENERATED}.b\nMODE=training\n")
+    runyard.write(".netrc", "machine example.org login me password made-up-2\n")
+    printed = runyard("run", *place, "--", "cat", ".env", ".netrc").stdout
+    assert "made" not in printed and "MODE=training" in printed
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [
+        ["train", "--api-key=made-up-1"],
+        ["train", "wandb.api_key=made-up-1"],
+        ["train", "--url", "https://me:made-up-1@example.org/x"],
+        ["train", "--url", "https://example.org/x?a=1&access_token=made-up-1"],
+        ["train", "--options", '{"password": "made-up-1"}'],
+        ["curl", "-H", "Authorization: Bearer made-up-1-and-longer"],
+        {"command": "DB_PASSWORD='made-up-1 x' train"},
+        {"command": "train --password made-up-1 && echo made-up-1"},
+        {"config": {"login": {"clientSecret": "made-up-1"}}},
+        {"sweep": {"parameters": {"token": {"values": ["made-up-1", "made-up-2"]}}}},
+        {"description": "uses hf_madeupmadeupmadeupmadeup00"},
+        ["train", "--password", "made"],
+        ["train", "--gemini_key", GENERATED],
+        ["train", "--db-pass", GENERATED],
+    ],
+)
+def test_a_secret_is_found_wherever_it_sits_and_comes_back_whole(holder):
+    secrets = Secrets()
+    hidden = secrets.conceal(holder)
+    assert "made" not in str(hidden)
+    assert secrets.reveal(hidden) == holder
+
+
+def test_what_only_looks_like_a_secret_is_left_alone():
+    names = [
+        "max_tokens",
+        "tokenizer",
+        "pad_token",
+        "token_file",
+        "sort_key",
+        "num_tokens",
+        "keyframe",
+        "PWD",
+    ]
+    assert not any(is_secret_name(name, "some-text-1") for name in names)
+    holder = [
+        "train",
+        "--use_auth_token",
+        "True",
+        "--token",
+        "$HF_TOKEN",
+        "--eos_token",
+        "END",
+        "--new_token",
+        "<x>",
+    ]
+    holder += ["--pool_token", "average", "--total_token", "5000000", "--secret_bits", "100000"]
+    assert Secrets().conceal(holder) == holder
+
+
+def test_a_secret_split_between_two_writes_is_still_hidden(tmp_path):
+    text = f"a {FLAG} b made-up c".encode()
+    for cut in range(len(text)):
+        log = JobLog(tmp_path / str(cut), Secrets({"KEY": FLAG}))
+        log.write(text[:cut])
+        log.write(text[cut:])
+        log.close()
+        assert (tmp_path / str(cut)).read_text() == "a <secret:KEY> b made-up c"
