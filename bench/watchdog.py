@@ -7,7 +7,7 @@ from bench.pairs import run_runyard, show
 # Each rank pulses 100 times a second and prints 10 lines. Rank 0 reads the CPU time of its parent.
 _RANK = """
 import os, sys, time, psutil
-from runyard.store.pulse import pulse
+from runyard.base.pulse import pulse
 
 def work(seconds):
     for step in range(int(100 * seconds)):

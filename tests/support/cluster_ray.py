@@ -39,7 +39,7 @@ _PORTS = [
 ]
 _COUNT_NODES = f"""
 import socket
-from runyard.launch.ray_api import RayApi
+from runyard.launch.ray.api import RayApi
 for host in ("{HEAD}", "{WORKER}"):
     socket.create_connection((host, {_AGENT_PORT})).close()
 print(len(RayApi(None).nodes()))

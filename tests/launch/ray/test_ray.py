@@ -33,7 +33,7 @@ SAVES_SLOWLY = """
 """
 ASK = """
 import json, sys
-from runyard.launch.ray_api import RayApi
+from runyard.launch.ray.api import RayApi
 print(json.dumps(RayApi(None)._call(sys.argv[1])))
 """
 
