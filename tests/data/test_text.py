@@ -24,7 +24,7 @@ def test_marks_and_line_ends_do_not_change_the_text(tmp_path, encoding, line_end
     line_end=st.sampled_from(["\n", "\r\n", "\r"]),
     lead=st.sampled_from([b"", b"it"]),
 )
-def test_f25_a_bad_byte_is_found_on_its_line(tmp_path_factory, block, line_end, lead):
+def test_a_bad_byte_is_found_on_its_line(tmp_path_factory, block, line_end, lead):
     file = tmp_path_factory.getbasetemp() / "bad.txt"
     file.write_bytes(f"café{line_end}".encode() * 6 + lead + b"\x92s\nmore\n")
     with pytest.raises(UserError, match=r"bad\.txt:7: byte 0x92.*data\.encoding=cp1252"):

@@ -112,7 +112,7 @@ def test_text_that_changes_while_it_is_read_is_not_cached(corpus, tmp_path):
 
 
 @pytest.mark.slow
-def test_f25_writers_in_any_locale_agree_after_one_was_killed(corpus, tmp_path, monkeypatch):
+def test_writers_in_any_locale_agree_after_one_was_killed(corpus, tmp_path, monkeypatch):
     text = corpus(a=TEXT * 300)
     script = """if True:
         import hashlib, sys

@@ -45,7 +45,7 @@ class Numbers(Recipe):
         return Batch({"x": np.array(self.drawn(draw), np.float32) / 40}, count=len(draw))
 
 
-def test_f7_each_step_has_the_same_samples_across_resumes_and_micro_batches(new_run):
+def test_each_step_has_the_same_samples_across_resumes_and_micro_batches(new_run):
     settings = {"train.epochs": 4, "train.batch_size": 8}
     unbroken = new_run(settings, Numbers).train().training.recipe.seen
     broken, seen = new_run(settings, Numbers), []
@@ -73,7 +73,7 @@ class Uneven(Recipe):
 
 
 @pytest.mark.parametrize("micro_batch", [1, 2])
-def test_f13_samples_of_4_and_60_tokens_weigh_as_in_one_batch(new_run, micro_batch):
+def test_samples_of_4_and_60_tokens_weigh_as_in_one_batch(new_run, micro_batch):
     settings = {**PLAIN_SGD, "train.batch_size": 2, "train.micro_batch_size": micro_batch}
     run = new_run({**settings, "train.steps": 0}, Uneven).train()
     model, samples = run.training.trainer.model, run.training.recipe.samples["train"]
@@ -87,7 +87,7 @@ def test_f13_samples_of_4_and_60_tokens_weigh_as_in_one_batch(new_run, micro_bat
 
 
 @pytest.mark.parametrize(("keep", "remaining"), [(2, [8, 11, 12]), (1, [8, 12])])
-def test_f12_the_last_checkpoints_and_the_best_remain(new_run, keep, remaining):
+def test_the_last_checkpoints_and_the_best_remain(new_run, keep, remaining):
     class BestAtEight(Numbers):
         metric, higher_is_better = "score", True
 

@@ -83,7 +83,7 @@ def test_round_trip_across_pieces(tmp_path, suffix):
 
 
 @pytest.mark.parametrize("suffix", WIDE)
-def test_f23_large_ids_read_back_and_are_checked(tmp_path, suffix):
+def test_large_ids_read_back_and_are_checked(tmp_path, suffix):
     path = tmp_path / f"a.{suffix}"
     write_tokens(path, [[0, 65_535], [65_536, 100_000]])
     opened = open_tokens(path)
@@ -94,7 +94,7 @@ def test_f23_large_ids_read_back_and_are_checked(tmp_path, suffix):
 
 
 @pytest.mark.parametrize("suffix", NARROW)
-def test_f23_sixteen_bits_are_refused_and_the_old_file_stays(tmp_path, suffix):
+def test_sixteen_bits_are_refused_and_the_old_file_stays(tmp_path, suffix):
     path = saved(tmp_path / f"a.{suffix}", b"old")
     with pytest.raises(UserError, match=r"65536 does not fit in 16 bits.*tok32"):
         write_tokens(path, [[65_535], [65_536]])

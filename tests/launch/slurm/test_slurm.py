@@ -45,7 +45,7 @@ def most_at_once(notes):
     return most
 
 
-def test_f19_odd_names_a_targets_settings_and_secrets_reach_the_job_and_no_record(on_slurm):
+def test_odd_names_a_targets_settings_and_secrets_reach_the_job_and_no_record(on_slurm):
     project = on_slurm.project / 'a "new" dir'
     project.mkdir()
     on_slurm.home = project / "it's 100%j #1"
@@ -88,7 +88,7 @@ def test_f19_odd_names_a_targets_settings_and_secrets_reach_the_job_and_no_recor
     assert not (project / "a\\b").exists()
 
 
-def test_f18_a_sweep_is_split_at_the_array_limit_and_keeps_to_its_parallel(on_slurm):
+def test_a_sweep_is_split_at_the_array_limit_and_keeps_to_its_parallel(on_slurm):
     notes, submitted = noting(on_slurm), wrap(on_slurm, "sbatch")
     values = ",".join(map(str, range(25)))
     sweep = ["--sweep", f"x={values}", "sweep.parallel=3", "--", "python", "noting.py", "{x}"]
@@ -100,7 +100,7 @@ def test_f18_a_sweep_is_split_at_the_array_limit_and_keeps_to_its_parallel(on_sl
     assert len(submitted()) == 3
 
 
-def test_f18_a_refused_array_is_not_submitted_and_the_rest_show_why_they_wait(on_slurm):
+def test_a_refused_array_is_not_submitted_and_the_rest_show_why_they_wait(on_slurm):
     target(on_slurm, partition="closed", poll_interval=3600)
     wrap(on_slurm, "sbatch", '[ "$calls" = 2 ] && set -- --partition=absent "$@"; "$real" "$@"')
     cancelled = wrap(on_slurm, "scancel")

@@ -117,7 +117,7 @@ def test_without_slurm_plan_prints_the_script_and_run_makes_no_run(runyard):
 
 
 @given(st.integers(1, 100_000))
-def test_f17_a_warning_leaves_a_job_of_any_length_time_to_work(limit):
+def test_a_warning_leaves_a_job_of_any_length_time_to_work(limit):
     job = JOB.but(resume=Resume(), resources=Resources(time=limit))
     (order,) = script.orders_for(script.Family("job", [script.Member(1, job)]), SLURM, 10)
     options = script.options_for(order, SLURM, tickets.Ticket(Home.find().path, 1))
@@ -127,7 +127,7 @@ def test_f17_a_warning_leaves_a_job_of_any_length_time_to_work(limit):
 
 
 @given(*(st.integers(1, most) for most in (60, 12, 5, 5, 30)))
-def test_f18_every_run_is_ordered_once_within_the_array_limit_and_parallel(
+def test_every_run_is_ordered_once_within_the_array_limit_and_parallel(
     runs, size, per_job, at_once, parallel
 ):
     target = Target(backend="slurm", runs_per_job=per_job, runs_at_once=min(at_once, per_job))

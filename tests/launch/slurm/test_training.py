@@ -54,7 +54,7 @@ def saved_by(runyard, run, attempt):
     return sorted((runyard.home / f"{run}/attempt-{attempt}").glob("checkpoints/step-*"))
 
 
-def test_f17_a_run_that_is_warned_and_preempted_twice_ends_as_a_local_one_does(on_slurm, tmp_path):
+def test_a_run_that_is_warned_and_preempted_twice_ends_as_a_local_one_does(on_slurm, tmp_path):
     cluster = on_slurm.cluster
     log = cluster.folder / "login-env.log"
     log.unlink(missing_ok=True)

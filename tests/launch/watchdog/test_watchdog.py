@@ -59,7 +59,7 @@ STALLING = """
 
 
 @pytest.mark.slow
-def test_f16_a_recipes_sleeping_rank_is_named_and_the_run_goes_on_from_its_checkpoint(runyard):
+def test_a_recipes_sleeping_rank_is_named_and_the_run_goes_on_from_its_checkpoint(runyard):
     runyard.write("stalling.py", STALLING)
     job = tiny_job(runyard, {"train.steps": 8, "train.checkpoint_every": 2})
     runyard("run", job, "recipe=stalling:Stalling", "resources.processes=3", "hang_timeout=4", "retries=1")

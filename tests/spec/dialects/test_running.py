@@ -219,7 +219,7 @@ def test_a_command_runs_once_for_each_chosen_config(runyard, samples):
 
 
 @pytest.mark.slow
-def test_f3_switches_that_take_no_value(runyard):
+def test_switches_that_take_no_value(runyard):
     runyard.write(
         "train.py",
         """

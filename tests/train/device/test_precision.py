@@ -145,7 +145,7 @@ class Overflowing(Numbers):
 
 
 @pytest.mark.parametrize(("setting", "before", "after"), [("dynamic", 65536, 32768), (512, 512, 512)])
-def test_f14_an_overflow_changes_nothing_but_the_scale(new_run, capsys, setting, before, after):
+def test_an_overflow_changes_nothing_but_the_scale(new_run, capsys, setting, before, after):
     every = {"train.checkpoint_every": 1, "train.keep_checkpoints": 9}
     settings = {**FP16, **every, "train.steps": 5, "train.loss_scale": setting, "optim.warmup_steps": 10}
     run = new_run(settings, Overflowing).train(stop_at=3).train().run

@@ -42,7 +42,7 @@ def test_another_seed_gives_another_run(new_run):
     assert untimed(new_run().train().run) != untimed(new_run({"train.seed": 1}).train().run)
 
 
-def test_f8_thirteen_steps_and_a_longer_resume_are_thirty_updates(new_run):
+def test_thirteen_steps_and_a_longer_resume_are_thirty_updates(new_run):
     unbroken = new_run({"train.log_every": 1}).train()
     lengthened = new_run({"train.log_every": 1, "train.steps": 13}).train().train({"train.steps": 30})
     for name in ("model.safetensors", "optimizer.safetensors"):
@@ -62,7 +62,7 @@ def test_an_attempt_after_the_last_checkpoint_changes_nothing(new_run):
 
 
 @pytest.mark.parametrize("damage", ["missing", "cut", "flipped"])
-def test_f10_a_damaged_checkpoint_is_named_and_passed_over(new_run, capsys, damage):
+def test_a_damaged_checkpoint_is_named_and_passed_over(new_run, capsys, damage):
     unbroken = new_run({"train.checkpoint_every": 10}).train()
     broken = new_run({"train.checkpoint_every": 10}).train(stop_at=20)
     file = checkpoints.choose(broken.run, "20").path / "optimizer.safetensors"

@@ -85,7 +85,7 @@ def test_sigkill_at_random_moments_and_during_a_save_changes_no_bit(runyard, unb
 
 
 @pytest.mark.slow
-def test_f21_signals_save_and_exit_non_zero(runyard, unbroken):
+def test_signals_save_and_exit_non_zero(runyard, unbroken):
     command = ["run", tiny_job(runyard, {**LONG, "train.checkpoint_every": None})]
     for attempt, number in enumerate([signal.SIGTERM, signal.SIGINT], 1):
         launcher = runyard.start(*command)
@@ -139,7 +139,7 @@ def test_a_frozen_run_that_wakes_after_a_resume_damages_nothing(runyard, unbroke
 
 
 @pytest.mark.slow
-def test_f11_a_failed_save_is_reported_and_harms_nothing(runyard):
+def test_a_failed_save_is_reported_and_harms_nothing(runyard):
     runyard("run", tiny_job(runyard, {"model.width": 64, "train.steps": 10}))
     run = stored(runyard, 1)
     first = checkpoints.choose(run, "10").path
@@ -170,7 +170,7 @@ def test_divergence_fails_the_run_with_one_message(runyard):
 
 
 @pytest.mark.slow
-def test_f9_a_fork_steps_at_its_own_rate_and_changed_data_is_noticed(runyard):
+def test_a_fork_steps_at_its_own_rate_and_changed_data_is_noticed(runyard):
     constant = {"optim.schedule": "constant", "optim.warmup_steps": 0, "train.checkpoint_every": 10}
     runyard("run", tiny_job(runyard, {**constant, "train.steps": 11}))
     parent = stored(runyard, 1)

@@ -149,13 +149,13 @@ def test_previews_are_those_of_one_process(new_run):
     assert alone == sharded != []
 
 
-def test_f13_samples_of_4_and_60_tokens_weigh_on_two_ranks_as_in_one_batch(new_run):
+def test_samples_of_4_and_60_tokens_weigh_on_two_ranks_as_in_one_batch(new_run):
     settings = {**PLAIN_SGD, "train.batch_size": 2, "train.steps": 1}
     assert_like_one_process(new_run, [TWO, SHARDED], settings, Uneven, tolerance=1e-6)
 
 
 @pytest.mark.parametrize(("recipe", "batch"), [(Points, 3), (OnePoint, 2)])
-def test_f15_ranks_with_unequal_work_or_none_end_with_the_same_weights(new_run, recipe, batch):
+def test_ranks_with_unequal_work_or_none_end_with_the_same_weights(new_run, recipe, batch):
     settings = {**POINTS, "train.batch_size": batch, "train.micro_batch_size": 1}
     first, second = new_run({**settings, **TWO}, recipe).train().reports
     assert first == second
@@ -163,7 +163,7 @@ def test_f15_ranks_with_unequal_work_or_none_end_with_the_same_weights(new_run, 
 
 
 @pytest.mark.parametrize("micro_batch", [1, 4])
-def test_f26_eleven_samples_are_evaluated_once_each_on_any_number_of_ranks(new_run, micro_batch):
+def test_eleven_samples_are_evaluated_once_each_on_any_number_of_ranks(new_run, micro_batch):
     settings = {**STEADY, "train.steps": 0, "train.micro_batch_size": micro_batch}
     (expected,) = untimed(new_run({**settings, "train.micro_batch_size": 11}, Points, here=True).train().run)
     assert 0 < expected["valid/accuracy"] < 1
