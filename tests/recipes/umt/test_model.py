@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from runyard.nn.beam import beam_search
-from runyard.recipes.umt.config import Decoding, TranslatorShape
 from runyard.recipes.umt.model import Translator, Writer, sinusoids
+from runyard.recipes.umt.settings import Decoding, TranslatorShape
 from runyard.recipes.umt.texts import END, PAD, UNKNOWN
 from runyard.recipes.umt.translating import length_limit, padded, paired, translate
 

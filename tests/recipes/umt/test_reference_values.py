@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from recipes.umt.toy import save_as_original
 
 from runyard.data.token_cache import Corpus
-from runyard.recipes.umt.config import Denoising, TranslatorShape
 from runyard.recipes.umt.datasets import Batches
 from runyard.recipes.umt.directions import epoch_steps
 from runyard.recipes.umt.model import Translator, sinusoids
@@ -17,6 +16,7 @@ from runyard.recipes.umt.optimizer_strings import parse_optimizer
 from runyard.recipes.umt.optimizers import InverseSqrtAdam
 from runyard.recipes.umt.schedules import is_zero, patience_is_spent, weight_at
 from runyard.recipes.umt.scores import tokenized_bleu
+from runyard.recipes.umt.settings import Denoising, TranslatorShape
 from runyard.recipes.umt.texts import BLANK, SPECIAL_TOKENS, read_corpus
 from runyard.recipes.umt.translating import length_limit, padded
 

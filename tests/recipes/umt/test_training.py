@@ -6,8 +6,8 @@ from recipes.umt.toy import prepared
 from train.training import ending, untimed, weights_of
 
 from runyard.base.errors import UserError
-from runyard.recipes.umt.config import Decoding
 from runyard.recipes.umt.scores import Translated, score
+from runyard.recipes.umt.settings import Decoding
 from runyard.recipes.umt.translating import padded, translate
 from runyard.train.device.hardware import Hardware
 from runyard.train.engine.trainer import Trainer, initial_model

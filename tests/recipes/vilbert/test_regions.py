@@ -31,7 +31,7 @@ def pictures(tmp_path):
 @pytest.fixture
 def computed(monkeypatch):
     """The names of the pictures that were cut into patches. One named in `stop_at` ends the process."""
-    names, patches = type("Names", (list,), {"stop_at": None})(), extraction._patches
+    names, patches = type("Names", (list,), {"stop_at": None})(), extraction.patches
 
     def counting(image, **sizes):
         if image.path.name == names.stop_at:
@@ -39,7 +39,7 @@ def computed(monkeypatch):
         names.append(image.path.name)
         return patches(image, **sizes)
 
-    monkeypatch.setattr(extraction, "_patches", counting)
+    monkeypatch.setattr(extraction, "patches", counting)
     return names
 
 

@@ -3,16 +3,10 @@
 A message names each setting together with the original's flag for it, since a user wrote one or the other.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from runyard.recipes.umt import directions
 from runyard.recipes.umt.directions import EACH_LANGUAGE, KINDS, Direction, Kind
 from runyard.recipes.umt.schedules import is_zero, weight_at, weight_points
-
-if TYPE_CHECKING:
-    from runyard.recipes.umt.config import TranslationData, UMTConfig
+from runyard.recipes.umt.settings import TranslationData, UMTSettings
 
 FLAG_OF = {
     "data.langs": "langs",
@@ -53,7 +47,7 @@ def named(key: str) -> str:
     return f"{key} (--{flag})" if flag else key
 
 
-def check(config: UMTConfig) -> None:
+def check(config: UMTSettings) -> None:
     """Raises ValueError. Having no data at all is left for later, so that an example can be planned."""
     _check_sets(config.data)
     for kind in KINDS:
@@ -108,7 +102,7 @@ def _check_sets(data: TranslationData) -> None:
             )
 
 
-def _check_weights(config: UMTConfig, trained: list[Direction]) -> None:
+def _check_weights(config: UMTSettings, trained: list[Direction]) -> None:
     for direction in trained:
         if is_zero(direction.weight):
             raise ValueError(
@@ -166,7 +160,7 @@ def _check_every_step_trains(trained: list[Direction]) -> None:
             raise ValueError(f"nothing would be trained at step {step}, where {keys} come to 0")
 
 
-def _check_metric(config: UMTConfig) -> None:
+def _check_metric(config: UMTSettings) -> None:
     train, known = config.train, directions.metric_names(config)
     if train.metric is not None and train.metric not in known:
         raise ValueError(
@@ -177,7 +171,7 @@ def _check_metric(config: UMTConfig) -> None:
         raise ValueError("train.patience needs something to evaluate; add data.valid")
 
 
-def _check_model(config: UMTConfig) -> None:
+def _check_model(config: UMTSettings) -> None:
     model = config.model
     for key, heads in (("model.heads", model.heads), ("model.decoder_heads", model.decoder_heads)):
         if heads and model.width % heads:
@@ -194,7 +188,7 @@ def _check_model(config: UMTConfig) -> None:
         raise ValueError(f"{named('model.share_output')} needs {named('model.share_embeddings')}")
 
 
-def _check_embeddings(config: UMTConfig) -> None:
+def _check_embeddings(config: UMTSettings) -> None:
     embeddings, model, files = config.embeddings, config.model, named("embeddings.files")
     if embeddings.files and embeddings.method is not None:
         raise ValueError(f"{files} and embeddings.method={embeddings.method} exclude each other")

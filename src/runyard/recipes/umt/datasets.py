@@ -11,9 +11,9 @@ from runyard.base.errors import UserError
 from runyard.base.units import count
 from runyard.data.order import derive_seed
 from runyard.data.token_cache import Corpus
-from runyard.recipes.umt.config import TranslationData
 from runyard.recipes.umt.consistency import named
 from runyard.recipes.umt.directions import Side, has_validation_files
+from runyard.recipes.umt.settings import TranslationData
 from runyard.recipes.umt.texts import Integers, Sentences, Text, is_binarized, is_in_pieces
 from runyard.recipes.umt.vocabulary import Vocabulary
 

@@ -1,15 +1,11 @@
 """What a config trains and evaluates, and on which files. Loads without torch or numpy."""
 
-from __future__ import annotations
-
 import itertools
 import math
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from runyard.recipes.umt.schedules import Weight, is_zero
-
-if TYPE_CHECKING:
-    from runyard.recipes.umt.config import TranslationData, UMTConfig
+from runyard.recipes.umt.settings import TranslationData, UMTSettings
 
 EACH_LANGUAGE = "XX"
 
@@ -86,7 +82,7 @@ def back_sets(data: TranslationData) -> dict[Route, tuple[Side, Side]]:
     return sets
 
 
-def training_directions(config: UMTConfig) -> list[Direction]:
+def training_directions(config: UMTSettings) -> list[Direction]:
     """In the order of their updates."""
     directions = []
     for kind in KINDS:
@@ -118,7 +114,7 @@ def has_validation_files(data: TranslationData) -> bool:
     return bool(mono_sets(data, "valid") or parallel_sets(data, "valid"))
 
 
-def evaluation_routes(config: UMTConfig, split: str) -> dict[Route, tuple[Side, ...]]:
+def evaluation_routes(config: UMTSettings, split: str) -> dict[Route, tuple[Side, ...]]:
     """Each route with its data. Without validation files, that is training data whose end is held back."""
     data = config.data
     if split == "valid" and not has_validation_files(data) and data.valid_fraction:
@@ -138,7 +134,7 @@ def evaluation_routes(config: UMTConfig, split: str) -> dict[Route, tuple[Side, 
     return routes
 
 
-def metric_names(config: UMTConfig) -> list[str]:
+def metric_names(config: UMTSettings) -> list[str]:
     """The validation results that can pick the best checkpoint. The first is the default."""
     routes = evaluation_routes(config, "valid")
     names = ["bleu", "loss"] if any(len(route) == 2 for route in routes) else ["loss"]

@@ -17,7 +17,7 @@ from runyard.nn.blocks import Block, BlockCache
 from runyard.nn.linear import linear
 from runyard.nn.loss import IGNORE, linear_cross_entropy
 from runyard.nn.unpad import Unpadded
-from runyard.recipes.umt.config import TranslatorShape
+from runyard.recipes.umt.settings import TranslatorShape
 from runyard.recipes.umt.texts import PAD
 
 M = TypeVar("M", bound=nn.Module)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from runyard.recipes.umt.config import Denoising
+from runyard.recipes.umt.settings import Denoising
 from runyard.recipes.umt.texts import BLANK
 
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from runyard.optim.basic import Adam, Group, Optimizer
-from runyard.recipes.umt.config import TwoOptimizers
 from runyard.recipes.umt.optimizer_strings import inverse_sqrt_rate, parse_optimizer
+from runyard.recipes.umt.settings import TwoOptimizers
 from runyard.train.optimizers import build_optimizer
 
 _PYTORCH = {

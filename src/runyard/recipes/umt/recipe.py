@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 from runyard.data.files import fingerprint
 from runyard.data.order import derive_seed
 from runyard.recipes.umt import directions
-from runyard.recipes.umt.config import Decoding, UMTConfig
+from runyard.recipes.umt.config import UMTConfig
 from runyard.recipes.umt.datasets import Batches, DataSet
 from runyard.recipes.umt.directions import Route
 from runyard.recipes.umt.embeddings import StartingPoint, starting_point, vector_paths
@@ -22,6 +22,7 @@ from runyard.recipes.umt.preparation import Preparation
 from runyard.recipes.umt.sampling import TranslationOptions, translate_lines
 from runyard.recipes.umt.schedules import is_better_higher, patience_is_spent, weight_at
 from runyard.recipes.umt.scores import Translated, copying_warnings, score
+from runyard.recipes.umt.settings import Decoding
 from runyard.recipes.umt.texts import Integers
 from runyard.recipes.umt.vocabulary import Vocabulary
 from runyard.train.batches import Batch, Draw, Objective

@@ -11,8 +11,8 @@ import torch
 
 from runyard.nn.beam import beam_search
 from runyard.nn.decoding import before_end, generate
-from runyard.recipes.umt.config import Decoding
 from runyard.recipes.umt.model import Translator, Writer
+from runyard.recipes.umt.settings import Decoding
 from runyard.recipes.umt.texts import END, FIRST_LANGUAGE, PAD, SPECIAL_TOKENS, UNKNOWN, Integers
 from runyard.train.batches import Batch
 

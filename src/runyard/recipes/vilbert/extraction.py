@@ -5,17 +5,14 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
-
 from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.units import count
-from runyard.data.pictures.read import BadImage, Stored, load_image
+from runyard.data.pictures.read import BadImage, Stored
 from runyard.recipes.vilbert import precomputed
 from runyard.recipes.vilbert.config import QuestionData
-from runyard.recipes.vilbert.regions import RegionCache, Regions, content_digests, digest_of, join
+from runyard.recipes.vilbert.grid import patches
+from runyard.recipes.vilbert.regions import RegionCache, Regions, content_digests, digest_of
 from runyard.train.weights.source import Source
 
 Extractor = Callable[[Stored], Regions]
@@ -44,20 +41,10 @@ def open_extractor(data: QuestionData, device: str) -> Extractor:
     if data.features:
         return lambda file: precomputed.read_single(file.path, data.max_regions)
     if data.regions == "patches":
-        return functools.partial(_patches, side=data.side, size=data.patch_size)
+        return functools.partial(patches, side=data.side, size=data.patch_size)
     from runyard.recipes.vilbert.vision import Detector, Grid
 
     return (Detector if data.regions == "detector" else Grid)(data, device)
-
-
-def squared(image: Stored, side: int) -> NDArray[np.uint8]:
-    """Squeezed and not cropped, since a question may be about anything in the picture."""
-    return np.array(load_image(image, at_least=2 * side).resize((side, side), Image.Resampling.BICUBIC))
-
-
-def grid_boxes(rows: int, columns: int) -> NDArray[np.float64]:
-    top, left = np.divmod(np.arange(rows * columns), columns)
-    return np.stack([left / columns, top / rows, (left + 1) / columns, (top + 1) / rows], axis=1)
 
 
 class Gallery:
@@ -106,9 +93,3 @@ def _computed(images: dict[str, Stored], extract: Extractor) -> Iterator[tuple[s
     if problems:
         lines = [*problems[:_SHOWN], *["..."][: len(problems) > _SHOWN]]
         raise UserError("\n  ".join([f"{len(problems):,} pictures cannot be read:", *lines]))
-
-
-def _patches(image: Stored, side: int, size: int) -> Regions:
-    across = side // size
-    pixels = squared(image, side).reshape(across, size, across, size, 3).swapaxes(1, 2)
-    return join(grid_boxes(across, across), pixels.reshape(across * across, -1))

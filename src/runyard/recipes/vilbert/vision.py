@@ -18,7 +18,7 @@ from runyard.base.errors import UserError
 from runyard.data.pictures.read import Pixels, Stored, load_image
 from runyard.nn.architecture import read_config
 from runyard.recipes.vilbert.config import QuestionData
-from runyard.recipes.vilbert.extraction import grid_boxes, squared
+from runyard.recipes.vilbert.grid import grid_boxes, squared
 from runyard.recipes.vilbert.regions import Regions, join
 from runyard.train.weights.files import read_tensors
 from runyard.train.weights.source import Source
