@@ -74,7 +74,7 @@ def doctor(words: tuple[str, ...], on: str | None, as_json: bool) -> int:
 def _run_survey(words: tuple[str, ...], target: "Target", home: "Home") -> "Run":
     from runyard.cli.foreground import carry_out
     from runyard.launch.job.own_recipe import own_recipe_jobs
-    from runyard.launch.submit.run import batches_in_order, submit
+    from runyard.launch.submit.run import pending_in_order, submit
     from runyard.launch.submit.submission import Submission
     from runyard.plan.planner import Invocation, make_plan
     from runyard.spec.secrets import Secrets
@@ -88,7 +88,7 @@ def _run_survey(words: tuple[str, ...], target: "Target", home: "Home") -> "Run"
         invocation = Invocation(spec=str(file), overrides=[*defaults, *words])
         plan = make_plan(invocation, own_recipe_jobs(Secrets()))
         submission = Submission(home, plan.secrets, target)
-        submit(submission, batches_in_order(submission, plan, again=True), in_place=True)
+        submit(submission, pending_in_order(submission, plan, again=True), in_place=True)
     with contextlib.redirect_stdout(sys.stderr):
         if (code := carry_out(submission, detached=False, as_json=False)) > 1:
             sys.exit(code)  # by a signal

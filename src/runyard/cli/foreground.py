@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+from collections.abc import Sequence
 
 from runyard.base.console import notice
 from runyard.base.units import count, format_duration
@@ -10,39 +11,38 @@ from runyard.cli.logs import LogFollower, last_lines
 from runyard.cli.output import cell, print_json, visible
 from runyard.cli.progress import ProgressDisplay
 from runyard.cli.ranking import print_ranking
-from runyard.launch.backend.wait import follow
-from runyard.launch.local import backend
+from runyard.launch.backend.interface import Listener
 from runyard.launch.submit.submission import Submission
 from runyard.store.query.describe import describe_run
 from runyard.store.records import DamagedRecord
 from runyard.store.run import Run
 from runyard.store.status import NOT_SUBMITTED, SETTLED, Summary, summarize, summarize_all
+from runyard.store.sweeps import Sweep
 
 _HEADLINE_METRICS = 4
 
 
 def carry_out(submission: Submission, *, detached: bool, as_json: bool) -> int:
     """Returns the exit code: 0 only if every run succeeded, or is on its way."""
-    if detached or not submission.target.is_local:
-        submission.backend.submit(submission.handover())
+    backend, handover = submission.backend, submission.handover()
+    if detached or not backend.runs_in_foreground:
+        backend.submit(handover)
     if detached:
         return _report_queued(submission, as_json=as_json)
-    active = [attempt.run for attempt in submission.attempts] + submission.watched
+    active = handover.runs
     with ProgressDisplay() as display:
         alone = len(submission.runs) == 1 and not submission.sweeps and bool(active)
         listener = (
             _OneRun(active[0], display, as_json) if alone else _ManyRuns(submission, len(active), display)
         )
-        if submission.target.is_local:
-            arguments = (submission.launcher(), submission.attempts, submission.watched, submission.secrets)
-            received = backend.LocalQueue(*arguments).run(listener)
-        elif received := follow(submission.home, active, listener):
+        received = backend.follow(handover, listener)
+        if received and not backend.runs_in_foreground:
             names = " ".join(_names(submission))
             display.say(
                 f"The cluster goes on. To follow: runyard wait {names}. To stop: runyard cancel {names}"
             )
             return 128 + received
-    succeeded = conclude(submission, as_json=as_json)
+    succeeded = conclude(submission.runs, submission.sweeps, as_json=as_json)
     return 128 + received if received else int(not succeeded)
 
 
@@ -66,25 +66,23 @@ def _report_queued(submission: Submission, *, as_json: bool) -> int:
     return int(bool(refused))
 
 
-def conclude(submission: Submission, *, as_json: bool) -> bool:
-    summaries = summarize_all(submission.runs)
+def conclude(runs: Sequence[Run], sweeps: Sequence[Sweep], *, as_json: bool) -> bool:
+    summaries = summarize_all(runs)
     if as_json:
         print_json([describe_run(summary) for summary in summaries])
     else:
         with contextlib.suppress(BrokenPipeError):
-            for sweep in submission.sweeps:
+            for sweep in sweeps:
                 print_ranking(sweep)
     unfinished = [summary for summary in summaries if summary.state.status not in SETTLED]
-    if unfinished and (len(summaries) > 1 or submission.sweeps):
+    if unfinished and (len(summaries) > 1 or sweeps):
         notice(f"\n{len(unfinished)} of {count(len(summaries), 'run')} did not succeed:")
         for summary in [item for item in unfinished if item.state.reason != "before it started"][:20]:
             said = last_lines(summary.run, 1) if summary.state.status == "failed" else []
             notice(f"  {ending(summary)}" + "".join(f": {visible(line)}" for line in said))
-        names = [sweep.label for sweep in submission.sweeps] or [
-            str(summary.run.id) for summary in unfinished
-        ]
+        names = [sweep.label for sweep in sweeps] or [str(summary.run.id) for summary in unfinished]
         notice(f"To finish them: runyard resume {' '.join(names)}")
-    return not unfinished and len(summaries) == len(submission.runs)
+    return not unfinished and len(summaries) == len(runs)
 
 
 def ending(summary: Summary, metric: str | None = None) -> str:
@@ -104,7 +102,7 @@ def ending(summary: Summary, metric: str | None = None) -> str:
     return f"{line}: {results}" if results else line
 
 
-class _Watcher(backend.Listener):
+class _Watcher(Listener):
     def __init__(self, display: ProgressDisplay) -> None:
         self._display = display
         self._told: set[tuple[int, str]] = set()

@@ -32,7 +32,6 @@ _TIMED_OUT = 124  # as timeout(1) exits
 def wait(references: tuple[str, ...], timeout: float | None, as_json: bool) -> int:
     """Wait until runs have ended; with none named, all that are live. Exits 0 only if all succeeded."""
     from runyard.cli.foreground import conclude, ending
-    from runyard.launch.submit.submission import Submission
 
     refresh(home := Home.find())
     runs = (
@@ -50,7 +49,7 @@ def wait(references: tuple[str, ...], timeout: float | None, as_json: bool) -> i
             refresh(home)
         notice(ending(summarize(run)))
     sweeps = [sweep for reference in references if (sweep := home.sweep(reference))]
-    return int(not conclude(Submission(home, Secrets(), runs=runs, sweeps=sweeps), as_json=as_json))
+    return int(not conclude(runs, sweeps, as_json=as_json))
 
 
 @click.command()

@@ -209,7 +209,7 @@ def _estimates(jobs: list[Job]) -> Iterator["Estimate | None"]:
     """Trials that differ only in their seed, length or rates share one."""
     known: dict[bytes, Estimate | None] = {}
     for job in jobs:
-        if job.recipe is None or ":" in job.recipe:  # only the worker may import a user's own recipe
+        if job.recipe is None or job.has_own_recipe:  # only the worker may import a user's own recipe
             yield None
             continue
         sized = {name: job.config[name] | blanks for name, blanks in _TAKE_NO_MEMORY.items()}
@@ -268,7 +268,7 @@ def _common_start(commands: list[list[str]]) -> int:
 def _missing_on(target: Target, made: "Plan") -> list[str]:
     missing, backend = [], backend_of(target)
     for job in (group.jobs[0] for group in made.groups):
-        data = job.config["data"] if job.recipe and ":" not in job.recipe else None
+        data = job.config["data"] if job.recipe and not job.has_own_recipe else None
         if data is not None and not any(locations_in(data)) and not data.get("shapes"):
             missing.append("data to train on: data.train=PATH")
         try:

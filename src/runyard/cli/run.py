@@ -17,9 +17,9 @@ from runyard.launch.backend.interface import refresh
 from runyard.store.status import SETTLED, state_of
 
 if TYPE_CHECKING:
-    from runyard.launch.submit.submission import Submission
     from runyard.plan.overrides import Override
     from runyard.plan.planner import Plan
+    from runyard.spec.secrets import Secrets
     from runyard.spec.target import Target
     from runyard.store.home import Home
 
@@ -54,13 +54,13 @@ def run(made: "Plan", target: "Target", again: bool, in_place: bool, detach: boo
       runyard run --sweep lr=1e-4,3e-4 -- python train.py --lr 3e-4
     """
     from runyard.cli.foreground import carry_out
-    from runyard.launch.submit.run import batches_in_order, submit
+    from runyard.launch.submit.run import pending_in_order, submit
     from runyard.launch.submit.submission import Submission
     from runyard.store.home import Home
 
     submission = Submission(Home.find(), made.secrets, target)
     refresh(submission.home)
-    submit(submission, batches_in_order(submission, made, again=again), in_place=in_place)
+    submit(submission, pending_in_order(submission, made, again=again), in_place=in_place)
     return carry_out(submission, detached=detach, as_json=as_json)
 
 
@@ -98,10 +98,10 @@ def resume(
     from runyard.cli.foreground import carry_out
     from runyard.launch.submit.resume import ResumeOptions, resume_runs
     from runyard.launch.submit.resume_sweep import resume_sweep
+    from runyard.launch.submit.submission import Submission
 
-    references, submission, overrides = _begin(words)
+    references, home, secrets, overrides = _begin(words)
     options = ResumeOptions(overrides, current_code=code == "current", force=force)
-    home = submission.home
     references = [_brought_home(reference, home) for reference in references]
     sweeps = [sweep for reference in references if (sweep := home.sweep(reference))]
     if (max_trials or added) and len(sweeps) != 1:
@@ -111,7 +111,7 @@ def resume(
     runs = home.select(reference for reference in references if home.sweep(reference) is None)
     trials = [run for sweep in sweeps for run in home.existing(sweep.record().runs)]
     unfinished = [run for run in (*runs, *trials) if state_of(run).status not in SETTLED]
-    submission.target = target_of(unfinished or runs or trials[-1:], on)
+    submission = Submission(home, secrets, target_of(unfinished or runs or trials[-1:], on))
     for sweep in sweeps:
         resume_sweep(submission, sweep, options, max_trials, added)
     taken = {run.id for run in submission.runs}
@@ -153,12 +153,13 @@ def fork(
     """
     from runyard.cli.foreground import carry_out
     from runyard.launch.submit.fork import fork_run
+    from runyard.launch.submit.submission import Submission
 
-    references, submission, overrides = _begin(words, sweeps)
+    references, home, secrets, overrides = _begin(words, sweeps)
     if len(references) > 1:
         raise UserError(f"'{references[1]}' is not KEY=VALUE; fork takes one run.")
-    parent, added = submission.home.run(references[0]), click.get_current_context().meta["command"]
-    submission.target = target_of([parent], on)
+    parent, added = home.run(references[0]), click.get_current_context().meta["command"]
+    submission = Submission(home, secrets, target_of([parent], on))
     fork_run(submission, parent, overrides, added, at=at, current_code=code == "current")
     return carry_out(submission, detached=detach, as_json=as_json)
 
@@ -176,9 +177,8 @@ def _brought_home(reference: str, home: "Home") -> str:
 
 def _begin(
     words: tuple[str, ...], sweeps: tuple[str, ...] = ()
-) -> tuple[list[str], "Submission", list["Override"]]:
+) -> tuple[list[str], "Home", "Secrets", list["Override"]]:
     """The first word always names a run, since a trial's name can hold `=`."""
-    from runyard.launch.submit.submission import Submission
     from runyard.plan.overrides import Override, parse_overrides, parse_sweep
     from runyard.plan.planner import conceal
     from runyard.spec.secrets import Secrets
@@ -190,8 +190,5 @@ def _begin(
     refresh(home)
     swept = [Override(f"job.sweep.parameters.{item.key}", item.value) for item in map(parse_sweep, sweeps)]
     overrides = conceal([*swept, *parse_overrides([word for word in words[1:] if "=" in word])], secrets)
-    return (
-        [words[0], *(word for word in words[1:] if "=" not in word)],
-        Submission(home, secrets),
-        overrides,
-    )
+    references = [words[0], *(word for word in words[1:] if "=" not in word)]
+    return references, home, secrets, overrides

@@ -8,6 +8,7 @@ import click
 
 from runyard import recipes
 from runyard.cli.output import print_json
+from runyard.spec.job import is_own_recipe
 from runyard.spec.job_file import JobFile
 from runyard.spec.reference import Setting, job_file_schema, settings_of
 from runyard.train.config import RecipeConfig
@@ -34,7 +35,7 @@ def settings(recipe: str | None, schema: bool, markdown: bool) -> None:
     """
     names = [recipe] if recipe else list(recipes.BUILT_IN)
     classes = {
-        name: recipes.recipe_class(name).Config if ":" in name else recipes.config_class(name)
+        name: recipes.recipe_class(name).Config if is_own_recipe(name) else recipes.config_class(name)
         for name in names
     }
     if schema:

@@ -1,6 +1,5 @@
 """`--on`."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -20,10 +19,7 @@ def on_option(default: str) -> Callable[[Callable[..., Any]], Callable[..., Any]
 def target_named(name: str, near: Path | None = None, recorded: Target | None = None) -> Target:
     from runyard.spec.target_file import find_target
 
-    target = find_target(name, near, recorded)
-    if not target.is_local:  # tells the worker that checks a recipe not to look for its device here
-        os.environ["RUNYARD_ELSEWHERE"] = "1"
-    return target
+    return find_target(name, near, recorded)
 
 
 def target_of(runs: list[Run], name: str | None) -> Target:

@@ -11,7 +11,7 @@ from runyard.plan.mounts import with_local_paths
 from runyard.plan.overrides import Override, from_here
 from runyard.plan.recipe_config import complete, nested, set_setting
 from runyard.spec.draft import COMMAND_LINE, Draft
-from runyard.spec.job import Job
+from runyard.spec.job import Job, is_own_recipe
 from runyard.spec.job_file import JobFile, read_job_file, written
 from runyard.spec.settings import Settings, located
 from runyard.spec.sweep import Parameter, read_parameters
@@ -42,7 +42,7 @@ class Blueprint:
     @property
     def has_own_recipe(self) -> bool:
         """Whether the config's class is the user's, which only the worker may import."""
-        return self.file.recipe is not None and ":" in self.file.recipe
+        return is_own_recipe(self.file.recipe)
 
     def place_of_parameter(self, key: str) -> str:
         return self.draft.locate(f"sweep.parameters.{key}")

@@ -17,7 +17,7 @@ from runyard.plan.mounts import is_open, with_local_paths
 from runyard.spec.dialects import graphcore
 from runyard.spec.draft import COMMAND_LINE, Draft
 from runyard.spec.flag_table import Original, Translation, mount_over
-from runyard.spec.job import Command, Job, Mount
+from runyard.spec.job import Command, Job, Mount, is_own_recipe
 from runyard.spec.job_file import read_job_file
 from runyard.spec.settings import Settings, setting_keys
 from runyard.spec.template import FIELD, command_of, env_of, escape
@@ -67,7 +67,7 @@ def stand_in(
 
 def translator_of(recipe: str) -> Translator:
     """A built-in recipe's `flags.FLAGS`, or the `flags` of the user's own class."""
-    if ":" in recipe:
+    if is_own_recipe(recipe):
         found, lacking = (
             getattr(recipes.recipe_class(recipe), "flags", None),
             "its class has no `flags` table",

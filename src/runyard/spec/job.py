@@ -11,6 +11,11 @@ Command = list[str] | str
 Tracker = Literal["tensorboard", "wandb"]
 
 
+def is_own_recipe(name: str | None) -> bool:
+    """A user's own recipe is named `module:Class`. Importing it imports torch, so a launcher may not."""
+    return name is not None and ":" in name
+
+
 class Resources(msgspec.Struct, frozen=True, kw_only=True):
     nodes: int = 1
     gpus: int | float | None = None  # per node; None reserves none and hides none
@@ -67,6 +72,10 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     tags: list[str] = []
     track: list[Tracker] = []
     notes: list[str] = []  # from translating another program's flags; the planner takes them out
+
+    @property
+    def has_own_recipe(self) -> bool:
+        return is_own_recipe(self.recipe)
 
     @property
     def continues(self) -> bool:

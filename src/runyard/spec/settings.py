@@ -36,12 +36,23 @@ class IsPath:
     if_exists: bool = False
 
 
+@dataclass(frozen=True)
+class NamesARun:
+    """Marks a text setting that may name a run, as `7` or `7@best`. The launcher puts in the run's folder."""
+
+
+@dataclass(frozen=True)
+class FreeOnResume:
+    """Marks a setting, or a whole section, that a resume may change because the run stays the same run."""
+
+
 PathText = Annotated[str, IsPath()]
 """A path, glob or URL."""
 PathOrName = Annotated[str, IsPath(if_exists=True)]
 """A path where one exists, else a name such as a Hugging Face model's."""
 
 S = TypeVar("S", bound=pydantic.BaseModel)
+M = TypeVar("M")
 
 
 def validate(model: type[S], data: Mapping[str, Any], locate: Locate = lambda key: "") -> S:
@@ -57,10 +68,15 @@ def located(place: str, message: str) -> str:
     return f"{place}: {message}" if place else message
 
 
+def marked_fields(model: type[pydantic.BaseModel], marker: type[M]) -> dict[str, M]:
+    """The dotted keys that bear such a marker."""
+    return {key: part for key, parts in _fields(model).items() for part in parts if isinstance(part, marker)}
+
+
 @functools.cache
 def path_fields(model: type[pydantic.BaseModel]) -> dict[str, IsPath]:
     """The dotted keys that hold paths."""
-    return {key: part for key, parts in _fields(model).items() for part in parts if isinstance(part, IsPath)}
+    return marked_fields(model, IsPath)
 
 
 def setting_keys(model: type[pydantic.BaseModel]) -> list[str]:

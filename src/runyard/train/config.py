@@ -1,5 +1,6 @@
 """The settings that mean the same in every recipe. Loads without torch or numpy."""
 
+import abc
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from pydantic import (
 )
 
 from runyard.optim.schedules import Schedule
-from runyard.spec.settings import PathOrName, PathText, Settings
+from runyard.spec.settings import FreeOnResume, NamesARun, PathOrName, PathText, Settings
 from runyard.spec.values import Tree
 from runyard.train.memory import Estimate
 
@@ -46,9 +47,9 @@ class TrainConfig(Settings):
     """The length in passes over the data, rounded up to a whole step."""
     batch_size: PositiveInt = 32
     """Samples a step, over all processes."""
-    micro_batch_size: PositiveInt | Literal["auto"] | None = None
+    micro_batch_size: Annotated[PositiveInt | Literal["auto"] | None, FreeOnResume()] = None
     """Samples a forward pass. `null` is a replica's whole share; `auto` is as many as fit in memory."""
-    activation_checkpointing: bool = False
+    activation_checkpointing: Annotated[bool, FreeOnResume()] = False
     """Runs each block again in the backward pass, in place of keeping its activations."""
     seed: NonNegativeInt = 0
     """Decides the initial weights, the order of samples, dropout and stochastic rounding."""
@@ -58,29 +59,29 @@ class TrainConfig(Settings):
     """The factor on an fp16 loss. `dynamic` halves it at each overflow and doubles it in time."""
     weight_rounding: Literal["stochastic", "nearest"] | None = None
     """Keeps the weights in 16 bits only, and rounds each update this way. `null` keeps float32 ones."""
-    device: Literal["auto", "cpu", "cuda", "mps", "xla"] = "auto"
+    device: Annotated[Literal["auto", "cpu", "cuda", "mps", "xla"], FreeOnResume()] = "auto"
     """`auto` is cuda if there is one, else cpu."""
-    compile: bool | Literal["auto"] = "auto"
+    compile: Annotated[bool | Literal["auto"], FreeOnResume()] = "auto"
     """Compiles each block. `auto` does so on a GPU, from 5M parameters, if the recipe's shapes are fixed."""
     log_every: PositiveInt = 10
     """Steps between metric rows."""
     eval_every: PositiveInt | Literal["auto", "epoch"] | None = "auto"
     """Steps between evaluations. `auto` adds about 5% to the time. The last step is always evaluated."""
-    previews: bool = True
+    previews: Annotated[bool, FreeOnResume()] = True
     """Whether each validation also stores the recipe's sample texts or pictures."""
-    checkpoint_every: PositiveInt | None = None
+    checkpoint_every: Annotated[PositiveInt | None, FreeOnResume()] = None
     """Steps between checkpoints."""
-    checkpoint_minutes: PositiveFloat | None = 15.0
+    checkpoint_minutes: Annotated[PositiveFloat | None, FreeOnResume()] = 15.0
     """Minutes between checkpoints."""
-    keep_checkpoints: PositiveInt = 2
+    keep_checkpoints: Annotated[PositiveInt, FreeOnResume()] = 2
     """How many of the newest to keep. The best is kept as well."""
-    init_from: PathOrName | None = None
+    init_from: Annotated[PathOrName | None, NamesARun()] = None
     """Starting weights: a run (`7`, `7@best`, `7@500`), a folder, a URL or a Hugging Face name."""
     restore: Literal["weights", "everything"] = "weights"
     """What to take from `init_from`. `everything` takes the step and the optimizer's state too."""
     count_from_restored: bool = False
     """Whether the length counts from the restored step, not from step 0."""
-    model_dir: PathText | None = None
+    model_dir: Annotated[PathText | None, FreeOnResume()] = None
     """A bucket or folder that gets a copy of the run."""
 
     @model_validator(mode="before")
@@ -216,7 +217,7 @@ class RecipeConfig(Settings):
     optim: OptimConfig = Field(default_factory=OptimConfig)
     data: DataConfig = Field(default_factory=DataConfig)
     model: ModelConfig = Field(default_factory=ModelConfig)
-    parallel: ParallelConfig = Field(default_factory=ParallelConfig)
+    parallel: Annotated[ParallelConfig, FreeOnResume()] = Field(default_factory=ParallelConfig)
 
     can_pipeline: ClassVar[bool] = False  # whether the model is `embed`, `model.layers` `blocks` and `head`
 
@@ -236,11 +237,19 @@ class RecipeConfig(Settings):
 
 @dataclass(frozen=True)
 class Prerequisite:
-    """What a built-in config's `prerequisite()` returns. An equal run is reused, or else one is started."""
+    """A run that another one needs first. An equal run is reused, or else one is started."""
 
     name: str  # of that run, and of the entry in this one's `needs`
     recipe: str
     config: Tree
+
+
+class ConfigWithPrerequisite(RecipeConfig):
+    # For built-in recipes only, since the launcher imports no class of a user's.
+
+    @abc.abstractmethod
+    def prerequisite(self) -> Prerequisite | None:
+        """The run that these settings call for first, if any."""
 
 
 def needed_run(name: str) -> str | None:

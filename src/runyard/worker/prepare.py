@@ -1,7 +1,6 @@
 """Reads and checks the data and starting weights of some configs, before any run is made."""
 
 import json
-import os
 from typing import Any
 
 from runyard.recipes import recipe_class
@@ -23,7 +22,8 @@ def handle(request: dict[str, Any]) -> list[dict[str, str]]:
     results = []
     for config in request["configs"]:
         is_new = request.get("run") is None or request.get("at") is not None
-        _check_places(validate(recipe_type.Config, config).train, is_new=is_new)
+        train = validate(recipe_type.Config, config).train
+        _check_places(train, is_new=is_new, elsewhere=request.get("elsewhere", False))
         key = _what_matters(config)
         if key not in prepared:
             recipe = open_recipe(recipe_type, config, checkpoint)
@@ -36,8 +36,8 @@ def handle(request: dict[str, Any]) -> list[dict[str, str]]:
     return results
 
 
-def _check_places(train: TrainConfig, *, is_new: bool) -> None:
-    if train.device not in ("auto", "cpu") and "RUNYARD_ELSEWHERE" not in os.environ:  # as on a login node
+def _check_places(train: TrainConfig, *, is_new: bool, elsewhere: bool) -> None:
+    if train.device not in ("auto", "cpu") and not elsewhere:  # a login node has no GPU
         from runyard.train.device.hardware import require_device
 
         require_device(train.device)

@@ -34,9 +34,30 @@ class Handover:
     secrets: Secrets
     cluster_env: dict[str, str]  # what a job on another host inherits
 
+    @property
+    def runs(self) -> list[Run]:
+        """All that have yet to end."""
+        return [attempt.run for attempt in self.attempts] + self.watched
+
+
+class Listener:
+    """Told what happens, for a display. By default, nobody is watching."""
+
+    def waiting(self, run: Run, reason: str) -> None: ...
+
+    def started(self, run: Run) -> None: ...
+
+    def ended(self, run: Run) -> None: ...
+
+    def stopping(self) -> None: ...
+
+    def tick(self) -> None: ...
+
 
 class Backend(abc.ABC):
     """`poll`, `cancel` and `requeue` do nothing where a process of runyard's own keeps the queue."""
+
+    runs_in_foreground = False  # whether `follow` itself starts the attempts, and a signal stops them
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -52,6 +73,13 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def submit(self, handover: Handover) -> None:
         """Hand over the attempts so that they need no terminal. Those that are refused are withdrawn."""
+
+    @abc.abstractmethod
+    def follow(self, handover: Handover, listener: Listener) -> int | None:
+        """Report on the runs until all have ended. Returns the signal that cut it short, if one did.
+
+        It comes after `submit`, or in its place if the backend `runs_in_foreground`.
+        """
 
     def poll(self, home: Home) -> None:  # noqa: B027
         """Bring the scheduler's news into the home's files, from which status is derived."""

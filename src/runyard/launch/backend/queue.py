@@ -7,26 +7,13 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from runyard.launch.backend.cancel import TARGET_REACHED, status_of_need, unmet_need_by, withdraw
+from runyard.launch.backend.interface import Listener
 from runyard.launch.host.signals import KILL_NOW, Signals
 from runyard.store.launchers import HEARTBEAT_SECONDS, Launcher, beat
 from runyard.store.records import Ending, RunRecord
 from runyard.store.run import Attempt, Run
 from runyard.store.status import LIVE
 from runyard.store.sweeps import Sweep
-
-
-class Listener:
-    """Told what happens, for a display. By default, nobody is watching."""
-
-    def waiting(self, run: Run, reason: str) -> None: ...
-
-    def started(self, run: Run) -> None: ...
-
-    def ended(self, run: Run) -> None: ...
-
-    def stopping(self) -> None: ...
-
-    def tick(self) -> None: ...
 
 
 @dataclass

@@ -2,8 +2,7 @@
 
 import time
 
-from runyard.launch.backend.interface import refresh
-from runyard.launch.backend.queue import Listener
+from runyard.launch.backend.interface import Listener, refresh
 from runyard.launch.host.signals import Signals
 from runyard.store.home import Home
 from runyard.store.records import DamagedRecord

@@ -1,8 +1,8 @@
 """What is settled before any run is made: that the job fits, its data is sound, and what it consists of."""
 
+import functools
 import os
 from pathlib import Path
-from typing import Any
 
 from runyard import recipes
 from runyard.base.errors import UserError
@@ -10,20 +10,18 @@ from runyard.launch.job.mounts import check_mounts
 from runyard.launch.job.shell import check_shell_line
 from runyard.launch.job.variables import check_durations
 from runyard.launch.job.worker import call_worker, call_worker_for
-from runyard.spec.job import Job, Resources
+from runyard.spec.job import Job, Resources, is_own_recipe
 from runyard.spec.secrets import Secrets
-from runyard.spec.settings import validate
+from runyard.spec.settings import NamesARun, marked_fields, validate
 from runyard.spec.template import env_of
 from runyard.spec.values import assign, has_key, lookup
 from runyard.store.home import Home
 from runyard.store.run import Run
 
-_NAMES_A_RUN = ("train.init_from", "image_tokenizer.source")
-
 
 def needs_code(job: Job) -> bool:
     """False for a built-in recipe, whose code is runyard's own."""
-    return job.recipe is None or ":" in job.recipe
+    return job.recipe is None or job.has_own_recipe
 
 
 def check_runnable(job: Job, secrets: Secrets) -> None:
@@ -41,9 +39,24 @@ def model_dir_of(job: Job) -> str | None:
     return job.config["train"].get("model_dir") if job.recipe else None
 
 
+@functools.cache
+def marked_settings(recipe: str | None, marker: type) -> tuple[str, ...]:
+    """The dotted keys that a recipe's settings mark so.
+
+    The shared settings' marks hold in every recipe, even one that gives such a setting another default.
+    They are all that a user's own recipe has, since only the worker may import its class.
+    """
+    if recipe is None:
+        return ()
+    from runyard.train.config import RecipeConfig
+
+    kind = RecipeConfig if is_own_recipe(recipe) else recipes.config_class(recipe)
+    return tuple(marked_fields(RecipeConfig, marker) | marked_fields(kind, marker))
+
+
 def with_starting_run(job: Job, home: Home) -> Job:
     """`train.init_from=29` or `29@best` as that run's folder. Any other name is left for the recipe."""
-    for key in _NAMES_A_RUN if job.recipe else ():
+    for key in marked_settings(job.recipe, NamesARun):
         reference = lookup(job.config, key) if has_key(job.config, key) else None
         if not isinstance(reference, str) or not reference or os.path.isabs(reference):
             continue
@@ -55,10 +68,13 @@ def with_starting_run(job: Job, home: Home) -> Job:
 
 def prerequisite_of(job: Job) -> Job | None:
     """The job that a built-in recipe's settings call for first, unless its own `needs` has one so named."""
-    if needs_code(job) or not hasattr(kind := recipes.config_class(job.recipe or ""), "prerequisite"):
+    if job.recipe is None or job.has_own_recipe:
         return None
-    config: Any = validate(kind, job.config)
-    if (first := config.prerequisite()) is None or first.name in job.needs:
+    from runyard.train.config import ConfigWithPrerequisite
+
+    kind = recipes.config_class(job.recipe)
+    first = validate(kind, job.config).prerequisite() if issubclass(kind, ConfigWithPrerequisite) else None
+    if first is None or first.name in job.needs:
         return None
     wanted = job.resources
     return Job(
@@ -83,14 +99,19 @@ def recipe_data(
     code_of: Run | None = None,
     continuing: Run | None = None,
     at: str | None = None,
+    elsewhere: bool = False,
 ) -> list[dict[str, str]]:
-    """Prepare the jobs' data, which checks it, and return each job's fingerprints."""
+    """Prepare the jobs' data, which checks it, and return each job's fingerprints.
+
+    `elsewhere` says that the jobs will run on another machine, so this one need not have their device.
+    """
     first = jobs[0]
     request = {
         "recipe": first.recipe,
         "configs": [job.config for job in jobs],
         "run": continuing and continuing.folder,
         "at": at,
+        "elsewhere": elsewhere,
     }
     if code_of is not None and needs_code(first):
         return call_worker_for(code_of, "prepare", request, secrets)

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 
 from runyard.base.processes import ProcessId
 from runyard.launch.backend.cancel import withdraw
-from runyard.launch.backend.interface import Backend, Handover
-from runyard.launch.backend.queue import Listener as Listener
+from runyard.launch.backend.interface import Backend, Handover, Listener
 from runyard.launch.backend.queue import Queue, Subqueue
 from runyard.launch.host.machine import this_machine
 from runyard.launch.host.signals import KILL_NOW, STOP_SIGNALS
@@ -28,6 +27,8 @@ if TYPE_CHECKING:
 
 
 class LocalBackend(Backend):
+    runs_in_foreground = True
+
     def check(self, job: Job) -> None:
         this_machine().check(job)
         if not (job.image and self.target.container):
@@ -38,6 +39,10 @@ class LocalBackend(Backend):
 
     def submit(self, handover: Handover) -> None:
         detach(handover.launcher, handover.attempts, handover.watched, handover.secrets)
+
+    def follow(self, handover: Handover, listener: Listener) -> int | None:
+        queue = LocalQueue(handover.launcher, handover.attempts, handover.watched, handover.secrets)
+        return queue.run(listener)
 
     def threads_for(self, job: Job, trials: int, parallel: int | None) -> int | None:
         machine = this_machine()

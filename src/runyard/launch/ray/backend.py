@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.units import count
+from runyard.launch.backend import wait
 from runyard.launch.backend.cancel import withdraw
-from runyard.launch.backend.interface import Backend, Handover
+from runyard.launch.backend.interface import Backend, Handover, Listener
 from runyard.launch.ray.api import NO_USAGE_REPORTS, RayApi, RayError, chosen_address
 from runyard.launch.ray.payload import (
     KEY_VARIABLE,
@@ -107,6 +108,9 @@ class RayBackend(Backend):
                     withdraw(attempt, "failed", f"{NOT_SUBMITTED}: {refusal}")
                 launcher.retire()
         notice(f"error: {refusal}" if is_refused else f"Ray job {_name_of(launcher)} at {self._api.url}")
+
+    def follow(self, handover: Handover, listener: Listener) -> int | None:
+        return wait.follow(handover.home, handover.runs, listener)
 
     def _ray_job(self, handover: Handover, key: str) -> dict[str, Any]:
         launcher, numbers = handover.launcher, [attempt.run.id for attempt in handover.attempts]

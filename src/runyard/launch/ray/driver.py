@@ -11,7 +11,8 @@ import ray
 from runyard.base.console import notice
 from runyard.base.units import count
 from runyard.launch.backend.cancel import withdraw
-from runyard.launch.backend.queue import Listener, Queue, Subqueue
+from runyard.launch.backend.interface import Listener
+from runyard.launch.backend.queue import Queue, Subqueue
 from runyard.launch.backend.requeue import PATIENCE, conclude, requeue_run
 from runyard.launch.ray.payload import KEY_VARIABLE, Payload, bundle_of, described, take, unseal
 from runyard.launch.ray.placement_groups import Allocation, Reservations, Shape

@@ -13,8 +13,9 @@ from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.files import write_atomic
 from runyard.base.units import count
+from runyard.launch.backend import wait
 from runyard.launch.backend.cancel import unmet_need, withdraw
-from runyard.launch.backend.interface import Backend, Handover
+from runyard.launch.backend.interface import Backend, Handover, Listener
 from runyard.launch.slurm import commands, script
 from runyard.launch.slurm.commands import SlurmError
 from runyard.launch.slurm.poll import adopt, comment_of, poll
@@ -88,6 +89,9 @@ class SlurmBackend(Backend):
             last_of_chain[id(order)] = job_id or before
             beat(launcher.path)
         launcher.retire()
+
+    def follow(self, handover: Handover, listener: Listener) -> int | None:
+        return wait.follow(handover.home, handover.runs, listener)
 
     def poll(self, home: Home) -> None:
         poll(home)

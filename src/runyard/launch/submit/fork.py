@@ -67,11 +67,12 @@ def fork_run(
         checkpoint=checkpoint,
         threads=parent.latest().request().threads if keeps_threads else None,
     )
-    batch = PendingJobs(group, origin.file, inherited=inherited)
-    for name in job.needs:
-        batch.needs[name] = [*(origin.needs.get(name) or (run.id for run in submission.home.select([name])))]
-    submit(submission, [batch])
-    now = batch.data[0]
+    needs = {
+        name: origin.needs.get(name) or [run.id for run in submission.home.select([name])]
+        for name in job.needs
+    }
+    (checked,) = submit(submission, [PendingJobs(group, origin.file, inherited=inherited, needs=needs)])
+    now = checked.data[0]
     changed = EarlierRuns(submission.home).changed(parent, now) if job.command else []
     # An input that only one of them names is a change of settings, which the user has just made.
     if shared := [key for key in changed if key in origin.data and (key in now or key.startswith("$"))]:

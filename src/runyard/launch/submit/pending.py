@@ -1,7 +1,8 @@
-"""The jobs of one draft on their way to being runs: checked, with their code and data, but not numbered."""
+"""The jobs of one draft on their way to being runs: first as planned, then checked, with code and data."""
 
 import functools
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import msgspec
 
 from runyard.base.errors import UserError
 from runyard.base.version import VERSION
-from runyard.launch.job.prepare import needs_code, prerequisite_of, recipe_data, with_starting_run
+from runyard.launch.job.prepare import needs_code, prerequisite_of, with_starting_run
 from runyard.launch.submit.reuse import identity
 from runyard.launch.submit.submission import Submission
 from runyard.plan.blueprint import Blueprint
@@ -35,97 +36,110 @@ class Inheritance:
     threads: int | None = None
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class PendingJobs:
     group: Group
     file: str | None
     reuses: bool = False  # whether an equal run that succeeded stands in for a new one
     inherited: Inheritance = field(default_factory=Inheritance)
-    needs: dict[str, list["PendingJobs | int"]] = field(default_factory=dict)
-    # Filled by `check`:
-    jobs: list[Job] = field(default_factory=list)
-    data: list[dict[str, str]] = field(default_factory=list)
-    code: Code | None = None
-    patch: str = ""
-    prerequisites: list["PendingJobs | None"] = field(
-        default_factory=list
-    )  # of each job, as its settings imply
-    # Filled when its runs are made:
-    runs: list[Run] = field(default_factory=list)
+    needs: Mapping[str, Sequence["PendingJobs | int"]] = field(default_factory=dict)  # a number is a run
 
     @property
     def name(self) -> str:
         """What `needs` and listings call the group."""
         return self.group.name
 
-    def check(self, submission: Submission, *, in_place: bool = False) -> None:
+    def check(self, submission: Submission, *, in_place: bool = False) -> "CheckedJobs":
         """Refuse what cannot run, prepare a recipe's data, and capture the code."""
-        inherited, secrets = self.inherited, submission.secrets
-        self.jobs = [with_starting_run(job, submission.home) for job in self.group.jobs]
-        for job in self.jobs:
+        jobs = [with_starting_run(job, submission.home) for job in self.group.jobs]
+        for job in jobs:
             submission.check(job)
-        for name, needs in self.needs.items():
-            if gone := [
-                need for need in needs if isinstance(need, int) and not submission.home.numbered(need)
-            ]:
-                raise UserError(f"{self.name} needs {name}, and its run {gone[0]} has been removed.")
-        if self.jobs[0].recipe is not None:
-            source, step = None, None
-            if inherited.parent is not None and inherited.parent.step is not None:
-                source, step = submission.home.numbered(inherited.parent.id), str(inherited.parent.step)
-            self.data = recipe_data(self.jobs, secrets, code_of=inherited.code_of, continuing=source, at=step)
-        self.code, self.patch = inherited.code, inherited.patch
-        if self.code is None and needs_code(self.jobs[0]):
-            file = Path(self.file) if self.file else None
-            self.code, self.patch = submission.capture(self.jobs[0], file, in_place=in_place)
-        if self.jobs[0].recipe is None:
-            self.data = [submission.fingerprints.of_command(job, self.code) for job in self.jobs]
-        self._check_prerequisites(submission)
+        self._check_needed_runs(submission)
+        if jobs[0].recipe is not None:
+            data = self._recipe_data(submission, jobs)
+            code, patch = self._code(submission, jobs[0], in_place=in_place)
+        else:  # a command's fingerprints depend on what its snapshot holds
+            code, patch = self._code(submission, jobs[0], in_place=in_place)
+            data = [submission.fingerprints.of_command(job, code) for job in jobs]
+        return CheckedJobs(self, jobs, data, code, patch, self._check_prerequisites(submission, jobs))
 
-    def _check_prerequisites(self, submission: Submission) -> None:
+    def _check_needed_runs(self, submission: Submission) -> None:
+        for name, needs in self.needs.items():
+            for need in needs:
+                if isinstance(need, int) and not submission.home.numbered(need):
+                    raise UserError(f"{self.name} needs {name}, and its run {need} has been removed.")
+
+    def _recipe_data(self, submission: Submission, jobs: list[Job]) -> list[dict[str, str]]:
+        parent, source, step = self.inherited.parent, None, None
+        if parent is not None and parent.step is not None:
+            source, step = submission.home.numbered(parent.id), str(parent.step)
+        return submission.recipe_data(jobs, code_of=self.inherited.code_of, continuing=source, at=step)
+
+    def _code(self, submission: Submission, job: Job, *, in_place: bool) -> tuple[Code | None, str]:
+        if self.inherited.code is not None or not needs_code(job):
+            return self.inherited.code, self.inherited.patch
+        return submission.capture(job, Path(self.file) if self.file else None, in_place=in_place)
+
+    def _check_prerequisites(self, submission: Submission, jobs: list[Job]) -> list["CheckedJobs | None"]:
         """Jobs that call for the same run share it. A checkpoint holds all that such a run would give."""
-        found = [None if self.inherited.checkpoint else prerequisite_of(job) for job in self.jobs]
+        found = [None if self.inherited.checkpoint else prerequisite_of(job) for job in jobs]
         sweep = self.group.blueprint.file.sweep
         if sweep is not None and sweep.method == "bayes" and any(job != found[0] for job in found):
             raise UserError(
                 f"{self.name}: a Bayesian sweep cannot vary what a run that it needs depends on, such as the "
                 "pictures or image_tokenizer.*. Use a grid or a random sweep for those."
             )
-        batches: dict[str, PendingJobs] = {}
+        checked: dict[str, CheckedJobs] = {}
         for job in found:
-            if job is not None and identity(job) not in batches:
+            if job is not None and identity(job) not in checked:
                 group = Group(Blueprint(draft_of(job)), [{}], [job])
-                batches[identity(job)] = batch = PendingJobs(group, self.file, reuses=True)
-                batch.check(submission)
-        self.prerequisites = [None if job is None else batches[identity(job)] for job in found]
+                checked[identity(job)] = PendingJobs(group, self.file, reuses=True).check(submission)
+        return [None if job is None else checked[identity(job)] for job in found]
 
-    def records(self, first_slot: int = 0) -> list[RunRecord]:
-        """Without their own or their sweep's numbers. The batches that this one needs must have runs."""
-        needs = {name: _numbers(found) for name, found in self.needs.items()}
+
+RunsOf = Mapping[PendingJobs, Sequence[Run]]
+"""The runs of the jobs that have been submitted so far."""
+
+
+@dataclass(frozen=True, eq=False)
+class CheckedJobs:
+    """`jobs`, `data` and `prerequisites` have an entry for each trial."""
+
+    pending: PendingJobs
+    jobs: Sequence[Job]
+    data: Sequence[dict[str, str]]  # fingerprints
+    code: Code | None
+    patch: str
+    prerequisites: Sequence["CheckedJobs | None"]  # as the job's settings imply
+
+    def records(self, runs_of: RunsOf, first_slot: int = 0) -> list[RunRecord]:
+        """Without their own or their sweep's numbers. All that these jobs need must be in `runs_of`."""
         shared = RunRecord(
             id=0,
             created=0,
             job=self.jobs[0],
             code=self.code,
-            file=self.file,
-            parent=self.inherited.parent,
-            needs=needs,
+            file=self.pending.file,
+            parent=self.pending.inherited.parent,
+            needs={name: _numbers(found, runs_of) for name, found in self.pending.needs.items()},
         )
-        return [self._record(shared, index, first_slot + index) for index in range(len(self.jobs))]
+        return [self._record(shared, index, first_slot + index, runs_of) for index in range(len(self.jobs))]
 
-    def _record(self, shared: RunRecord, index: int, slot: int) -> RunRecord:
-        job, values, sweep = self.jobs[index], self.group.trials[index], self.group.blueprint.file.sweep
+    def _record(self, shared: RunRecord, index: int, slot: int, runs_of: RunsOf) -> RunRecord:
+        group = self.pending.group
+        job, values, sweep = self.jobs[index], group.trials[index], group.blueprint.file.sweep
         trial = Trial(sweep=0, slot=slot, values=plain(values)) if sweep else None
         if (first := self.prerequisites[index]) is not None:
-            shared = msgspec.structs.replace(shared, needs={**shared.needs, first.name: _numbers([first])})
+            needs = {**shared.needs, first.pending.name: _numbers([first.pending], runs_of)}
+            shared = msgspec.structs.replace(shared, needs=needs)
         circumstances: list[object] = [VERSION, shared.needs]
         if self.code is not None:
             circumstances[0] = (self.code.digest, os.path.relpath(job.directory, self.code.root))
-        if self.inherited.checkpoint is not None:
+        if self.pending.inherited.checkpoint is not None:
             circumstances.append(shared.parent)
         # A Bayesian trial's values are unknown, so its slot stands for them.
         if sweep is not None and sweep.method == "bayes":
-            job = job.but(name=self.name, config=functools.reduce(without, values, job.config), spelling={})
+            job = job.but(name=group.name, config=functools.reduce(without, values, job.config), spelling={})
             trial = Trial(sweep=0, slot=slot, values=None)
             circumstances += [slot, sweep.model_dump(exclude={"max_trials", "parallel"})]
         elif sweep is not None and sweep.early_stop is not None:
@@ -136,9 +150,9 @@ class PendingJobs:
         return msgspec.structs.replace(shared, job=job, data=self.data[index], identity=same, trial=trial)
 
 
-def _numbers(needs: list[PendingJobs | int]) -> list[int]:
+def _numbers(needs: Sequence[PendingJobs | int], runs_of: RunsOf) -> list[int]:
     return [
         number
         for need in needs
-        for number in ([need] if isinstance(need, int) else [run.id for run in need.runs])
+        for number in ([need] if isinstance(need, int) else [run.id for run in runs_of[need]])
     ]

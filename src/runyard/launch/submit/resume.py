@@ -13,13 +13,14 @@ from runyard.base.errors import UserError
 from runyard.base.places import locations_in
 from runyard.launch.backend.cancel import withdraw
 from runyard.launch.host.process_tree import processes_of
-from runyard.launch.job.prepare import recipe_data
+from runyard.launch.job.prepare import marked_settings
 from runyard.launch.submit.recorded_job import code_for, relocated, revised_job
 from runyard.launch.submit.reuse import EarlierRuns
 from runyard.launch.submit.submission import Submission
 from runyard.plan.overrides import Override
 from runyard.spec.job import Job
 from runyard.spec.secrets import MARKER
+from runyard.spec.settings import FreeOnResume
 from runyard.spec.values import flatten, has_key
 from runyard.store import checkpoints
 from runyard.store.launchers import Launcher
@@ -38,9 +39,7 @@ _FREE_JOB_KEYS = {
     "spelling",
     "config",
 }
-_FREE_RECIPE_KEYS = re.compile(
-    r"parallel\..*|train\.(?:micro_batch_size|device|compile|previews|.*checkpoint.*|model_dir)"
-)
+# A command has no settings class, so only a key's name can say that it is the length.
 _LENGTH = re.compile(r"(?:.*\.)?(?:(?:max|num|n|total|train|training)[_-])*(?:steps|epochs|iters|iterations)")
 
 
@@ -71,8 +70,8 @@ def resume_runs(submission: Submission, runs: list[Run], options: ResumeOptions)
         if overtaken or not submission.requeue(last, found.record, threads, found.patch):
             if alone:
                 raise UserError(f"run {last.run.id} has just been resumed by someone else.")
-            submission.watched.append(last.run)
-    submission.runs += runs
+            submission.watch([last.run])
+    submission.add_runs(runs)
 
 
 def _check(submission: Submission, run: Run, options: ResumeOptions, alone: bool) -> _Continuation | None:
@@ -85,7 +84,7 @@ def _check(submission: Submission, run: Run, options: ResumeOptions, alone: bool
             )
         if alone:
             notice(f"Run {run.id} is still running, without the terminal that started it; waiting for it.")
-        submission.watched.append(run)
+        submission.watch([run])
         return None
     if record.trial is not None and record.trial.values is None:  # its job is not yet chosen
         job = record.job
@@ -132,7 +131,7 @@ def _check_changes(run: Run, before: Job, after: Job, overrides: Sequence[Overri
         is_length = key in ("train.steps", "train.epochs") if after.recipe else _LENGTH.fullmatch(key)
         if is_length and not _is_less(new.get(key), old.get(key)):
             is_longer = True
-        elif not (MARKER.search(str(old.get(key))) or (after.recipe and _is_free(key, old.get(key)))):
+        elif not (MARKER.search(str(old.get(key))) or (after.recipe and _is_free(after, key, old.get(key)))):
             shown = key.removeprefix("job.")
             raise UserError(
                 f"a resume is the same run, so it cannot {'shorten' if is_length else 'change'} {shown}. "
@@ -144,7 +143,7 @@ def _check_changes(run: Run, before: Job, after: Job, overrides: Sequence[Overri
 
 def _check_recipe_data(submission: Submission, run: Run, job: Job, options: ResumeOptions) -> None:
     code_of = None if options.current_code else run
-    (now,) = recipe_data([job], submission.secrets, code_of=code_of, continuing=run)
+    (now,) = submission.recipe_data([job], code_of=code_of, continuing=run)
     if changed := EarlierRuns(submission.home).changed(run, now):
         raise UserError(
             f"{' and '.join(changed)} changed since run {run.id} was made, so it cannot continue. "
@@ -152,9 +151,11 @@ def _check_recipe_data(submission: Submission, run: Run, job: Job, options: Resu
         )
 
 
-def _is_free(key: str, old: Any) -> bool:
-    """Data may have moved. Its fingerprints show whether it is the same."""
-    return bool(_FREE_RECIPE_KEYS.fullmatch(key) or (key.startswith("data.") and locations_in(old)))
+def _is_free(job: Job, key: str, old: Any) -> bool:
+    if any(f"{key}.".startswith(f"{marked}.") for marked in marked_settings(job.recipe, FreeOnResume)):
+        return True
+    # Data may have moved. Its fingerprints show whether it is the same.
+    return key.startswith("data.") and bool(locations_in(old))
 
 
 def _is_less(new: Any, old: Any) -> bool:

@@ -10,7 +10,7 @@ from runyard.launch.job.own_recipe import own_recipe_jobs
 from runyard.launch.submit.pending import Inheritance, PendingJobs
 from runyard.launch.submit.recorded_job import recover_secrets
 from runyard.launch.submit.resume import ResumeOptions, resume_runs
-from runyard.launch.submit.run import add_trials
+from runyard.launch.submit.run import RunMaker
 from runyard.launch.submit.submission import Submission, patch_of
 from runyard.plan.blueprint import Blueprint
 from runyard.plan.overrides import Override, apply_job_overrides, parse_sweep
@@ -38,23 +38,23 @@ def resume_sweep(
         growth.append(Override("job.sweep.max_trials", max_trials))
     draft, changes = apply_job_overrides(before.draft, [*growth, *options.overrides])
     blueprint = Blueprint(draft, before.overrides + changes, before.typed_in)
-    batch = None
+    checked = None
     if values := _missing_trials(blueprint, existing, earlier.method):
         model = existing[0] if existing else None
         inherited = _inheritance(submission, earlier, model, current_code=options.current_code)
         jobs = make_jobs(blueprint, values, own_recipe_jobs(submission.secrets, inherited.code_of))
-        batch = PendingJobs(Group(blueprint, values, jobs), earlier.file, inherited=inherited)
-        needs = model.record().needs if model else {}
-        batch.needs = {name: [*needs[name]] for name in jobs[0].needs if name in needs}
-        batch.check(submission)
+        recorded = model.record().needs if model else {}
+        needs = {name: recorded[name] for name in jobs[0].needs if name in recorded}
+        pending = PendingJobs(Group(blueprint, values, jobs), earlier.file, inherited=inherited, needs=needs)
+        checked = pending.check(submission)
     elif blueprint.parameters != before.parameters:
         raise UserError(
             f"sweep {sweep.label} is at its limit of trials; raise that too, with --max-trials N."
         )
-    submission.sweeps.append(sweep)
+    submission.add_sweep(sweep)
     resume_runs(submission, existing, options)
-    if batch is not None:
-        add_trials(submission, batch, sweep, earlier, [run.id for run in existing])
+    if checked is not None:
+        RunMaker(submission).add_trials(checked, sweep, earlier, [run.id for run in existing])
     elif options.overrides:  # for the trials that are added later
         sweep.publish(replace(earlier, version=earlier.version + 1, blueprint=blueprint.to_json()))
 

@@ -3,19 +3,19 @@
 import functools
 import os
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Final
 
 from runyard.base.files import link_or_copy, write_atomic
 from runyard.base.places import cache_dir
 from runyard.launch.backend.interface import Backend, Handover, backend_of
 from runyard.launch.host.python_env import describe_environment
-from runyard.launch.job.prepare import check_runnable
+from runyard.launch.job.prepare import check_runnable, recipe_data
 from runyard.launch.project.fingerprints import Fingerprints
 from runyard.spec.job import Job
 from runyard.spec.secrets import Secrets
-from runyard.spec.target import LOCAL, Target
+from runyard.spec.target import Target
 from runyard.store import records
 from runyard.store.home import Home, NewRun
 from runyard.store.launchers import Launcher
@@ -24,20 +24,49 @@ from runyard.store.run import PATCH, Attempt, Run
 from runyard.store.sweeps import Sweep
 
 
-@dataclass
 class Submission:
     """What one `run`, `resume` or `fork` has asked for."""
 
-    home: Home
-    secrets: Secrets
-    target: Target = LOCAL
-    attempts: list[Attempt] = field(default_factory=list)  # to start
-    watched: list[Run] = field(default_factory=list)  # live under another launcher
-    runs: list[Run] = field(default_factory=list)  # all whose ends make up the result
-    sweeps: list[Sweep] = field(default_factory=list)
-    _captured: dict[tuple[str, bool], tuple[Code, str]] = field(default_factory=dict)
-    _images: set[str] = field(default_factory=set)
-    _launcher: Launcher | None = None
+    def __init__(self, home: Home, secrets: Secrets, target: Target) -> None:
+        self.home: Final = home
+        self.secrets: Final = secrets
+        self.target: Final = target
+        self._attempts: list[Attempt] = []
+        self._watched: list[Run] = []
+        self._runs: list[Run] = []
+        self._sweeps: list[Sweep] = []
+        self._captured: dict[tuple[str, bool], tuple[Code, str]] = {}
+        self._images: set[str] = set()
+        self._launcher: Launcher | None = None
+
+    @property
+    def attempts(self) -> Sequence[Attempt]:
+        """Those to start."""
+        return self._attempts
+
+    @property
+    def runs(self) -> Sequence[Run]:
+        """All whose ends make up the result."""
+        return self._runs
+
+    @property
+    def sweeps(self) -> Sequence[Sweep]:
+        return self._sweeps
+
+    def add_runs(self, runs: Iterable[Run]) -> None:
+        self._runs += runs
+
+    def watch(self, runs: Iterable[Run]) -> None:
+        """Wait for these too, which are live under another launcher."""
+        self._watched += runs
+
+    def add_sweep(self, sweep: Sweep) -> None:
+        self._sweeps.append(sweep)
+
+    def create_sweep(self) -> Sweep:
+        sweep = self.home.create_sweep()
+        self.add_sweep(sweep)
+        return sweep
 
     def launcher(self) -> Launcher:
         """Registers this process in the home, which also keeps `gc` away from the snapshots that it makes."""
@@ -76,12 +105,21 @@ class Submission:
             prepare_image(job, self.target)
             self._images.add(job.image)
 
+    def recipe_data(
+        self, jobs: list[Job], *, code_of: Run | None, continuing: Run | None, at: str | None = None
+    ) -> list[dict[str, str]]:
+        """Prepare the data on this machine for jobs that run on the target."""
+        elsewhere = not self.target.is_local
+        return recipe_data(
+            jobs, self.secrets, code_of=code_of, continuing=continuing, at=at, elsewhere=elsewhere
+        )
+
     def threads_for(self, job: Job, trials: int = 1, parallel: int | None = None) -> int | None:
         return self.backend.threads_for(job, trials, parallel)
 
     def handover(self) -> Handover:
         return Handover(
-            self.home, self.launcher(), self.attempts, self.watched, self.secrets, self._cluster_env()
+            self.home, self.launcher(), [*self._attempts], [*self._watched], self.secrets, self._cluster_env()
         )
 
     def _cluster_env(self) -> dict[str, str]:
@@ -90,8 +128,7 @@ class Submission:
             "RUNYARD_CACHE": str(cache_dir()),
             "RUNYARD_OFFLINE": os.environ.get("RUNYARD_OFFLINE", "1"),
         }
-        inherited = {name: value for name, value in os.environ.items() if name != "RUNYARD_ELSEWHERE"}
-        return {**inherited, **self.secrets.handover(), **settings}
+        return {**os.environ, **self.secrets.handover(), **settings}
 
     def create_all(
         self, wanted: list[tuple[RunRecord, int | None]], patch: str, fill: Callable[[Path], None]
@@ -114,7 +151,7 @@ class Submission:
                 for record, threads in wanted
             ]
         )
-        self.attempts += attempts
+        self._attempts += attempts
         return [attempt.run for attempt in attempts]
 
     def requeue(self, last: Attempt, record: RunRecord, threads: int | None, patch: str) -> bool:
@@ -127,7 +164,7 @@ class Submission:
         if attempt is not None:
             if record != attempt.run.record():
                 attempt.run.write_record(record)
-            self.attempts.append(attempt)
+            self._attempts.append(attempt)
         return attempt is not None
 
     def _request(self, record: RunRecord, threads: int | None) -> Request:

@@ -14,8 +14,15 @@ from pydantic import (
 
 from runyard.recipes.common.picture_config import ImageData, TokenizerModel, check_patch
 from runyard.spec.flag_table import listed
-from runyard.spec.settings import PathOrName, PathText, Settings
-from runyard.train.config import Fraction, ModelConfig, OptimConfig, OptimizerName, Prerequisite, RecipeConfig
+from runyard.spec.settings import NamesARun, PathOrName, PathText, Settings
+from runyard.train.config import (
+    ConfigWithPrerequisite,
+    Fraction,
+    ModelConfig,
+    OptimConfig,
+    OptimizerName,
+    Prerequisite,
+)
 
 Pattern = Literal["full", "axial_row", "axial_col", "conv_like"]
 
@@ -32,7 +39,7 @@ class CaptionedData(ImageData):
 
 
 class ImageTokenizer(TokenizerModel):
-    source: PathOrName | None = None
+    source: Annotated[PathOrName | None, NamesARun()] = None
     """An `image_tokenizer` run, its export, or a VQGAN's .ckpt file. By default one is trained first."""
     steps: PositiveInt = 2000
     """How long the tokenizer is trained; on a small set, at most 200 epochs."""
@@ -94,7 +101,7 @@ class Evaluation(Settings):
     """Likewise: draw from only the likeliest tokens whose probabilities add up to this."""
 
 
-class DalleConfig(RecipeConfig):
+class DalleConfig(ConfigWithPrerequisite):
     optim: DalleOptim = Field(default_factory=DalleOptim)
     data: CaptionedData = Field(default_factory=CaptionedData)
     model: DalleModel = Field(default_factory=DalleModel)
