@@ -1,4 +1,4 @@
-"""The block beside PyTorch's own layers, packed beside padded, and decoding that ends."""
+"""The block beside PyTorch's own layers, flat beside padded, and decoding that ends."""
 
 import pytest
 import torch
@@ -69,19 +69,19 @@ def test_a_block_with_cross_attention_is_pytorchs_decoder_layer(post_norm, activ
 def test_packed_sequences_give_what_each_gives_alone(lengths, causal):
     block, there = random_block(causal=causal, cross_attention=True), present(*lengths)
     x, slots = torch.randn(*there.shape, WIDTH, requires_grad=True), torch.randn(len(lengths), WIDTH)
-    packing, source = Unpadded(there), encoded(*reversed(lengths))
-    packed = block(packing.pack(x), packing=packing, slot=slots, encoded=source)
-    assert len(packed) < sum(lengths) + 16
+    unpadded, source = Unpadded(there), encoded(*reversed(lengths))
+    flat = block(unpadded.unpad(x), unpadded=unpadded, slot=slots, encoded=source)
+    assert len(flat) < sum(lengths) + 16
     alone = [
         block(x[[row], :length], slot=slots[[row]], encoded=source[[row]])[0]
         for row, length in enumerate(lengths)
     ]
     results = [
         (output, *torch.autograd.grad(output.sin().sum(), [x, *block.parameters()]))
-        for output in (packing.unpack(packed)[there], torch.cat(alone))
+        for output in (unpadded.pad(flat)[there], torch.cat(alone))
     ]
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
-    first = block(packing.pack(x), packing=packing, slot=slots, encoded=source, first_only=True)
+    first = block(unpadded.unpad(x), unpadded=unpadded, slot=slots, encoded=source, first_only=True)
     torch.testing.assert_close(first, torch.stack([each[0] for each in alone]))
 
 

@@ -1,6 +1,6 @@
 """Multi-head attention: causal or not, masked, over itself or another sequence, with a cache.
 
-B batch, T queries, S keys, H heads, E head size, D width, N packed tokens.
+B batch, T queries, S keys, H heads, E head size, D width, N unpadded tokens.
 In a mask, True means "may attend".
 """
 
@@ -149,18 +149,18 @@ class SelfAttention(nn.Module):
         cache: KeyValues | None = None,
         mask: Tensor | None = None,
         *,
-        packing: Unpadded | None = None,
+        unpadded: Unpadded | None = None,
         slot: Tensor | None = None,
     ) -> Tensor:
-        """`x` is (B, T, D), or (N, D) with `packing`, which then masks the padding.
+        """`x` is (B, T, D), or (N, D) with `unpadded`, which then masks the padding.
 
         `slot`, (B, D), goes before the keys and the values as it is, unless the cache holds it already.
         """
         qkv = self.qkv(x)
-        if cache is None and mask is None and packing is None and slot is None and self._suits_kernel(qkv):
+        if cache is None and mask is None and unpadded is None and slot is None and self._suits_kernel(qkv):
             mixed, _ = kernels.loaded["causal_attention"](qkv.unflatten(-1, (3, self.heads, -1)))
             return self.out(mixed.flatten(2))
-        queries, keys, values = _split_heads(qkv, 3, self.heads, packing)
+        queries, keys, values = _split_heads(qkv, 3, self.heads, unpadded)
         if x.is_cpu and (self.qk_norm or self.rotary):  # a CPU is slow over short, scattered rows
             queries, keys = queries.contiguous(), keys.contiguous()
         if self.qk_norm:
@@ -169,8 +169,8 @@ class SelfAttention(nn.Module):
         if self.rotary:
             first = start or int(slot is not None)
             queries, keys = rotate(queries, first), rotate(keys, first)
-        if packing is not None and not self.causal:  # a causal query never reaches the padding after it
-            mask = packing.mask if mask is None else mask & packing.mask
+        if unpadded is not None and not self.causal:  # a causal query never reaches the padding after it
+            mask = unpadded.mask if mask is None else mask & unpadded.mask
         if slot is not None:
             mask = None if mask is None else F.pad(mask, (1, 0), value=True)
             if not start:
@@ -180,7 +180,7 @@ class SelfAttention(nn.Module):
             keys, values = cache.extend(keys, values)
         dropout = self.dropout if self.training else 0.0
         mixed = attend(queries, keys, values, causal=self.causal, mask=mask, dropout=dropout)
-        return self.out(_join_heads(mixed, packing))
+        return self.out(_join_heads(mixed, unpadded))
 
     def _suits_kernel(self, qkv: Tensor) -> bool:
         """GPT-2's attention without dropout, in 16 bits and whole tiles."""
@@ -220,10 +220,10 @@ class CrossAttention(nn.Module):
         encoded: Encoded,
         cache: EncodedKeyValues | None = None,
         *,
-        packing: Unpadded | None = None,
+        unpadded: Unpadded | None = None,
     ) -> Tensor:
-        """`x` is (B, T, D), or (N, D) with `packing`."""
-        (queries,) = _split_heads(self.query(x), 1, self.heads, packing)
+        """`x` is (B, T, D), or (N, D) with `unpadded`."""
+        (queries,) = _split_heads(self.query(x), 1, self.heads, unpadded)
         if cache is None:
             keys, values = self._project(encoded)
         else:
@@ -231,18 +231,18 @@ class CrossAttention(nn.Module):
             keys, values = cache.parts
         mask, dropout = encoded.present[:, None, None, :], self.dropout if self.training else 0.0
         mixed = attend(queries, keys, values, causal=False, mask=mask, dropout=dropout)
-        return self.out(_join_heads(mixed, packing))
+        return self.out(_join_heads(mixed, unpadded))
 
     def _project(self, encoded: Encoded) -> list[Tensor]:
         return _split_heads(self.key_value(encoded.states), 2, self.heads, None)
 
 
-def _split_heads(x: Tensor, parts: int, heads: int, packing: Unpadded | None) -> list[Tensor]:
+def _split_heads(x: Tensor, parts: int, heads: int, unpadded: Unpadded | None) -> list[Tensor]:
     """From (B, T, parts * D) or (N, parts * D) to `parts` of (B, H, T, E)."""
-    padded = x if packing is None else packing.unpack(x)
+    padded = x if unpadded is None else unpadded.pad(x)
     return [part.transpose(1, 2) for part in padded.unflatten(-1, (parts, heads, -1)).unbind(2)]
 
 
-def _join_heads(x: Tensor, packing: Unpadded | None) -> Tensor:
+def _join_heads(x: Tensor, unpadded: Unpadded | None) -> Tensor:
     padded = x.transpose(1, 2).flatten(2)
-    return padded if packing is None else packing.pack(padded)
+    return padded if unpadded is None else unpadded.unpad(padded)

@@ -1,6 +1,6 @@
 """The transformer block, for encoders and decoders alike.
 
-B batch, T tokens, D width, N packed tokens.
+B batch, T tokens, D width, N unpadded tokens.
 """
 
 import torch
@@ -115,26 +115,26 @@ class Block(nn.Module):
         cache: BlockCache | None = None,
         mask: Tensor | None = None,
         *,
-        packing: Unpadded | None = None,
+        unpadded: Unpadded | None = None,
         slot: Tensor | None = None,
         encoded: Encoded | None = None,
         first_only: bool = False,
     ) -> Tensor:
-        """`x` and the result are (B, T, D), or (N, D) with `packing`. `SelfAttention` explains `slot`.
+        """`x` and the result are (B, T, D), or (N, D) with `unpadded`. `SelfAttention` explains `slot`.
 
         With `first_only` the result is (B, D): the feed-forward layer skips all tokens but the first.
         """
-        if self.token_shift and (packing is not None or first_only):
+        if self.token_shift and (unpadded is not None or first_only):
             raise ValueError("the token shift needs whole, padded sequences")
         inputs = self._shifted(self._enter(x, self.attention_norm), "attention", cache)
-        mixed = self.attention(inputs, cache.attention if cache else None, mask, packing=packing, slot=slot)
+        mixed = self.attention(inputs, cache.attention if cache else None, mask, unpadded=unpadded, slot=slot)
         x = self._leave(x, self.attention_end(mixed), self.attention_norm)
         if encoded is not None:
             inputs = self._enter(x, self.cross_norm)
-            read = self.cross(inputs, encoded, cache.encoded if cache else None, packing=packing)
+            read = self.cross(inputs, encoded, cache.encoded if cache else None, unpadded=unpadded)
             x = self._leave(x, read, self.cross_norm)
         if first_only:
-            x = (x if packing is None else packing.unpack(x))[:, 0]
+            x = (x if unpadded is None else unpadded.pad(x))[:, 0]
         inputs = self._shifted(self._enter(x, self.mlp_norm), "mlp", cache)
         return self._leave(x, self.mlp_end(self.mlp(inputs)), self.mlp_norm)
 

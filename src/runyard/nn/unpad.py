@@ -1,6 +1,6 @@
 """A padded batch as one list of tokens, so that only attention computes anything for padding.
 
-B batch, T the longest length, N packed tokens.
+B batch, T the longest length, N unpadded tokens.
 """
 
 from torch import Tensor
@@ -12,7 +12,7 @@ _MULTIPLE = 16
 class Unpadded:
     """Moves tensors between (B, T, ...) and (N, ...).
 
-    A few padding positions stay in, to round N up. So pack the targets too, with their padding ignored.
+    A few padding positions stay in, to round N up. So unpad the targets too, with their padding ignored.
     """
 
     def __init__(self, present: Tensor) -> None:
@@ -26,13 +26,13 @@ class Unpadded:
         self.rows = self._index // self.shape[1]  # (N,): the sequence that each token is in
         self.positions = self._index % self.shape[1]  # (N,): its place there
 
-    def pack(self, padded: Tensor) -> Tensor:
+    def unpad(self, padded: Tensor) -> Tensor:
         flat = padded.flatten(0, 1)
         return flat if self._is_dense else flat.index_select(0, self._index)
 
-    def unpack(self, packed: Tensor) -> Tensor:
+    def pad(self, flat: Tensor) -> Tensor:
         """What the result holds at padding is finite, but need not be zero."""
         if not self._is_dense:
-            zeros = packed.new_zeros(self.shape.numel(), *packed.shape[1:])
-            packed = zeros.index_copy_(0, self._index, packed)
-        return packed.unflatten(0, self.shape)
+            zeros = flat.new_zeros(self.shape.numel(), *flat.shape[1:])
+            flat = zeros.index_copy_(0, self._index, flat)
+        return flat.unflatten(0, self.shape)

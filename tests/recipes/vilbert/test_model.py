@@ -172,9 +172,7 @@ def test_the_layers_before_the_first_coattention_are_berts(tmp_path, monkeypatch
     }
     recipe = prepared(tmp_path, {f"model.{key}": value for key, value in sizes.items()})
     model, seen = recipe.build_model().eval(), []
-    model.encoder.c_layer[0].register_forward_pre_hook(
-        lambda _, given: seen.append(given[2].unpack(given[0]))
-    )
+    model.encoder.c_layer[0].register_forward_pre_hook(lambda _, given: seen.append(given[2].pad(given[0])))
     texts = ["What colour is the Café's cat?", "Why?"]
     inputs = tensors(recipe, texts, [2, 2])
     folder = recipe.design.text.source.weight_files()[0].parent

@@ -1,6 +1,6 @@
 """BERT (Devlin et al., 2019), over one segment of text.
 
-B batch, T tokens, D width, N packed tokens. `present` is (B, T), False at the padding after a sequence.
+B batch, T tokens, D width, N unpadded tokens. `present` is (B, T), False at the padding after a sequence.
 """
 
 import torch
@@ -42,11 +42,11 @@ class Bert(nn.Module):
 
     def hidden(self, tokens: Tensor, present: Tensor) -> Tensor:
         """The last layer's states, (B, T, D). Those of padding mean nothing."""
-        packing = Unpadded(present)
-        return packing.unpack(self._run(tokens, packing, first_only=False))
+        unpadded = Unpadded(present)
+        return unpadded.pad(self._run(tokens, unpadded, first_only=False))
 
-    def _run(self, tokens: Tensor, packing: Unpadded, *, first_only: bool) -> Tensor:
-        x = self.embed(packing.pack(tokens), packing.positions)  # (N, D)
+    def _run(self, tokens: Tensor, unpadded: Unpadded, *, first_only: bool) -> Tensor:
+        x = self.embed(unpadded.unpad(tokens), unpadded.positions)  # (N, D)
         for block in self.blocks:
-            x = block(x, packing=packing, first_only=first_only and block is self.blocks[-1])
+            x = block(x, unpadded=unpadded, first_only=first_only and block is self.blocks[-1])
         return x

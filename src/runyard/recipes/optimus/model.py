@@ -1,6 +1,6 @@
 """The sentence VAE: BERT gives a Gaussian over the latent, and GPT-2 decodes a draw from it.
 
-B sentences, T tokens, N packed tokens, D width, Z latent size, V vocabulary.
+B sentences, T tokens, N unpadded tokens, D width, Z latent size, V vocabulary.
 `present` is (B, T), False at the padding after a sentence.
 """
 
@@ -61,14 +61,14 @@ class Decoder(nn.Module):
 
     def sentence_losses(self, tokens: Tensor, present: Tensor, latents: Tensor) -> Tensor:
         """-log p(x | z), (B,), over every token after the first."""
-        states, targets, packing = self._predict(tokens, present, latents)
+        states, targets, unpadded = self._predict(tokens, present, latents)
         states, table = self.gpt.head.norm(states), self.gpt.head.tokens.weight
         if states.requires_grad:  # the chunked loss has a gradient only for its plain sum
             logits = F.linear(states, table - table.mean(0))  # centred, or bf16 would round them coarsely
             losses = F.cross_entropy(logits.float(), targets, ignore_index=IGNORE, reduction="none")
         else:
             losses = token_cross_entropies(states, table, targets)
-        return packing.unpack(losses).sum(1)
+        return unpadded.pad(losses).sum(1)
 
     def hidden(self, tokens: Tensor, latents: Tensor, cache: list[BlockCache] | None = None) -> Tensor:
         """(B, T, D). With a cache, `tokens` continue the ones that it has seen."""
@@ -85,17 +85,17 @@ class Decoder(nn.Module):
 
     def _predict(self, tokens: Tensor, present: Tensor, latents: Tensor) -> tuple[Tensor, Tensor, Unpadded]:
         """The states, (N, D), of the tokens that another follows, and those others, (N,)."""
-        packing = Unpadded(present[:, 1:])
-        targets = packing.pack(tokens[:, 1:].masked_fill(~present[:, 1:], IGNORE))
-        inputs, positions = packing.pack(tokens[:, :-1]), packing.positions + self.first_position
-        return self._run(inputs, positions, latents, packing, None), targets, packing
+        unpadded = Unpadded(present[:, 1:])
+        targets = unpadded.unpad(tokens[:, 1:].masked_fill(~present[:, 1:], IGNORE))
+        inputs, positions = unpadded.unpad(tokens[:, :-1]), unpadded.positions + self.first_position
+        return self._run(inputs, positions, latents, unpadded, None), targets, unpadded
 
     def _run(
         self,
         tokens: Tensor,
         positions: Tensor,
         latents: Tensor,
-        packing: Unpadded | None,
+        unpadded: Unpadded | None,
         cache: list[BlockCache] | None,
     ) -> Tensor:
         embed, blocks = self.gpt.embed, self.gpt.blocks
@@ -104,12 +104,12 @@ class Decoder(nn.Module):
         latents = latents.to(x.dtype)
         if self.embedding is not None:
             shift = self.embedding(latents)  # (B, D)
-            x = x + (shift[:, None] if packing is None else shift.index_select(0, packing.rows))
+            x = x + (shift[:, None] if unpadded is None else shift.index_select(0, unpadded.rows))
         x = embed.dropout(x)
         slots = None if self.memory is None else self.memory(latents).chunk(len(blocks), -1)
         for index, block in enumerate(blocks):
             x = block(
-                x, cache[index] if cache else None, packing=packing, slot=slots[index] if slots else None
+                x, cache[index] if cache else None, unpadded=unpadded, slot=slots[index] if slots else None
             )
         return x
 

@@ -1,6 +1,6 @@
 """The Transformer of Lample et al. (2018), whose layers and tables are shared or belong to one language.
 
-B batch, S source tokens, T target tokens, N packed tokens, D width, V a language's vocabulary.
+B batch, S source tokens, T target tokens, N unpadded tokens, D width, V a language's vocabulary.
 """
 
 import functools
@@ -71,22 +71,22 @@ class Stack(nn.Module):
         tokens: Tensor,
         language: int,
         *,
-        packing: Unpadded | None = None,
+        unpadded: Unpadded | None = None,
         encoded: Encoded | None = None,
         cache: list[BlockCache] | None = None,
     ) -> Tensor:
-        """(N, D) with `packing`, else (B, T, D). With a cache, `tokens` continue those it has seen."""
+        """(N, D) with `unpadded`, else (B, T, D). With a cache, `tokens` continue those it has seen."""
         start = cache[0].attention.length if cache else 0
         end = start + tokens.shape[1]
-        x = self.tables[language](tokens if packing is None else packing.pack(tokens))
+        x = self.tables[language](tokens if unpadded is None else unpadded.unpad(tokens))
         if self.languages is not None:
             x = x + self.languages.weight[language]
         positions = sinusoids(256 * math.ceil(end / 256), self.width, x.device, x.dtype)
-        positions = positions[start:end] if packing is None else positions[packing.positions]
+        positions = positions[start:end] if unpadded is None else positions[unpadded.positions]
         x = self.dropout(torch.add(positions, x, alpha=self.width**0.5))
         for index, layer in enumerate(self.layers):
             block = cast(nn.ModuleList, layer)[language]
-            x = block(x, cache[index] if cache else None, packing=packing, encoded=encoded)
+            x = block(x, cache[index] if cache else None, unpadded=unpadded, encoded=encoded)
         return self.norm(x)
 
 
@@ -132,10 +132,10 @@ class Translator(nn.Module):
         self._hold(held)
         encoded = self.encode(source, languages[0])
         wanted = target[:, 1:]
-        packing = Unpadded(wanted != PAD)
-        hidden = self.decoder(target[:, :-1], languages[1], packing=packing, encoded=encoded)
+        unpadded = Unpadded(wanted != PAD)
+        hidden = self.decoder(target[:, :-1], languages[1], unpadded=unpadded, encoded=encoded)
         wanted, output = (
-            packing.pack(wanted.masked_fill(wanted == PAD, IGNORE)),
+            unpadded.unpad(wanted.masked_fill(wanted == PAD, IGNORE)),
             self.output(languages[1]),
         )
         smoothing = self.label_smoothing if self.training else 0.0
@@ -146,8 +146,8 @@ class Translator(nn.Module):
 
     def encode(self, source: Tensor, language: int) -> Encoded:
         present = source != PAD
-        packing = Unpadded(present)
-        return Encoded(packing.unpack(self.encoder(source, language, packing=packing)), present)
+        unpadded = Unpadded(present)
+        return Encoded(unpadded.pad(self.encoder(source, language, unpadded=unpadded)), present)
 
     def _hold(self, half: str | None) -> None:
         """Until the next forward pass, since the backward pass may compute this one again."""

@@ -1,7 +1,7 @@
 """Two streams, over a question's tokens and a picture's regions, that read each other between their layers.
 
 The top modules have AllenNLP's names, since a config's parameter groups are patterns over them.
-B batch, T tokens, R regions, D a stream's width, A answers, N packed tokens or regions.
+B batch, T tokens, R regions, D a stream's width, A answers, N unpadded tokens or regions.
 """
 
 import dataclasses
@@ -77,8 +77,8 @@ class Listener(nn.Module):
         self.mlp_norm = nn.LayerNorm(own.width, own.norm_epsilon)
         self.dropout = nn.Dropout(own.residual_dropout)
 
-    def forward(self, x: Tensor, packing: Unpadded, other: Encoded) -> Tensor:
-        x = self.attention_norm(x + self.dropout(self.attention(x, other, packing=packing)))
+    def forward(self, x: Tensor, unpadded: Unpadded, other: Encoded) -> Tensor:
+        x = self.attention_norm(x + self.dropout(self.attention(x, other, unpadded=unpadded)))
         return self.mlp_norm(x + self.dropout(self.mlp(x)))
 
 
@@ -169,8 +169,8 @@ class Vilbert(nn.Module):
     def logits(self, tokens: Tensor, has_token: Tensor, regions: Tensor, has_region: Tensor) -> Tensor:
         """(B, A), from `tokens` (B, T) and `regions` (B, R, 4 + features). The masks are False at padding."""
         words, boxes = Unpadded(has_token), Unpadded(F.pad(has_region, (1, 0), value=True))
-        text = self.embeddings(words.pack(tokens), words.positions)
-        image = boxes.pack(self.image_embeddings(regions, has_region))
+        text = self.embeddings(words.unpad(tokens), words.positions)
+        image = boxes.unpad(self.image_embeddings(regions, has_region))
         text, image = self.encoder(text, image, words, boxes)
         fused = self.fuse(F.relu(self.t_pooler(text)), F.relu(self.v_pooler(image)))
         return self.classifier(self.dropout(fused)).float()
@@ -193,20 +193,20 @@ def measure(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
     }
 
 
-def _encoded(packed: Tensor, packing: Unpadded) -> Encoded:
-    return Encoded(packing.unpack(packed), packing.mask[:, 0, 0])
+def _encoded(flat: Tensor, unpadded: Unpadded) -> Encoded:
+    return Encoded(unpadded.pad(flat), unpadded.mask[:, 0, 0])
 
 
-def _through(blocks: nn.ModuleList, x: Tensor, packing: Unpadded) -> Tensor:
+def _through(blocks: nn.ModuleList, x: Tensor, unpadded: Unpadded) -> Tensor:
     for block in blocks:
-        x = block(x, packing=packing)
+        x = block(x, unpadded=unpadded)
     return x
 
 
-def _first(blocks: nn.ModuleList, x: Tensor, packing: Unpadded) -> Tensor:
+def _first(blocks: nn.ModuleList, x: Tensor, unpadded: Unpadded) -> Tensor:
     if not blocks:
-        return packing.unpack(x)[:, 0]
-    return blocks[-1](_through(blocks[:-1], x, packing), packing=packing, first_only=True)
+        return unpadded.pad(x)[:, 0]
+    return blocks[-1](_through(blocks[:-1], x, unpadded), unpadded=unpadded, first_only=True)
 
 
 def _freeze(embeddings: nn.Module, blocks: nn.ModuleList) -> None:

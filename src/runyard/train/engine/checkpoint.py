@@ -106,7 +106,7 @@ def _write_part(
 ) -> list[str]:
     """Write those that this rank keeps, and return their keys. `owners` names each one's weight."""
     keys = [key for key in stored_order(tensors) if placement.is_first_holder(owners[key])]
-    outlines = {
+    skeletons = {
         key: torch.empty(
             placement.shapes[owners[key]] if key in split else tensors[key].shape,
             dtype=tensors[key].dtype,
@@ -123,11 +123,11 @@ def _write_part(
             if key in split:
                 rows, keeper = placement.shapes[owners[key]][0], placement.owners[owners[key]]
                 tensor = placement.layout.replicas.gather_rows(tensors[key], rows, keeper)
-            if tensor is not None and key in outlines:
+            if tensor is not None and key in skeletons:
                 yield tensor
 
-    if outlines:
-        write_tensors(path, outlines, whole_tensors())
+    if skeletons:
+        write_tensors(path, skeletons, whole_tensors())
     else:
         list(whole_tensors())  # the others still need this rank's rows
-    return list(outlines)
+    return list(skeletons)

@@ -75,7 +75,7 @@ class ForwardBackward:
         replicas = self._layout.replicas
         draws = list(draw.share(replicas.index, replicas.size).parts(size))
         counted = len(draws)
-        if self._layout.is_sharded:  # a replica with fewer passes must still lend its shards to the others
+        if self._layout.is_sharded:  # a replica with fewer passes must still join each all-gather
             draws += [next(draw.parts(1))] * (math.ceil(len(draw) / (replicas.size * size)) - counted)
         with self._precision.products():
             batches, counts = self._batches(draws, counted)

@@ -64,7 +64,9 @@ class Trainer:
             and compiling_pays(self.model, hardware.device, fixed_shapes=recipe.fixed_shapes)
         )
         self.weights, shards = self._arrange_model()
-        self._passes = ForwardBackward(recipe, self.weights, self.placement, self._precision, shards)
+        self._forward_backward = ForwardBackward(
+            recipe, self.weights, self.placement, self._precision, shards
+        )
         self.gradients = Gradients(self.weights, self.placement, recipe.clip_group)
         self.updater = Updater(recipe, self.weights, self.placement, hardware.precision)
         self.optimizer = self.updater.optimizer
@@ -114,13 +116,20 @@ class Trainer:
 
         In fp16, an update whose gradients overflow is skipped. If all are, there is no `grad_norm`.
         """
-        pulse(self._passes.phase, step + 1)
+        # `Loop` calls this with the scheduled rate, and logs, evaluates and saves between calls.
+        # For each objective (most recipes have one):
+        #   1. The recipe draws the samples. They follow from the seed and the step, so a resume is exact.
+        #   2. `ForwardBackward` runs this replica's share in micro-batches. Each loss is divided by the
+        #      whole batch's count, so the gradients add up to those of the mean, however the batch is cut.
+        #   3. `Gradients` sums them over the replicas, undoes the loss scale and clips them.
+        #   4. `Updater` steps the optimizer, and refreshes the 16-bit weights that the next pass runs on.
+        pulse(self._forward_backward.phase, step + 1)
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group["lr_multiple"]
         losses, norms, metrics, count = [], [], {}, 0.0
         for objective in self.recipe.objectives(step):
             draw = self.recipe.draw(objective.name, step)
-            means, counted = self._passes.run(objective, draw, self.micro_batch_size, self._scale())
+            means, counted = self._forward_backward.run(objective, draw, self.micro_batch_size, self._scale())
             means = self.gradients.exchange(means)
             if (norm := self._update(objective, step)) is not None:
                 norms.append(norm)
@@ -128,7 +137,7 @@ class Trainer:
             prefix = "train" if objective.name == "train" else f"train/{objective.name}"
             metrics.update({f"{prefix}/{name}": mean for name, mean in means.items()})
             count += counted
-        self._passes.phase = "step"
+        self._forward_backward.phase = "step"
         metrics["train/loss"] = torch.stack(losses).sum()
         if self.loss_scale and len(norms) < len(losses):
             metrics = {name: value for name, value in metrics.items() if value.isfinite()}
@@ -141,7 +150,7 @@ class Trainer:
         """A forward and a backward pass on each replica for each of the first objectives, with no update."""
         for objective in self.recipe.objectives(0):
             draw = next(self.recipe.draw(objective.name, 0).parts(samples * self.layout.replicas.size))
-            self._passes.run(objective, draw, samples, self._scale(), is_trial=True)
+            self._forward_backward.run(objective, draw, samples, self._scale(), is_trial=True)
 
     def _update(self, objective: Objective, step: int) -> Tensor | None:
         """Returns the gradients' norm, or None if they overflowed."""
