@@ -130,6 +130,10 @@ def test_fine_tuning_adds_the_new_answers_and_keeps_the_old(new_run, tmp_path):
     assert torch.equal(
         weights_of(second.run)["classifier.weight"][:-1], weights_of(first.run)["classifier.weight"]
     )
-    for key, value in (("model.image_layers", 3), ("model.fusion", "sum"), ("data.patch_size", 8)):
-        with pytest.raises(UserError, match=f"the settings have {key}={value}, but train.init_from"):
+    for key, value, derived in (
+        ("model.image_layers", 3, r" model.image_coattention=\[1,2\]"),
+        ("model.fusion", "sum", ""),
+        ("data.patch_size", 8, ""),
+    ):
+        with pytest.raises(UserError, match=f"the settings have {key}={value}{derived}, but train.init_from"):
             new_run({**start, key: value}).train()

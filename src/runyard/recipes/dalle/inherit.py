@@ -4,7 +4,7 @@ from typing import Any
 
 from runyard.base.errors import UserError
 from runyard.recipes.dalle.config import DalleConfig
-from runyard.spec.values import as_text, flatten
+from runyard.spec.values import flatten
 from runyard.train.weights.source import Source
 
 
@@ -18,9 +18,5 @@ def fixed_settings(config: DalleConfig, *, exclude_defaults: bool = False) -> di
 def check_inherited(config: DalleConfig, source: Source, assets: dict[str, Any]) -> None:
     if "text_size" not in assets:
         raise UserError(f"{source.name} was not trained by the dalle recipe.")
-    for key, value in fixed_settings(config, exclude_defaults=True).items():
-        if value != (saved := assets["settings"].get(key, value)):
-            raise UserError(
-                f"the settings have {key}={as_text(value)}, but {source.name} has {key}={as_text(saved)}. "
-                "Keep its value, or start afresh: without train.init_from, or by a fork without --at."
-            )
+    wanted = fixed_settings(config, exclude_defaults=True)
+    source.check_settings((key, value, assets["settings"].get(key, value)) for key, value in wanted.items())

@@ -8,7 +8,6 @@ from runyard.data import tokenizers
 from runyard.data.tokenizers import Tokenizer
 from runyard.nn.architecture import Architecture
 from runyard.recipes.gpt2.config import SHAPE_DEFAULTS, GPT2Config
-from runyard.spec.values import as_text
 from runyard.train.weights.source import Source
 
 _MOST_PADDING = 1024
@@ -31,9 +30,8 @@ def inherited_architecture(config: GPT2Config, source: Source, assets: dict[str,
     context = config.model.context or found.context
     if found.positions == "rotary" or (context < found.context and not source.continued):
         found = dataclasses.replace(found, context=context)
-    wanted = {key: getattr(config.model, key) for key in (*SHAPE_DEFAULTS, "vocab_size")}
-    if clashes := [key for key, value in wanted.items() if value not in (None, getattr(found, key))]:
-        raise _clash(source, {f"model.{key}": (wanted[key], getattr(found, key)) for key in clashes})
+    keys = (*SHAPE_DEFAULTS, "vocab_size")
+    _check_given(source, [(f"model.{key}", getattr(config.model, key), getattr(found, key)) for key in keys])
     return found
 
 
@@ -44,10 +42,9 @@ def inherited_tokenizer(
     wanted = config.data.tokenizer
     if (tokenizer := tokenizers.pretrained(source.location)) is not None:
         kind = assets.get("tokenizer") or _kind_of(tokenizer)
-        if wanted not in (None, kind):
-            raise _clash(source, {"data.tokenizer": (wanted, kind)})
-        if config.data.vocab_size not in (None, size := assets.get("bpe_size", tokenizer.size)):
-            raise _clash(source, {"data.vocab_size": (config.data.vocab_size, size)})
+        _check_given(source, [("data.tokenizer", wanted, kind)])
+        size = assets.get("bpe_size", tokenizer.size)
+        _check_given(source, [("data.vocab_size", config.data.vocab_size, size)])
     elif wanted == "bytes":
         kind, tokenizer = wanted, tokenizers.Bytes()
     else:
@@ -70,13 +67,11 @@ def _kind_of(tokenizer: Tokenizer) -> str:
     return "bytes" if isinstance(tokenizer, tokenizers.Bytes) else "chars"
 
 
-def _clash(source: Source, values: dict[str, tuple[Any, Any]]) -> UserError:
-    wanted, found = (
-        " ".join(f"{key}={as_text(pair[side])}" for key, pair in values.items()) for side in (0, 1)
-    )
+def _check_given(source: Source, settings: list[tuple[str, Any, Any]]) -> None:
+    """A setting that is left out follows the weights."""
     remedy = (
         "Keep its values, or start afresh: fork without --at, or restore only the weights."
         if source.continued
         else "Use its values, or leave these settings out (as the gpt2-finetune example does) to follow it."
     )
-    return UserError(f"the settings have {wanted}, but {source.name} has {found}. {remedy}")
+    source.check_settings(((key, ours, theirs) for key, ours, theirs in settings if ours is not None), remedy)

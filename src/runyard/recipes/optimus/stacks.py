@@ -11,7 +11,6 @@ from runyard.data import tokenizers
 from runyard.nn.architecture import Architecture, BertShape
 from runyard.recipes.optimus.config import SIZES, OptimusModel
 from runyard.recipes.optimus.vocabulary import DECODER_MARKERS, ENCODER_MARKERS, Vocabulary
-from runyard.spec.values import as_text
 from runyard.train.weights.source import Source
 
 _FILES = ("encoder-tokenizer.json", "decoder-tokenizer.json")
@@ -73,12 +72,11 @@ class Stacks:
                 "To start from a BERT and a GPT-2, name them in model.encoder and model.decoder."
             )
         stored = [(key, assets[stack][key]) for stack in ("encoder", "decoder") for key in SIZES]
-        for key, value in [*stored, *assets["latent"].items()]:
-            if (wanted := getattr(model, key)) not in (None, value):
-                raise UserError(
-                    f"the settings have model.{key}={as_text(wanted)}, but {source.name} has "
-                    f"{as_text(value)}. Use its value, or start afresh."
-                )
+        source.check_settings(
+            (f"model.{key}", getattr(model, key), value)
+            for key, value in [*stored, *assets["latent"].items()]
+            if getattr(model, key) is not None
+        )
         words, pieces = (Vocabulary.load(Path(source.location, name)) for name in _FILES)
         return cls(BertShape(**assets["encoder"]), Architecture(**assets["decoder"]), words, pieces)
 

@@ -6,7 +6,6 @@ from runyard.base.errors import UserError
 from runyard.recipes.umt import vocabulary
 from runyard.recipes.umt.config import UMTConfig
 from runyard.recipes.umt.vocabulary import Vocabulary
-from runyard.spec.values import as_text
 from runyard.train.weights.source import Source
 
 _FREE = {"dropout", "attention_dropout", "activation_dropout", "label_smoothing", "frequency_bias"}
@@ -31,14 +30,7 @@ def inherited_vocabulary(config: UMTConfig, source: Source, assets: dict[str, An
     ours = fixed_settings(config) | (
         {} if config.data.tokenizer == "auto" else {"data.tokenizer": config.data.tokenizer}
     )
-    clashes = [
-        key for key in ours if ours[key] != theirs[key] and (source.continued or not key.startswith("optim."))
-    ]
-    if clashes:
-        wanted, given = (
-            " ".join(f"{key}={as_text(side[key])}" for key in clashes) for side in (ours, theirs)
-        )
-        raise UserError(
-            f"the settings have {wanted}, but {source.name} has {given}. Use its values, or start afresh."
-        )
+    source.check_settings(
+        (key, ours[key], theirs[key]) for key in ours if source.continued or not key.startswith("optim.")
+    )
     return found

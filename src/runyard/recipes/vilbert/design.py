@@ -13,7 +13,6 @@ from runyard.recipes.vilbert.answers import Answers
 from runyard.recipes.vilbert.config import VilbertConfig
 from runyard.recipes.vilbert.extraction import method_of
 from runyard.recipes.vilbert.streams import Sizes, Text, sizes_of
-from runyard.spec.values import as_text
 from runyard.train.weights.source import Source
 
 _FREE = ("image_size", "max_regions", "min_score")  # other values give more or fewer regions of the same kind
@@ -43,16 +42,13 @@ class Design:
             if getattr(model, key) is None and not _is_covered(config, key)
         }
         wanted = dataclasses.asdict(sizes_of(model.model_copy(update=unset), shape))
-        for section, now, then in (
-            ("model", wanted, assets["sizes"]),
-            ("data", method_of(config.data), assets["regions"]),
-        ):
-            for key, value in now.items():
-                if value != then.get(key) and key not in _FREE:
-                    raise UserError(
-                        f"the settings have {section}.{key}={as_text(value)}, but {source.name} has "
-                        f"{as_text(then.get(key))}. Use its value, or start afresh."
-                    )
+        sections = (("model", wanted, assets["sizes"]), ("data", method_of(config.data), assets["regions"]))
+        source.check_settings(
+            (f"{section}.{key}", value, saved.get(key))
+            for section, given, saved in sections
+            for key, value in given.items()
+            if key not in _FREE
+        )
         text = Text(shape, Tokenizer.from_file(str(words)))
         return cls(text, sizes, Answers(assets["answers"]), assets["feature_width"])
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from runyard.base.errors import UserError
 from runyard.base.places import is_url
@@ -14,6 +14,7 @@ from runyard.base.storage import is_web, shown
 from runyard.data.cache import cache_folder
 from runyard.data.hub import model_file
 from runyard.data.remote import fetched_folder
+from runyard.spec.values import as_text
 from runyard.store import remote
 from runyard.store.checkpoints import MANIFEST, Checkpoint, choose
 from runyard.store.run import Run
@@ -68,6 +69,16 @@ class Source:
     def has_training_state(self) -> bool:
         """Of runyard's own. An export has none."""
         return self.is_checkpoint and self.file(PROGRESS) is not None
+
+    def check_settings(self, settings: Iterable[tuple[str, Any, Any]], remedy: str | None = None) -> None:
+        """Refuse settings that these weights do not fit. Each is its key, the user's value and theirs."""
+        clashes = {key: (wanted, found) for key, wanted, found in settings if wanted != found}
+        if not clashes:
+            return
+        ours = " ".join(f"{key}={as_text(wanted)}" for key, (wanted, _) in clashes.items())
+        theirs = " ".join(f"{key}={as_text(found)}" for key, (_, found) in clashes.items())
+        remedy = remedy or "Use its values, or start afresh: leave out train.init_from, or fork without --at."
+        raise UserError(f"the settings have {ours}, but {self.name} has {theirs}. {remedy}")
 
     def only_weights(self) -> UserError:
         return UserError(
