@@ -12,7 +12,7 @@ import torch
 from runyard.base.errors import UserError
 from runyard.base.tensorflow_wire import masked_crc, varint
 from runyard.nn.convert.tf_bundle import Bundle
-from runyard.nn.convert.tf_gpt2 import OpenAICheckpoint, is_tensorflow_checkpoint, newest_prefix
+from runyard.nn.convert.tf_gpt2 import OpenAICheckpoint, newest_prefix
 from runyard.optim.multistep import MultistepAdam
 
 FILES = Path(__file__).with_name("tensorflow_files")
@@ -183,22 +183,12 @@ def test_any_changed_byte_of_an_index_is_refused_or_harmless(tmp_path):
 
 
 def test_finding_the_newest_checkpoint(tmp_path):
-    assert not is_tensorflow_checkpoint(tmp_path)
     with pytest.raises(UserError, match=f"{tmp_path} holds no TensorFlow checkpoint"):
         OpenAICheckpoint(tmp_path)
     for step in (900, 1000):
         (tmp_path / f"model.ckpt-{step}.index").touch()
-    assert is_tensorflow_checkpoint(tmp_path)
     assert newest_prefix(tmp_path) == tmp_path / "model.ckpt-1000"
     older = tmp_path / "model.ckpt-900"
     assert newest_prefix(older) == newest_prefix(tmp_path / "model.ckpt-900.index") == older
     (tmp_path / "checkpoint").write_text('model_checkpoint_path: "gs://bucket/run0/model.ckpt-900"\r\n')
     assert newest_prefix(tmp_path) == older
-
-
-def test_tokenizer_files(folder):
-    assert OpenAICheckpoint(folder).tokenizer_files() is None
-    files = (folder / "encoder.json", folder / "vocab.bpe")
-    for file in files:
-        file.touch()
-    assert OpenAICheckpoint(folder).tokenizer_files() == files

@@ -51,15 +51,14 @@ def test_weights_and_moments_between_updates():
     assert seen == pytest.approx([1, 0.90000002, 0.90000002, 0.85305321, 0.85305321, 0.80271676], abs=1e-8)
 
 
-def test_counter_and_schedule_step():
+def test_the_counter_is_zero_before_each_update():
     weight = double(1.0)
     optimizer = MultistepAdam([weight], n=3)
     before = []
     for _ in range(6):
-        before.append((optimizer.counter, optimizer.schedule_step))
+        before.append(optimizer.counter)
         call(optimizer, weight, 1)
-    assert [counter for counter, _ in before] == [1, 2, 0, 1, 2, 0]
-    assert [step for counter, step in before if counter == 0] == [2 / 3, 5 / 3]
+    assert before == [1, 2, 0, 1, 2, 0]
 
 
 def test_epsilon_comes_before_the_bias_correction():

@@ -78,12 +78,6 @@ class MultistepAdam(torch.optim.Optimizer):
         group = self.param_groups[0]
         return (group["calls"] + 1) % group["n"]
 
-    @property
-    def schedule_step(self) -> float:
-        """What tensor2tensor gives its rate schedule for the next call: the calls so far, over n."""
-        group = self.param_groups[0]
-        return group["calls"] / group["n"]
-
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():

@@ -46,7 +46,7 @@ def save(attempt, step, size=100, score=None):
 
 def send(mirror, checkpoint):
     mirror.upload(checkpoint)
-    until(lambda: mirror.uploaded_step == checkpoint.step)
+    until(lambda: mirror._uploaded_step == checkpoint.step)
 
 
 def until(condition):

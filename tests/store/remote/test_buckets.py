@@ -93,7 +93,7 @@ def survive_an_outage_and_move(bucket, relay, folder):
     relay.stopped.wait()
     save(attempt, 3)
     checkpoints.prune(attempt, keep=1)
-    assert mirror.uploaded_step == 1
+    assert mirror._uploaded_step == 1
     if is_durable:
         bucket.start()
     relay.resume()

@@ -18,10 +18,6 @@ _SLOT = re.compile(r"(model/.+)/(Adam|Adafactor)[A-Za-z]*(?:_(\d))?")
 _HPARAMS = {"n_vocab": "vocab_size", "n_ctx": "n_positions", "n_embd": "n_embd", "n_layer": "n_layer"}
 
 
-def is_tensorflow_checkpoint(folder: Path) -> bool:
-    return (folder / STATE_FILE).is_file() or any(folder.glob("*.ckpt*.index"))
-
-
 def newest_prefix(folder: Path) -> Path:
     """What the names of the newest checkpoint's files begin with. A prefix or an index names its own."""
     if Path(f"{folder}.index").is_file() or (folder.suffix == ".index" and folder.is_file()):
@@ -90,11 +86,6 @@ class OpenAICheckpoint:
         pairs = zip(keys.items(), slots, strict=True)
         state = {key: self._bundle.read(slot).reshape(shape) for (key, shape), (_, slot) in pairs}
         return {**state, "step": torch.tensor(self.global_step or 0)}
-
-    def tokenizer_files(self) -> tuple[Path, Path] | None:
-        """The vocabulary and the merges, in the formats of Hugging Face's vocab.json and merges.txt."""
-        vocabulary, merges = self.folder / "encoder.json", self.folder / "vocab.bpe"
-        return (vocabulary, merges) if vocabulary.is_file() and merges.is_file() else None
 
     def _slots(self) -> Iterator[re.Match[str]]:
         return (slot for name in self._bundle.shapes if (slot := _SLOT.fullmatch(name)))

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from runyard.base.errors import UserError, did_you_mean
 from runyard.spec.draft import Draft
-from runyard.spec.flag_words import truth
 from runyard.spec.values import Spelled, Tree, as_text, parse_scalar, plain
 from runyard.spec.yaml_tree import LinedDict, LinedList
 
@@ -128,9 +127,6 @@ class Section:
             raise self.error(key, f"should be a whole number from {least} up, not {number}.")
         return None if number is None else int(number)
 
-    def switch(self, key: str) -> bool | None:
-        return self.parsed(key, _to_switch)
-
     def one_of(self, key: str, choices: Sequence[str]) -> str | None:
         if (text := self.parsed(key, str.lower)) is not None and text not in choices:
             raise self.error(key, f"cannot be '{text}'. {did_you_mean(text, choices)}")
@@ -213,12 +209,6 @@ def texts_in(tree: Any) -> Iterator[str]:
             yield from texts_in(item)
     elif isinstance(tree, str):
         yield tree
-
-
-def _to_switch(text: str) -> bool:
-    if (value := truth(text)) is None:
-        raise ValueError(f"{text[:80]!r} is neither true nor false")
-    return value
 
 
 def _describe(value: Any) -> str:

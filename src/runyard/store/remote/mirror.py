@@ -41,10 +41,6 @@ class Mirror:
         self._thread = threading.Thread(target=self._work, name="mirror", daemon=True)
         self._thread.start()
 
-    @property
-    def uploaded_step(self) -> int | None:
-        return self._uploaded_step
-
     def upload(self, checkpoint: Checkpoint) -> None:
         """Call before pruning the run: hard links then keep the files until they have been sent."""
         self.check()
