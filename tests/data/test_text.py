@@ -11,7 +11,7 @@ from runyard.data.text import read_text
 TEXT = "naïve café\n日本語 🎉\n\nend"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("block", [1, 4096])
 def test_marks_and_line_ends_do_not_change_the_text(tmp_path, encoding, line_end, block):

@@ -8,6 +8,7 @@ import tokenizers
 from tokenizers.implementations.bert_wordpiece import BertWordPieceTokenizer
 
 from runyard.base.errors import UserError
+from runyard.base.text import text_of
 from runyard.data.hub import model_file
 from runyard.data.tokenizers import FILE, with_markers
 
@@ -23,7 +24,8 @@ def read_bert_tokenizer(model: str, name: str) -> tokenizers.Tokenizer:
     try:
         if path.name == FILE:
             return _marked(path.read_text(encoding="utf-8"))
-        lower = json.loads(settings.read_bytes()).get("do_lower_case", True) if settings else True
+        options = json.loads(text_of(settings.read_bytes(), settings)) if settings else {}
+        lower = options.get("do_lower_case", True)
         return _marked(BertWordPieceTokenizer(str(path), lowercase=lower).to_str())
     except Exception as error:  # the library raises plain Exceptions
         raise UserError(f"{path} is not a BERT's tokenizer: {error}") from None

@@ -1,6 +1,5 @@
 """Finds the lines that matter in a log of any size, in bounded memory."""
 
-import codecs
 import contextlib
 import gzip
 import io
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runyard.base.errors import UserError
+from runyard.base.text import blocks_of, decode_log
 from runyard.spec.secrets import Secrets
 
 BLOCK = 1 << 21
@@ -85,14 +85,15 @@ class LogReader:
         """The text without colours, and then an empty piece."""
         try:
             with _opened(self._path, unpack=not self._may_be_binary) as file:
-                piece = file.read(BLOCK)
+                pieces = decode_log(blocks_of(file, BLOCK))
+                piece = next(pieces, "")
                 if not self._may_be_binary and len(_NOT_TEXT.findall(piece[:4096])) > len(piece[:4096]) / 40:
                     raise UserError(f"{self._path} is not a text log.")
                 line_end = "\r\n" if "\n" in piece else "\r"  # otherwise a lone \r redraws a progress bar
                 while piece:
                     piece = piece.replace(line_end, "\n").replace("\0", "")  # NFS leaves holes after a crash
                     yield (_COLOUR.sub("", piece) if "\x1b" in piece else piece) or " "
-                    piece = file.read(BLOCK)
+                    piece = next(pieces, "")
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise UserError(f"{self._path} cannot be unpacked: {error}.") from None
         except OSError as error:
@@ -107,11 +108,9 @@ def quoted(text: str) -> str:
 
 
 @contextlib.contextmanager
-def _opened(path: Path, *, unpack: bool) -> Iterator[io.TextIOWrapper]:
+def _opened(path: Path, *, unpack: bool) -> Iterator[io.BufferedIOBase]:
     with open(sys.stdin.fileno(), "rb", closefd=False) if str(path) == "-" else path.open("rb") as raw:
-        file = gzip.GzipFile(fileobj=raw) if unpack and raw.peek(2).startswith(b"\x1f\x8b") else raw
-        is_wide = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        yield io.TextIOWrapper(file, "utf-16" if is_wide else "utf-8-sig", errors="replace", newline="")
+        yield gzip.GzipFile(fileobj=raw) if unpack and raw.peek(2).startswith(b"\x1f\x8b") else raw
 
 
 def _lines_with(words: Collection[str], block: str, start: int, limit: int) -> list[tuple[int, int]]:

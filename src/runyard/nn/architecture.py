@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from runyard.base.errors import UserError
+from runyard.base.text import text_of
 
 Positions = Literal["learned", "rotary"]
 Norm = Literal["layer", "rms"]
@@ -101,7 +102,7 @@ class Architecture:
 def read_config(path: Path) -> dict[str, Any]:
     """A Hugging Face model's `config.json`."""
     try:
-        return dict(json.loads(path.read_bytes()))
+        return dict(json.loads(text_of(path.read_bytes(), path)))
     except (ValueError, TypeError) as error:
         raise UserError(f"{path} is not a model's config: {error}.") from None
 

@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from runyard.base import storage
 from runyard.base.errors import UserError
+from runyard.base.text import text_of
 from runyard.spec.draft import COMMAND_LINE, Draft
 from runyard.spec.secrets import MARKER
 
@@ -48,8 +49,6 @@ def _download(url: str) -> str:
         is_large = (storage.describe(url).size or 0) > MAX_BYTES
         if is_large or len(content := storage.read(url)) > MAX_BYTES:
             raise UserError(f"{storage.shown(url)} is over 10 MB, which is the limit for a file of settings.")
-        return content.decode("utf-8-sig")
+        return text_of(content, storage.shown(url))
     except storage.StorageError as error:
         raise UserError(f"{error} {remedy}") from None
-    except UnicodeDecodeError:
-        raise UserError(f"{storage.shown(url)} is not UTF-8 text.") from None

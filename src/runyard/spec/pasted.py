@@ -1,23 +1,16 @@
-"""The text of a file as people save it: in any usual encoding, or copied from a web page or a chat."""
+"""The text of a file as people save it: with any line ends, or copied from a web page or a chat."""
 
-import codecs
 import itertools
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from runyard.base.errors import UserError
+from runyard.base.text import text_of
 
 MAX_FILE_SIZE = 10 << 20
 _MAX_PASTED_LINES = 20_000  # no page shows more, and splitting a huge file would take much memory
 
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-]
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f]")
 _ODD_SPACE = re.compile("[\u00a0\u2002-\u200a\u202f]")
 _INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
@@ -47,13 +40,13 @@ def read_text(path: Path) -> SavedText:
         raise UserError(f"cannot read {path}: {error.strerror}.") from None
     if len(content) > MAX_FILE_SIZE:
         raise UserError(f"{path} is larger than 10 MB, the limit for a job file.")
-    return clean(content, str(path))
+    return clean(text_of(content, path), str(path))
 
 
-def clean(content: bytes, source: str) -> SavedText:
-    """`content` as text with Unix line ends, ordinary spaces and nothing of the page around it."""
-    saved = _decode(content, source)
-    text = saved.text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+def clean(text: str, source: str) -> SavedText:
+    """`text` with Unix line ends, ordinary spaces and nothing of the page around it."""
+    saved = SavedText(text)
+    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     text = text.removesuffix("\x1a")  # DOS's end-of-file mark
     if control := _CONTROL.search(text):
         problem = f"it holds the control character U+{ord(control[0]):04X}"
@@ -73,25 +66,6 @@ def clean(content: bytes, source: str) -> SavedText:
 
 def line_at(text: str, offset: int) -> int:
     return text.count("\n", 0, offset) + 1
-
-
-def _decode(content: bytes, source: str) -> SavedText:
-    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), None)
-    if encoding is None and len(head := content[:40]) >= 4:  # UTF-16 without a mark: every other byte is 0
-        halves = {"utf-16-be": head[0::2], "utf-16-le": head[1::2]}
-        encoding = next((name for name, half in halves.items() if half.count(0) > len(half) * 0.7), None)
-    try:
-        return SavedText(content.decode(encoding or "utf-8"))
-    except UnicodeDecodeError as error:
-        before = error.object[: error.start].decode(error.encoding, errors="replace")
-        place = f"{source}:{line_at(before, len(before))}"
-        # A file that is partly UTF-8 is damaged, and no other encoding would read it rightly.
-        if encoding is None and content.decode(errors="ignore").isascii():
-            text = content.decode("cp1252", errors="replace")
-            if "\ufffd" not in text:
-                return SavedText(text, [f"{place}: this is not UTF-8, so the file was read as Windows-1252."])
-        problem = f"byte 0x{error.object[error.start]:02x} is not {error.encoding.upper()}"
-        raise UserError(f"{place}: {problem}; save the file as UTF-8.") from None
 
 
 def _skip_page(saved: SavedText, source: str) -> None:

@@ -41,7 +41,7 @@ def test_json_lines(tmp_path, name, content):
         (b'{"Text": "a"}', "no field 'text'. Did you mean 'Text'"),
         (b'{"text": null}', "is null, not text"),
         (b'{"text": "\\ud83d"}', "half of a character"),
-        (b'{"text": "it\x92s"}', "byte 0x92 is not valid utf-8.*encoding"),
+        (b'{"text": "it\x92s"}', "byte 0x92 is not UTF-8.*encoding"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -84,7 +84,7 @@ def test_encodings(folder):
     write(folder, {"a.png": None, "b.png": None, "a.txt": "né".encode("utf-16"), "b.txt": "\ufeffné"})
     assert list(pairs(folder)[0].values()) == [["né"], ["né"]]
     write(folder, {"b.txt": "fine\nné".encode("cp1252")})
-    with pytest.raises(UserError, match=r"b.txt:2: this line is not UTF-8. Name its encoding"):
+    with pytest.raises(UserError, match=r"b.txt:2: byte 0xe9 is not UTF-8. Name its encoding"):
         pairs(folder)
     assert list(pairs(folder, encoding="cp1252")[0].values()) == [["né"], ["fine", "né"]]
 

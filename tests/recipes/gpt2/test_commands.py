@@ -55,7 +55,7 @@ def test_a_model_is_evaluated_sampled_and_built_on_without_its_data(runyard):
         (b"", [], "book.txt is empty"),
         (b"\xef\xbb\xbf", [], "book.txt is empty"),
         (b"only a few words", [], "too short for one window"),
-        (b"fine\n" * 6 + b"it\x92s\n" + b"fine\n" * 99, [], "book.txt:7: byte 0x92 on line 7 is not UTF-8"),
+        (b"fine\n" * 6 + b"it\x92s\n" + b"fine\n" * 99, [], "book.txt:7: byte 0x92 is not UTF-8"),
         (b"fine\nit\x92s\n" * 99, ["data.tokenizer=bpe"], "book.txt:2: byte 0x92"),
         (b"text " * 99, ["data.vocab_size=500"], "add data.tokenizer=bpe"),
         (b"text " * 99, ["data.train=null"], "Add data.train=PATH"),

@@ -6,6 +6,7 @@ import shlex
 import pytest
 from recipes.umt.toy import README
 
+from runyard.base.errors import UserError
 from runyard.recipes.umt.importing import import_log, is_umt_log
 from runyard.store.home import Home
 from runyard.store.metrics import history
@@ -127,6 +128,13 @@ def test_a_log_as_people_save_it(imported, saved):
     text = log_text([9.0, 8.0])
     ours, plain = imported(saved(text)), imported(text)
     assert (history(ours), ours.record().job) == (history(plain), plain.record().job)
+
+
+def test_a_log_in_an_unmarked_encoding_is_refused_with_its_line(tmp_path):
+    (path := tmp_path / "train.log").write_bytes(log_text([9.0]).encode("utf-16-le"))
+    assert is_umt_log(path)
+    with pytest.raises(UserError, match=r"train\.log:1: "):
+        import_log(path, Home(tmp_path / "home"))
 
 
 def test_another_programs_log_is_not_taken_for_one(tmp_path):

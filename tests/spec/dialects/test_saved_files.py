@@ -37,7 +37,6 @@ def _as_json(text):
 QUIET = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "utf-16 without a mark": lambda text: text.encode("utf-16-be"),
     "old line ends": lambda text: text.replace("\n", "\r").encode(),
     "tabs after values": lambda text: text.replace("\n", "\t\n\t\n", 2).replace("\n", " \t\n").encode(),
     "document marks": lambda text: f"---\n{text}...\n".encode(),
@@ -48,7 +47,6 @@ QUIET = {
 }
 NOTICED = {
     "non-breaking spaces": (lambda text: text.replace(" ", "\u00a0").encode(), "non-breaking"),
-    "windows-1252": (lambda text: f"# café\n{text}".encode("cp1252"), "Windows-1252"),
     "fence": (lambda text: f"Try this:\n```yaml\n{text}```\nGood luck!".encode(), "skipped lines 1 to 2"),
     "tabs for indentation": (lambda text: text.replace("  ", "\t").encode(), "tabs were read"),
     "page": (lambda text: _on_a_page(text).encode(), "part of the page"),
@@ -98,7 +96,7 @@ def test_curly_quotes(plan):
 
 def test_a_scripts_own_numbers_and_fences_are_kept():
     script = "#!/bin/sh\ncat <<END\n1\n2\n3\n```\nEND\n"
-    assert clean(script.encode(), "a.sh").text == script
+    assert clean(script, "a.sh").text == script
 
 
 @pytest.mark.parametrize(
@@ -106,7 +104,10 @@ def test_a_scripts_own_numbers_and_fences_are_kept():
     [
         (b"command: ls\nenv:\n  A: 1\n\tB: 2\n", "job.yaml:4: this line is indented with a tab"),
         (b"command: ls\n# \xc3\xa9 \xff\n", "job.yaml:2: byte 0xff is not UTF-8"),
-        (b"command: ls\n\x00\x01\x02", "job.yaml:2: this is not a text file"),
+        (b"command: ls\n# caf\xe9\n", "job.yaml:2: byte 0xe9 is not UTF-8. Save the file as UTF-8"),
+        ("command: ls\n".encode("utf-16-be"), "job.yaml:1: this line has a NUL byte"),
+        (b"command: ls\n\x00\x01\x02", "job.yaml:2: this line has a NUL byte"),
+        (b"command: ls\n\x01\x02", "job.yaml:2: this is not a text file"),
         (b"```\ncommand: a\n```\n```\ncommand: b\n```\n", "job.yaml:4: a second Markdown code block"),
         (b"```\ncommand: ls\nretries: x\n```\n", "job.yaml:3: retries should be"),
         (b"command: a\ncommand: b\n", "job.yaml:2: 'command' is already set on line 1"),

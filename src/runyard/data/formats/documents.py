@@ -1,16 +1,14 @@
 """Text documents from JSON Lines and Parquet, streamed."""
 
-import codecs
-import io
 import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
 from runyard.base.errors import UserError, did_you_mean
-from runyard.data.formats.files import DOCUMENT_FORMATS, format_of, open_data
+from runyard.base.text import split_lines
+from runyard.data.formats.files import DOCUMENT_FORMATS, format_of, open_data, text_in
 
-_BOMS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 _JSON_TYPES = {dict: "an object", list: "a list", str: "a string", type(None): "null", bool: "a boolean"}
 
 
@@ -23,28 +21,12 @@ def read_documents(path: Path, field: str = "text", encoding: str = "utf-8") -> 
 
 
 def _json_lines(path: Path, file: IO[bytes], field: str, encoding: str) -> Iterator[str]:
-    start = file.read(3)
-    file.seek(0)
-    encoding = next((name for mark, name in _BOMS.items() if start.startswith(mark)), encoding)
-    try:
-        # Bad bytes become lone surrogates, so that the line that holds one can be named.
-        lines = io.TextIOWrapper(file, encoding, errors="surrogateescape")
-    except LookupError:
-        raise UserError(f"cannot read {path}: '{encoding}' is not an encoding.") from None
-    try:
-        for number, line in enumerate(lines, 1):
-            if line := line.strip().lstrip("\ufeff"):  # `cat` leaves the marks of later files in place
-                yield _text_of(line, field, encoding, f"{path}:{number}")
-    except UnicodeError as error:
-        raise UserError(f"{path} is not {encoding} text: {error}.") from None
+    for number, line in enumerate(split_lines(text_in(file, path, encoding)), 1):
+        if line := line.strip().lstrip("\ufeff"):  # `cat` leaves the marks of later files in place
+            yield _text_of(line, field, f"{path}:{number}")
 
 
-def _text_of(line: str, field: str, encoding: str, place: str) -> str:
-    if (bad := _lone_surrogate(line)) is not None:
-        raise UserError(
-            f"{place}: the byte 0x{bad & 0xFF:02x} is not valid {encoding}. Name the file's encoding, "
-            "such as cp1252, with data.encoding (or --encoding for `runyard data`)."
-        )
+def _text_of(line: str, field: str, place: str) -> str:
     try:
         row = json.loads(line)
     except (ValueError, RecursionError) as error:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, cast
 
 from runyard.base.errors import UserError
+from runyard.base.text import BLOCK_BYTES, blocks_of, decode
 
 TOKEN_FORMATS = ("tok16", "tok32", "bin", "npz", "tfrecords")
 DOCUMENT_FORMATS = ("jsonl", "parquet")
@@ -19,6 +20,10 @@ _SUFFIXES = {f".{name}": name for name in TOKEN_FORMATS + DOCUMENT_FORMATS} | {
 }
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 _OTHER_COMPRESSION = (".zst", ".zstd", ".bz2", ".xz", ".lz4", ".zip")
+_REMEDY = (
+    "If it is text, save it as UTF-8 or name its encoding, such as data.encoding=cp1252 or utf-16-le "
+    "(--encoding for `runyard data`); if not, leave it out with a glob such as 'folder/*.txt'."
+)
 
 
 def format_of(path: Path) -> str:
@@ -45,6 +50,12 @@ def open_data(path: Path) -> Iterator[IO[bytes]]:
             yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if _is_gzip(path, file) else file
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise UserError(f"{path} is cut off or damaged: {error}.") from None
+
+
+def text_in(file: IO[bytes], source: object, encoding: str, block_bytes: int = BLOCK_BYTES) -> Iterator[str]:
+    """A data file's text in pieces, with `\\n` line ends."""
+    for text in decode(blocks_of(file, block_bytes), source, encoding, _REMEDY):
+        yield text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def is_compressed(file: IO[bytes]) -> bool:

@@ -1,6 +1,5 @@
 """Finds pictures and their captions: same-named .txt files, or COCO's JSON. Loads without torch."""
 
-import json
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -10,11 +9,13 @@ from pathlib import PurePosixPath
 import msgspec
 
 from runyard.base.errors import UserError
+from runyard.base.text import SAVE_AS_UTF8, text_of
 from runyard.base.units import count
 from runyard.data.files import find_files
 from runyard.data.pictures.read import SUFFIXES, Stored, members
 from runyard.data.pictures.sets import listing
 
+_NAME_THE_ENCODING = "Name its encoding, such as data.encoding=cp1252 or utf-16-le, or save it as UTF-8."
 _COCO_WORDS = {"data.train": "train", "data.valid": "val", "data.test": "test"}
 
 
@@ -157,15 +158,8 @@ def _of_this_split(
 
 
 def _text(file: Stored, encoding: str) -> str:
-    content = file.read()
-    marked = json.detect_encoding(content)  # by a byte-order mark, or by UTF-16's zeros
-    encoding = encoding if marked == "utf-8" else marked
-    try:
-        return content.decode(encoding).replace("\r", "\n")
-    except UnicodeError as error:
-        line = 1 + content.count(b"\n", 0, getattr(error, "start", 0))
-        remedy = " Name its encoding, such as data.encoding=cp1252." if _ending([file], ".txt") else ""
-        raise UserError(f"{file}:{line}: this line is not {encoding.upper()}.{remedy}") from None
+    remedy = _NAME_THE_ENCODING if _ending([file], ".txt") else SAVE_AS_UTF8
+    return text_of(file.read(), file, encoding, remedy).replace("\r", "\n")
 
 
 def _tidy(lines: Iterable[str]) -> list[str]:

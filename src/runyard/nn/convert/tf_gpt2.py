@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from runyard.base.errors import UserError
+from runyard.base.text import text_of
 from runyard.nn.convert.tf_bundle import Bundle
 
 STATE_FILE = "checkpoint"  # names the newest checkpoint of a folder
@@ -120,7 +121,7 @@ class OpenAICheckpoint:
         """Only hparams.json knows the number of heads, and a training run's folder has none."""
         path = self.folder / "hparams.json"
         try:
-            hparams = json.loads(path.read_bytes())
+            hparams = json.loads(text_of(path.read_bytes(), path))
         except FileNotFoundError:
             return
         except (OSError, ValueError) as error:

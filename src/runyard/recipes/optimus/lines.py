@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from runyard.base.errors import UserError
+from runyard.base.text import split_lines
 from runyard.data.text import read_text
 from runyard.recipes.optimus.config import SentenceData
 
@@ -18,7 +19,7 @@ def tidy(sentence: str) -> str:
 def read_lines(files: Iterable[Path], data: SentenceData) -> Iterator[str]:
     """Every line, tidied, the empty ones too."""
     for file in files:
-        for number, text in enumerate(_split(read_text(file, data.encoding)), start=1):
+        for number, text in enumerate(split_lines(read_text(file, data.encoding)), start=1):
             if data.labelled and tidy(text):
                 _, tab, text = text.partition("\t")
                 if not tab:
@@ -28,16 +29,3 @@ def read_lines(files: Iterable[Path], data: SentenceData) -> Iterator[str]:
 
 def is_too_long(sentence: str, max_words: int | None) -> bool:
     return max_words is not None and sentence.count(" ") >= max_words
-
-
-def _split(texts: Iterable[str]) -> Iterator[str]:
-    unfinished: list[str] = []
-    for text in texts:
-        first, *others = text.split("\n")
-        unfinished.append(first)
-        if others:
-            yield "".join(unfinished)
-            yield from others[:-1]
-            unfinished = [others[-1]]
-    if last := "".join(unfinished):
-        yield last

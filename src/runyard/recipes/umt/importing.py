@@ -10,6 +10,7 @@ import msgspec
 
 from runyard.base.console import notice
 from runyard.base.errors import UserError
+from runyard.base.text import decode, decode_log
 from runyard.recipes.umt import directions
 from runyard.recipes.umt.config import UMTConfig
 from runyard.recipes.umt.flags import FLAGS
@@ -27,6 +28,7 @@ from runyard.store.records import Ending, Outcome, Request, RunRecord
 from runyard.store.run import Attempt, Run
 
 _LOG_EVERY = 50
+_PADDING = re.compile(r"\x00{2,}")
 _WHOLE_FLAG = re.compile(r"--([\w-]+) '([^']*)'")
 
 
@@ -36,9 +38,11 @@ def is_umt_log(path: Path) -> bool:
             start = file.read(1 << 20)
     except OSError:
         return False
-    texts = (start.decode(encoding, errors="replace") for encoding in ("utf-8", "utf-16-le", "utf-16-be"))
-    # An archive that holds a log has NUL bytes before it.
-    return any("\0" not in text[:200] and looks_like_log(text.replace("\u00a0", " ")) for text in texts)
+    text = "".join(decode_log([start]))
+    if _PADDING.search(text[:200]):  # an archive that holds a log
+        return False
+    # A log with other NULs is still a log, so that `import_log` can say what is wrong with it.
+    return looks_like_log(text.replace("\0", "").replace("\u00a0", " "))
 
 
 def import_log(path: Path, home: Home) -> list[Run]:
@@ -47,9 +51,9 @@ def import_log(path: Path, home: Home) -> list[Run]:
         content = path.read_bytes()
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}.") from None
-    if not content.startswith((b"\xff\xfe", b"\xfe\xff")) and b"\0" not in content[:200]:
-        content = content.replace(b"\0", b"")  # what a crash leaves of the last blocks
-    if not (logs := parse_logs(clean(content, str(path)).text)):
+    text = "".join(decode([content], path, allow_nul=True))
+    text = _PADDING.sub("", text)  # what a crash leaves of the last blocks
+    if not (logs := parse_logs(clean(text, str(path)).text)):
         raise UserError(f"{path} has no records of an UnsupervisedMT log.")
     home.create()
     return [

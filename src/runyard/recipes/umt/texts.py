@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runyard.base.errors import UserError
+from runyard.base.text import split_lines
 from runyard.data.token_cache import Corpus, cache_entry
 from runyard.data.torch_files import load_restricted
 from runyard.recipes.umt.consistency import named
@@ -118,15 +119,6 @@ def lines_of(corpus: Corpus) -> Iterator[str]:
     """Only line feeds and carriage returns end a line: Unicode's other separators occur inside sentences."""
     for document in corpus.documents():
         yield from split_lines(document)
-
-
-def split_lines(blocks: Iterable[str]) -> Iterator[str]:
-    rest = ""
-    for block in blocks:
-        *lines, rest = (rest + block).split("\n")
-        yield from lines
-    if rest:
-        yield rest
 
 
 def read_corpus(corpus: Corpus, language: str, *, already_split: bool) -> Text:

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from runyard.base.errors import UserError
+from runyard.base.text import split_lines
 from runyard.data.text import read_text
 from runyard.data.torch_files import load_restricted
 from runyard.recipes.umt.alignment import Matrix
 from runyard.recipes.umt.consistency import named
-from runyard.recipes.umt.texts import DICTIONARY_CLASSES, SPECIAL_TOKENS, dictionary_words, split_lines
+from runyard.recipes.umt.texts import DICTIONARY_CLASSES, SPECIAL_TOKENS, dictionary_words
 
 _Entry = tuple[str, str, Any]  # its place, its word and its numbers
 

@@ -1,6 +1,5 @@
 """VQA v2's files of questions and annotations, zipped or not."""
 
-import codecs
 import glob
 import sys
 import zipfile
@@ -13,6 +12,7 @@ import msgspec
 
 from runyard.base.errors import UserError, did_you_mean
 from runyard.base.places import is_url
+from runyard.base.text import blocks_of, decode
 from runyard.data.files import find_files
 from runyard.data.pictures.read import Stored, members
 from runyard.recipes.vilbert.questions import Album, Question, missing_image
@@ -152,14 +152,14 @@ def _entries(stored: Stored, name: str, kind: type[T]) -> Iterator[T]:
     try:
         if (entries := getattr(msgspec.json.decode(_content(stored), type=_Lists), name)) is None:
             raise UserError(f"{stored} has no list of '{name}'.")
-        decode = msgspec.json.Decoder(kind).decode
+        decoder = msgspec.json.Decoder(kind)
         for number, entry in enumerate(entries, start=1):
             try:
-                yield decode(entry)
+                yield decoder.decode(entry)
             except msgspec.DecodeError:
                 place += f", entry {number:,},"
                 raise
-    except (msgspec.DecodeError, UnicodeError) as error:
+    except msgspec.DecodeError as error:
         raise UserError(f"{place} is not as VQA's {name} are: {error}.") from None
     except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise UserError(f"cannot read {stored}: {getattr(error, 'strerror', None) or error}.") from None
@@ -169,10 +169,6 @@ def _content(stored: Stored) -> bytearray:
     """In pieces, since unzipping in one would hold the text twice."""
     content = bytearray()
     with stored.open() as file:
-        while piece := file.read(2**22):
-            content += piece
-    if content.startswith(codecs.BOM_UTF8):
-        del content[: len(codecs.BOM_UTF8)]
-    elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return bytearray(content.decode("utf-16"), "utf-8")
+        for piece in decode(blocks_of(file), stored):
+            content += piece.encode()
     return content
