@@ -7,9 +7,12 @@ from runyard.base.version import VERSION as __version__
 if TYPE_CHECKING:
     from runyard.api.notebook import RunInfo, Runs, runs
     from runyard.api.script import config, log, output_dir, should_stop
+    from runyard.base.errors import UserError
     from runyard.train.batches import Batch, Draw, Objective
     from runyard.train.config import DataConfig, ModelConfig, RecipeConfig
-    from runyard.train.recipe import Recipe, Sampling
+    from runyard.train.recipe import Recipe
+    from runyard.train.sampling import SampleOptions, Sampling
+    from runyard.train.weights.source import Source
 
 __all__ = [
     "Batch",
@@ -21,7 +24,10 @@ __all__ = [
     "RecipeConfig",
     "RunInfo",
     "Runs",
+    "SampleOptions",
     "Sampling",
+    "Source",
+    "UserError",
     "__version__",
     "config",
     "log",
@@ -35,7 +41,10 @@ _PLACES = {
     **dict.fromkeys(["RunInfo", "Runs", "runs"], "runyard.api.notebook"),
     **dict.fromkeys(["Batch", "Draw", "Objective"], "runyard.train.batches"),
     **dict.fromkeys(["DataConfig", "ModelConfig", "RecipeConfig"], "runyard.train.config"),
-    **dict.fromkeys(["Recipe", "Sampling"], "runyard.train.recipe"),
+    **dict.fromkeys(["SampleOptions", "Sampling"], "runyard.train.sampling"),
+    "Recipe": "runyard.train.recipe",
+    "Source": "runyard.train.weights.source",
+    "UserError": "runyard.base.errors",
 }
 
 
