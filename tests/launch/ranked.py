@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 
 from runyard.spec.job import Job, Resources
 from runyard.store import records
@@ -21,8 +22,10 @@ REDUCING = """
     sockets = psutil.Process().net_connections()
     print("listens on", *sorted({one.laddr.ip for one in sockets if one.status == "LISTEN"}))
     for step in range(1, 9):
-        print("step", step)
+        print(f"step {step}")
         total = torch.ones(4)
+        if step == 5:
+            open(silence := os.environ.get("SILENCE", os.devnull), "w").close()
         if is_last and step == 5:
             if fault == "sleep":
                 time.sleep(600)  # asleep
@@ -41,9 +44,28 @@ REDUCING = """
             time.sleep(0.4 * is_last)
             dist.all_reduce(torch.ones(4))
         dist.all_reduce(total)  # reducing
-    print("sum", total[0].item())
+    if silence != os.devnull:
+        os.unlink(silence)
+    print(f"sum {total[0].item()}")
     dist.destroy_process_group()  # or a thread of Gloo's may abort Python's teardown
 """
+
+
+def chattering(command, folder):
+    """Shell text that prints beside the command, except while the file $SILENCE exists.
+
+    However long the command takes to start or to exit, its only silence is the one that it chooses.
+    """
+    silence = f'export SILENCE="{folder}/silence-$TORCHELASTIC_RESTART_COUNT-$RANK"'
+    return f'{silence}; while sleep 0.2; do [ -e "$SILENCE" ] || echo; done & exec {command}'
+
+
+def stretched(seconds):
+    """A limit, lengthened by as much as other work slows this machine now, up to three times."""
+    began, worked = time.monotonic(), time.thread_time()
+    while time.thread_time() - worked < 0.05:
+        pass
+    return round(seconds * min(3, (time.monotonic() - began) / 0.05))
 
 
 def line_of(comment):

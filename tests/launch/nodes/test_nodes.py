@@ -4,7 +4,7 @@ import shutil
 import signal
 
 import pytest
-from launch.ranked import REDUCING, Nodes, wait_for_output
+from launch.ranked import REDUCING, Nodes, chattering, stretched, wait_for_output
 
 from runyard.launch.host.interfaces import LOOPBACK, Interface, selected_by
 from runyard.launch.nodes.network import CheckFailed, Hello, candidates, choose, compare_versions
@@ -14,7 +14,10 @@ from runyard.store.run import Attempt
 from support import wait_until
 
 WAITS = "echo ready; exec sleep 600"
-SHORT = {"RUNYARD_NODE_TIMEOUT": "10"}
+
+
+def short_timeout():
+    return {"RUNYARD_NODE_TIMEOUT": str(stretched(10))}
 
 
 def running(nodes):
@@ -59,7 +62,9 @@ def test_a_killed_node_is_noticed_and_left_to_the_backend(runyard):
 
 @pytest.mark.slow
 def test_a_node_that_goes_between_attempts_is_lost_and_the_home_is_not_blamed(runyard):
-    nodes = Nodes(runyard, "[ $TORCHELASTIC_RESTART_COUNT = 1 ] && sleep 600; exit 1", env=SHORT, retries=1)
+    nodes = Nodes(
+        runyard, "[ $TORCHELASTIC_RESTART_COUNT = 1 ] && sleep 600; exit 1", env=short_timeout(), retries=1
+    )
     second = Attempt(nodes.start().attempt.run, 2)
     wait_until(second.start, interval=0.001)
     nodes.supervisors[1].kill()
@@ -69,7 +74,7 @@ def test_a_node_that_goes_between_attempts_is_lost_and_the_home_is_not_blamed(ru
 
 @pytest.mark.slow
 def test_a_silent_node_is_not_taken_for_a_cut_link_and_the_others_end_without_node_zero(runyard):
-    frozen, headless = (running(Nodes(runyard, WAITS, env=SHORT).start()) for _ in range(2))
+    frozen, headless = (running(Nodes(runyard, WAITS, env=short_timeout()).start()) for _ in range(2))
     frozen.supervisors[1].send_signal(signal.SIGSTOP)
     headless.supervisors[0].kill()
     assert wait_until(frozen.attempt.outcome).cause == "node"
@@ -79,9 +84,10 @@ def test_a_silent_node_is_not_taken_for_a_cut_link_and_the_others_end_without_no
 
 
 @pytest.mark.slow
-def test_a_cut_link_is_named_and_no_rank_is(runyard, cluster):
+def test_a_cut_link_is_named_and_no_rank_is(runyard, cluster, tmp_path):
     runyard.write("train.py", REDUCING)
-    nodes = Nodes(runyard, "python train.py forever", cluster.command, env=SHORT, hang_timeout=4.0).start()
+    command = chattering("python train.py forever", tmp_path)
+    nodes = Nodes(runyard, command, cluster.command, env=short_timeout(), hang_timeout=4.0).start()
     wait_for_output(nodes.attempt, 1, "step 5")
     with cluster.cut("node1", "node2"):
         assert nodes.wait() == [0, 0]
@@ -94,7 +100,7 @@ def test_a_cut_link_is_named_and_no_rank_is(runyard, cluster):
 @pytest.mark.slow
 def test_a_cut_between_two_other_nodes_is_found_in_mid_run_and_by_the_check(runyard, cluster):
     def job():
-        return Nodes(runyard, WAITS, cluster.command, cluster.hosts, env=SHORT).start()
+        return Nodes(runyard, WAITS, cluster.command, cluster.hosts, env=short_timeout()).start()
 
     under_way = running(job())
     with cluster.cut("node1", "node2"):
@@ -115,7 +121,7 @@ def test_a_forced_wrong_interface_is_named_before_the_job_starts(runyard, cluste
 
 @pytest.mark.slow
 def test_a_home_that_is_not_shared_is_named_with_the_host(runyard, cluster):
-    nodes = Nodes(runyard, WAITS, cluster.command, env=SHORT)
+    nodes = Nodes(runyard, WAITS, cluster.command, env=short_timeout())
     hidden = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', runyard.home]
     assert nodes.start(0).start(1, before=hidden).wait() == [0, 1]
     incident = nodes.attempt.incident()

@@ -111,8 +111,9 @@ def test_a_sweep_keeps_its_limit_its_needs_and_its_secret_without_the_terminal(o
     target = {"backend": "ray", "setup": ["export GREETING='a b'"], "ray_resources": {"node2": 1}}
     on_ray.write("runyard.yaml", yaml.safe_dump({"targets": {"lab": target}}))
     seen = 'printf %s "$(hostname) $GREETING $CUDA_VISIBLE_DEVICES $RAY_USAGE_STATS_ENABLED $HF_TOKEN"'
+    first = f"{seen} > {board.path}/seen; until [ -e {board.path}/go-first ]; do sleep 0.1; done"
     jobs = [
-        {"name": "first", "command": f"{seen} > {board.path}/seen", "resources": {"gpus": 1}},
+        {"name": "first", "command": first, "resources": {"gpus": 1}},
         {
             "command": board.command("{n}"),
             "needs": "first",
@@ -122,10 +123,13 @@ def test_a_sweep_keeps_its_limit_its_needs_and_its_secret_without_the_terminal(o
     ]
     on_ray.write("job.yaml", yaml.safe_dump({"jobs": jobs}))
     terminal = on_ray.start("run", "job.yaml", "--on", "lab", env={"HF_TOKEN": token})
-    wait_until(lambda: (board.path / "seen").exists() or board.starts(), timeout=600)
+    wait_until(lambda: (board.path / "seen").exists(), timeout=600)
     os.killpg(terminal.pid, signal.SIGKILL)
-    assert not board.starts() or on_ray.statuses("1") == ["done"]
+    assert on_ray.statuses() == ["running", "queued", "queued", "queued"] and board.starts() == []
+    board.release("first")
     starts = board.wait_for_starts(2)
+    needed = stored(on_ray, 1).latest().outcome()
+    assert all(stored(on_ray, n).latest().start().time > needed.time for n in (2, 3))
     assert {start["CUDA_VISIBLE_DEVICES"] for start in starts} == {""}
     assert (board.path / "seen").read_text() == f"node2 a b 0 0 {token}"
     assert on_ray.statuses() == ["done", "running", "running", "queued"]

@@ -6,7 +6,7 @@ import shutil
 import sys
 
 import pytest
-from launch.ranked import REDUCING, attempts_of, line_of
+from launch.ranked import REDUCING, attempts_of, chattering, line_of, stretched
 from train.training import tiny_job
 
 from runyard.launch.host.exits import Verdict
@@ -23,12 +23,10 @@ PTRACE_SEIZE = 0x4206
 
 
 @pytest.mark.slow
-def test_the_sleeping_frozen_or_astray_rank_is_named_and_a_slow_one_is_not(runyard):
+def test_the_sleeping_frozen_or_astray_rank_is_named_and_a_slow_one_is_not(runyard, tmp_path):
     runyard.write("train.py", REDUCING)
-    faults = ["sleep", "freeze", "broadcast", "slow"]
-    runyard(
-        "run", "resources.processes=3", "hang_timeout=4", "retries=3", "--", "python", "train.py", *faults
-    )
+    command = chattering("python train.py sleep freeze broadcast slow", tmp_path)
+    runyard("run", "resources.processes=3", "hang_timeout=4", "retries=3", "--", "sh", "-c", command)
     *hung, slow = attempts_of(runyard)
     assert slow.incident() is None and "sum 3.0" in slow.log_path.read_text()
     asleep, frozen, astray = incidents = [attempt.incident() for attempt in hung]
@@ -53,7 +51,7 @@ STALLING = """
             return super().batch(draw, model)
 
         def summarize(self, *arguments):
-            time.sleep(6 * (os.environ["RANK"] == "0"))  # a long evaluation
+            time.sleep(float(os.environ["EVALUATION_SECONDS"]) * (os.environ["RANK"] == "0"))
             return super().summarize(*arguments)
 """
 
@@ -62,7 +60,9 @@ STALLING = """
 def test_a_recipes_sleeping_rank_is_named_and_the_run_goes_on_from_its_checkpoint(runyard):
     runyard.write("stalling.py", STALLING)
     job = tiny_job(runyard, {"train.steps": 8, "train.checkpoint_every": 2})
-    runyard("run", job, "recipe=stalling:Stalling", "resources.processes=3", "hang_timeout=4", "retries=1")
+    limit = stretched(4)
+    settings = ["recipe=stalling:Stalling", "resources.processes=3", f"hang_timeout={limit}", "retries=1"]
+    runyard("run", job, *settings, env={"EVALUATION_SECONDS": str(1.5 * limit)})
     hung, second = attempts_of(runyard)
     incident = hung.incident()
     assert (incident.suspects, [state.step for state in incident.ranks]) == ([2], [5, 5, 5])
@@ -74,24 +74,30 @@ def test_a_recipes_sleeping_rank_is_named_and_the_run_goes_on_from_its_checkpoin
 @pytest.mark.slow
 def test_a_quiet_command_only_draws_a_warning_with_its_stack(runyard, tmp_path):
     gate = tmp_path / "gate"
-    script = f"import os, time\nprint('ready')\nwhile not os.path.exists('{gate}'): time.sleep(0.1)"
+    script = f"""
+        import os, time
+        print("ready"); open(os.environ["SILENCE"], "w")
+        while not os.path.exists("{gate}"): time.sleep(0.1)
+    """
     runyard.write("gated.py", script)
-    runyard("run", "--detach", "env.RUNYARD_QUIET=1", "--", "python", "gated.py")
+    command = chattering("python gated.py", tmp_path)
+    runyard("run", "--detach", f"env.RUNYARD_QUIET={stretched(2)}", "--", "sh", "-c", command)
     log = runyard.home / "1/attempt-1/log.txt"
     wait_until(lambda: log.exists() and "gated.py:3" in log.read_text())
     gate.touch()
     runyard("wait", "1")
-    # A slow start may draw one of its own.
-    assert log.read_text().partition("ready")[2].count("warning: it printed and logged nothing") == 1
+    assert log.read_text().count("warning: it printed and logged nothing") == 1
 
 
 @pytest.mark.slow
 def test_a_command_that_only_writes_metrics_files_is_not_taken_for_hung(runyard):
     command = """
-        for i in $(seq 24); do echo "{\\"loss\\": $i}" > "$RUNYARD_OUTPUT/metrics.json"; sleep 0.5; done
+        for i in $(seq $0); do echo "{\\"loss\\": $i}" > "$RUNYARD_OUTPUT/metrics.json"; sleep 0.5; done
     """
-    runyard("run", "hang_timeout=10", "--", "sh", "-c", command)
-    assert runyard.json("show", "1")["metrics"]["loss"] == 24
+    limit = stretched(10)
+    writes = 2 * limit + 4  # which take longer than the limit
+    runyard("run", f"hang_timeout={limit}", "--", "sh", "-c", command, writes)
+    assert runyard.json("show", "1")["metrics"]["loss"] == writes
 
 
 @pytest.mark.slow
@@ -101,7 +107,7 @@ def test_ranks_are_told_apart_without_their_variables_and_under_a_rank_of_sruns(
         until [ -e {tmp_path}/up ]; do echo; sleep 0.1; done
         exec env -i /bin/sh -c 'kill -STOP $$'
     """
-    job = ["resources.processes=2", "hang_timeout=2", "--", "sh", "-c", script]
+    job = ["resources.processes=2", f"hang_timeout={stretched(2)}", "--", "sh", "-c", script]
     runyard("run", *job, env={"PMI_RANK": "0"}, code=1)
     incident = attempts_of(runyard)[0].incident()
     assert (incident.suspects, [state.rank for state in incident.ranks]) == ([1], [0, 1])
@@ -122,6 +128,7 @@ def test_a_rank_that_outlives_sigkill_is_named(runyard, tmp_path):
         pytest.skip("may not trace")
     try:
         wait_until(lambda: f"rank 0 (process {pid} " in attempt.log_path.read_text())
+        wait_until(lambda: not is_alive(pid))  # or the one wait below would come too soon to release it
     finally:
         os.waitpid(pid, os.WNOHANG)
     assert wait_until(attempt.outcome).status == "cancelled"
@@ -132,7 +139,7 @@ def test_a_rank_that_outlives_sigkill_is_named(runyard, tmp_path):
 def test_the_watchdog_ends_the_job_while_its_supervisor_waits_for_a_file(runyard, tmp_path):
     script = f'mkfifo "$RUNYARD_OUTPUT/metrics.json"; echo $$ > {tmp_path}/pid; '
     script += "while echo; do sleep 0.2; done"  # so the silence begins only when the supervisor blocks
-    runyard("run", "--detach", "hang_timeout=6", "--", "sh", "-c", script)
+    runyard("run", "--detach", f"hang_timeout={stretched(6)}", "--", "sh", "-c", script)
     pid = int(wait_until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text()))
     wait_until(lambda: not is_alive(pid))
     (attempt,) = attempts_of(runyard)
@@ -157,7 +164,12 @@ def test_the_ranks_of_a_jobs_own_launcher_are_found(runyard):
         """,
     )
     command = "while sleep 0.2; do [ -e frozen ] || echo; done & mpirun --allow-run-as-root python train.py"
-    job = ["resources.launcher=none", "resources.processes=2", "hang_timeout=2", "env.RUNYARD_GRACE=1"]
+    job = [
+        "resources.launcher=none",
+        "resources.processes=2",
+        f"hang_timeout={stretched(2)}",
+        "env.RUNYARD_GRACE=1",
+    ]
     runyard("run", *job, "--", "sh", "-c", command, code=1)
     incident = attempts_of(runyard)[0].incident()
     assert (incident.suspects, [state.place.line for state in incident.ranks]) == ([1], [5, 4])
