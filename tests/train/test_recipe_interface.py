@@ -143,6 +143,12 @@ def test_evaluation_history_drives_a_plateau_and_an_early_stop_across_a_resume(n
     assert ending(run.run) == ending(new_run(settings, Plateau).train().run)
 
 
+def test_patience_ends_the_run_of_any_recipe_across_a_resume(new_run, capfd):
+    settings = {**PLAIN_SGD, "optim.lr": 0, "train.steps": 50, "train.eval_every": 2, "train.patience": 2}
+    assert new_run(settings, Numbers).train(stop_at=3).train().finished
+    assert "Stopped early at step 6 of 50, by train.patience." in capfd.readouterr().err
+
+
 @pytest.mark.parametrize("micro_batch", [1, 4])
 def test_every_validation_sample_reaches_summarize_once(new_run, micro_batch):
     class Median(Numbers):

@@ -33,6 +33,7 @@ def _known_encoding(encoding: str) -> str:
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 OptimizerName = Literal["sgd", "adam", "adamw", "adafactor", "muon"]
+PatienceRule = Literal["no_better", "worse"]
 Paths = PathText | list[PathText]
 """Files, folders or globs."""
 
@@ -67,6 +68,11 @@ class TrainConfig(Settings):
     """Steps between metric rows."""
     eval_every: PositiveInt | Literal["auto", "epoch"] | None = "auto"
     """Steps between evaluations. `auto` adds about 5% to the time. The last step is always evaluated."""
+    patience: NonNegativeInt | None = None
+    """Stop early after this many evaluations without a new best result. `null` never does."""
+    patience_rule: PatienceRule = "no_better"
+    """`no_better` counts ties, and stops when the count reaches `patience`. `worse` leaves ties out, and
+    stops when the count exceeds it."""
     previews: Annotated[bool, FreeOnResume()] = True
     """Whether each validation also stores the recipe's sample texts or pictures."""
     checkpoint_every: Annotated[PositiveInt | None, FreeOnResume()] = None
@@ -101,6 +107,12 @@ class TrainConfig(Settings):
     def _has_something_to_restore(self) -> Self:
         if self.restore == "everything" and not self.init_from:
             raise ValueError("train.restore=everything needs train.init_from")
+        return self
+
+    @model_validator(mode="after")
+    def _patience_outlasts_the_first_evaluation(self) -> Self:
+        if self.patience == 0 and self.patience_rule == "no_better":
+            raise ValueError("train.patience=0 would stop at the first evaluation; use 1 or more, or null")
         return self
 
     @property

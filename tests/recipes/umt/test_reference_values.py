@@ -14,11 +14,12 @@ from runyard.recipes.umt.model import Translator, sinusoids
 from runyard.recipes.umt.noise import add_noise
 from runyard.recipes.umt.optimizer_strings import parse_optimizer
 from runyard.recipes.umt.optimizers import InverseSqrtAdam
-from runyard.recipes.umt.schedules import is_zero, patience_is_spent, weight_at
+from runyard.recipes.umt.schedules import is_zero, weight_at
 from runyard.recipes.umt.scores import tokenized_bleu
-from runyard.recipes.umt.settings import Denoising, TranslatorShape
+from runyard.recipes.umt.settings import Denoising, TranslationTraining, TranslatorShape
 from runyard.recipes.umt.texts import BLANK, SPECIAL_TOKENS, read_corpus
 from runyard.recipes.umt.translating import length_limit, padded
+from runyard.train.patience import patience_is_spent
 
 TOKENS = [*SPECIAL_TOKENS, "the", "un@@", "happy", "cat", "sat"]
 CONTINUING = np.array([token.endswith("@@") for token in TOKENS])
@@ -170,5 +171,7 @@ def test_bleu():
 
 def test_stopping_criterion():
     scores = [5, 4, 5, 4, 4]
-    assert [patience_is_spent(scores[:count], 2) for count in range(1, 6)] == [False] * 4 + [True]
-    assert not patience_is_spent([5, 4, 4, 6, 4, 4], 2)
+    train = TranslationTraining(patience=2)
+    spent = [patience_is_spent(train, scores[:count], higher_is_better=True) for count in range(1, 6)]
+    assert spent == [False] * 4 + [True]
+    assert not patience_is_spent(train, [5, 4, 4, 6, 4, 4], higher_is_better=True)

@@ -14,7 +14,7 @@ from runyard.base.text import decode, decode_log
 from runyard.recipes.umt import directions
 from runyard.recipes.umt.config import UMTConfig
 from runyard.recipes.umt.flags import FLAGS
-from runyard.recipes.umt.schedules import is_better_higher, patience_is_spent, weight_at
+from runyard.recipes.umt.schedules import is_better_higher, weight_at
 from runyard.recipes.umt.train_log import TrainLog, looks_like_log, parse_logs
 from runyard.spec.flag_table import Original
 from runyard.spec.job import Job
@@ -26,6 +26,7 @@ from runyard.store.home import Home
 from runyard.store.metrics import LOGGED, Row
 from runyard.store.records import Ending, Outcome, Request, RunRecord
 from runyard.store.run import Attempt, Run
+from runyard.train.patience import patience_is_spent
 
 _LOG_EVERY = 50
 _PADDING = re.compile(r"\x00{2,}")
@@ -155,10 +156,9 @@ def _ending(log: TrainLog, config: UMTConfig | None) -> tuple[Ending, str]:
         train = config.train
         if scored[-1].epoch + 1 >= (train.epochs or 0):
             return "done", ""
-        if train.metric is not None and train.patience is not None:
-            key, sign = f"valid/{train.metric}", 1 if is_better_higher(train.metric) else -1
-            if patience_is_spent(
-                [sign * each.scores[key] for each in scored if key in each.scores], train.patience
-            ):
+        if train.metric is not None:
+            key = f"valid/{train.metric}"
+            scores = [each.scores[key] for each in scored if key in each.scores]
+            if patience_is_spent(train, scores, higher_is_better=is_better_higher(train.metric)):
                 return "done", ""
     return "interrupted", "its log ends before its training does"

@@ -20,7 +20,7 @@ from runyard.recipes.umt.inherit import fixed_settings, inherited_vocabulary
 from runyard.recipes.umt.noise import add_noise
 from runyard.recipes.umt.preparation import Preparation
 from runyard.recipes.umt.sampling import TranslationOptions, translate_lines
-from runyard.recipes.umt.schedules import is_better_higher, patience_is_spent, weight_at
+from runyard.recipes.umt.schedules import is_better_higher, weight_at
 from runyard.recipes.umt.scores import Translated, copying_warnings, score
 from runyard.recipes.umt.settings import Decoding
 from runyard.recipes.umt.texts import Integers
@@ -197,16 +197,6 @@ class UMTRecipe(Recipe[UMTConfig]):
 
         encoder = self._halves.halves["encoder"] if self._halves else None
         return {"lr": encoder.rate(encoder.param_groups[0])} if isinstance(encoder, InverseSqrtAdam) else {}
-
-    def should_stop(self, evaluations: Sequence[Row]) -> bool:
-        key, patience, sign = (
-            f"valid/{self.metric}",
-            self.config.train.patience,
-            1 if self.higher_is_better else -1,
-        )
-        return patience is not None and patience_is_spent(
-            [sign * row[key] for row in evaluations if key in row], patience
-        )
 
     # Results
 

@@ -1,9 +1,8 @@
-"""Loss weights and the stopping rule, as pure functions. Loads without torch or numpy."""
+"""Loss weights and the direction of a score, as pure functions. Loads without torch or numpy."""
 
 import functools
 import itertools
 import math
-from collections.abc import Sequence
 
 Weight = float | str
 """A number, or a schedule such as `0:1,100000:0.1,300000:0`."""
@@ -36,17 +35,6 @@ def weight_at(weight: Weight, step: int) -> float:
 
 def is_zero(weight: Weight) -> bool:
     return not any(value for _, value in weight_points(weight))
-
-
-def patience_is_spent(scores: Sequence[float], patience: int) -> bool:
-    """Whether more than `patience` scores fell below the best one since it was set. Ties do not count."""
-    best, misses = -math.inf, 0
-    for score in scores:
-        if score > best:
-            best, misses = score, 0
-        elif score < best:
-            misses += 1
-    return misses > patience
 
 
 def is_better_higher(metric: str) -> bool:

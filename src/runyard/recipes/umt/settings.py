@@ -24,6 +24,7 @@ from runyard.train.config import (
     ModelConfig,
     OptimConfig,
     Paths,
+    PatienceRule,
     RecipeConfig,
     TrainConfig,
 )
@@ -231,8 +232,8 @@ class TranslationTraining(TrainConfig):
     """Sentences over all directions in one of `train.epochs`. Null is one pass over the data."""
     metric: str | None = None
     """Picks the best checkpoint. Null is `bleu`, or `loss` without parallel validation data."""
-    patience: NonNegativeInt | None = None
-    """Stop after more than this many evaluations below the best."""
+    patience_rule: PatienceRule = "worse"
+    """As in the original. BLEU can stay at 0 for many evaluations, which must not end the run."""
 
 
 class TwoOptimizers(OptimConfig):

@@ -14,7 +14,6 @@ from runyard.train.config import (
     OptimConfig,
     Paths,
     RecipeConfig,
-    TrainConfig,
 )
 
 _IMAGE_SIZES = {"detector": 800, "grid": 224, "patches": 64}
@@ -162,11 +161,6 @@ class VilbertOptim(OptimConfig):
     """Parameters that have a rate of their own, each as `{patterns: [REGEX], lr_multiple: 0.1}`."""
 
 
-class VilbertTrain(TrainConfig):
-    patience: PositiveInt | None = None
-    """Stop after this many evaluations in a row that are no better than the best."""
-
-
 class Evaluation(Settings):
     metric: Literal["accuracy", "vqa_score", "fscore", "precision", "recall", "loss"] = "accuracy"
     """The validation result that picks the best checkpoint."""
@@ -181,7 +175,6 @@ def _of_model(names: str) -> tuple[str, ...]:
 
 
 class VilbertConfig(RecipeConfig):
-    train: VilbertTrain = Field(default_factory=VilbertTrain)
     optim: VilbertOptim = Field(default_factory=VilbertOptim)
     data: QuestionData = Field(default_factory=QuestionData)
     model: VilbertModel = Field(default_factory=VilbertModel)

@@ -153,12 +153,6 @@ class VilbertRecipe(Recipe[VilbertConfig]):
             )
         return matching[0].lr_multiple if matching else 1.0
 
-    def should_stop(self, evaluations: Sequence[Row]) -> bool:
-        scores = [row[name] for row in evaluations if (name := f"valid/{self.metric}") in row]
-        if not scores or (patience := self.config.train.patience) is None:
-            return False
-        return len(scores) - 1 - scores.index((max if self.higher_is_better else min)(scores)) >= patience
-
     # Results
 
     def evaluate(self, draw: Draw, model: nn.Module) -> list[Row]:

@@ -82,7 +82,7 @@ class TrainingAttempt:
         self._introduce(training)
         writer = MetricsWriter if is_leader else lambda _: contextlib.nullcontext()
         with self._mirrored(interrupted) as mirror, writer(self.attempt) as metrics:
-            finished = Loop(
+            loop = Loop(
                 self.attempt,
                 self.trainer,
                 self.progress,
@@ -92,10 +92,12 @@ class TrainingAttempt:
                 interrupted=interrupted,
                 resumed=self.resumed,
                 mirror=mirror,
-            ).run()
+            )
+            finished = loop.run()
         if finished and self.progress.step < self.total_steps:
             reached = f"step {self.progress.step:,} of {self.total_steps:,}"
-            notice(f"Stopped early at {reached}, by the recipe's rule on its evaluations.")
+            rule = "train.patience" if loop.is_out_of_patience() else "the recipe's rule on its evaluations"
+            notice(f"Stopped early at {reached}, by {rule}.")
         if finished and is_leader:
             self.recipe.write_output(self.attempt.run)
             self._point_to_best()

@@ -22,6 +22,7 @@ from runyard.train.device import xla
 from runyard.train.device.gpu_metrics import gpu_metrics
 from runyard.train.engine import checkpoint
 from runyard.train.engine.trainer import Trainer, warn_about
+from runyard.train.patience import patience_is_spent
 from runyard.train.progress import PATIENCE, LossScale, Progress
 
 
@@ -127,9 +128,14 @@ class Loop:
 
     def _is_last_step(self) -> bool:
         evaluations = self.progress.evaluations
-        return self.progress.step >= self.total_steps or bool(
-            evaluations and self.recipe.should_stop(evaluations)
-        )
+        if self.progress.step >= self.total_steps or self.is_out_of_patience():
+            return True
+        return bool(evaluations and self.recipe.should_stop(evaluations))
+
+    def is_out_of_patience(self) -> bool:
+        key = f"valid/{self.recipe.metric}"
+        scores = (row[key] for row in self.progress.evaluations if key in row)
+        return patience_is_spent(self.config.train, scores, higher_is_better=self.recipe.higher_is_better)
 
     def _rate(self) -> float:
         optim = self.config.optim
