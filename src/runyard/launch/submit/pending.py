@@ -135,6 +135,8 @@ class CheckedJobs:
         circumstances: list[object] = [VERSION, shared.needs]
         if self.code is not None:
             circumstances[0] = (self.code.digest, os.path.relpath(job.directory, self.code.root))
+            if job.recipe is not None:  # the user's own recipe still runs on this release's trainer
+                circumstances.append(VERSION)
         if self.pending.inherited.checkpoint is not None:
             circumstances.append(shared.parent)
         # A Bayesian trial's values are unknown, so its slot stands for them.
