@@ -16,7 +16,7 @@ from runyard.launch.submit.submission import Submission
 from runyard.store.query.describe import describe_run
 from runyard.store.records import DamagedRecord
 from runyard.store.run import Run
-from runyard.store.status import NOT_SUBMITTED, SETTLED, Summary, summarize, summarize_all
+from runyard.store.status import SETTLED, Summary, summarize, summarize_all
 from runyard.store.sweeps import Sweep
 
 _HEADLINE_METRICS = 4
@@ -52,7 +52,7 @@ def _names(submission: Submission) -> list[str]:
 
 def _report_queued(submission: Submission, *, as_json: bool) -> int:
     names, ended = _names(submission), ((one.run, one.outcome()) for one in submission.attempts)
-    refused = [str(run.id) for run, outcome in ended if outcome and outcome.reason.startswith(NOT_SUBMITTED)]
+    refused = [str(run.id) for run, outcome in ended if outcome and outcome.cause == "unsubmitted"]
     if (queued := len(submission.attempts) - len(refused)) or not refused:
         notice(f"Queued {count(queued, 'run')}. To wait: runyard wait {' '.join(names)}")
     if refused:
@@ -77,7 +77,7 @@ def conclude(runs: Sequence[Run], sweeps: Sequence[Sweep], *, as_json: bool) -> 
     unfinished = [summary for summary in summaries if summary.state.status not in SETTLED]
     if unfinished and (len(summaries) > 1 or sweeps):
         notice(f"\n{len(unfinished)} of {count(len(summaries), 'run')} did not succeed:")
-        for summary in [item for item in unfinished if item.state.reason != "before it started"][:20]:
+        for summary in [item for item in unfinished if item.state.cause != "unstarted"][:20]:
             said = last_lines(summary.run, 1) if summary.state.status == "failed" else []
             notice(f"  {ending(summary)}" + "".join(f": {visible(line)}" for line in said))
         names = [sweep.label for sweep in sweeps] or [str(summary.run.id) for summary in unfinished]
@@ -185,7 +185,7 @@ class _ManyRuns(_Watcher):
         self._display.remove_run(run)
         with contextlib.suppress(DamagedRecord, FileNotFoundError):
             summary = summarize(run)
-            if summary.state.reason != "before it started":
+            if summary.state.cause != "unstarted":
                 self._display.say(f"[{self._ended}/{self._total}] {ending(summary, self._metric)}")
             if summary.state.status == "failed" and (lines := last_lines(run, 5)):
                 self._display.say(

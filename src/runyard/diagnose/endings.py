@@ -152,10 +152,10 @@ class _Ending:
         if needed := re.match(r"it needs .*, and run (\d+) is", reason):
             remedy = f"See `runyard why {needed[1]}`. When that run is done: runyard resume {self._id}"
             return [self._plain(f"It never started: {reason}", remedy)]
-        if reason.startswith("not submitted"):
+        if self._state.cause == "unsubmitted":
             remedy = f"Correct what the cluster objects to, and then: runyard resume {self._id}"
             return [self._plain(f"It was {reason}", remedy)]
-        if self._state.outcome is not None and self._state.outcome.cause == "node":
+        if self._state.cause == "node":
             cause = f"{causes.NODE_LOST.text}: {reason}"
             return [self._plain(cause, f"{self._resuming()} If one node keeps failing, exclude it.")]
         if reason.startswith("could not start"):

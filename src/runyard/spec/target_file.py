@@ -16,15 +16,12 @@ from runyard.spec.job_file import Duration, Several
 from runyard.spec.pasted import read_text
 from runyard.spec.secrets import Secrets
 from runyard.spec.settings import Settings, located, validate
-from runyard.spec.target import BackendName, Runtime, Target
+from runyard.spec.target import BackendName, Runtime, Target, in_sections
 from runyard.spec.values import as_text
 from runyard.spec.yaml_tree import LinedDict, load_yaml, places_of
 
 FILE_NAME = "runyard.yaml"
 _BACKENDS = get_args(BackendName)
-_ON_ANY = {"backend", "mounts", "container", "container_options"}
-_ON_CLUSTERS = {*_ON_ANY, "python", "setup", "gpu_type"}
-_ONLY_ON_RAY = {"address", "autoscaling", "ray_resources"}
 
 
 def _one_line(text: str) -> str:
@@ -38,7 +35,7 @@ Memory = Annotated[int, BeforeValidator(lambda size: parse_size(str(size)))]
 
 
 class TargetSettings(Settings):
-    """The types of `Target`'s fields. It has the defaults."""
+    """The types of the settings, without `Target`'s sections. It has the defaults."""
 
     backend: BackendName | None = None
     mounts: dict[str, Line] | None = None
@@ -80,7 +77,7 @@ def find_target(name: str, near: Path | None = None, recorded: Target | None = N
     settings = {**({"backend": name} if name in _BACKENDS else {}), **known.get(name, {})}
     if "backend" not in settings:
         raise UserError(located(places[""], f"the target {name} needs a backend: {', '.join(_BACKENDS)}."))
-    target = msgspec.convert({"name": name, **settings}, Target)
+    target = msgspec.convert(in_sections({"name": name, **settings}), Target)
     for key, value in settings.items():
         if problem := _problem(target, key, value):
             raise UserError(located(places.get(key, ""), f"{problem}."))
@@ -88,17 +85,12 @@ def find_target(name: str, near: Path | None = None, recorded: Target | None = N
 
 
 def _problem(target: Target, key: str, value: Any) -> str | None:
-    takes = {
-        "local": key in _ON_ANY,
-        "slurm": key not in _ONLY_ON_RAY,
-        "ray": key in _ON_CLUSTERS | _ONLY_ON_RAY,
-    }
-    if not takes[target.backend] or (value == "pyxis" and key == "container" and target.backend != "slurm"):
+    if not target.takes(key, value):
         return f"{key}: {as_text(value)} has no meaning on the {target.backend} backend"
     if key == "memory" and value < 2**20:
         return f"memory: {value} needs a unit, as in 16G"
-    if key == "runs_at_once" and value > target.runs_per_job:
-        return f"runs_at_once is more than runs_per_job, which is {target.runs_per_job}"
+    if key == "runs_at_once" and value > target.slurm.runs_per_job:
+        return f"runs_at_once is more than runs_per_job, which is {target.slurm.runs_per_job}"
     if key == "sbatch" and (odd := [line for line in value if not line.startswith("-")]):
         return f"each entry of sbatch is an option, such as --exclusive, not '{odd[0]}'"
     secrets = Secrets()

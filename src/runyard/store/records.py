@@ -10,15 +10,15 @@ from runyard.base.errors import RunyardError
 from runyard.base.files import write_atomic
 from runyard.base.processes import ProcessId
 from runyard.spec.job import Job
-from runyard.spec.target import LOCAL, Target
+from runyard.spec.target import LOCAL, Target, in_sections
 
 FORMAT = 1
 
 Ending = Literal["done", "failed", "interrupted", "cancelled", "stopped"]
 Status = Literal["queued", "running", "lost"] | Ending
 IncidentKind = Literal["exit", "hang", "file-system", "node", "link", "interface", "home", "versions"]
-Cause = Literal["", "cancel", "signal", "time"] | IncidentKind
-"""Why an attempt was cut short."""
+Cause = Literal["", "cancel", "signal", "time", "unsubmitted", "unstarted"] | IncidentKind
+"""Why an attempt was cut short. A cluster never got an `unsubmitted` one; an `unstarted` one was queued."""
 Values = dict[str, int | float | None]
 """Metric values. JSON has no NaN or infinity, so those are stored as null."""
 
@@ -120,13 +120,22 @@ class Outcome(Record, kw_only=True):
 
     status: Ending
     exit_code: int | None = None  # 128 + N after signal N; None if no process ran
-    reason: str = ""
+    reason: str = ""  # for people; code goes by `cause`
     cause: Cause = ""
     time: float
     seconds: float = 0.0
     metrics: Values | None = None  # the run's last values, so that listing reads no history
     oom_kills: int = 0  # by the kernel, in the control group of the rank that failed
     wrote: dict[str, str] = {}  # the inputs that had changed by the end, with their new fingerprints
+
+    def __post_init__(self) -> None:
+        if self.cause or self.exit_code is not None:
+            return
+        # 0.1.0 stored these two causes only in words.
+        if self.reason.startswith("not submitted: "):
+            self.cause = "unsubmitted"
+        elif self.reason == "before it started":
+            self.cause = "unstarted"
 
 
 class Labels(Record, kw_only=True):
@@ -157,11 +166,23 @@ def read(path: str | os.PathLike[str], kind: type[R]) -> R | None:
         parts = []
         while part := os.read(descriptor, 1 << 16):
             parts.append(part)
-        return msgspec.json.decode(b"".join(parts), type=kind)
+        return _decode(b"".join(parts), kind)
     except msgspec.DecodeError as error:
         raise DamagedRecord(f"{path} is damaged: {error}") from None
     finally:
         os.close(descriptor)
+
+
+def _decode(content: bytes, kind: type[R]) -> R:
+    try:
+        return msgspec.json.decode(content, type=kind)
+    except msgspec.ValidationError:
+        # The requests and tickets of 0.1.0 hold a target without sections.
+        fields = msgspec.json.decode(content)
+        if not isinstance(fields, dict) or not isinstance(fields.get("target"), dict):
+            raise
+        fields["target"] = in_sections(fields["target"])
+        return msgspec.json.decode(msgspec.json.encode(fields), type=kind)
 
 
 def require(path: str | os.PathLike[str], kind: type[R]) -> R:

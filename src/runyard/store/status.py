@@ -8,21 +8,48 @@ from typing import NamedTuple
 from runyard.base.console import notice
 from runyard.store.launchers import Launcher, is_fresh, waiting_reason
 from runyard.store.metrics import last_values
-from runyard.store.records import DamagedRecord, Outcome, RunRecord, Start, Status, Values
+from runyard.store.records import Cause, DamagedRecord, Outcome, RunRecord, Start, Status, Values
 from runyard.store.run import Attempt, Run
-from runyard.store.tickets import Slot, slot_of
+from runyard.store.tickets import Sighting, Slot, slot_of
 
 LIVE = ("queued", "running")
 SETTLED = ("done", "stopped")  # nothing is left to do
-NOT_SUBMITTED = "not submitted"  # how the reason begins where a scheduler never got the run
 _RELEASED = "released"
+
+
+class JobNews(NamedTuple):
+    """What a scheduler last said of the job that holds an attempt."""
+
+    scheduler: str
+    job: str | None
+    sighting: Sighting
+    silence: str  # why it has not answered since
+
+    @property
+    def is_pending(self) -> bool:
+        return self.sighting.phase == "pending"
+
+    def condition(self) -> str:
+        said = self.sighting.detail
+        if self.is_pending:
+            said = f"pending ({said})" if said else "pending"
+        return f"{said}, when {self.scheduler} last answered. Now: {self.silence}" if self.silence else said
+
+    def __str__(self) -> str:
+        job = f"{self.scheduler} job {self.job}" if self.job else f"its {self.scheduler} job"
+        return f"{job} is {self.condition()}"
 
 
 class State(NamedTuple):
     status: Status
-    reason: str = ""
+    reason: str = ""  # for people; code goes by `cause` and `news`
     seconds: float | None = None
     outcome: Outcome | None = None
+    news: JobNews | None = None  # where the reason ends with it
+
+    @property
+    def cause(self) -> Cause:
+        return self.outcome.cause if self.outcome else ""
 
     @property
     def exit_code(self) -> int | None:
@@ -113,7 +140,8 @@ def _is_held(attempt: Attempt) -> bool:
     if (slot := slot_of(attempt)) is not None:
         return not slot.sighting().is_over
     request = attempt.request()
-    return request.target.backend == "ray" and Launcher(attempt.run.path.parent, request.launcher).is_alive()
+    launcher = Launcher(attempt.run.path.parent, request.launcher)
+    return request.target.traits.requeued_by == "launcher" and launcher.is_alive()
 
 
 def _unfinished_state(attempt: Attempt) -> State:
@@ -121,27 +149,29 @@ def _unfinished_state(attempt: Attempt) -> State:
         # In this order, since a launcher ends only after it has handed its runs over or started them.
         has_launcher = Launcher(attempt.run.path.parent, attempt.request().launcher).is_alive()
         if (slot := slot_of(attempt)) is not None and not slot.sighting().is_over:
-            is_news = slot.sighting().detail or slot.ticket.poll().silence
-            return State("queued", _news_of(slot) if is_news else "")
+            news = _news_of(slot)
+            return _told("queued", news) if news.sighting.detail or news.silence else State("queued")
         if has_launcher:
             return State("queued", waiting_reason(attempt))
         if (start := attempt.start()) is None:
-            return State("lost", _news_of(slot) if slot else "its launcher ended before starting it")
+            if slot is None:
+                return State("lost", "its launcher ended before starting it")
+            return _told("lost", _news_of(slot))
     fault, seconds = supervisor_fault(attempt, start), time.time() - start.time
     if (slot := slot_of(attempt)) is None:
         return State("lost", fault) if fault else State("running", seconds=seconds)
-    # Only Slurm can say that a job of its own is over. After a clean end, NFS may yet show an outcome.
+    # Only a scheduler can say that its job is over. After a clean end, NFS may yet show an outcome.
     sighting = slot.sighting()
     if fault is None and sighting.phase not in ("cancelled", "failed"):
         return State("running", seconds=seconds)
     status: Status = "lost" if sighting.is_over else "queued" if sighting.phase == "pending" else "running"
-    return State(status, "; ".join(filter(None, [fault, _news_of(slot)])))
+    return _told(status, _news_of(slot), fault)
 
 
-def _news_of(slot: Slot) -> str:
-    sighting, silence = slot.sighting(), slot.ticket.poll().silence
-    job = f"Slurm job {job_id}" if (job_id := slot.job()) else "its Slurm job"
-    news = f"{job} is {'pending' if sighting.phase == 'pending' else sighting.detail}"
-    if sighting.phase == "pending" and sighting.detail:
-        news += f" ({sighting.detail})"
-    return f"{news}, when Slurm last answered. Now: {silence}" if silence else news
+def _told(status: Status, news: JobNews, fault: str | None = None) -> State:
+    return State(status, f"{fault}; {news}" if fault else str(news), news=news)
+
+
+def _news_of(slot: Slot) -> JobNews:
+    scheduler = slot.ticket.record.target.traits.title
+    return JobNews(scheduler, slot.job(), slot.sighting(), slot.ticket.poll().silence)

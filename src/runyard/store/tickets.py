@@ -1,4 +1,4 @@
-"""What has been handed to Slurm, and what it last said about it. Reading this never calls Slurm."""
+"""What has been handed to a scheduler, and what it last said about it. Reading this never calls it."""
 
 import functools
 import os
@@ -151,7 +151,7 @@ def open_tickets(home: Path) -> list[Ticket]:
 
 def slot_of(attempt: Attempt) -> Slot | None:
     request = attempt.request()
-    if request.target.backend != "slurm":
+    if request.target.traits.requeued_by != "scheduler":
         return None
     try:
         return _slots_of(attempt.run.path.parent, request.launcher).get(attempt.run.id)

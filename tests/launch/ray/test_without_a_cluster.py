@@ -10,6 +10,7 @@ import pytest
 from runyard.launch.ray import payload
 from runyard.spec.target import Target
 from runyard.store.launchers import Launcher
+from runyard.store.records import DamagedRecord
 
 
 @pytest.fixture
@@ -64,3 +65,15 @@ def test_orders_are_unreadable_without_their_key_and_are_taken_once(tmp_path):
     assert b"made-up" not in payload.payload_path(launcher).read_bytes()
     assert payload.unseal(launcher, key) == orders and payload.seal(launcher, orders) != key
     assert [payload.take(launcher), payload.take(launcher)] == [True, False]
+
+
+def test_orders_that_are_damaged_or_have_another_key_are_refused(tmp_path):
+    launcher = Launcher.register(tmp_path)
+    orders = payload.Payload(target=Target(), attempts=[(1, 1)], watched=[], env={})
+    earlier_key, key = payload.seal(launcher, orders), payload.seal(launcher, orders)
+    with pytest.raises(DamagedRecord):
+        payload.unseal(launcher, earlier_key)
+    content = payload.payload_path(launcher).read_bytes()
+    payload.payload_path(launcher).write_bytes(content[:50] + content[50:70].swapcase() + content[70:])
+    with pytest.raises(DamagedRecord):
+        payload.unseal(launcher, key)

@@ -14,7 +14,7 @@ from runyard.data.remote import fetched_folder
 from runyard.launch.backend.cancel import request_cancel
 from runyard.launch.slurm import script
 from runyard.spec.job import Job, Resources, Resume
-from runyard.spec.target import Target
+from runyard.spec.target import SlurmSettings, Target
 from runyard.spec.target_file import find_target
 from runyard.store import records, tickets
 from runyard.store.home import Home
@@ -46,10 +46,7 @@ def test_the_projects_settings_win_over_the_users_key_by_key(files):
     assert find_target("big") == Target(
         name="big",
         backend="slurm",
-        account="0042",
-        partition="a100",
-        memory=2 << 30,
-        time=36 * 3600,
+        slurm=SlurmSettings(account="0042", partition="a100", memory=2 << 30, time=36 * 3600),
         python=f"{project.parent}/env/bin/python",
         setup=["module load cuda"],
         mounts={"/data": f"{project.parent}/sets/vqa:ro", "/scratch": "/fast"},
@@ -130,7 +127,9 @@ def test_a_warning_leaves_a_job_of_any_length_time_to_work(limit):
 def test_every_run_is_ordered_once_within_the_array_limit_and_parallel(
     runs, size, per_job, at_once, parallel
 ):
-    target = Target(backend="slurm", runs_per_job=per_job, runs_at_once=min(at_once, per_job))
+    target = Target(
+        backend="slurm", slurm=SlurmSettings(runs_per_job=per_job, runs_at_once=min(at_once, per_job))
+    )
     members = [script.Member(run, JOB.but(resources=Resources(cpus=1 + run % 2))) for run in range(runs)]
     orders = script.orders_for(script.Family("sweep", members, parallel), target, size)
     assert sorted(run for order in orders for slot in order.slots for run in slot) == list(range(runs))

@@ -11,19 +11,29 @@ from msgspec.structs import replace
 from runyard.base.processes import ProcessId
 from runyard.launch.host.process_tree import end_leftovers
 from runyard.store.home import Home
-from runyard.store.records import DamagedRecord, Ending, Outcome, RunRecord, Start
+from runyard.store.records import Cause, DamagedRecord, Ending, Outcome, RunRecord, Start
 from runyard.store.run import Attempt, Run
 from runyard.store.status import LIVE, SETTLED, attempt_state, state_of, supervisor_fault
 
 TARGET_REACHED = "another trial reached the sweep's target"
 
 
-def withdraw(attempt: Attempt, status: Ending, reason: str = "") -> bool:
+def withdraw(attempt: Attempt, status: Ending, reason: str = "", cause: Cause = "") -> bool:
     """End an attempt that has not started, by taking the claim that its supervisor would need."""
     if not attempt.claim_start(Start(supervisor=ProcessId.own(), time=time.time())):
         return False
-    attempt.write_outcome(Outcome(status=status, reason=reason, time=time.time()))
+    attempt.write_outcome(Outcome(status=status, reason=reason, cause=cause, time=time.time()))
     return True
+
+
+def withdraw_unsubmitted(attempt: Attempt, why: str) -> bool:
+    """Fail an attempt that its cluster never got."""
+    return withdraw(attempt, "failed", f"not submitted: {why}", "unsubmitted")
+
+
+def interrupt_unstarted(attempt: Attempt) -> bool:
+    """End a queued attempt whose queue stops."""
+    return withdraw(attempt, "interrupted", "before it started", "unstarted")
 
 
 def status_of_need(home: Path, number: int) -> str:

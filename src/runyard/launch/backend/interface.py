@@ -1,6 +1,8 @@
 """What every backend offers. Each method works on many runs at once."""
 
 import abc
+import contextlib
+import functools
 import importlib
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -10,8 +12,9 @@ from runyard.spec.secrets import Secrets
 from runyard.spec.target import Target
 from runyard.store.home import Home
 from runyard.store.launchers import Launcher
+from runyard.store.records import DamagedRecord
 from runyard.store.run import Attempt, Run
-from runyard.store.tickets import open_tickets
+from runyard.store.tickets import Ticket, open_tickets
 
 if TYPE_CHECKING:
     from runyard.plan.planner import Group
@@ -93,8 +96,12 @@ class Backend(abc.ABC):
     def threads_for(self, job: Job, trials: int, parallel: int | None) -> int | None:
         """For each rank. A node is not the job's to fill, so it gets what it asked for."""
         own = job.env.get("OMP_NUM_THREADS", "")
-        cpus = job.resources.cpus or self.target.cpus or 1
+        cpus = job.resources.cpus or self.default_cpus()
         return (own.isdecimal() and int(own)) or max(1, int(cpus) // (job.resources.processes or 1))
+
+    def default_cpus(self) -> int:
+        """For a job that does not say."""
+        return 1
 
 
 def backend_of(target: Target) -> Backend:
@@ -103,6 +110,17 @@ def backend_of(target: Target) -> Backend:
 
 
 def refresh(home: Home) -> None:
-    """Call this before looking at statuses, as often as you like. It is free if nothing is on Slurm."""
-    if open_tickets(home.path):
-        backend_of(Target(name="slurm", backend="slurm")).poll(home)
+    """Call this before looking at statuses, as often as you like. It is free if no ticket is open."""
+    targets = {}
+    for ticket in open_tickets(home.path):
+        with contextlib.suppress(OSError, DamagedRecord):  # as in a home that is another user's
+            target = _target_of(ticket)
+            targets[target.backend] = target
+    for target in targets.values():
+        backend_of(target).poll(home)
+
+
+@functools.cache
+def _target_of(ticket: Ticket) -> Target:
+    """Read once, since a watcher refreshes several times a second."""
+    return ticket.record.target

@@ -6,7 +6,13 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
-from runyard.launch.backend.cancel import TARGET_REACHED, status_of_need, unmet_need_by, withdraw
+from runyard.launch.backend.cancel import (
+    TARGET_REACHED,
+    interrupt_unstarted,
+    status_of_need,
+    unmet_need_by,
+    withdraw,
+)
 from runyard.launch.backend.interface import Listener
 from runyard.launch.host.signals import KILL_NOW, Signals
 from runyard.store.launchers import HEARTBEAT_SECONDS, Launcher, beat
@@ -157,4 +163,7 @@ class Queue(abc.ABC):
         self._watched.clear()
         for subqueue in self._subqueues.values():
             while subqueue.queued:
-                self._drop(subqueue, "interrupted", "before it started")
+                attempt, _ = subqueue.queued[0]
+                if os.path.isdir(attempt.folder):
+                    interrupt_unstarted(attempt)
+                self._drop(subqueue)

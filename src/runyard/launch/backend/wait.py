@@ -44,10 +44,9 @@ def _waiting_for(state: State) -> str:
     """Without the job's id, which differs from trial to trial."""
     if state.status != "queued":
         return ""
-    if not state.reason.startswith(("Slurm", "its ")):
+    if (news := state.news) is None:
         return state.reason
-    news = state.reason.partition(" is ")[2]
-    return f"for Slurm, where it is {news}" if news.startswith("pending") else ""
+    return f"for {news.scheduler}, where it is {news.condition()}" if news.is_pending else ""
 
 
 def _state_of(run: Run) -> State:

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.metadata
+import importlib.util
 import os
 import shlex
 import time
@@ -12,7 +13,7 @@ from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.units import count
 from runyard.launch.backend import wait
-from runyard.launch.backend.cancel import withdraw
+from runyard.launch.backend.cancel import withdraw_unsubmitted
 from runyard.launch.backend.interface import Backend, Handover, Listener
 from runyard.launch.ray.api import NO_USAGE_REPORTS, RayApi, RayError, chosen_address
 from runyard.launch.ray.payload import (
@@ -28,7 +29,6 @@ from runyard.launch.ray.payload import (
 )
 from runyard.spec.job import Job
 from runyard.store.launchers import Launcher, beat
-from runyard.store.status import NOT_SUBMITTED
 
 if TYPE_CHECKING:
     from runyard.plan.planner import Group
@@ -52,7 +52,7 @@ class RayBackend(Backend):
                     f"{job.name} asks for {amount:g} of {name}; above 1, Ray takes whole numbers."
                 )
         fitting = [node for node in self._nodes if all(node.get(name, 0) >= bundle[name] for name in bundle)]
-        if len(fitting) < nodes and not self.target.autoscaling:
+        if len(fitting) < nodes and not self.target.ray.autoscaling:
             kinds = Counter(described({name: node.get(name, 0) for name in bundle}) for node in self._nodes)
             present = "; ".join(f"{count(number, 'node')} with {kind}" for kind, number in kinds.items())
             raise UserError(
@@ -64,7 +64,7 @@ class RayBackend(Backend):
     def render(self, groups: list["Group"]) -> str:
         command = python_command(self.target, "runyard.launch.ray.driver", "HOME", "LAUNCHER")
         lines = [
-            f"One Ray job at {self.target.address or chosen_address()}:",
+            f"One Ray job at {self.target.ray.address or chosen_address()}:",
             f"  exec {shlex.join(command)}",
         ]
         lines.append("It reserves a placement group for each run, on separate nodes, all or none:")
@@ -105,7 +105,7 @@ class RayBackend(Backend):
             if is_refused := take(launcher):
                 refusal = handover.secrets.scrub(refusal)
                 for attempt in handover.attempts:
-                    withdraw(attempt, "failed", f"{NOT_SUBMITTED}: {refusal}")
+                    withdraw_unsubmitted(attempt, refusal)
                 launcher.retire()
         notice(f"error: {refusal}" if is_refused else f"Ray job {_name_of(launcher)} at {self._api.url}")
 
@@ -143,7 +143,9 @@ class RayBackend(Backend):
         installed = next((found.version for found in importlib.metadata.distributions(name="ray")), None)
         if is_own_python and installed is None:
             raise UserError("Ray is not installed: pip install 'runyard[ray]'")
-        api = RayApi(self.target.address)
+        if importlib.util.find_spec("cryptography") is None:
+            raise UserError("submitting to Ray needs the package cryptography: pip install cryptography")
+        api = RayApi(self.target.ray.address)
         if (version := api.version()) != installed and is_own_python:
             raise UserError(
                 f"the cluster runs Ray {version} and this Python has {installed}, which cannot join it. "

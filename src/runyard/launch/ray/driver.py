@@ -10,7 +10,7 @@ import ray
 
 from runyard.base.console import notice
 from runyard.base.units import count
-from runyard.launch.backend.cancel import withdraw
+from runyard.launch.backend.cancel import interrupt_unstarted, withdraw
 from runyard.launch.backend.interface import Listener
 from runyard.launch.backend.queue import Queue, Subqueue
 from runyard.launch.backend.requeue import PATIENCE, conclude, requeue_run
@@ -89,7 +89,7 @@ class RayQueue(Queue):
         if attempt.start() is None:
             self._false_starts[run.id] += 1
             if self._is_stopping:
-                withdraw(attempt, "interrupted", "before it started")
+                interrupt_unstarted(attempt)
             elif allocation.has_lost_a_node and self._false_starts[run.id] < PATIENCE:
                 return attempt
             else:
@@ -123,6 +123,8 @@ def main(home: Path, token: str) -> None:
         payload = unseal(launcher, os.environ[KEY_VARIABLE])
     except FileNotFoundError:
         sys.exit(f"{os.uname().nodename} does not see this submission in {home}.")
+    except DamagedRecord as error:
+        sys.exit(str(error))
     # "auto" never starts a cluster.
     ray.init(address="auto", log_to_driver=False, logging_level=logging.WARNING)
     queue = RayQueue(launcher, payload)

@@ -1,12 +1,10 @@
 """What a submitter hands to its driver on a Ray cluster, and what each run asks of Ray.
 
 Ray keeps and shows a job's command and `runtime_env`, and the home is a record, so neither may hold the
-submitter's variables. They go through the home enciphered, under a one-time key that goes through Ray.
+submitter's variables. They go through the home encrypted, under a one-time key that goes through Ray.
 The driver deletes the file when it starts, after which the key opens nothing.
 """
 
-import hashlib
-import os
 import shlex
 import sys
 from pathlib import Path
@@ -18,6 +16,7 @@ from runyard.base.units import format_size
 from runyard.spec.job import Job
 from runyard.spec.target import Target
 from runyard.store.launchers import Launcher
+from runyard.store.records import DamagedRecord
 
 KEY_VARIABLE = "RUNYARD_ORDERS_KEY"
 
@@ -38,15 +37,21 @@ def payload_path(launcher: Launcher) -> Path:
 
 def seal(launcher: Launcher, payload: Payload) -> str:
     """Returns the key."""
-    key = os.urandom(32)
-    write_atomic(payload_path(launcher), _masked(msgspec.msgpack.encode(payload), key))
-    return key.hex()
+    from cryptography.fernet import Fernet  # `plan` works without the extra
+
+    key = Fernet.generate_key()
+    write_atomic(payload_path(launcher), Fernet(key).encrypt(msgspec.msgpack.encode(payload)))
+    return key.decode()
 
 
 def unseal(launcher: Launcher, key: str) -> Payload:
-    return msgspec.msgpack.decode(
-        _masked(payload_path(launcher).read_bytes(), bytes.fromhex(key)), type=Payload
-    )
+    from cryptography.fernet import Fernet, InvalidToken
+
+    path = payload_path(launcher)
+    try:
+        return msgspec.msgpack.decode(Fernet(key).decrypt(path.read_bytes()), type=Payload)
+    except (InvalidToken, ValueError):
+        raise DamagedRecord(f"{path} is damaged, or another version of runyard wrote it.") from None
 
 
 def take(launcher: Launcher) -> bool:
@@ -58,19 +63,13 @@ def take(launcher: Launcher) -> bool:
     return True
 
 
-def _masked(content: bytes, key: bytes) -> bytes:
-    """XOR with SHAKE-256's stream for the key, which is its own inverse."""
-    stream = hashlib.shake_256(key).digest(len(content))
-    return (int.from_bytes(content) ^ int.from_bytes(stream)).to_bytes(len(content))
-
-
 def bundle_of(job: Job, target: Target, *, has_gpus: bool) -> Bundle:
     wanted, gpus = job.resources, job.gpus_on_cluster(has_gpus=has_gpus or target.gpu_type is not None)
     bundle = {"CPU": wanted.cpus or wanted.processes or 1, "GPU": gpus, "memory": wanted.memory or 0}
     if gpus and target.gpu_type:
         # A node has 1; Ray's own option takes this much.
         bundle[f"accelerator_type:{target.gpu_type}"] = 0.001
-    return {name: float(amount) for name, amount in (bundle | target.ray_resources).items() if amount}
+    return {name: float(amount) for name, amount in (bundle | target.ray.ray_resources).items() if amount}
 
 
 def described(bundle: Bundle) -> str:

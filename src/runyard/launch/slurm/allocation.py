@@ -139,7 +139,7 @@ class Allocation:
                 facts = commands.describe(self._job)
                 limit, used = parse_duration(facts.time_limit), parse_duration(facts.time_used)
                 lead = save_time(self._record.target, limit)
-                if lead < self._record.target.save_time and not facts.is_preempted:
+                if lead < self._record.target.slurm.save_time and not facts.is_preempted:
                     return time.monotonic() + limit - lead - used
         return time.monotonic()
 

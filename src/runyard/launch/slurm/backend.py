@@ -14,7 +14,7 @@ from runyard.base.errors import UserError
 from runyard.base.files import write_atomic
 from runyard.base.units import count
 from runyard.launch.backend import wait
-from runyard.launch.backend.cancel import unmet_need, withdraw
+from runyard.launch.backend.cancel import unmet_need, withdraw_unsubmitted
 from runyard.launch.backend.interface import Backend, Handover, Listener
 from runyard.launch.slurm import commands, script
 from runyard.launch.slurm.commands import SlurmError
@@ -26,7 +26,7 @@ from runyard.store.home import Home
 from runyard.store.launchers import beat
 from runyard.store.records import RunRecord
 from runyard.store.run import Run
-from runyard.store.status import LIVE, NOT_SUBMITTED, attempt_state, state_of
+from runyard.store.status import LIVE, attempt_state, state_of
 from runyard.store.sweeps import Sweep
 from runyard.store.tickets import Slot, Ticket, TicketRecord, slot_of
 
@@ -111,6 +111,9 @@ class SlurmBackend(Backend):
     def requeue(self, runs: list[Run]) -> None:
         commands.requeue([job for slot in _slots_of(runs) if (job := slot.job())])
 
+    def default_cpus(self) -> int:
+        return self.target.slurm.cpus or 1
+
     def _record(self, order: Order, token: str, limits: commands.Limits) -> TicketRecord:
         return TicketRecord(
             launcher=token,
@@ -159,7 +162,7 @@ def _after_failure(ticket: Ticket, message: str) -> None:
 
 def _withdraw_all(ticket: Ticket, reason: str) -> None:
     attempts = [attempt for slot in ticket.slots() for attempt in slot.attempts()]
-    if all([withdraw(attempt, "failed", f"{NOT_SUBMITTED}: {reason}") for attempt in attempts]):  # noqa: C419
+    if all([withdraw_unsubmitted(attempt, reason) for attempt in attempts]):  # noqa: C419
         ticket.open_path.unlink(missing_ok=True)
 
 

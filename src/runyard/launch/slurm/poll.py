@@ -10,7 +10,7 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from runyard.base.files import file_stamp
-from runyard.launch.backend.cancel import unmet_need, withdraw
+from runyard.launch.backend.cancel import unmet_need, withdraw, withdraw_unsubmitted
 from runyard.launch.slurm import commands
 from runyard.launch.slurm.commands import Listed, SlurmError
 from runyard.spec.secrets import Secrets
@@ -18,7 +18,6 @@ from runyard.store import records
 from runyard.store.home import Home
 from runyard.store.launchers import Launcher
 from runyard.store.records import DamagedRecord, Ending
-from runyard.store.status import NOT_SUBMITTED
 from runyard.store.tickets import Poll, Sighting, Slot, Ticket, open_tickets
 
 _BACK_OFF = 4  # times the interval, after a poll that had no answer
@@ -80,7 +79,7 @@ def _once(ticket: Ticket) -> Ticket:
 
 def _interval(home: Home) -> float:
     waits = (
-        ticket.record.target.poll_interval * (_BACK_OFF if ticket.poll().silence else 1)
+        ticket.record.target.slurm.poll_interval * (_BACK_OFF if ticket.poll().silence else 1)
         for ticket in _readable(home)
     )
     return min(waits, default=0.0)
@@ -126,14 +125,17 @@ def _store(ticket: Ticket, news: Poll) -> None:
 def _settle(home: Home, slot: Slot, sighting: Sighting) -> None:
     """End the attempts that a job which is over never started."""
     for attempt in slot.attempts():
-        if attempt.start() is None:
-            problem = unmet_need(home, attempt.run.record())
-            withdraw(attempt, *(("failed", problem) if problem else _never_started(slot, sighting)))
+        if attempt.start() is not None:
+            continue
+        if problem := unmet_need(home, attempt.run.record()):
+            withdraw(attempt, "failed", problem)
+        elif (job := slot.job()) is None:
+            withdraw_unsubmitted(attempt, "its launcher ended first")
+        else:
+            withdraw(attempt, *_never_started(slot, job, sighting))
 
 
-def _never_started(slot: Slot, sighting: Sighting) -> tuple[Ending, str]:
-    if (job := slot.job()) is None:
-        return "failed", f"{NOT_SUBMITTED}: its launcher ended first"
+def _never_started(slot: Slot, job: str, sighting: Sighting) -> tuple[Ending, str]:
     if sighting.phase == "cancelled":
         return "cancelled", f"Slurm job {job} was cancelled"
     reason = f"Slurm job {job} is {sighting.detail}, and did not start it"

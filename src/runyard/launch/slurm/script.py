@@ -50,10 +50,10 @@ class Shape:
         wanted = job.resources
         return cls(
             nodes=wanted.nodes,
-            cpus=wanted.cpus or target.cpus or wanted.processes or 1,
+            cpus=wanted.cpus or target.slurm.cpus or wanted.processes or 1,
             gpus=job.gpus_on_cluster(has_gpus=bool(target.gpu_type)),
-            memory=wanted.memory or target.memory,
-            seconds=wanted.time or target.time,
+            memory=wanted.memory or target.slurm.memory,
+            seconds=wanted.time or target.slurm.time,
             continues=job.continues,
             may_repeat=job.continues or job.retries > 0,
         )
@@ -97,12 +97,12 @@ def orders_for(family: Family, target: Target, array_size: int) -> list[Order]:
     alike = defaultdict(list)
     for run, job, needs in family.members:
         alike[Shape.of(job, target), needs].append(run)
-    most_at_once = min(target.runs_at_once, parallel or target.runs_at_once)
+    most_at_once = min(target.slurm.runs_at_once, parallel or target.slurm.runs_at_once)
     jobs_at_once = parallel and parallel // most_at_once
     chains = jobs_at_once and max(1, jobs_at_once // array_size)
     orders: list[Order] = []
     for (shape, _), runs in alike.items():
-        for slots in _split(_split(runs, target.runs_per_job), array_size):
+        for slots in _split(_split(runs, target.slurm.runs_per_job), array_size):
             at_once = 1 if shape.nodes > 1 else min(most_at_once, len(slots[0]))
             follows = orders[-chains] if chains and len(orders) >= chains else None
             throttle = jobs_at_once if jobs_at_once and jobs_at_once < len(slots) else None
@@ -112,7 +112,7 @@ def orders_for(family: Family, target: Target, array_size: int) -> list[Order]:
 
 def save_time(target: Target, limit: float | None) -> float:
     """How long before its limit a job is told to save. A short job must still get time to work."""
-    return target.save_time if limit is None else min(target.save_time, limit / 4)
+    return target.slurm.save_time if limit is None else min(target.slurm.save_time, limit / 4)
 
 
 def options_for(order: Order, target: Target, ticket: Ticket) -> dict[str, object]:
@@ -128,10 +128,10 @@ def options_for(order: Order, target: Target, ticket: Ticket) -> dict[str, objec
         "open-mode": "append",
         "export": "ALL",
         "array": is_array and f"0-{len(order.slots) - 1}{throttle}",
-        "partition": target.partition,
-        "account": target.account,
-        "qos": target.qos,
-        "constraint": target.constraint,
+        "partition": target.slurm.partition,
+        "account": target.slurm.account,
+        "qos": target.slurm.qos,
+        "constraint": target.slurm.constraint,
         "nodes": shape.nodes,
         "ntasks-per-node": 1,
         "cpus-per-task": math.ceil(shape.cpus * order.at_once),
@@ -163,7 +163,7 @@ def render(order: Order, target: Target, ticket: Ticket) -> str:
     ]
     lines = [
         "#!/bin/bash",
-        *(f"#SBATCH {option}" for option in (*options, *target.sbatch)),
+        *(f"#SBATCH {option}" for option in (*options, *target.slurm.sbatch)),
         "trap '' USR1",  # a partition's short limit sends the warning at once, before anything can heed it
         "set -e",
         *(line.rstrip("\n") for line in target.setup),
@@ -173,7 +173,7 @@ def render(order: Order, target: Target, ticket: Ticket) -> str:
 
 
 def check_options(target: Target) -> None:
-    for word in (word for line in target.sbatch for word in line.split() if word.startswith("-")):
+    for word in (word for line in target.slurm.sbatch for word in line.split() if word.startswith("-")):
         option = word.partition("=")[0] if word.startswith("--") else word[:2]
         for names, setting in _RESERVED.items():
             if option in names:

@@ -11,7 +11,7 @@ import psutil
 from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.places import locations_in
-from runyard.launch.backend.cancel import withdraw
+from runyard.launch.backend.cancel import interrupt_unstarted
 from runyard.launch.host.process_tree import processes_of
 from runyard.launch.job.prepare import marked_settings
 from runyard.launch.submit.recorded_job import code_for, relocated, revised_job
@@ -66,7 +66,7 @@ def resume_runs(submission: Submission, runs: list[Run], options: ResumeOptions)
         request = last.request()
         threads = request.threads if job.resources == request.job.resources else submission.threads_for(job)
         # A supervisor may be starting at this moment, for a launcher that has since ended.
-        overtaken = last.start() is None and not withdraw(last, "interrupted", "before it started")
+        overtaken = last.start() is None and not interrupt_unstarted(last)
         if overtaken or not submission.requeue(last, found.record, threads, found.patch):
             if alone:
                 raise UserError(f"run {last.run.id} has just been resumed by someone else.")

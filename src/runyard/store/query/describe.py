@@ -1,7 +1,6 @@
 """A run as plain data, for `--json` and for notebooks."""
 
 import datetime
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ from runyard.spec.template import command_of, env_of
 from runyard.spec.values import flatten
 from runyard.store.checkpoints import checkpoints
 from runyard.store.run import Attempt
-from runyard.store.status import NOT_SUBMITTED, State, Summary, attempt_state
+from runyard.store.status import State, Summary, attempt_state
 from runyard.store.tickets import job_of
 
 
@@ -128,6 +127,8 @@ def _describe_attempt(attempt: Attempt) -> dict[str, Any]:
 def remark(state: State) -> str | None:
     """In a few words: why a run waits, or that its cluster refused it. `show` has the whole reason."""
     if state.status != "queued":
-        return NOT_SUBMITTED if state.reason.startswith(NOT_SUBMITTED) else None
-    pending = re.fullmatch(r"Slurm job \S+ is pending \((.+)\)", state.reason)
-    return pending[1] if pending else state.reason or None
+        return "not submitted" if state.cause == "unsubmitted" else None
+    news = state.news
+    if news is not None and news.is_pending and news.sighting.detail and not news.silence:
+        return news.sighting.detail
+    return state.reason or None
