@@ -149,6 +149,15 @@ def test_patience_ends_the_run_of_any_recipe_across_a_resume(new_run, capfd):
     assert "Stopped early at step 6 of 50, by train.patience." in capfd.readouterr().err
 
 
+def test_patience_without_validation_draws_a_warning(new_run, capfd):
+    class Unvalidated(Numbers):
+        def size(self, split):
+            return 0 if split == "valid" else super().size(split)
+
+    assert new_run({"train.steps": 1, "train.patience": 2}, Unvalidated).train().finished
+    assert "train.patience has no effect" in capfd.readouterr().err
+
+
 @pytest.mark.parametrize("micro_batch", [1, 4])
 def test_every_validation_sample_reaches_summarize_once(new_run, micro_batch):
     class Median(Numbers):

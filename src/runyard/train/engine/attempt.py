@@ -64,6 +64,13 @@ class TrainingAttempt:
             )
         self.progress = saved_progress(self.recipe, is_own=checkpoint is not None)
         self.total_steps = total_steps(self.recipe, self.progress)
+        if (
+            train.patience is not None
+            and self.total_steps
+            and layout.is_leader
+            and not self.recipe.size("valid")
+        ):
+            notice("warning: train.patience has no effect without validation data; add data.valid.")
         self.hardware.activate(saves_memory=train.activation_checkpointing or layout.is_sharded)
         self._check_memory()
         self.trainer = Trainer(self.recipe, self.hardware, layout, reusable.get("compile", True))
