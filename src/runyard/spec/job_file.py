@@ -51,6 +51,12 @@ def _mount_points(mounts: dict[str, Any]) -> dict[str, Any]:
     return mounts
 
 
+def _input(text: str) -> str:
+    if not text.strip() or "\0" in text:
+        raise ValueError(f"an input is a path, a glob or $NAME, not {text!r}")
+    return text
+
+
 def _mount(value: Any) -> Any:
     return {"source": value} if isinstance(value, str) else {} if value is None else value
 
@@ -151,6 +157,8 @@ class JobFile(Settings):
     """What the job sees at each absolute path."""
     image: str | None = None
     """The container image, where the target names a runtime."""
+    inputs: Annotated[list[Annotated[str, AfterValidator(_input)]] | None, Several] = None
+    """All that a command reads besides its code: paths, globs and `$NAME`. Without it, none is reused."""
     needs: Annotated[list[str], Several] = Field(default_factory=list)
     """Jobs or runs that must succeed first."""
     retries: NonNegativeInt = 0
@@ -195,6 +203,7 @@ class JobFile(Settings):
             resources=Resources(**self.resources.model_dump()),
             mounts=mounts,
             image=self.image,
+            inputs=self.inputs,
             needs=list(dict.fromkeys([*self.needs, *(one.result for one in mounts.values() if one.result)])),
             retries=self.retries,
             resume=Resume(**self.resume.model_dump()) if self.resume else None,
@@ -207,7 +216,7 @@ class JobFile(Settings):
 
 def read_job_file(draft: Draft) -> JobFile:
     data = {key: value for key, value in draft.data.items() if value is not None}
-    for key in ("name", "command", "needs", "tags"):
+    for key in ("name", "command", "inputs", "needs", "tags"):
         if key in data:
             data[key] = _as_words(data[key])
     if isinstance(data.get("env"), dict):
