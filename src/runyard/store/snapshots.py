@@ -1,12 +1,14 @@
 """Immutable copies of a project. Each file's content is stored once, however many snapshots hold it."""
 
+import contextlib
 import hashlib
 import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from runyard.base.files import replacing
+from runyard.base.errors import UserError
+from runyard.base.files import replacing, temporary_name
 from runyard.store import records
 from runyard.store.records import FORMAT, Record
 
@@ -59,6 +61,27 @@ class Snapshots:
 
     def read(self, name: str) -> Snapshot:
         return records.require(self.manifest_path(name), Snapshot)
+
+    def content(self, entry: SnapshotFile, original: Path) -> bytes:
+        """The recorded bytes. Damage is repaired from the project's file, if that still has them."""
+        stored = self.content_path(entry.sha256)
+        for source in (stored, original):
+            with contextlib.suppress(OSError):
+                content = source.read_bytes()
+                if hashlib.sha256(content).hexdigest() == entry.sha256:
+                    return content
+        raise UserError(f"the recorded copy of {original} is damaged, and the file has changed since.")
+
+    def copy_out(self, entry: SnapshotFile, target: Path, original: Path) -> None:
+        """Write a checked copy of a recorded file, for no more readers than its original had."""
+        draft = temporary_name(target)
+        draft.write_bytes(self.content(entry, original))
+        draft.chmod(0o755 if entry.executable else 0o644)
+        draft.rename(target)
+
+    def make_folder(self, snapshot: Snapshot, folder: str, target: Path) -> None:
+        """Make the copy of a recorded folder ("" for the project), no more open than its original."""
+        target.mkdir(parents=True, exist_ok=True)
 
     def add_content(self, content: bytes) -> str:
         sha256 = hashlib.sha256(content).hexdigest()

@@ -18,6 +18,7 @@ from runyard.launch.job.variables import PYTHON_HOOK, place_of, search_path, var
 from runyard.launch.job.worker import worker_command
 from runyard.launch.nodes.rendezvous import Rendezvous
 from runyard.launch.project.fingerprints import named_paths
+from runyard.launch.project.recorded_secrets import learn_secrets
 from runyard.launch.project.workspace import Workspace
 from runyard.spec.job import Command, Job
 from runyard.spec.secret_files import learn_from_secret_files
@@ -38,7 +39,7 @@ class JobStart:
         self._recorded_job = request.job
         self.job = job = secrets.reveal(request.job)
         self._workspace = Workspace.of(attempt.run, self._code)
-        self._revealed = self._workspace.learn_secrets(secrets, self.record.file) if self._workspace else {}
+        self._revealed = learn_secrets(attempt.run, self._code, secrets, self.record.file)
         if self._code is not None and self._workspace is None:
             learn_from_secret_files(Path(job.directory), os.listdir(job.directory), secrets)
         self._ran_before = any((other.path / "config.json").exists() for other in attempt.run.attempts()[:-1])

@@ -4,23 +4,20 @@ import contextlib
 import functools
 import os
 import re
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from runyard.base.errors import UserError
 from runyard.base.files import file_digest, file_stamp, walk_files
 from runyard.launch.project.excluded_files import ExcludedFiles
 from runyard.spec.job import Command
-from runyard.spec.secret_files import learn_from_secret_files, written_in
-from runyard.spec.secrets import Secrets, marker
+from runyard.spec.secrets import Secrets
 from runyard.spec.shell_quoting import quote_after
 from runyard.store import records
 from runyard.store.records import Code, Record
 from runyard.store.run import Run
-from runyard.store.snapshots import Snapshot, Snapshots, is_source
+from runyard.store.snapshots import Snapshot, Snapshots
 
 
 class _Contents(Record, kw_only=True):
@@ -71,39 +68,13 @@ class Workspace:
             self._remove_outdated(self._store.read(self._contents.snapshot))
             self._save(replace(self._contents, snapshot=self._name))
         for folder in ["", *self._snapshot.folders]:
-            (self.project / folder).mkdir(parents=True, exist_ok=True)
+            self._store.make_folder(self._snapshot, folder, self.project / folder)
         for path, entry in self._snapshot.files.items():
             if not os.path.lexists(target := self.project / path):
-                draft = target.with_name(f".runyard-{os.getpid()}")
-                shutil.copyfile(self._store.content_path(entry.sha256), draft)
-                draft.chmod(0o755 if entry.executable else 0o644)
-                draft.rename(target)
+                self._store.copy_out(entry, target, self.root / path)
         for path, destination in self._snapshot.links.items():
             with contextlib.suppress(FileExistsError):
                 (self.project / path).symlink_to(destination)
-
-    def learn_secrets(self, secrets: Secrets, job_file: str | None) -> dict[str, bytes]:
-        """Take in those of the project's files as they are today. Returns each redacted file, revealed."""
-        learn_from_secret_files(self.root, self._snapshot.linked + self._snapshot.data, secrets)
-        revealed = {}
-        for path in self._snapshot.redacted:
-            original = self.root / path
-            today = os.fsdecode(original.read_bytes()) if os.path.isfile(original) else ""
-            own = written_in(today)
-            for name, value in own.values.items():
-                secrets.add(name, value)
-            text = own.reveal(
-                os.fsdecode(self._store.content_path(self._snapshot.files[path].sha256).read_bytes())
-            )
-            unresolved = secrets.unresolved(text.encode(errors="replace").decode())
-            lacking = [name for name in unresolved if marker(name) not in today]  # else the author wrote it
-            if lacking and is_source(path) and str(original) != job_file:
-                raise UserError(
-                    f"the recorded {path} held a secret that runyard does not keep, and today's lacks it. "
-                    f"Set the variable {' and '.join(lacking)}, or use --code current."
-                )
-            revealed[path] = os.fsencode(secrets.reveal(text))
-        return revealed
 
     def attach_excluded(self, named: list[str], secrets: Secrets, revealed: dict[str, bytes]) -> None:
         """Make visible what the snapshot leaves out, the project's neighbours, and the `named` paths."""

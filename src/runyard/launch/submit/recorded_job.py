@@ -12,7 +12,7 @@ from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.launch.job.own_recipe import own_recipe_jobs
 from runyard.launch.job.prepare import needs_code
-from runyard.launch.project.workspace import Workspace
+from runyard.launch.project.recorded_secrets import learn_secrets
 from runyard.launch.submit.submission import Submission, patch_of
 from runyard.plan.overrides import Override
 from runyard.plan.planner import revise
@@ -80,6 +80,6 @@ def code_for(
     if record.code is not None and not (current or in_place):
         if not Path(job.directory).is_relative_to(record.code.root):
             raise UserError(f"{job.directory} is outside the code of run {run.id}; add --code current.")
-        Workspace(run, record.code).learn_secrets(submission.secrets, record.file)  # or else refuse now
+        learn_secrets(run, record.code, submission.secrets, record.file)  # or else refuse now
         return record.code, patch_of(run.latest())
     return submission.capture(job, Path(record.file) if record.file else None, in_place=in_place)
