@@ -19,6 +19,15 @@ def test_an_exit_code_is_recorded(runyard):
     assert runyard("logs", "1").stdout.startswith("out\nerr\n")
 
 
+@pytest.mark.slow
+def test_a_script_that_raises_before_tee_fails_the_run(runyard):
+    runyard.write("t.py", "print('loss=0.1'); 1 / 0")
+    runyard("run", runyard.write("job.yaml", "command: python t.py | tee log"), code=1)
+    runyard("run", "--", "bash", "-c", "python t.py | tee log", code=1)
+    runyard("run", "--", "bash", "-c", "python -c 'while True: print(1)' | head -1")
+    assert runyard.statuses() == ["failed", "failed", "done"]
+
+
 def test_a_missing_program_fails_with_its_name(runyard):
     assert "could not start no-such-program" in runyard("run", "--", "no-such-program", code=1).stderr
     assert runyard.json("show", "1")["exit_code"] == 127
@@ -172,10 +181,10 @@ def test_whether_added_arguments_would_reach_the_program(line, fits):
     assert takes_more_words(line) == fits
 
 
-def test_a_pipeline_draws_a_note_and_takes_no_resume_arguments(runyard):
+def test_a_pipeline_takes_no_resume_arguments(runyard):
     runyard.write("job.yaml", "command: python t.py | tee log\nresume: [--resume]")
     said = runyard.refuses("run", "job.yaml")
-    assert "pipefail" in said and "resume: {command:" in said
+    assert "resume: {command:" in said
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ from runyard.base.errors import RunyardError
 from runyard.base.files import write_atomic
 from runyard.launch.job.mounts import with_mounts
 from runyard.launch.job.process import JobLog
+from runyard.launch.job.strict_shell import strictly
 from runyard.launch.job.variables import PYTHON_HOOK, place_of, search_path, variables
 from runyard.launch.job.worker import worker_command
 from runyard.launch.nodes.rendezvous import Rendezvous
@@ -69,7 +70,7 @@ class JobStart:
         self, rendezvous: Rendezvous, rank: int, more: dict[str, str], command: Command | None = None
     ) -> tuple[list[str], Path, dict[str, str]]:
         """The arguments, folder and variables of a rank, or of another `command` in the same setting."""
-        job, attempt = self.job, self._attempt
+        job, attempt, is_own_command = self.job, self._attempt, command is None
         cwd, python = place_of(job, self._workspace, fills=False) if self._code else (attempt.path, {})
         env = variables(attempt, self.record, job, self._start, rendezvous.defaults(job, attempt))
         env |= {"PYTHONPATH": search_path(PYTHON_HOOK, env.get("PYTHONPATH")), **python, "PWD": str(cwd)}
@@ -88,6 +89,7 @@ class JobStart:
             if self.continues:
                 env["RUNYARD_RESUMING"] = "1"
         argv = fill_run_fields(argv, cwd, env, job, attempt, self.record, rendezvous)
+        argv = strictly(argv) if is_own_command else argv
         return with_mounts(argv, cwd, env, job, attempt, self.record), cwd, env
 
     def _command(self) -> Command:

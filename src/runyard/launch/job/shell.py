@@ -1,20 +1,15 @@
-"""What a command for the shell does with failures, and with arguments that are added to its end."""
+"""What a command for the shell does with arguments that are added to its end."""
 
-import functools
 import re
 import shlex
 
-from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.spec.job import Command, Job
 
 _PROGRAM = re.compile(r"python[\d.]*|torchrun|accelerate|deepspeed|.*\.(?:py|sh)")
-_HIDES_FAILURE = re.compile(r"\|\s*tee\b|\S[ \t]*(?<![\\&|])\n\s*[^\s#]")
 
 
 def check_shell_line(job: Job) -> None:
-    if isinstance(job.command, str):
-        _warn_if_failures_hide(job.command)
     if job.resume is not None and job.resume.args and not takes_more_words(job.resume.command or job.command):
         raise UserError(
             f"{job.name}: the arguments under `resume:` would go to the last of the command's several "
@@ -43,9 +38,3 @@ def takes_more_words(command: Command | None) -> bool:
         any(_PROGRAM.fullmatch(word) for word in part) and part[0] not in ("source", ".") for part in parts
     ]
     return bool(parts[-1]) and not any(is_main[:-1]) and not any(word.startswith("#") for word in parts[-1])
-
-
-@functools.cache
-def _warn_if_failures_hide(command: str) -> None:
-    if _HIDES_FAILURE.search(command) and not re.search(r"\bset -\w*[eo]", command):
-        notice("note: only the command's last program decides its status, without `set -eo pipefail`.")

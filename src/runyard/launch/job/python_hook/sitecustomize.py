@@ -39,6 +39,7 @@ def _run_the_hook_that_this_hides() -> None:
 
 if "WANDB_SWEEP_PARAM_PATH" in os.environ:
     __import__("runyard_wandb").install()
+__import__("runyard_pipes").install()
 if "RUNYARD_WATCH" in os.environ:
     __import__("runyard_ranks").install()
 sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]

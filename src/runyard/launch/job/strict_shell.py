@@ -1,0 +1,209 @@
+"""Rewrites the text after `bash -c`, so that a failure of any line or stage of a pipe is the shell's own.
+
+`set -eo pipefail` does most of it. It blames a writer whose reader closed early, reaches into sourced files,
+and overlooks the left of `&&` and background jobs, so those places get calls of the functions below.
+The calls go within the lines, which keeps the line numbers of the shell's messages.
+"""
+
+import os
+import re
+import shlex
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tree_sitter import Node
+
+_SHELLS = ("bash", "sh", "dash")
+_WRAPPERS = re.compile(
+    r"env|exec|nice|ionice|nohup|setsid|time|timeout|stdbuf|taskset|numactl|xvfb-run|srun"
+    r"|conda|mamba|micromamba|uv|poetry|pixi"
+)
+_TAKES_A_VALUE = re.compile(r"[-+][a-zA-Z]*[oO]|--rcfile|--init-file")
+_NEEDS_PARSING = re.compile(r"[|&]|\bsource\s|(?<!\S)\.\s|sh\s+-")
+_QUESTION = re.compile(rb"[\[!]|\(\(|(?:test|[ef]?grep|pgrep|which|type|command -v)\b")
+_CHAINS = ("list", "pipeline", "redirected_statement", "negated_command")
+_SUBSHELLS = ("subshell", "command_substitution", "process_substitution", "pipeline")
+_FUNCTIONS = {
+    # 141 is a death by SIGPIPE. The hook in python_hook/ gives Python's BrokenPipeError that code too.
+    "_runyard_writer": "set -- $?; trap 'exit 0' PIPE; trap '[ $? != 141 ] || exit 0' EXIT; return $1",
+    "_runyard_check": "return $?",
+    "_runyard_relax": "_runyard_flags=$-; set +e; ! _runyard_has_pipefail || set +o pipefail",
+    "_runyard_restore": (
+        "set -- $?; case $_runyard_flags in *e*) set -e;; esac; "
+        "! _runyard_has_pipefail || set -o pipefail; return $1"
+    ),
+    "_runyard_has_pipefail": "(set -o pipefail) 2>/dev/null",
+    "_runyard_wait": (
+        "set -- 0; for _runyard_job in ${_runyard_jobs-}; do "
+        "wait $_runyard_job || _runyard_excuse $? || set -- $?; done; _runyard_jobs=; wait; return $1"
+    ),
+    # The supervisor sees to the jobs that still run.
+    "_runyard_end": (
+        "set -- $?; for _runyard_job in ${_runyard_jobs-}; do kill -0 $_runyard_job 2>/dev/null || "
+        "wait $_runyard_job || _runyard_excuse $? || set -- $?; done; return $1"
+    ),
+    "_runyard_excuse": '[ $1 -gt 128 ] && [ -n "${_runyard_kills-}" ] || return $1',
+}
+
+
+def strictly(argv: list[str]) -> list[str]:
+    """The same arguments, unless they give a shell its text with `-c`."""
+    if (found := _find_text(argv)) is None:
+        return argv
+    shell, at = found
+    return [*argv[:at], _strict_text(argv[at], shell), *argv[at + 1 :]]
+
+
+def _find_text(words: list[str]) -> tuple[str, int] | None:
+    """The shell's name, and which word is its text."""
+    names = [os.path.basename(word) for word in words]
+    start = next((at for at, name in enumerate(names) if name in _SHELLS), None)
+    if start is None or (start and not _WRAPPERS.fullmatch(names[0])):
+        return None
+    at, has_text = start + 1, False
+    while at < len(words) and words[at].startswith(("-", "+")):
+        has_text |= bool(re.fullmatch(r"-[a-zA-Z]*c[a-zA-Z]*", words[at]))
+        at += 2 if _TAKES_A_VALUE.fullmatch(words[at]) else 1
+    return (names[start], at) if has_text and at < len(words) else None
+
+
+def _strict_text(text: str, shell: str) -> str:
+    body = _Rewriter(text).result() if _NEEDS_PARSING.search(text) else text
+    functions = ""
+    for name, code in _FUNCTIONS.items():
+        if name in body + functions:
+            functions += f"{name}() {{ {code}; }}; "
+    if not re.search(r"(?<!\|)\|(?!\|)", text):
+        return f"{functions}set -e; {body}"
+    strict = f"{functions}set -e -o pipefail; {body}"
+    if shell == "bash":
+        return strict
+    # Debian's sh has no pipefail, so bash stands in for it.
+    stand_in = f'exec bash --posix -O xpg_echo -c {shlex.quote(strict)} "$0" "$@"'
+    return f"(set -o pipefail) 2>/dev/null || {stand_in}; {strict}"
+
+
+class _Rewriter:
+    """The grammar nests redirections, pipes and lists unlike the shell, so this goes by their operators."""
+
+    def __init__(self, text: str) -> None:
+        import tree_sitter_bash
+        from tree_sitter import Language, Parser
+
+        self._source = os.fsencode(text)
+        self._root = Parser(Language(tree_sitter_bash.language())).parse(self._source).root_node
+        self._edits: list[tuple[int, int, str]] = []
+        self._nodes = [self._root]  # parents first
+        for node in self._nodes:
+            self._nodes.extend(node.children)
+
+    def result(self) -> str:
+        if not self._root.has_error:
+            for node in self._nodes:
+                self._visit(node)
+            self._track_background_jobs()
+        parts, done = [], 0
+        for start, end, text in sorted(self._edits, key=lambda edit: edit[:2]):
+            parts += [os.fsdecode(self._source[done:start]), text]
+            done = max(done, end)
+        return "".join([*parts, os.fsdecode(self._source[done:])])
+
+    def _visit(self, node: "Node") -> None:
+        if node.type in _CHAINS and node.parent is not None and node.parent.type not in _CHAINS:
+            self._check_chain(node)
+        if node.type in ("|", "|&") and node.parent is not None and node.parent.type == "pipeline":
+            writer = _stage_before(node)
+            if self._words(writer)[:1] != ["jobs"]:  # which would find none in a subshell
+                self._insert(writer.start_byte, " ( _runyard_writer && :; ")
+                self._insert(node.start_byte, " ) ")
+        elif self._words(node)[:1] in (["source"], ["."]):
+            self._insert(node.start_byte, "{ _runyard_relax; ")
+            self._edits.insert(0, (node.end_byte, node.end_byte, "; _runyard_restore; }"))
+        elif node.type == "command":
+            self._tighten_inner_shell(node)
+
+    def _check_chain(self, chain: "Node") -> None:
+        """`a && b` fails if `a` does, unless `a` only asks a question, as `[ -f x ]` does."""
+        operators = _operators(chain)
+        if any(operator.type == "||" for operator in operators):
+            return
+        if chain.parent == self._root and chain.next_sibling is None:
+            return  # its status is the shell's
+        start = chain.start_byte
+        for operator in operators:
+            places = (start, _stage_before(operator).start_byte)
+            if not any(_QUESTION.match(self._source, place) for place in places):
+                ending = "\n" if b"<<" in self._source[start : chain.end_byte] else "; "
+                self._insert(start, "{ ")
+                self._insert(chain.end_byte, f"{ending}_runyard_check; }}")
+                return
+            start = (operator.next_sibling or operator).start_byte
+
+    def _tighten_inner_shell(self, command: "Node") -> None:
+        nodes = _word_nodes(command)
+        if (found := _find_text(words := self._words(command))) is None:
+            return
+        shell, at = found
+        node, word = nodes[at], words[at]
+        if node.type == "raw_string" or (node.type == "string" and not re.search(r"[$`\\]", word)):
+            self._edits.append((node.start_byte, node.end_byte, shlex.quote(_strict_text(word[1:-1], shell))))
+        else:  # the text is not known until it runs
+            options = "set -e; if (set -o pipefail) 2>/dev/null; then set -o pipefail; fi; "
+            self._insert(node.start_byte, shlex.quote(options))
+
+    def _track_background_jobs(self) -> None:
+        """A bare `wait` forgets how the jobs ended. A text that waits for them by number sees to that."""
+        own = [node for node in self._nodes if not _is_in_subshell(node)]
+        starts = [
+            node
+            for node in own
+            if node.type == "&" and node.parent is not None and node.parent.type != "binary_expression"
+        ]
+        waits = [node for node in own if self._words(node)[:1] == ["wait"]]
+        if not starts or any(len(self._words(node)) > 1 for node in waits):
+            return
+        if re.search(rb"\bp?kill", self._source):
+            self._edits.insert(0, (0, 0, "_runyard_kills=1; "))
+        for node in starts:
+            self._insert(node.end_byte, ' _runyard_jobs="${_runyard_jobs-} $!"; ')
+        self._edits += [(node.start_byte, node.end_byte, "_runyard_wait") for node in waits]
+        self._insert(len(self._source), "\n_runyard_end")
+
+    def _insert(self, at: int, text: str) -> None:
+        self._edits.append((at, at, text))
+
+    def _words(self, node: "Node") -> list[str]:
+        return [os.fsdecode(self._source[word.start_byte : word.end_byte]) for word in _word_nodes(node)]
+
+
+def _word_nodes(node: "Node") -> list["Node"]:
+    if node.type != "command":
+        return []
+    return [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
+
+
+def _operators(node: "Node") -> list["Node"]:
+    if node.type in ("&&", "||"):
+        return [node]
+    is_chain = node.type in (*_CHAINS, "heredoc_redirect")
+    return [operator for child in node.children for operator in _operators(child)] if is_chain else []
+
+
+def _stage_before(operator: "Node") -> "Node":
+    """The simple or compound command to its left."""
+    node = operator
+    if operator.prev_sibling is None or (operator.parent and operator.parent.type == "heredoc_redirect"):
+        while node.type != "redirected_statement" and node.parent is not None:  # as in `cat <<END | wc`
+            node = node.parent
+    else:
+        node = operator.prev_sibling
+    while node.type in _CHAINS:
+        node = node.children[0 if node.type == "redirected_statement" else -1]
+    return node
+
+
+def _is_in_subshell(node: "Node") -> bool:
+    parent = node.parent
+    while parent is not None and parent.type not in _SUBSHELLS:
+        parent = parent.parent
+    return parent is not None

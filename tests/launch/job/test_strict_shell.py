@@ -1,0 +1,95 @@
+"""Which failures in a command for the shell are the command's, with real shells."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from runyard.launch.job.strict_shell import strictly
+from runyard.launch.job.variables import PYTHON_HOOK
+
+
+@pytest.fixture
+def run(tmp_path):
+    (tmp_path / "lax.sh").write_text("false\nfalse | true\nLAX=yes\n")
+
+    def run(*argv):
+        env = {**os.environ, "PYTHONPATH": PYTHON_HOOK, "PYTHONUNBUFFERED": "1", "PY": sys.executable}
+        result = subprocess.run(
+            strictly(list(argv)), cwd=tmp_path, env=env, capture_output=True, text=True, timeout=60
+        )
+        return result.returncode, result.stdout
+
+    return run
+
+
+@pytest.mark.parametrize("shell", ["bash", "sh"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(exit 3) | tee log",
+        "echo a | (cat; exit 3) | cat >log",
+        "(exit 3)\necho after",
+        "(exit 3); echo after",
+        "(exit 3) && echo then\necho after",
+        "[ -d . ] && (exit 3) && echo then # why\necho after",
+        "cd . && (exit 3) 2>&1 | tee log && echo then\necho after",
+        "for i in 1 2; do (exit 3) | cat; echo after; done",
+        "sh <<END | cat\nexit 3\nEND\necho after",
+        "(exit 3) && cat <<END\ntext\nEND\necho after",
+        "x=$( (exit 3) | cat); echo after",
+        "(exit 3) & true & wait; echo after",
+        "(exit 3) & sleep 0.2",
+        ". ./lax.sh; (exit 3) | cat; echo after",
+        "sh -c '(exit 3) | cat'; echo after",
+        'code=3; bash -c "(exit $code) | cat"; echo after',
+    ],
+)
+def test_a_failure_of_any_line_or_stage_ends_the_command(run, shell, text):
+    assert run(shell, "-c", text) == (3, "")
+
+
+@pytest.mark.parametrize("shell", ["bash", "sh"])
+@pytest.mark.parametrize(
+    ("text", "printed"),
+    [
+        ("yes | head -1", "y"),
+        ("yes | cat | head -1 && echo b", "y b"),
+        ("yes 2>&1 \\\n | head -1 >log; cat log", "y"),
+        ("while :; do echo a; done | head -1", "a"),
+        ('x=$(yes | head -1); echo "$x" `yes | head -1`', "y y"),
+        ("if yes | grep -q y; then echo found; fi", "found"),
+        ("$PY -c 'while True: print(1)' | head -1; echo b", "1 b"),
+        ("$PY - <<END | head -1\nwhile True: print(1)\nEND\necho b", "1 b"),
+        ("false || echo b; false | cat || echo $? | cat", "b 1"),
+        ("false && echo a || echo b; echo c", "b c"),
+        ("if cd nowhere && true; then echo a; else echo b; fi", "b"),
+        ("[ -f x ] && echo a\necho a | grep -q b && echo b\n! true | false\necho c", "c"),
+        ("set +e; false; false && true; . ./lax.sh; false; echo a", "a"),
+        (". ./lax.sh && echo $LAX; true && . ./lax.sh; sh lax.sh; echo b", "yes b"),
+        ("sleep 60 & kill $!; wait; echo a", "a"),
+        ("false & wait $! || echo a", "a"),
+        ("case a in a|b) true & ;; esac; echo $((6 & 3 | 8)) 'é | &&' | cat; wait", "10 é | &&"),
+    ],
+)
+def test_early_readers_conditions_and_script_files_are_no_failures(run, shell, text, printed):
+    code, output = run(shell, "-c", text)
+    assert (code, output.split()) == (0, printed.split())
+
+
+def test_python_fails_by_its_own_error_or_another_broken_pipe(run):
+    assert run("bash", "-c", "$PY -c 'print(1); 1 / 0' | head -1") == (1, "1\n")
+    assert run("bash", "-c", "$PY -c 'raise BrokenPipeError' | cat") == (1, "")
+
+
+@pytest.mark.parametrize(
+    "start", ["bash -lc", "env X=1 bash -c", "/bin/sh -c", "timeout 9 bash -o nounset -c", "bash -c -x"]
+)
+def test_a_shell_is_found_behind_options_and_wrappers(run, start):
+    assert run(*start.split(), '(exit "$1") | cat', "name", "3")[0] == 3
+
+
+@pytest.mark.parametrize("words", ["bash train.sh -c a|b", "python t.py --shell bash -c a|b", "bash -c"])
+def test_other_commands_stay_as_they_are(words):
+    assert strictly(words.split()) == words.split()
