@@ -111,6 +111,37 @@ def test_a_packed_command_resumes_elsewhere_with_its_code_files_and_needs(runyar
 
 
 @pytest.mark.slow
+def test_a_packed_sweep_is_shown_ranked_finished_and_enlarged_elsewhere(runyard, colleague, tmp_path):
+    runyard.write("t.sh", '[ "$1" != 2 ] || [ -n "$MENDED" ] || exit 1; echo "step=1 loss=$1"')
+    runyard.write("job.yaml", "{command: 'sh t.sh {x}', sweep: {metric: loss, parameters: {x: [3, 2]}}}")
+    runyard("run", "job.yaml", code=1)
+    runyard("pack", "s1", "-o", tmp_path / "sweep.tar")
+    shutil.rmtree(runyard.project)
+    colleague("run", "--sweep", "y=1", "--", "true", "y=0")
+    assert "as s2" in colleague("import", tmp_path / "sweep.tar").stderr
+    colleague("resume", "s2", "--sweep", "x=5", env={"MENDED": "1"})
+    trials = colleague.json("show", "s2")
+    assert [(run["id"], run["sweep"], run["metrics"]["loss"]) for run in trials] == [
+        (2, "s2", 3),
+        (3, "s2", 2),
+        (4, "s2", 5),
+    ]
+    ranking = colleague("show", "s2").stdout.splitlines()
+    assert [line.split()[-1] for line in ranking[-3:]] == ["3", "2", "4"]
+
+
+@pytest.mark.slow
+def test_trials_added_to_an_imported_sweep_read_its_packed_data(runyard, colleague, tmp_path):
+    runyard.write("book.txt", "to be or not to be\n" * 200)
+    runyard("run", *TINY, "train.steps=1", "--sweep", "train.seed=1")
+    runyard("pack", "s1", tmp_path / "sweep.tar", "--with-data")
+    shutil.rmtree(runyard.project)
+    colleague("import", tmp_path / "sweep.tar")
+    colleague("resume", "s1", "--sweep", "train.seed=2")
+    assert [run["status"] for run in colleague.json("show", "s1")] == ["done", "done"]
+
+
+@pytest.mark.slow
 def test_a_packed_recipe_continues_elsewhere_to_the_same_bits(runyard, colleague, tmp_path):
     runyard.write("book.txt", "to be or not to be\n" * 200)
     runyard("run", *TINY, "train.steps=3", "optim.schedule=constant")

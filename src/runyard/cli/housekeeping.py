@@ -152,10 +152,12 @@ def gc(references: tuple[str, ...], dry_run: bool, all_checkpoints: bool, as_jso
 )
 @click.option("--with-data", is_flag=True, help="Add a recipe's data files.")
 def pack(references: tuple[str, ...], output: Path | None, with_data: bool) -> None:
-    """Write runs, with their checkpoints, outputs and code, to one file for a colleague to resume."""
+    """Write runs or sweeps, with checkpoints, outputs and code, to one file for a colleague to resume."""
     if output is None and len(references) > 1 and references[-1].endswith(_ARCHIVES):
         references, output = references[:-1], Path(references[-1])
-    runs = Home.find().select(references)
+    home = Home.find()
+    runs = home.select(references)
+    sweeps = list(dict.fromkeys(filter(None, map(home.sweep, references))))
     output = output or Path(f"run-{runs[0].id}.tar")
     if output.exists():
         raise UserError(f"{output} already exists; name another file with -o.")
@@ -170,7 +172,7 @@ def pack(references: tuple[str, ...], output: Path | None, with_data: bool) -> N
             notice(
                 f"warning: run {summary.run.id} was given a secret; any file that it wrote it to is packed."
             )
-    packed = write_pack(runs, output, with_data=with_data)
+    packed = write_pack(runs, sweeps, output, with_data=with_data)
     notice(f"Packed {count(len(packed), 'run')}, {format_size(output.stat().st_size)}.")
     print(output)
 
@@ -184,7 +186,11 @@ def import_(file: Path) -> None:
     """
     from runyard.recipes.umt.importing import import_log, is_umt_log
 
-    read = import_log if file.is_file() and is_umt_log(file) else unpack
-    for run in read(file, Home.find()):
+    home = Home.find()
+    is_log = file.is_file() and is_umt_log(file)
+    runs, sweeps = (import_log(file, home), []) if is_log else unpack(file, home)
+    for run in runs:
         notice(f"Imported {visible(run.record().job.name)} as run {run.id}.")
         print(run.id)
+    for sweep in sweeps:
+        notice(f"Imported the sweep {visible(sweep.record().name)} as {sweep.label}.")

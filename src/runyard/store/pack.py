@@ -1,4 +1,4 @@
-"""A pack: runs with their checkpoints, outputs and code in one tar file, to be continued elsewhere."""
+"""A pack: runs and sweeps, with checkpoints, outputs and code, in one tar file, to continue elsewhere."""
 
 import io
 import os
@@ -13,16 +13,17 @@ import msgspec
 
 from runyard.base.console import notice
 from runyard.base.errors import UserError
-from runyard.base.files import claim_folder, file_digest, replacing, sync, walk_files
+from runyard.base.files import claim_folder, file_digest, link_or_copy, replacing, sync, walk_files
 from runyard.base.places import is_url, locations_in
 from runyard.spec.job import Job
-from runyard.spec.values import map_text
+from runyard.spec.values import flatten, map_text
 from runyard.store import records
 from runyard.store.home import Home
-from runyard.store.records import FORMAT, DamagedRecord, Labels, Record
+from runyard.store.records import FORMAT, Code, DamagedRecord, Labels, Record, Trial
 from runyard.store.run import Run
 from runyard.store.snapshots import Snapshots
 from runyard.store.status import LIVE, state_of
+from runyard.store.sweeps import Sweep
 
 _INDEX = "runyard-pack.json"
 
@@ -30,14 +31,16 @@ _INDEX = "runyard-pack.json"
 class _Index(Record, kw_only=True):
     format: int = FORMAT
     runs: list[int]
+    sweeps: list[int] = []
     data: dict[str, str]  # where in the pack each of a recipe's data paths is
     checksums: dict[str, str]
 
 
-def pack(runs: list[Run], target: Path, *, with_data: bool) -> list[Run]:
-    """Returns the runs packed: these, and those that they need."""
-    # A Bayesian trial that never started has no values, and its sweep stays behind.
-    runs = _with_needs([run for run in runs if not ((trial := run.record().trial) and trial.values is None)])
+def pack(runs: list[Run], sweeps: list[Sweep], target: Path, *, with_data: bool) -> list[Run]:
+    """`runs` include the trials of `sweeps`. Returns the runs packed: these, and those that they need."""
+    in_sweeps = {number for sweep in sweeps for number in sweep.record().runs}
+    runs = [run for run in runs if run.id in in_sweeps or not _awaits_its_values(run)]
+    runs = _with_needs([*runs, *(parent for sweep in sweeps for parent in _forked_from(sweep))])
     if not runs:
         raise UserError("there is nothing to pack: those trials have not started.")
     members: dict[str, Path] = {}
@@ -55,8 +58,14 @@ def pack(runs: list[Run], target: Path, *, with_data: bool) -> list[Run]:
                 }
             else:
                 notice(f"note: {path} is not in the pack" + ("." if with_data else "; --with-data adds it."))
+    for sweep in sweeps:
+        files = [*walk_files(sweep.path), *_snapshot_files(Snapshots(sweep.home), [sweep.record().code])]
+        members |= {str(path.relative_to(sweep.home)): path for path in files}
     checksums = {name: file_digest(path) for name, path in members.items() if not path.is_symlink()}
-    index = records.encode(_Index(runs=[run.id for run in runs], data=data, checksums=checksums))
+    numbers = [sweep.number for sweep in sweeps]
+    index = records.encode(
+        _Index(runs=[run.id for run in runs], sweeps=numbers, data=data, checksums=checksums)
+    )
     mode: Any = "w:gz" if target.name.endswith((".gz", ".tgz")) else "w"
     with replacing(target) as draft, tarfile.open(draft, mode) as archive:
         header = tarfile.TarInfo(_INDEX)
@@ -67,8 +76,8 @@ def pack(runs: list[Run], target: Path, *, with_data: bool) -> list[Run]:
     return runs
 
 
-def unpack(source: Path, home: Home) -> list[Run]:
-    """Add a pack's runs to `home` under new numbers. Nothing is added unless the whole pack is sound."""
+def unpack(source: Path, home: Home) -> tuple[list[Run], list[Sweep]]:
+    """Add a pack's runs and sweeps to `home` under new numbers. Nothing is added unless all is sound."""
     if not source.is_file():
         raise UserError(f"there is no file {source}.")
     home.create()
@@ -79,17 +88,35 @@ def unpack(source: Path, home: Home) -> list[Run]:
             arrivals = [Run(folder / "runs" / str(number)) for number in index.runs]
             for run in arrivals:
                 run.record()
+            sweeps = [Sweep(folder, number) for number in index.sweeps]
+            for sweep in sweeps:
+                sweep.record()
         except (tarfile.TarError, EOFError, DamagedRecord, msgspec.DecodeError) as error:
             reason = str(error).splitlines()[0].replace(f"{scratch}/", "").rstrip(":.")
             raise UserError(f"{source} is not a whole runyard pack: {reason}.") from None
         _adopt_snapshots(Snapshots(folder), Snapshots(home.path))
         numbers = dict(zip(index.runs, home.reserve_runs(len(arrivals)), strict=True))
+        # Sweeps come before their runs, so that `resume` can make those that a kill cuts off.
+        adopted = {sweep: _adopt_sweep(sweep, home, numbers, index.data) for sweep in sweeps}
         for run in arrivals:
             final = home.path / str(numbers[run.id])
-            moved = _adopt_data(run, folder, index.data, final)
-            _renumber(run, numbers, moved, source)
+            moved = _adopt_data(run.record().job, folder, index.data, run.path, final)
+            _renumber(run, numbers, moved, source, _trial_in(adopted, run))
             claim_folder(run.path, final)
-        return home.existing(numbers.values())
+        return home.existing(numbers.values()), list(adopted.values())
+
+
+def _awaits_its_values(run: Run) -> bool:
+    """A Bayesian trial that never started means nothing without its sweep."""
+    trial = run.record().trial
+    return trial is not None and trial.values is None
+
+
+def _forked_from(sweep: Sweep) -> list[Run]:
+    """The run from whose checkpoint the sweep's trials start, as those that are added later must too."""
+    home = Home(sweep.home)
+    parents = [run.record().parent for run in home.existing(sweep.record().runs)]
+    return home.existing({parent.id for parent in parents if parent and parent.step is not None})
 
 
 def _with_needs(runs: list[Run]) -> list[Run]:
@@ -114,10 +141,13 @@ def _files_of(run: Run) -> Iterator[Path]:
 
 
 def _code_of(run: Run) -> Iterator[Path]:
-    store = Snapshots(run.path.parent)
     codes = [attempt.request().code for attempt in run.attempts() if attempt.number > 0]
     if codes[-1] is not None and codes[-1].snapshot is None:
         notice(f"warning: run {run.id} ran in place, so the pack holds none of its code.")
+    return _snapshot_files(Snapshots(run.path.parent), codes)
+
+
+def _snapshot_files(store: Snapshots, codes: list[Code | None]) -> Iterator[Path]:
     for name in {code.snapshot for code in codes if code and code.snapshot}:
         yield store.manifest_path(name)
         yield from (store.content_path(entry.sha256) for entry in store.read(name).files.values())
@@ -167,16 +197,53 @@ def _adopt_snapshots(arriving: Snapshots, store: Snapshots) -> None:
         store.add_manifest(path.read_bytes())
 
 
-def _adopt_data(run: Run, folder: Path, packed: dict[str, str], final: Path) -> dict[str, str]:
+def _adopt_data(job: Job, folder: Path, packed: dict[str, str], draft: Path, final: Path) -> dict[str, str]:
+    """Link the job's data into `draft`. Returns where each path will be once that is named `final`."""
     moved = {}
-    for path in set(_data_paths(run.record().job)) & packed.keys():
+    for path in set(_data_paths(job)) & packed.keys():
         place = Path(packed[path]).parent
-        shutil.copytree(folder / place, run.path / place, dirs_exist_ok=True)
+        shutil.rmtree(draft / place, ignore_errors=True)  # from an earlier import
+        shutil.copytree(folder / place, draft / place, copy_function=link_or_copy)
         moved[path] = str(final / packed[path])
     return moved
 
 
-def _renumber(run: Run, numbers: dict[int, int], moved: dict[str, str], source: Path) -> None:
+def _adopt_sweep(arriving: Sweep, home: Home, numbers: dict[int, int], packed: dict[str, str]) -> Sweep:
+    rules, sweep = arriving.record(), home.create_sweep()
+    trials = Home(arriving.home / "runs").existing(rules.runs)
+    blueprint = rules.blueprint
+    if trials:  # those that are added later read the packed data too
+        job = trials[0].record().job
+        moved = _adopt_data(job, arriving.home, packed, sweep.path, sweep.path)
+        for key, old in flatten({"data": job.config.get("data", {})}).items():
+            new = map_text(old, lambda text: moved.get(text, text))
+            if new != old and key not in rules.keys:
+                blueprint = {**blueprint, "overrides": [*blueprint["overrides"], [key, new]]}
+    for path in arriving.path.glob("rungs/*/[0-9]*.json"):
+        # A removed trial's value still counts at its check, under a name that no run can have.
+        name = f"{numbers[int(path.stem)]}.json" if int(path.stem) in numbers else f"removed-{path.name}"
+        (folder := sweep.path / "rungs" / path.parent.name).mkdir(parents=True, exist_ok=True)
+        path.rename(folder / name)
+    if arriving.target_path.exists():
+        arriving.target_path.rename(sweep.target_path)
+    runs = [numbers[run.id] for run in trials]
+    sweep.publish(msgspec.structs.replace(rules, version=1, runs=runs, blueprint=blueprint, file=None))
+    return sweep
+
+
+def _trial_in(adopted: dict[Sweep, Sweep], run: Run) -> Trial | None:
+    """The run's place in the sweep that made it, or else in one that took it over."""
+    trial = run.record().trial
+    if trial is None:
+        return None
+    holders = {old.number: new for old, new in adopted.items() if run.id in old.record().runs}
+    sweep = holders.get(trial.sweep) or next(iter(holders.values()), None)
+    return msgspec.structs.replace(trial, sweep=sweep.number) if sweep else None
+
+
+def _renumber(
+    run: Run, numbers: dict[int, int], moved: dict[str, str], source: Path, trial: Trial | None
+) -> None:
     record, labels = run.record(), run.labels()
     job = record.job.but(config=map_text(record.job.config, lambda text: moved.get(text, text)))
     parent = record.parent
@@ -190,6 +257,6 @@ def _renumber(run: Run, numbers: dict[int, int], moved: dict[str, str], source: 
             name: [numbers[old] for old in olds if old in numbers] for name, olds in record.needs.items()
         },
     }
-    run.write_record(msgspec.structs.replace(record, job=job, trial=None, file=None, identity="", **changes))
+    run.write_record(msgspec.structs.replace(record, job=job, trial=trial, file=None, identity="", **changes))
     tags, notes = (labels.tags, labels.notes) if labels else (job.tags, [])
     records.write(run.path / "labels.json", Labels(tags=tags, notes=[*notes, f"{note}."]))

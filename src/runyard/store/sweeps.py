@@ -74,7 +74,8 @@ class Sweep:
         return outcome is None or outcome.status != "stopped"
 
     def record(self) -> SweepRecord:
-        version = max(int(path.stem.removeprefix("sweep-")) for path in self.path.glob("sweep-*.json"))
+        numbers = (path.stem.removeprefix("sweep-") for path in self.path.glob("sweep-*.json"))
+        version = max((int(number) for number in numbers if number.isdecimal()), default=1)
         return records.require(self.path / f"sweep-{version}.json", SweepRecord)
 
     def publish(self, record: SweepRecord) -> None:

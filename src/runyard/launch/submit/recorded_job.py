@@ -47,12 +47,19 @@ def relocated(record: RunRecord, home: Home) -> RunRecord:
     """If the project's folder is gone, as after a move or an import, today's takes its place."""
     if record.code is None or os.path.isdir(record.code.root):
         return record
+    job = record.job.but(directory=moved_folder(record.job.directory, record.code, home))
+    return replace(
+        record, job=job, code=replace(record.code, root=moved_folder(record.code.root, record.code, home))
+    )
+
+
+def moved_folder(folder: str, code: Code, home: Home) -> str:
+    """Where a folder of a project that is gone is looked for today."""
     root = (
         home.path.parent if home.is_in_project and Path.cwd().is_relative_to(home.path.parent) else Path.cwd()
     )
-    _say_once(f"note: {record.code.root} is gone, so data outside the snapshot is looked for in {root}.")
-    directory = os.path.normpath(root / os.path.relpath(record.job.directory, record.code.root))
-    return replace(record, job=record.job.but(directory=directory), code=replace(record.code, root=str(root)))
+    _say_once(f"note: {code.root} is gone, so data outside the snapshot is looked for in {root}.")
+    return os.path.normpath(root / os.path.relpath(folder, code.root))
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """`resume` of a sweep: finishes its trials, and adds those that a higher limit or new values call for."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 from runyard.base.errors import UserError
 from runyard.launch.job.own_recipe import own_recipe_jobs
 from runyard.launch.submit.pending import Inheritance, PendingJobs
-from runyard.launch.submit.recorded_job import recover_secrets
+from runyard.launch.submit.recorded_job import moved_folder, recover_secrets
 from runyard.launch.submit.resume import ResumeOptions, resume_runs
 from runyard.launch.submit.run import RunMaker
 from runyard.launch.submit.submission import Submission, patch_of
@@ -18,6 +19,7 @@ from runyard.plan.planner import Group, Plan, conceal, make_jobs, trial_values
 from runyard.spec.sweep import Choice
 from runyard.spec.values import Tree, as_text, plain
 from runyard.store import checkpoints
+from runyard.store.home import Home
 from runyard.store.run import Run
 from runyard.store.sweeps import Sweep, SweepRecord
 
@@ -25,7 +27,7 @@ from runyard.store.sweeps import Sweep, SweepRecord
 def resume_sweep(
     submission: Submission, sweep: Sweep, options: ResumeOptions, max_trials: int | None, added: Sequence[str]
 ) -> None:
-    earlier = sweep.record()
+    earlier = _relocated(sweep)
     recover_secrets(earlier.blueprint, earlier.file, submission.secrets)
     existing = submission.home.existing(earlier.runs)
     before = Blueprint.from_json(earlier.blueprint)
@@ -57,6 +59,20 @@ def resume_sweep(
         RunMaker(submission).add_trials(checked, sweep, earlier, [run.id for run in existing])
     elif options.overrides:  # for the trials that are added later
         sweep.publish(replace(earlier, version=earlier.version + 1, blueprint=blueprint.to_json()))
+
+
+def _relocated(sweep: Sweep) -> SweepRecord:
+    """Its record, made to name today's project if its own is gone, as after a move or an import."""
+    rules, home = sweep.record(), Home(sweep.home)
+    if rules.code is None or os.path.isdir(rules.code.root):
+        return rules
+    stored = rules.blueprint
+    draft = {**stored["draft"], "directory": moved_folder(stored["draft"]["directory"], rules.code, home)}
+    blueprint = {**stored, "draft": draft, "typed_in": moved_folder(stored["typed_in"], rules.code, home)}
+    code = replace(rules.code, root=moved_folder(rules.code.root, rules.code, home))
+    rules = replace(rules, version=rules.version + 1, blueprint=blueprint, code=code)
+    sweep.publish(rules)
+    return rules
 
 
 def _inheritance(
