@@ -65,6 +65,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     mounts: dict[str, Mount] = {}
     image: str | None = None
     inputs: list[str] | None = None  # templates over `config`; None leaves unknown what the job reads
+    shared: list[str] = []  # written in place; relative to `directory`
     needs: list[str] = []
     retries: int = 0
     resume: Resume | None = None

@@ -57,6 +57,14 @@ def _input(text: str) -> str:
     return text
 
 
+def _shared(text: str) -> str:
+    if "\0" in text or set(os.path.normpath(text.strip()).split("/")) <= {"", os.curdir, os.pardir}:
+        raise ValueError(
+            f"name a folder such as data/cache, not {text!r}; --in-place shares the whole project"
+        )
+    return text
+
+
 def _mount(value: Any) -> Any:
     return {"source": value} if isinstance(value, str) else {} if value is None else value
 
@@ -159,6 +167,8 @@ class JobFile(Settings):
     """The container image, where the target names a runtime."""
     inputs: Annotated[list[Annotated[str, AfterValidator(_input)]] | None, Several] = None
     """All that a command reads besides its code: paths, globs and `$NAME`. Without it, none is reused."""
+    shared: Annotated[list[Annotated[str, AfterValidator(_shared)]], Several] = Field(default_factory=list)
+    """Folders of the project that runs write in place, such as a cache of downloads."""
     needs: Annotated[list[str], Several] = Field(default_factory=list)
     """Jobs or runs that must succeed first."""
     retries: NonNegativeInt = 0
@@ -204,6 +214,7 @@ class JobFile(Settings):
             mounts=mounts,
             image=self.image,
             inputs=self.inputs,
+            shared=self.shared,
             needs=list(dict.fromkeys([*self.needs, *(one.result for one in mounts.values() if one.result)])),
             retries=self.retries,
             resume=Resume(**self.resume.model_dump()) if self.resume else None,
@@ -216,7 +227,7 @@ class JobFile(Settings):
 
 def read_job_file(draft: Draft) -> JobFile:
     data = {key: value for key, value in draft.data.items() if value is not None}
-    for key in ("name", "command", "inputs", "needs", "tags"):
+    for key in ("name", "command", "inputs", "shared", "needs", "tags"):
         if key in data:
             data[key] = _as_words(data[key])
     if isinstance(data.get("env"), dict):

@@ -90,6 +90,7 @@ def native(has_recipe: bool) -> Outline:
         "name description recipe directory image retries hang_timeout",
         command=_WORDS,
         inputs=_WORDS,
+        shared=_WORDS,
         config={**sections, "optim": {"name": None, **_SETTINGS}} if has_recipe else _SETTINGS,
         sweep=_keys(
             "method metric goal target max_trials keep parallel seed",
