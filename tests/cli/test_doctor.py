@@ -1,4 +1,5 @@
 import pytest
+from train.training import tiny_job
 
 
 @pytest.mark.slow
@@ -19,3 +20,12 @@ def test_doctor_measures_between_two_nodes_and_names_a_wrong_interface(on_slurm)
     assert printed.count("/s to node 0") == 1
     (finding,) = on_slurm.json("doctor", "--on", "slurm", "env.GLOO_SOCKET_IFNAME=lo", code=1)["findings"]
     assert "GLOO_SOCKET_IFNAME=lo" in finding["cause"] and "eth0" in finding["remedy"]
+
+
+@pytest.mark.slow
+def test_a_recipe_fails_on_a_gpu_that_it_cannot_use_and_doctor_says_the_same(runyard):
+    runyard.env["CUDA_VISIBLE_DEVICES"] = "99"
+    runyard("run", tiny_job(runyard, {"train.device": "auto"}), "resources.gpus=1", code=1)
+    (failure,), (fault,) = runyard.json("why")["findings"], runyard.json("doctor", code=1)["findings"]
+    assert (failure["cause"], failure["remedy"]) == (fault["cause"], fault["remedy"])
+    assert "cannot use the GPUs" in fault["cause"] and "resources.gpus=0" in fault["remedy"]

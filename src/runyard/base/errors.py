@@ -16,6 +16,14 @@ class UserError(RunyardError):
     exit_code = 2
 
 
+class Diverged(RunyardError):
+    """Training cannot go on, since its numbers are no longer finite."""
+
+
+class OutOfMemory(RunyardError):
+    pass
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence naming the nearest choice, or else the choices, to end an error message with."""
     options = sorted(choices)

@@ -65,3 +65,10 @@ def _pid_space() -> str:
         return os.readlink("/proc/self/ns/pid")
     except OSError:
         return ""
+
+
+def visible_gpus() -> tuple[str, ...] | None:
+    """Those that CUDA_VISIBLE_DEVICES names. None if it is not set."""
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return None
+    return tuple(name.strip() for name in visible.split(",") if name.strip() not in ("", "-1", "NoDevFiles"))

@@ -47,6 +47,7 @@ def doctor(words: tuple[str, ...], on: str | None, as_json: bool) -> int:
     """
     from runyard.cli.why import format_diagnosis
     from runyard.diagnose import Diagnosis, diagnose_run
+    from runyard.diagnose.findings import finding
     from runyard.launch.host.survey import Survey
     from runyard.launch.job.worker import call_worker
     from runyard.store import records
@@ -62,6 +63,10 @@ def doctor(words: tuple[str, ...], on: str | None, as_json: bool) -> int:
         nodes = range(run.record().job.resources.nodes)
         found = (records.read(run.output_dir / f"node-{node}.json", Survey) for node in nodes)
         surveys, diagnosis = list(filter(None, found)), diagnose_run(run)
+    if faults := [
+        finding(cause, [f"on {one.host}"], remedy) for one in surveys for cause, remedy in one.faults.items()
+    ]:
+        diagnosis = Diagnosis("", faults)
     if as_json:
         print_json({"nodes": surveys, "findings": diagnosis.findings})
     else:

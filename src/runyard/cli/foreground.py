@@ -9,6 +9,7 @@ from runyard.base.console import notice
 from runyard.base.units import count, format_duration
 from runyard.cli.logs import LogFollower, last_lines
 from runyard.cli.output import cell, print_json, visible
+from runyard.cli.piped_input import REMEDY, input_is_waiting
 from runyard.cli.progress import ProgressDisplay
 from runyard.cli.ranking import print_ranking
 from runyard.launch.backend.interface import Listener
@@ -42,6 +43,8 @@ def carry_out(submission: Submission, *, detached: bool, as_json: bool) -> int:
                 f"The cluster goes on. To follow: runyard wait {names}. To stop: runyard cancel {names}"
             )
             return 128 + received
+    if input_is_waiting():
+        notice(f"warning: runyard's standard input holds data that no job has read. {REMEDY}")
     succeeded = conclude(submission.runs, submission.sweeps, as_json=as_json)
     return 128 + received if received else int(not succeeded)
 

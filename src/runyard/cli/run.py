@@ -54,10 +54,12 @@ def run(made: "Plan", target: "Target", again: bool, in_place: bool, detach: boo
       runyard run --sweep lr=1e-4,3e-4 -- python train.py --lr 3e-4
     """
     from runyard.cli.foreground import carry_out
+    from runyard.cli.piped_input import refuse_piped_input
     from runyard.launch.submit.run import pending_in_order, submit
     from runyard.launch.submit.submission import Submission
     from runyard.store.home import Home
 
+    refuse_piped_input(made.jobs)
     submission = Submission(Home.find(), made.secrets, target)
     refresh(submission.home)
     submit(submission, pending_in_order(submission, made, again=again), in_place=in_place)
@@ -96,6 +98,7 @@ def resume(
     RUN may also be a run's train.model_dir, such as gs://bucket/run0.
     """
     from runyard.cli.foreground import carry_out
+    from runyard.cli.piped_input import refuse_piped_input
     from runyard.launch.submit.resume import ResumeOptions, resume_runs
     from runyard.launch.submit.resume_sweep import resume_sweep
     from runyard.launch.submit.submission import Submission
@@ -111,6 +114,7 @@ def resume(
     runs = home.select(reference for reference in references if home.sweep(reference) is None)
     trials = [run for sweep in sweeps for run in home.existing(sweep.record().runs)]
     unfinished = [run for run in (*runs, *trials) if state_of(run).status not in SETTLED]
+    refuse_piped_input(run.record().job for run in unfinished or runs)
     submission = Submission(home, secrets, target_of(unfinished or runs or trials[-1:], on))
     for sweep in sweeps:
         resume_sweep(submission, sweep, options, max_trials, added)
@@ -152,6 +156,7 @@ def fork(
       runyard fork 29 -- --dropout 0.1    # adds words to the command
     """
     from runyard.cli.foreground import carry_out
+    from runyard.cli.piped_input import refuse_piped_input
     from runyard.launch.submit.fork import fork_run
     from runyard.launch.submit.submission import Submission
 
@@ -159,6 +164,7 @@ def fork(
     if len(references) > 1:
         raise UserError(f"'{references[1]}' is not KEY=VALUE; fork takes one run.")
     parent, added = home.run(references[0]), click.get_current_context().meta["command"]
+    refuse_piped_input([parent.record().job])
     submission = Submission(home, secrets, target_of([parent], on))
     fork_run(submission, parent, overrides, added, at=at, current_code=code == "current")
     return carry_out(submission, detached=detach, as_json=as_json)

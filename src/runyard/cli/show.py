@@ -144,5 +144,5 @@ def _attempt_line(attempt: dict[str, Any]) -> tuple[str, ...]:
         format_duration(attempt["seconds"]) if attempt["seconds"] else "",
         attempt["host"] or "",
         "" if attempt["exit_code"] is None else f"exit code {attempt['exit_code']}",
-        "" if attempt["reason"].startswith("exit code") else visible(attempt["reason"]),
+        "" if attempt["failure"] == "code" else visible(attempt["reason"]),
     )

@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 from pathlib import Path
 
 from runyard.base.units import count, format_duration, format_size
@@ -21,7 +20,6 @@ from runyard.store.tickets import slot_of
 _LAST_LINES = 5
 _NEARLY_FULL = 1 << 20  # bytes
 _CRASHES = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT")
-_NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large|SIGXFSZ")
 _WARNING = "runyard: warning: "
 _STARTS_OVER = "Without `resume:` in the job, its command starts over."
 _RANK_PREFIX = re.compile(r"rank \d+ on \S+: ")
@@ -107,14 +105,14 @@ class _Ending:
         return finding(cause, evidence or [self._record()], incident.remedy or self._resuming())
 
     def _interruption(self) -> list[Finding]:
-        colon = "" if self._reason.startswith(("by ", "before ")) else ":"
+        colon = "" if self._state.signal or self._state.cause == "unstarted" else ":"
         cause = _sentence(f"It was interrupted{colon} {self._reason}")
         senders = {
             "SIGINT": " That is what Ctrl-C sends.",
             "SIGHUP": " That is sent when a terminal closes; with --detach a run outlives its terminal.",
             "SIGTERM": " That is what `kill`, a shutdown and a scheduler's preemption send.",
         }
-        cause += next((text for name, text in senders.items() if name in self._reason), "")
+        cause += senders.get(self._state.signal, "")
         return [self._plain(cause, self._resuming()), *self._besides()]
 
     def _loss(self) -> list[Finding]:
@@ -133,24 +131,24 @@ class _Ending:
         return [self._plain(f"It was lost: {self._reason}", remedy), *found]
 
     def _failure(self) -> list[Finding]:
-        reason, code = self._reason, self._state.exit_code
-        if "time limit" in reason:
+        reason, failure, outcome = self._reason, self._state.failure, self._state.outcome
+        if failure == "time":
             more = f"runyard resume {self._id} resources.time=MORE"
             remedy = f"Give it longer: {more}" + ("" if self._job.continues else f". {_STARTS_OVER}")
             found = self._besides(causes.TIME_LIMIT)
             return [self._plain(f"{causes.TIME_LIMIT.text}: {reason}", remedy), *found]
-        if "printed and logged nothing" in reason:  # as records without an incident word a hang
+        if failure == "silence":  # a hang whose incident is missing
             remedy = "If it was only quiet, raise hang_timeout. Otherwise look at what follows its last line."
             return [self._plain(f"A hang: {reason}", remedy), *self._in_logs()]
-        if _NO_ROOM.search(reason):
+        if failure == "disk" or self._state.signal == "SIGXFSZ":
             return [self._full_disk()]
-        if reason.startswith("out of memory"):
+        if failure == "memory":
             return [self._plain(causes.HOST_MEMORY.text, reason.partition(". ")[2] or self._less_memory())]
-        if reason.startswith("training diverged"):
+        if failure == "diverged":
             what, _, remedy = reason.partition(". ")
             return [self._plain(what[0].upper() + what[1:], remedy)]
-        if needed := re.match(r"it needs .*, and run (\d+) is", reason):
-            remedy = f"See `runyard why {needed[1]}`. When that run is done: runyard resume {self._id}"
+        if outcome is not None and outcome.needed is not None:
+            remedy = f"See `runyard why {outcome.needed}`. When that run is done: runyard resume {self._id}"
             return [self._plain(f"It never started: {reason}", remedy)]
         if self._state.cause == "unsubmitted":
             remedy = f"Correct what the cluster objects to, and then: runyard resume {self._id}"
@@ -158,13 +156,16 @@ class _Ending:
         if self._state.cause == "node":
             cause = f"{causes.NODE_LOST.text}: {reason}"
             return [self._plain(cause, f"{self._resuming()} If one node keeps failing, exclude it.")]
-        if reason.startswith("could not start"):
+        if failure == "program":
             remedy = "Check the program's name, that it is executable, and that the job's PATH holds it."
             return [self._plain(f"It {reason}", remedy)]
-        if reason.startswith("killed by") and code is not None:
-            return self._signalled(signal.Signals(code - 128).name)
-        if reason.startswith("exit code"):
-            return self._in_logs() or self._divergence() or [self._exit(code)]
+        if failure == "signal":
+            return self._signalled(self._state.signal)
+        if failure == "code":
+            return self._in_logs() or self._divergence() or [self._exit(self._state.exit_code)]
+        if failure == "leftover":
+            what, _, remedy = reason.rpartition(". ")
+            return [self._plain(what[0].upper() + what[1:], remedy)]
         # Anything else is a message of runyard's own, which names the cause and mostly the remedy.
         what, _, advice = reason.partition(". ")
         remedy = advice or f"Correct that, and then: runyard resume {self._id} (or fork, to change settings)"

@@ -1,6 +1,7 @@
 """The JSON files of a run folder, as types. docs/run-folder.md describes the layout."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -19,6 +20,10 @@ Status = Literal["queued", "running", "lost"] | Ending
 IncidentKind = Literal["exit", "hang", "file-system", "node", "link", "interface", "home", "versions"]
 Cause = Literal["", "cancel", "signal", "time", "unsubmitted", "unstarted"] | IncidentKind
 """Why an attempt was cut short. A cluster never got an `unsubmitted` one; an `unstarted` one was queued."""
+Failure = Literal[
+    "", "code", "signal", "program", "leftover", "need", "time", "silence", "disk", "memory", "diverged"
+]
+"""What failed an attempt, where that is known. docs/run-folder.md explains each."""
 Values = dict[str, int | float | None]
 """Metric values. JSON has no NaN or infinity, so those are stored as null."""
 
@@ -115,13 +120,36 @@ class Training(Record, kw_only=True):
     inexact: list[str] = []  # why the run's bits may differ from an unbroken run's
 
 
+class Complaint(Record):
+    """`failure.json`: why a recipe's rank gave up, in its own words."""
+
+    message: str
+    failure: Failure
+
+
+_WORDS_OF_0_1_0: dict[Failure, str] = {
+    "time": "time limit",
+    "silence": "printed and logged nothing",
+    "disk": "No space left on device|Disk quota exceeded|File too large",
+    "memory": "^out of memory",
+    "diverged": "^training diverged",
+    "need": r"^it needs .*, and run (\d+) is",
+    "program": "^could not start",
+    "signal": "^killed by",
+    "code": "^exit code",
+}
+
+
 class Outcome(Record, kw_only=True):
     """`outcome.json`: how an attempt ended."""
 
     status: Ending
     exit_code: int | None = None  # 128 + N after signal N; None if no process ran
-    reason: str = ""  # for people; code goes by `cause`
+    reason: str = ""  # for people; code goes by the next four
     cause: Cause = ""
+    failure: Failure | None = None  # None only in a file of 0.1.0, until it is read
+    signal: str = ""  # the name of the one that killed or interrupted it
+    needed: int | None = None  # the run whose ending kept this one from starting
     time: float
     seconds: float = 0.0
     metrics: Values | None = None  # the run's last values, so that listing reads no history
@@ -129,9 +157,20 @@ class Outcome(Record, kw_only=True):
     wrote: dict[str, str] = {}  # the inputs that had changed by the end, with their new fingerprints
 
     def __post_init__(self) -> None:
+        if self.failure is None:
+            self._read_reason()
+
+    def _read_reason(self) -> None:
+        """0.1.0 stored these facts only in words."""
+        reason = re.sub(r"rank \d+ on \S+: ", "", self.reason, count=1)
+        kinds = (kind for kind, words in _WORDS_OF_0_1_0.items() if re.search(words, reason))
+        self.failure = next(kinds, "") if self.status == "failed" else ""
+        if signal := re.match(r"(?:killed )?by (SIG\w+)", reason):
+            self.signal = signal[1]
+        if needed := re.match(_WORDS_OF_0_1_0["need"], reason):
+            self.needed = int(needed[1])
         if self.cause or self.exit_code is not None:
             return
-        # 0.1.0 stored these two causes only in words.
         if self.reason.startswith("not submitted: "):
             self.cause = "unsubmitted"
         elif self.reason == "before it started":

@@ -125,7 +125,7 @@ class Attempt:
     @property
     def failure_path(self) -> Path:
         """The worker leaves the reason for a failure here, for the outcome."""
-        return self.path / "failure.txt"
+        return self.path / "failure.json"
 
     @property
     def incident_path(self) -> Path:
@@ -143,7 +143,7 @@ class Attempt:
         return self.path / f"rank-{rank}.txt" if rank else self.log_path
 
     def failure_of(self, rank: int) -> Path:
-        return self.path / f"failure-{rank}.txt" if rank else self.failure_path
+        return self.path / f"failure-{rank}.json" if rank else self.failure_path
 
     def rank_logs(self) -> dict[int, Path]:
         """The logs that exist, in order of rank."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from runyard.base.console import notice
 from runyard.store.launchers import Launcher, is_fresh, waiting_reason
 from runyard.store.metrics import last_values
-from runyard.store.records import Cause, DamagedRecord, Outcome, RunRecord, Start, Status, Values
+from runyard.store.records import Cause, DamagedRecord, Failure, Outcome, RunRecord, Start, Status, Values
 from runyard.store.run import Attempt, Run
 from runyard.store.tickets import Sighting, Slot, slot_of
 
@@ -42,7 +42,7 @@ class JobNews(NamedTuple):
 
 class State(NamedTuple):
     status: Status
-    reason: str = ""  # for people; code goes by `cause` and `news`
+    reason: str = ""  # for people; code goes by the outcome and `news`
     seconds: float | None = None
     outcome: Outcome | None = None
     news: JobNews | None = None  # where the reason ends with it
@@ -50,6 +50,14 @@ class State(NamedTuple):
     @property
     def cause(self) -> Cause:
         return self.outcome.cause if self.outcome else ""
+
+    @property
+    def failure(self) -> Failure:
+        return (self.outcome and self.outcome.failure) or ""
+
+    @property
+    def signal(self) -> str:
+        return self.outcome.signal if self.outcome else ""
 
     @property
     def exit_code(self) -> int | None:

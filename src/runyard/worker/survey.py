@@ -15,11 +15,11 @@ from runyard.base.errors import RunyardError
 from runyard.base.places import cache_dir
 from runyard.base.version import VERSION
 from runyard.launch.host.interfaces import interfaces
-from runyard.launch.host.machine import describe_hardware
+from runyard.launch.host.machine import describe_hardware, this_machine
 from runyard.launch.host.survey import Survey, space_at, warnings_about
 from runyard.launch.watchdog.stacks import py_spy
 from runyard.store import records
-from runyard.train.device.hardware import has_fast_bf16
+from runyard.train.device.hardware import CUDA_REMEDY, cuda_fault, has_fast_bf16
 from runyard.train.parallel.group import join_group
 from runyard.worker.exit import exit_with
 
@@ -34,14 +34,13 @@ def handle(request: dict[str, Any]) -> Any:
 
 def _survey(home: Path) -> Survey:
     hardware = describe_hardware()
-    gpus = [torch.cuda.get_device_name(number) for number in range(torch.cuda.device_count())]
+    fault = cuda_fault()
+    gpus = [] if fault else list(map(torch.cuda.get_device_name, range(torch.cuda.device_count())))
     places = {"home": home, "cache": cache_dir(), "shared memory": Path("/dev/shm")}
     spaces = {
         name: space_at(path) for name, path in places.items() if name != "shared memory" or path.exists()
     }
     warnings = warnings_about(spaces)
-    if hardware["gpus"] and not gpus and os.environ.get("CUDA_VISIBLE_DEVICES") != "":
-        warnings.append("nvidia-smi lists GPUs that torch cannot use. Install a torch built for this driver.")
     if py_spy() is None:
         warnings.append("py-spy is missing, so the watchdog cannot read a frozen process's stack.")
     return Survey(
@@ -52,6 +51,7 @@ def _survey(home: Path) -> Survey:
         interfaces=interfaces(),
         spaces=spaces,
         warnings=warnings,
+        faults={fault: CUDA_REMEDY} if fault and this_machine().gpus else {},
         **{name: hardware[name] for name in ("processor", "cpus", "memory")},
     )
 
@@ -86,15 +86,22 @@ def _bandwidth(device: str) -> dict[str, float]:
 
 
 def _main() -> int:
-    device = "cuda" if torch.cuda.device_count() >= int(os.environ["LOCAL_WORLD_SIZE"]) else "cpu"
-    join_group(device)
     survey = _survey(Path(os.environ["RUNYARD_HOME"]))
+    if survey.faults:  # the other nodes would wait for this one's GPUs
+        _write(survey)
+        return 1
+    device = "cuda" if len(survey.gpus) >= int(os.environ["LOCAL_WORLD_SIZE"]) else "cpu"
+    join_group(device)
     if dist.is_initialized():
         survey.bandwidth, survey.chosen_interface = _bandwidth(device), os.environ["GLOO_SOCKET_IFNAME"]
         dist.destroy_process_group()
     if os.environ["LOCAL_RANK"] == "0":
-        records.write(Path(os.environ["RUNYARD_OUTPUT"], f"node-{os.environ['GROUP_RANK']}.json"), survey)
+        _write(survey)
     return 0
+
+
+def _write(survey: Survey) -> None:
+    records.write(Path(os.environ["RUNYARD_OUTPUT"], f"node-{os.environ['GROUP_RANK']}.json"), survey)
 
 
 if __name__ == "__main__":

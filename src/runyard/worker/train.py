@@ -6,9 +6,11 @@ import os
 import signal
 
 from runyard.base.console import notice
-from runyard.base.errors import RunyardError
+from runyard.base.errors import OutOfMemory, RunyardError
+from runyard.launch.host.exits import failure_of
 from runyard.recipes import recipe_class
 from runyard.spec.secrets import Secrets
+from runyard.store import records
 from runyard.store.run import Attempt
 from runyard.train import memory
 
@@ -37,15 +39,15 @@ def train(folder: str) -> int:
     try:
         return _train(attempt, signals)
     except RunyardError as error:
-        return _fail(attempt, str(error), error.exit_code)
+        return _fail(attempt, error)
     except OSError as error:
         if error.filename is None or not str(error.filename).startswith(attempt.run.folder):
             raise  # a recipe's own, for which the traceback is the best report
-        return _fail(attempt, f"could not use {error.filename}: {error.strerror}.")
+        return _fail(attempt, RunyardError(f"could not use {error.filename}: {error.strerror}."))
     except (MemoryError, RuntimeError) as error:
         if not memory.is_out_of_memory(error):
             raise
-        return _fail(attempt, f"out of memory. {memory.REMEDY}")
+        return _fail(attempt, OutOfMemory(f"out of memory. {memory.REMEDY}"))
 
 
 def _train(attempt: Attempt, signals: StopSignals) -> int:
@@ -62,10 +64,10 @@ def _train(attempt: Attempt, signals: StopSignals) -> int:
     return 0 if finished else 128 + number
 
 
-def _fail(attempt: Attempt, message: str, exit_code: int = 1) -> int:
-    message = Secrets.from_environment().scrub(message)
+def _fail(attempt: Attempt, error: RunyardError) -> int:
+    message = Secrets.from_environment().scrub(str(error)).encode(errors="backslashreplace").decode()
     notice(f"error: {message}")
     with contextlib.suppress(OSError):  # the failure may be a full disk
         failure = attempt.failure_of(int(os.environ.get("RANK", "0")))
-        failure.write_text(message, encoding="utf-8", errors="backslashreplace")
-    return exit_code
+        records.write(failure, records.Complaint(message, failure_of(error)))
+    return error.exit_code

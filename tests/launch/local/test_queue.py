@@ -49,6 +49,20 @@ def test_fractions_share_a_gpu(runyard, board):
     assert runyard.statuses() == ["cancelled", "cancelled", "done", "cancelled", "cancelled"]
 
 
+@pytest.mark.slow
+def test_commands_that_run_at_once_get_different_gpus_without_asking(runyard, board):
+    runyard.env["CUDA_VISIBLE_DEVICES"] = "4,7"
+    runyard("run", "-d", "--sweep", "name=a,b,c", "resources.cpus=0.1", "--", *board.command("a"))
+    board.wait_for_starts(2)
+    runyard("run", "-d", "resources.cpus=0.1", "--", *board.command("alone"))
+    assert runyard.statuses()[2:] == ["queued", "queued"]
+    board.release()
+    runyard("wait")
+    runyard("fork", "1", "name=fork")
+    given = {start["name"]: start["CUDA_VISIBLE_DEVICES"] for start in board.starts()}
+    assert [given[name] for name in ("a", "b", "alone", "fork")] == ["4", "7", "4,7", "4"]
+
+
 def entry(cpus=1, gpus=0, memory=0, devices=None):
     return Entry(
         run="", attempt=1, owner=ProcessId.own(), cpus=cpus, gpus=gpus, memory=memory, devices=devices

@@ -87,8 +87,52 @@ def test_cancel_ends_every_process_of_the_job_and_no_other(runyard, tmp_path):
 
 
 @pytest.mark.slow
-def test_what_a_finished_job_left_running_is_ended(runyard):
-    assert not is_alive(int(runyard("run", "--", "sh", "-c", "sleep 600 & echo $!").stdout))
+def test_what_a_job_leaves_running_for_long_is_ended_and_fails_the_run(runyard):
+    runyard.write("start.sh", "sleep 600 &\necho $!")
+    printed = runyard("run", "env.RUNYARD_GRACE=0.3", "--", "sh", "start.sh", code=1).stdout
+    assert not is_alive(int(printed.split()[0]))
+    (found,) = runyard.json("why", "1")["findings"]
+    assert "left `sleep 600` running" in found["cause"] and "`wait`" in found["remedy"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("code", "status"), [(0, "done"), (5, "failed")])
+def test_a_background_trainer_is_waited_for_and_its_ending_counts(runyard, code, status):
+    runyard.write("start.sh", f"python -c 'import time; time.sleep(0.6); print(\"loss=2\"); exit({code})' &")
+    (run,) = runyard.json("run", "--", "sh", "start.sh", code=None)
+    assert (run["status"], run["exit_code"], run["metrics"]["loss"]) == (status, code, 2)
+
+
+@pytest.mark.slow
+def test_helpers_that_outlive_a_program_for_a_moment_are_no_failure(runyard):
+    runyard.write(
+        "t.py",
+        """
+        import multiprocessing, subprocess
+        if __name__ == "__main__":
+            with multiprocessing.get_context("forkserver").Pool(1) as pool:
+                pool.map(abs, [1])
+            subprocess.Popen(["sleep", "600"]).terminate()
+        """,
+    )
+    runyard("run", "--", "python", "t.py")
+
+
+@pytest.mark.slow
+def test_piped_input_is_refused_even_if_it_is_slow_to_come(runyard):
+    assert "< /dev/null" in runyard.refuses("run", "--", "cat", input="1\n")
+    with runyard.write("input.txt", "1").open() as file:
+        assert "standard input" in runyard.refuses("run", "--", "cat", stdin=file)
+    with subprocess.Popen(["sleep", "600"], stdout=subprocess.PIPE) as slow:
+        try:
+            runyard.refuses("run", "--", "cat", stdin=slow.stdout)
+        finally:
+            slow.kill()
+
+
+@pytest.mark.slow
+def test_an_idle_input_neither_hangs_a_job_nor_is_refused(runyard):
+    assert runyard.start("run", "--", "cat", stdin=subprocess.PIPE).wait(timeout=60) == 0
 
 
 @pytest.mark.slow

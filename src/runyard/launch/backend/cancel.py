@@ -5,30 +5,45 @@ import signal
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from runyard.base.processes import ProcessId
 from runyard.launch.host.process_tree import end_leftovers
 from runyard.store.home import Home
-from runyard.store.records import Cause, DamagedRecord, Ending, Outcome, RunRecord, Start
+from runyard.store.records import Cause, DamagedRecord, Ending, Failure, Outcome, RunRecord, Start
 from runyard.store.run import Attempt, Run
 from runyard.store.status import LIVE, SETTLED, attempt_state, state_of, supervisor_fault
 
 TARGET_REACHED = "another trial reached the sweep's target"
 
 
-def withdraw(attempt: Attempt, status: Ending, reason: str = "", cause: Cause = "") -> bool:
+class UnmetNeed(NamedTuple):
+    reason: str
+    run: int
+
+
+def withdraw(
+    attempt: Attempt, status: Ending, reason: str = "", cause: Cause = "", needed: int | None = None
+) -> bool:
     """End an attempt that has not started, by taking the claim that its supervisor would need."""
     if not attempt.claim_start(Start(supervisor=ProcessId.own(), time=time.time())):
         return False
-    attempt.write_outcome(Outcome(status=status, reason=reason, cause=cause, time=time.time()))
+    failure: Failure = "" if needed is None else "need"
+    attempt.write_outcome(
+        Outcome(status=status, reason=reason, cause=cause, failure=failure, needed=needed, time=time.time())
+    )
     return True
 
 
 def withdraw_unsubmitted(attempt: Attempt, why: str) -> bool:
     """Fail an attempt that its cluster never got."""
     return withdraw(attempt, "failed", f"not submitted: {why}", "unsubmitted")
+
+
+def withdraw_for_need(attempt: Attempt, need: UnmetNeed) -> bool:
+    return withdraw(attempt, "failed", need.reason, needed=need.run)
 
 
 def interrupt_unstarted(attempt: Attempt) -> bool:
@@ -43,16 +58,16 @@ def status_of_need(home: Path, number: int) -> str:
         return "gone"
 
 
-def unmet_need(home: Home, record: RunRecord) -> str | None:
+def unmet_need(home: Home, record: RunRecord) -> UnmetNeed | None:
     return unmet_need_by(functools.partial(status_of_need, home.path), record)
 
 
-def unmet_need_by(status_of: Callable[[int], str], record: RunRecord) -> str | None:
+def unmet_need_by(status_of: Callable[[int], str], record: RunRecord) -> UnmetNeed | None:
     """Why the run can never start, if one that it needs has ended without success."""
     for name, numbers in record.needs.items():
         for number in numbers:
             if (status := status_of(number)) not in (*LIVE, *SETTLED):
-                return f"it needs {name}, and run {number} is {status}"
+                return UnmetNeed(f"it needs {name}, and run {number} is {status}", number)
     return None
 
 
@@ -77,5 +92,5 @@ def request_cancel(run: Run) -> bool:
         end_leftovers([attempt.folder])
         attempt.write_outcome(Outcome(status="cancelled", time=time.time()))
     elif attempt_state(attempt).status in LIVE:  # a cluster has yet to start it again
-        attempt.write_outcome(replace(outcome, status="cancelled", reason=""))
+        attempt.write_outcome(replace(outcome, status="cancelled", reason="", failure="", signal=""))
     return not attempt.is_newest()

@@ -12,6 +12,7 @@ from runyard.launch.backend.cancel import (
     status_of_need,
     unmet_need_by,
     withdraw,
+    withdraw_for_need,
 )
 from runyard.launch.backend.interface import Listener
 from runyard.launch.host.signals import KILL_NOW, Signals
@@ -128,7 +129,8 @@ class Queue(abc.ABC):
         if subqueue.sweep is not None and subqueue.sweep.bars(attempt):
             return self._drop(subqueue, "stopped", TARGET_REACHED)
         if problem := unmet_need_by(self._status_of, record):
-            return self._drop(subqueue, "failed", problem)
+            withdraw_for_need(attempt, problem)
+            return self._drop(subqueue)
         for name, numbers in record.needs.items():
             if any(self._status_of(number) in LIVE for number in numbers):
                 self._listener.waiting(attempt.run, f"for {name}")

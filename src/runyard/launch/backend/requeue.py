@@ -8,14 +8,14 @@ from runyard.base.files import file_stamp, walk_files
 from runyard.launch.backend.cancel import withdraw
 from runyard.store import checkpoints
 from runyard.store.metrics import attempt_rows, last_values
-from runyard.store.records import Ending, Outcome
+from runyard.store.records import Ending, Failure, Outcome
 from runyard.store.run import Attempt, Run
 from runyard.store.status import release
 
 PATIENCE = 3  # attempts in a row without progress
 
 
-def requeue_run(run: Run, reason: str) -> Attempt | None:
+def requeue_run(run: Run, reason: str, failure: Failure = "") -> Attempt | None:
     """End the newest attempt, whose processes must be gone, and queue the next. None ends the run.
 
     A job that would start over uses one of its `retries`, and so does one whose nodes lost their link.
@@ -26,22 +26,29 @@ def requeue_run(run: Run, reason: str) -> Attempt | None:
     if last.cancel_path.exists():
         conclude(last, "cancelled", "")
     elif is_retry and not request.retries_left:
-        conclude(last, outcome.status, reason)
+        conclude(last, outcome.status, reason, failure)
     elif not is_retry and _is_stalled(run):
-        conclude(last, "failed", f"{reason}; {PATIENCE} attempts in a row made no progress")
+        conclude(last, "failed", f"{reason}; {PATIENCE} attempts in a row made no progress", failure)
     else:
         # Claimed first, so that nobody who waits for the run takes this outcome for its end.
         following = last.claim_repeat(is_retry=is_retry)
-        last.write_outcome(replace(outcome, reason=reason))
+        last.write_outcome(_retold(outcome, reason, failure))
         if following is None or not (last.cancel_path.exists() and withdraw(following, "cancelled")):
             return following
     return None
 
 
-def conclude(attempt: Attempt, status: Ending, reason: str) -> None:
+def conclude(attempt: Attempt, status: Ending, reason: str, failure: Failure = "") -> None:
     """Say how the run ended, where the cluster knows better than its supervisor did."""
-    attempt.write_outcome(replace(_outcome_of(attempt), status=status, reason=reason))
+    attempt.write_outcome(replace(_retold(_outcome_of(attempt), reason, failure), status=status))
     release(attempt)
+
+
+def _retold(outcome: Outcome, reason: str, failure: Failure) -> Outcome:
+    """Another reason makes the supervisor's own account of the failure void."""
+    return (
+        outcome if reason == outcome.reason else replace(outcome, reason=reason, failure=failure, signal="")
+    )
 
 
 def _outcome_of(attempt: Attempt) -> Outcome:
@@ -51,6 +58,7 @@ def _outcome_of(attempt: Attempt) -> Outcome:
     return Outcome(
         status="failed",
         cause="node",
+        failure="",
         time=time.time(),
         seconds=max(0.0, last_beat - start.time) if start else 0.0,
         metrics=last_values(attempt.run),

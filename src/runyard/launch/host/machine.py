@@ -12,7 +12,7 @@ from typing import Any
 import psutil
 
 from runyard.base.errors import UserError
-from runyard.base.processes import usable_cpus
+from runyard.base.processes import usable_cpus, visible_gpus
 from runyard.base.units import count, format_size
 from runyard.spec.job import Job
 
@@ -43,11 +43,21 @@ class Machine:
                 f"{job.name} asks for {'; '.join(fixes.values())}. To run it here, add: {overrides}"
             )
 
-    def gpus_for(self, job: Job) -> float:
-        """A recipe that says nothing takes a GPU for each rank if it can, so trials spread over them."""
+    def gpus_for(self, job: Job, *, is_trial: bool = True) -> float:
+        """A job that says nothing takes a GPU for each rank if it can, so trials spread over them.
+
+        A command outside a sweep takes them all, since it may use every one that it sees.
+        """
         if job.resources.gpus is not None:
             return job.resources.gpus
-        uses_cuda = job.recipe is not None and job.config["train"].get("device", "auto") in ("auto", "cuda")
+        if job.recipe is not None:
+            uses_cuda = job.config["train"].get("device", "auto") in ("auto", "cuda")
+        elif "CUDA_VISIBLE_DEVICES" in job.env:  # it chooses its own
+            uses_cuda = False
+        elif is_trial:
+            uses_cuda = True
+        else:
+            return len(self.gpus)
         return min(job.resources.local_ranks, len(self.gpus)) if uses_cuda else 0
 
     def threads_for(self, job: Job, at_once: int) -> int | None:
@@ -73,9 +83,8 @@ class Machine:
 
 @functools.cache
 def this_machine() -> Machine:
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    names = [line[0] for line in _gpu_table()] if visible is None else visible.split(",")
-    gpus = tuple(name.strip() for name in names if name.strip() not in ("", "-1", "NoDevFiles"))
+    if (gpus := visible_gpus()) is None:
+        gpus = tuple(line[0].strip() for line in _gpu_table())
     return Machine(usable_cpus(), psutil.virtual_memory().total, gpus)
 
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import deque
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -35,6 +36,7 @@ class ProcessTree:
         self._in_use = os.open(self.folder, os.O_RDONLY)
         fcntl.flock(self._in_use, fcntl.LOCK_SH)
         _remove_abandoned(self.folder.parent)
+        self.orphan_failures: deque[tuple[str, int]] = deque(maxlen=100)  # names and exit codes
         self._spared = spared
         self._roots: list[subprocess.Popen[bytes]] = []
         self._guard = subprocess.Popen(
@@ -76,7 +78,9 @@ class ProcessTree:
                 if process.status() != psutil.STATUS_ZOMBIE:
                     living.append(process)
                 elif process.pid not in roots:
-                    os.waitpid(process.pid, os.WNOHANG)
+                    name = process.name()
+                    if code := os.waitstatus_to_exitcode(os.waitpid(process.pid, os.WNOHANG)[1]):
+                        self.orphan_failures.append((name, code if code > 0 else 128 - code))
         return living
 
     def reap(self) -> None:

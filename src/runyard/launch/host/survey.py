@@ -32,6 +32,7 @@ class Survey(Record, kw_only=True):
     spaces: dict[str, Space]  # the home, the cache and shared memory
     bandwidth: dict[str, float] = {}  # bytes a second, by what was measured
     warnings: list[str] = []
+    faults: dict[str, str] = {}  # each with its remedy
 
 
 def space_at(path: Path) -> Space:

@@ -1,5 +1,6 @@
 """Starts a supervisor for each queued attempt when its turn and its resources come."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -7,6 +8,7 @@ import sys
 from pathlib import Path
 
 from runyard.base.processes import ProcessId
+from runyard.base.units import count
 from runyard.launch.backend.cancel import withdraw
 from runyard.launch.backend.interface import Listener
 from runyard.launch.backend.queue import Queue, Subqueue
@@ -15,7 +17,7 @@ from runyard.launch.host.signals import KILL_NOW, STOP_SIGNALS
 from runyard.launch.local.reservations import Entry, Reservations
 from runyard.spec.secrets import Secrets
 from runyard.store.launchers import Launcher
-from runyard.store.records import RunRecord
+from runyard.store.records import DamagedRecord, RunRecord
 from runyard.store.run import Attempt, Run
 from runyard.store.status import state_of
 
@@ -34,21 +36,25 @@ class LocalQueue(Queue):
 
     def _start(self, attempt: Attempt, record: RunRecord, subqueue: Subqueue) -> bool:
         job = record.job
-        if (wants_gpu := self._machine.gpus_for(job) > 0) in self._blocked:
+        gpus = self._machine.gpus_for(job, is_trial=_stems_from_trial(record, self._launcher.home))
+        if (wants_gpu := gpus > 0) in self._blocked:
             return False
         wanted = Entry(
             run=attempt.run.folder,
             attempt=attempt.number,
             owner=self._me,
             cpus=self._machine.cpus_for(job, subqueue.parallel),
-            gpus=self._machine.gpus_for(job),
+            gpus=gpus,
             memory=job.resources.memory or 0,
         )
         devices, others = self._reservations.acquire(wanted)
         if devices is None:
             self._blocked.add(wants_gpu)
             if not self._supervisors:
-                self._listener.waiting(attempt.run, "for other runs on this machine to free what it needs")
+                reason = "for other runs on this machine to free what it needs"
+                if gpus and job.resources.gpus is None:
+                    reason += f". Without resources.gpus it takes {count(gpus, 'GPU')}"
+                self._listener.waiting(attempt.run, reason)
             return False
         self._spawn(attempt, devices if devices or job.resources.gpus == 0 else None, crowded=others > 0)
         return True
@@ -93,6 +99,14 @@ class LocalQueue(Queue):
 
     def _forget(self, attempt: Attempt) -> None:
         self._reservations.withdraw(attempt.run.folder, self._me)
+
+
+def _stems_from_trial(record: RunRecord, home: Path) -> bool:
+    """A trial's fork gets as many GPUs as the trial, since their number can change a script's batch."""
+    with contextlib.suppress(OSError, DamagedRecord):  # a parent may have been removed
+        while record.trial is None and record.parent is not None and record.parent.id < record.id:
+            record = Run(home / str(record.parent.id)).record()
+    return record.trial is not None
 
 
 def detach(launcher: Launcher, attempts: list[Attempt], watched: list[Run], secrets: Secrets) -> None:

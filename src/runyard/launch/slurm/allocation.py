@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from runyard.base.console import notice
 from runyard.base.units import parse_duration
-from runyard.launch.backend.cancel import TARGET_REACHED, unmet_need, withdraw
+from runyard.launch.backend.cancel import TARGET_REACHED, unmet_need, withdraw, withdraw_for_need
 from runyard.launch.backend.interface import backend_of, refresh
 from runyard.launch.backend.requeue import conclude, requeue_run
 from runyard.launch.host.signals import Signals
@@ -149,7 +149,7 @@ class Allocation:
             return True
         record = run.record()
         if problem := unmet_need(self._home, record):
-            withdraw(attempt, "failed", problem)
+            withdraw_for_need(attempt, problem)
         elif record.trial and Sweep(self._home.path, record.trial.sweep).bars(attempt):
             withdraw(attempt, "stopped", TARGET_REACHED)
         elif any(
@@ -231,13 +231,13 @@ class Allocation:
         elif is_final:
             conclude(attempt, "cancelled", f"Slurm job {self._job} was cancelled")
         elif cut_by == _TIME_LIMIT and not attempt.request().job.continues:
-            conclude(attempt, "failed", _TIME_LIMIT)
+            conclude(attempt, "failed", _TIME_LIMIT, "time")
         elif outcome and outcome.status == "interrupted" and not cut_by:  # someone signalled the job itself
             conclude(attempt, outcome.status, outcome.reason)
         else:
             own_reason = outcome.reason if outcome else "its supervisor ended without recording an outcome"
             reason = own_reason if outcome and outcome.status == "failed" else cut_by or own_reason
-            if requeue_run(step.run, reason) is not None:
+            if requeue_run(step.run, reason, "time" if reason == _TIME_LIMIT else "") is not None:
                 self._stopping = cut_by or reason
 
     def _fate(self) -> _Fate:

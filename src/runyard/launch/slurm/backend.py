@@ -131,7 +131,7 @@ class SlurmBackend(Backend):
     ) -> str | None:
         """Returns the job's id, or None if its runs have been withdrawn."""
         if problem := unmet_need(handover.home, first):
-            _withdraw_all(ticket, problem)
+            _withdraw_all(ticket, problem.reason)
             return None
         write_atomic(ticket.script_path, script.render(order, self.target, ticket).encode())
         options = [f"--comment={comment_of(ticket)}"]

@@ -10,7 +10,7 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from runyard.base.files import file_stamp
-from runyard.launch.backend.cancel import unmet_need, withdraw, withdraw_unsubmitted
+from runyard.launch.backend.cancel import unmet_need, withdraw, withdraw_for_need, withdraw_unsubmitted
 from runyard.launch.slurm import commands
 from runyard.launch.slurm.commands import Listed, SlurmError
 from runyard.spec.secrets import Secrets
@@ -128,7 +128,7 @@ def _settle(home: Home, slot: Slot, sighting: Sighting) -> None:
         if attempt.start() is not None:
             continue
         if problem := unmet_need(home, attempt.run.record()):
-            withdraw(attempt, "failed", problem)
+            withdraw_for_need(attempt, problem)
         elif (job := slot.job()) is None:
             withdraw_unsubmitted(attempt, "its launcher ended first")
         else:

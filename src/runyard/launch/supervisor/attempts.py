@@ -12,7 +12,7 @@ from runyard.base.console import notice
 from runyard.base.errors import RunyardError
 from runyard.base.processes import ProcessId, usable_cpus
 from runyard.base.units import count
-from runyard.launch.host.exits import Verdict
+from runyard.launch.host.exits import Verdict, failure_of
 from runyard.launch.host.machine import describe_hardware
 from runyard.launch.host.process_tree import end_leftovers
 from runyard.launch.host.signals import Signals
@@ -136,6 +136,8 @@ class _Supervisor:
             exit_code=verdict.exit_code,
             reason=verdict.reason,
             cause=verdict.cause,
+            failure=verdict.failure,
+            signal=verdict.signal,
             time=time.time(),
             seconds=time.time() - self._start.time,
             metrics=last_values(attempt.run),
@@ -169,9 +171,9 @@ class _Supervisor:
         except CheckFailed as error:
             verdict = Verdict.of(error.incident)
         except CannotStart as error:
-            verdict = Verdict("failed", str(error), error.exit_code)
+            verdict = Verdict("failed", str(error), error.exit_code, failure="program")
         except (RunyardError, OSError) as error:
-            verdict = Verdict("failed", str(error))
+            verdict = Verdict("failed", str(error), failure=failure_of(error))
         except Exception as error:
             log.say(traceback.format_exc())
             verdict = Verdict("failed", f"its supervisor met a fault of runyard's own: {error!r}")

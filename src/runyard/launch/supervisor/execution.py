@@ -14,25 +14,28 @@ from runyard.base.errors import RunyardError
 from runyard.base.files import file_stamp
 from runyard.base.pulse import WATCH_VARIABLE, PulseReader
 from runyard.base.units import format_duration
-from runyard.launch.host.exits import Verdict, oom_kills_so_far, verdict_of_exit
+from runyard.launch.host.exits import Verdict, failure_of, oom_kills_so_far, verdict_of_exit
 from runyard.launch.host.process_tree import ProcessTree
 from runyard.launch.host.signals import Signals
 from runyard.launch.job.command import JobStart
 from runyard.launch.job.process import JobLog, RankProcess
+from runyard.launch.job.variables import grace_of
 from runyard.launch.nodes.messages import Exit, Go, Stop
 from runyard.launch.nodes.peers import Peers
 from runyard.launch.nodes.rendezvous import Rendezvous, reserve_port
 from runyard.launch.nodes.shared_folder import last_beat, wait_for
 from runyard.launch.supervisor.early_stop import EarlyStopper
+from runyard.launch.supervisor.leftovers import Leftovers
 from runyard.launch.supervisor.mpi_shell import RemoteCommands
 from runyard.launch.supervisor.scraper import Scraper
 from runyard.launch.watchdog.blame import cut_link
-from runyard.launch.watchdog.monitor import Watchdog
+from runyard.launch.watchdog.monitor import COMMAND_GRACE_SECONDS, Watchdog
 from runyard.spec.job import Command
 from runyard.spec.secrets import Secrets
+from runyard.store import records
 from runyard.store.launchers import beat
 from runyard.store.metrics import FILES, FIRST_STEP_VARIABLE, counted_rows, last_values
-from runyard.store.records import RankState, Start
+from runyard.store.records import Complaint, RankState, Start
 from runyard.store.run import Attempt
 from runyard.store.sweeps import Sweep
 
@@ -53,7 +56,8 @@ def requested_stop(attempt: Attempt, signals: Signals) -> Verdict | None:
     if attempt.cancel_path.exists():
         return Verdict("cancelled", cause="cancel")
     if signals.received is not None:
-        return Verdict("interrupted", f"by {signal.Signals(signals.received).name}", cause="signal")
+        name = signal.Signals(signals.received).name
+        return Verdict("interrupted", f"by {name}", cause="signal", signal=name)
     return None
 
 
@@ -73,12 +77,14 @@ class Execution:
         self._node = peers.node
         self._start = JobStart(attempt, start, secrets)
         self._job = self._start.job
+        self._runtime = attempt.request().target.container
         log.hide(secrets)
         self._scraper: Scraper | None = None
         self._stopper: EarlyStopper | None = None
         self._time_limit: float | None = None
         self._outputs: dict[int, RankProcess] = {}  # by descriptor, until each closes
         self._survivors: set[int] = set()  # of SIGKILL, once the log has named them
+        self._leftovers: Leftovers | None = None
         self._oom_kills = oom_kills_so_far()
 
     def lead(self, *, enforces_time: bool) -> Verdict:
@@ -181,9 +187,17 @@ class Execution:
             has_ended_itself = living and ended == living and not self._signals.received
             if not (has_asked or watchdog.stop or has_ended_itself):
                 has_asked = self._ask_to_stop(watchdog, now - began)
+            left = None
+            if has_ended_itself and not watchdog.stop and self._may_have_left_work(ended):
+                self._leftovers = self._leftovers or Leftovers(
+                    tree, grace_of(self._job) or COMMAND_GRACE_SECONDS
+                )
+                if (left := self._leftovers.verdict(oom_kills_so_far() - self._oom_kills)) is None:
+                    ended = []
+                    has_asked = has_asked or self._ask_to_stop(watchdog, now - began)
             for rank in ended:
                 living.remove(rank)
-                watchdog.report(self._exit_of(rank))
+                watchdog.report(self._exit_of(rank, left))
             if self._signals.kill_now and watchdog.stop:
                 watchdog.kill()
             if watchdog.has_killed:
@@ -204,6 +218,11 @@ class Execution:
                 next_files = now + min(rest, (self._job.hang_timeout or math.inf) / 4)  # they show progress
             if self._scraper is not None and logged != (logged := self._metric_stamps()):
                 watchdog.advanced = now
+
+    def _may_have_left_work(self, last: list[RankProcess]) -> bool:
+        """A recipe exits only when its work is done. What Docker and Podman leave outside is their own."""
+        is_contained = self._job.image is not None and self._runtime in ("docker", "podman")
+        return self._job.recipe is None and not is_contained and not any(rank.exit_code for rank in last)
 
     def _metric_stamps(self) -> list[tuple[int, int]]:
         return [file_stamp(self._attempt.path / name) for name in FILES]
@@ -239,7 +258,7 @@ class Execution:
         stop = requested_stop(self._attempt, self._signals)
         if stop is None and self._time_limit is not None and elapsed >= self._time_limit:
             reason = f"it reached its time limit of {format_duration(self._time_limit)}"
-            stop = Verdict("failed", reason, cause="time")
+            stop = Verdict("failed", reason, cause="time", failure="time")
         if stop is None and self._stopper is not None and (why := self._stopper.verdict()):
             stop = Verdict("stopped", why)
         if stop is not None:
@@ -261,7 +280,8 @@ class Execution:
             while self._pump(rank) is not None:
                 pass
 
-    def _exit_of(self, rank: RankProcess) -> Exit:
+    def _exit_of(self, rank: RankProcess, left: Verdict | None) -> Exit:
+        """`left` is the verdict on what the command left running."""
         for _ in range(_LAST_CHUNKS):
             if self._pump(rank) is None:
                 break
@@ -270,14 +290,16 @@ class Execution:
             verdict = verdict_of_exit(
                 code, is_recipe=is_recipe, oom_kills=oom_kills_so_far() - self._oom_kills
             )
-            with contextlib.suppress(OSError):
-                said = self._attempt.failure_of(rank.number).read_text(encoding="utf-8")
+            with contextlib.suppress(OSError, records.DamagedRecord):
+                said = records.read(self._attempt.failure_of(rank.number), Complaint)
                 if said and verdict.status == "failed":
-                    verdict = replace(verdict, reason=self._secrets.scrub(said))
+                    verdict = replace(verdict, reason=self._secrets.scrub(said.message), failure=said.failure)
         elif not is_recipe and self._attempt.stopping_path.exists():
             verdict = Verdict("interrupted", "by a signal", 0, may_retry=True, cause="signal")
+        elif rank.log.failure:
+            verdict = Verdict("failed", rank.log.failure, 0, failure=failure_of(rank.log.failure))
         else:
-            verdict = Verdict("failed", rank.log.failure, 0) if rank.log.failure else Verdict("done", "", 0)
+            verdict = left or Verdict("done", "", 0)
         state = RankState(
             rank=rank.number,
             host=self._node.host,
@@ -306,7 +328,7 @@ class Execution:
                 requested_stop(self._attempt, self._signals) or verdict, exit_code=verdict.exit_code
             )
         if verdict.status == "done" and self._log.failure:
-            return Verdict("failed", self._log.failure, 0)
+            return Verdict("failed", self._log.failure, 0, failure=failure_of(self._log.failure))
         return verdict
 
     def _trial_referee(self) -> EarlyStopper | None:

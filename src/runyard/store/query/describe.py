@@ -108,6 +108,7 @@ def _describe_attempt(attempt: Attempt) -> dict[str, Any]:
         "status": state.status,
         "exit_code": state.exit_code,
         "reason": state.reason,
+        "failure": state.failure,
         "submitted": timestamp(request.submitted),
         "started": start and timestamp(start.time),
         "ended": state.outcome and timestamp(state.outcome.time),

@@ -3,6 +3,7 @@
 import os
 import platform
 import random
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,11 +13,16 @@ import torch
 
 from runyard.base.allocator import keep_freed_memory, return_freed_memory
 from runyard.base.console import notice
-from runyard.base.errors import UserError
+from runyard.base.errors import RunyardError, UserError
 from runyard.base.processes import usable_cpus
 from runyard.nn import kernels
 from runyard.train.config import TrainConfig
 from runyard.train.device import xla
+
+CUDA_REMEDY = (
+    "Install a PyTorch that is built for the CUDA version that `nvidia-smi` shows, or update the driver. "
+    "To train on the CPU, give resources.gpus=0."
+)
 
 
 @dataclass(frozen=True)
@@ -47,9 +53,14 @@ class Hardware:
         return f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}{bf16}"
 
 
-def choose_hardware(config: TrainConfig, threads: int | None, earlier: Mapping[str, Any]) -> Hardware:
+def choose_hardware(
+    config: TrainConfig, threads: int | None, earlier: Mapping[str, Any], *, was_given_gpus: bool = False
+) -> Hardware:
     """What an `earlier` attempt chose is chosen again wherever this machine allows."""
     device: str = config.device
+    wants_cuda = device == "cuda" or (device == "auto" and earlier.get("device") != "cpu")
+    if was_given_gpus and wants_cuda and (fault := cuda_fault()):
+        raise RunyardError(f"{fault}. {CUDA_REMEDY}")
     if device == "auto":
         device = "cuda" if _is_present("cuda") and earlier.get("device") != "cpu" else "cpu"
     require_device(device)
@@ -61,6 +72,23 @@ def choose_hardware(config: TrainConfig, threads: int | None, earlier: Mapping[s
     if 0 < earlier.get("threads", 0) <= max(usable_cpus(), threads or 0):
         threads = earlier["threads"]
     return Hardware(device, precision, threads or usable_cpus())
+
+
+def cuda_fault() -> str | None:
+    """Why PyTorch cannot use a GPU, if it cannot."""
+    with warnings.catch_warnings(record=True) as said:  # `is_available` gives its reason only as a warning
+        warnings.simplefilter("always")
+        try:
+            if torch.cuda.is_available():
+                torch.cuda.init()
+                return None
+            why = str(said[0].message) if said else "it finds no device"
+        except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+            why = str(error)
+    if not torch.backends.cuda.is_built():
+        why = "it was built without CUDA"
+    why = why.strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+    return f"PyTorch {torch.__version__} cannot use the GPUs: {why}"
 
 
 def require_device(device: str) -> None:

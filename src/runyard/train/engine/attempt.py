@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from runyard.base.console import notice
-from runyard.base.errors import RunyardError, UserError
+from runyard.base.errors import OutOfMemory, RunyardError, UserError
+from runyard.base.processes import visible_gpus
 from runyard.base.pulse import pulse
 from runyard.base.units import count, format_size
 from runyard.optim.schedules import DECAYING
@@ -45,7 +46,8 @@ class TrainingAttempt:
         train = config.train
         self.earlier, reusable = self._earlier_choices()
         start = attempt.start()
-        hardware = choose_hardware(train, start.threads if start else None, reusable)
+        has_gpus = bool((start and start.gpus) or record.job.resources.gpus or visible_gpus())
+        hardware = choose_hardware(train, start.threads if start else None, reusable, was_given_gpus=has_gpus)
         join_group(hardware.device)
         self.layout = layout = Layout(config.parallel, RankGroup.everyone())
         precision = layout.world.from_first(lambda: hardware.precision)  # nodes may differ
@@ -170,7 +172,7 @@ class TrainingAttempt:
         needer = "each rank" if self.layout.world.size > 1 else "this run"
         sizes = f"{needer} needs about {format_size(estimate.memory)}, and there are {format_size(total)}"
         if estimate.memory > _HOPELESS * total:
-            raise RunyardError(f"out of memory: {sizes}. {memory.REMEDY}")
+            raise OutOfMemory(f"out of memory: {sizes}. {memory.REMEDY}")
         if estimate.memory > total:
             notice(f"warning: {sizes}, so it may run out of memory. {memory.REMEDY}")
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from runyard.base.console import notice
-from runyard.base.errors import RunyardError, UserError, did_you_mean
+from runyard.base.errors import Diverged, UserError, did_you_mean
 from runyard.base.pulse import pulse
 from runyard.base.units import format_duration
 from runyard.optim.schedules import rate_factor
@@ -24,10 +24,6 @@ from runyard.train.engine import checkpoint
 from runyard.train.engine.trainer import Trainer, warn_about
 from runyard.train.patience import patience_is_spent
 from runyard.train.progress import PATIENCE, LossScale, Progress
-
-
-class Diverged(RunyardError):
-    pass
 
 
 class Loop:
