@@ -4,6 +4,7 @@ import contextlib
 import errno
 import hashlib
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,10 @@ from pathlib import Path
 def temporary_name(path: Path) -> Path:
     """A hidden sibling of `path` that no other process will pick."""
     return path.with_name(f".{path.name[:100]}.{os.urandom(6).hex()}.tmp")
+
+
+def is_temporary_name(name: str) -> bool:
+    return re.fullmatch(r"\..+\.[0-9a-f]{12}\.tmp", name) is not None
 
 
 def sync(path: Path) -> None:

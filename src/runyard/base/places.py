@@ -24,6 +24,9 @@ def locations_in(value: object) -> list[str]:
     return [value] if isinstance(value, str) and (os.path.isabs(value) or is_url(value)) else []
 
 
+SEAL = ".runyard-seal"  # ends the name of each file that holds checksums of cached files
+
+
 def cache_dir() -> Path:
     """The folder for downloads and prepared data. Anything in it can be made again."""
     if chosen := os.environ.get("RUNYARD_CACHE"):

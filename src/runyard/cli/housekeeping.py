@@ -76,7 +76,7 @@ def _runs_read_by(record: RunRecord, home: Home) -> list[int]:
 
 
 def _check_removable(run: Run) -> None:
-    if not run.attempts() and not (run.path / "run.json").exists():
+    if not run.is_ours():
         raise UserError(f"{run.folder} is not a run; nothing was removed.")
     try:
         status = state_of(run).status

@@ -14,6 +14,7 @@ from runyard.cli.output import json_option
 from runyard.cli.plan import JobCommand, takes_a_plan
 from runyard.cli.targets import on_option, target_of
 from runyard.launch.backend.interface import refresh
+from runyard.store.repair import repair, repaired
 from runyard.store.status import SETTLED, state_of
 
 if TYPE_CHECKING:
@@ -112,7 +113,10 @@ def resume(
             "--max-trials and --sweep enlarge one sweep; name it, as in: runyard resume s1 --max-trials 20"
         )
     runs = home.select(reference for reference in references if home.sweep(reference) is None)
-    trials = [run for sweep in sweeps for run in home.existing(sweep.record().runs)]
+    if len(runs) == 1 and not sweeps:
+        repair(runs[0])
+    runs = repaired(runs)
+    trials = repaired(run for sweep in sweeps for run in home.existing(sweep.record().runs))
     unfinished = [run for run in (*runs, *trials) if state_of(run).status not in SETTLED]
     refuse_piped_input(run.record().job for run in unfinished or runs)
     submission = Submission(home, secrets, target_of(unfinished or runs or trials[-1:], on))

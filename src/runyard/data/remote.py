@@ -14,9 +14,11 @@ from runyard.base import storage
 from runyard.base.console import notice
 from runyard.base.errors import RunyardError, UserError
 from runyard.base.files import replacing, write_atomic
+from runyard.base.places import SEAL
 from runyard.base.storage import FileInfo, NotFound, StorageError, shown
 from runyard.base.units import format_size
 from runyard.data.cache import cache_folder
+from runyard.data.seals import is_intact, seal_beside, write_seal
 
 _TRIES = 3
 _WAIT_WITH_A_COPY_SECONDS = 15.0  # cloud clients would retry for minutes on a machine that is offline
@@ -54,7 +56,8 @@ def fetch(url: str) -> list[Path]:
 def fetched_folder(url: str, fetch_it: Callable[[], Path]) -> Path:
     """The local folder that `fetch_it` makes of the URL. Offline, the one that it made last."""
     note = cache_folder("downloads") / f"{_digest(url)}.folder.json"
-    if _is_offline() and (earlier := _read(note, str)) and os.path.isdir(earlier):
+    earlier = _read(note, str) if _is_offline() else None
+    if earlier and os.path.isdir(earlier) and all(map(is_intact, Path(earlier).glob(f".*{SEAL}"))):
         return Path(earlier)
     folder = fetch_it()
     write_atomic(note, msgspec.json.encode(str(folder)))
@@ -67,7 +70,7 @@ def _is_offline() -> bool:
 
 
 def _fetch(url: str) -> list[Path]:
-    listing = cache_folder("downloads") / f"{_digest(url)}.json"
+    listing = cache_folder("downloads") / f"{_digest(url)}.listing.json"
     earlier = [listing.parent / name for name in _read(listing, list[str]) or []]
     has_copy = bool(earlier) and all(_receipt_of(copy) for copy in earlier)
     if has_copy and _is_offline():
@@ -110,6 +113,7 @@ def _download(url: str, copy: Path) -> Path:
         if storage.describe(url) != source:
             raise StorageError(f"cannot download {shown(url)}: it changed while it was being read.")
         receipt = _Receipt.of(source, draft)
+    write_seal(seal_beside(copy), [copy])
     write_atomic(_receipt_path(copy), msgspec.json.encode(receipt))
     return copy
 
@@ -124,7 +128,7 @@ def _place(url: str) -> Path:
 
 def _receipt_of(copy: Path) -> _Receipt | None:
     """The receipt, if the copy is still the file that it was written for."""
-    if (receipt := _read(_receipt_path(copy), _Receipt)) and copy.is_file():
+    if (receipt := _read(_receipt_path(copy), _Receipt)) and is_intact(seal_beside(copy)):
         status = copy.stat()
         if (status.st_size, status.st_mtime_ns) == (receipt.size, receipt.modified_ns):
             return receipt

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -165,7 +166,17 @@ def surplus(run: Run, keep: int) -> list[Path]:
     """The folders that are not among the last `keep` checkpoints or the best, half-written ones included."""
     counted = checkpoints(run)
     kept = {found.path for found in counted[-keep:] + _by_score(counted)[:1]}
-    return sorted(set(run.path.glob("attempt-*/checkpoints/*")) - kept)
+    return [path for path in folders(run) if path not in kept]
+
+
+def folders(run: Run) -> list[Path]:
+    """Checkpoints and their drafts, but not what the user keeps beside them or has linked to."""
+    return sorted(
+        path
+        for path in run.path.glob("attempt-*/checkpoints/*")
+        if re.fullmatch(r"step-\d{8,}|\.+step-\d{8,}\..*(?:partial|tmp)", path.name)
+        and not (path.is_symlink() or path.parent.is_symlink())
+    )
 
 
 def prune(attempt: Attempt, keep: int) -> None:

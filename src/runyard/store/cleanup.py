@@ -1,11 +1,13 @@
 """Finds what takes space and is no longer needed. Records, logs, metrics and outputs are never among it."""
 
 import os
+import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from runyard.base.cache_entries import SHELVES, entries_on, is_abandoned_draft
 from runyard.base.files import remove_tree, walk_files
 from runyard.store import checkpoints
 from runyard.store.home import Home
@@ -13,19 +15,6 @@ from runyard.store.launchers import Launcher
 from runyard.store.records import Code, DamagedRecord
 from runyard.store.snapshots import Snapshots
 from runyard.store.status import LIVE, Summary
-
-# By name, since RUNYARD_CACHE may point at a folder that holds other things too.
-CACHE_FOLDERS = {
-    "containers",
-    "converted",
-    "downloads",
-    "huggingface",
-    "images",
-    "regions",
-    "sentences",
-    "tokenizers",
-    "tokens",
-}
 
 
 @dataclass(frozen=True)
@@ -55,7 +44,7 @@ def size_of(paths: list[Path]) -> int:
 def old_checkpoints(summary: Summary, *, everything: bool) -> Waste:
     """All but the best and the last whole one, from which the run can still be resumed."""
     run = summary.run
-    paths = sorted(run.path.glob("attempt-*/checkpoints/*"))
+    paths = checkpoints.folders(run)
     if paths and not everything:
         paths = checkpoints.surplus(run, 1)
         if paths and (whole := checkpoints.newest_whole(run)):
@@ -74,36 +63,37 @@ def unused_snapshots(home: Home) -> Waste:
         contents = {entry.sha256 for name in used for entry in store.read(name).files.values()}
     except DamagedRecord:
         return nothing
-    paths = [path for path in store.path.glob("*.json") if path.stem not in used]
-    paths += [path for path in store.path.glob("files/*/*") if path.name not in contents]
+    paths = [
+        path for path in _named(store.path.glob("*.json"), r"[0-9a-f]{20}\.json") if path.stem not in used
+    ]
+    stored = _named(store.path.glob("files/??/*"), "[0-9a-f]{64}")
+    paths += [path for path in stored if path.name not in contents]
     return Waste(nothing.kind, nothing.label, [path for path in paths if path.stat().st_mtime_ns < began])
 
 
 def leftovers(home: Home) -> Waste:
     """What killed processes left behind."""
     alive = {launcher.path: launcher.is_alive() for launcher in _launchers(home)}
-    drafts = [] if any(alive.values()) else [path for path in home.path.glob(".*.tmp") if _is_idle(path)]
+    drafts = [] if any(alive.values()) else list(filter(is_abandoned_draft, home.path.glob(".*.tmp")))
     return Waste("leftovers", "of killed processes", [path for path in alive if not alive[path]] + drafts)
 
 
 def cached_data(cache: Path, summaries: list[Summary]) -> Iterator[Waste]:
     """Downloads and prepared data, unless a live recipe or container of this home may be reading them."""
     live = [item.record.job for item in summaries if item.state.status in LIVE]
-    if cache.is_dir() and not any(job.recipe or job.image for job in live):
-        for folder in sorted(cache.iterdir()):
-            if folder.name in CACHE_FOLDERS:
-                entries = [
-                    entry for entry in folder.iterdir() if not entry.name.startswith(".") or _is_idle(entry)
-                ]
-                yield Waste("caches", str(folder), entries)
+    if not any(job.recipe or job.image for job in live):
+        for name in SHELVES:
+            yield Waste("caches", str(cache / name), list(entries_on(cache / name)))
 
 
-def _is_idle(path: Path) -> bool:
-    return time.time() - path.lstat().st_mtime > 3600
+def _named(paths: Iterable[Path], pattern: str) -> list[Path]:
+    """A home may be a folder that holds the user's own files too."""
+    return [path for path in paths if re.fullmatch(pattern, path.name) and not path.is_symlink()]
 
 
 def _launchers(home: Home) -> list[Launcher]:
-    return [Launcher(home.path, path.stem) for path in (home.path / "launchers").glob("*.json")]
+    paths = _named(home.path.glob("launchers/*.json"), r"[0-9a-f]{16}\.json")
+    return [Launcher(home.path, path.stem) for path in paths]
 
 
 def _codes(home: Home) -> Iterator[Code | None]:

@@ -36,7 +36,7 @@ class Launcher:
         records.write(self.path, ProcessId.of(pid))
 
     def is_alive(self) -> bool:
-        process = records.read(self.path, ProcessId)
+        process = records.read_if_whole(self.path, ProcessId)
         if process is None:
             return False
         return process.find() is not None if process.is_local else is_fresh(self.path)

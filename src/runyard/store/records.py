@@ -1,5 +1,6 @@
 """The JSON files of a run folder, as types. docs/run-folder.md describes the layout."""
 
+import functools
 import os
 import re
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
+from runyard.base.console import notice
 from runyard.base.errors import RunyardError
 from runyard.base.files import write_atomic
 from runyard.base.processes import ProcessId
@@ -206,7 +208,7 @@ def read(path: str | os.PathLike[str], kind: type[R]) -> R | None:
         while part := os.read(descriptor, 1 << 16):
             parts.append(part)
         return _decode(b"".join(parts), kind)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise DamagedRecord(f"{path} is damaged: {error}") from None
     finally:
         os.close(descriptor)
@@ -222,6 +224,20 @@ def _decode(content: bytes, kind: type[R]) -> R:
             raise
         fields["target"] = in_sections(fields["target"])
         return msgspec.json.decode(msgspec.json.encode(fields), type=kind)
+
+
+def read_if_whole(path: str | os.PathLike[str], kind: type[R]) -> R | None:
+    """For a record that can be done without: a damaged one is named, and counts as missing."""
+    try:
+        return read(path, kind)
+    except DamagedRecord as error:
+        pass_over(str(error))
+        return None
+
+
+@functools.cache
+def pass_over(damage: str) -> None:
+    notice(f"warning: {damage.rstrip('.')}. Going on without it.")
 
 
 def require(path: str | os.PathLike[str], kind: type[R]) -> R:

@@ -56,11 +56,18 @@ class Run:
             raise records.DamagedRecord(f"run {self.id} was written by a newer runyard; upgrade to read it.")
         return record
 
+    def is_ours(self) -> bool:
+        """A home may hold the user's own numbered folders, and Sacred's even have a `run.json`."""
+        try:
+            return any(self.path.glob(f"{_ATTEMPT}*/request.json")) or self.record() is not None
+        except records.DamagedRecord:
+            return False
+
     def write_record(self, record: RunRecord) -> None:
         records.write(self.path / "run.json", record)
 
     def labels(self) -> Labels | None:
-        return records.read(f"{self.folder}/labels.json", Labels)
+        return records.read_if_whole(f"{self.folder}/labels.json", Labels)
 
     def attempts(self) -> list["Attempt"]:
         """Oldest first. Attempt 0 exists only in a fork, and holds the checkpoint that it inherited."""
@@ -156,19 +163,19 @@ class Attempt:
         return self.path / f"node-{node}"
 
     def incident(self) -> Incident | None:
-        return records.read(self.incident_path, Incident)
+        return records.read_if_whole(self.incident_path, Incident)
 
     def request(self) -> Request:
         return records.require(f"{self.folder}/request.json", Request)
 
     def environment(self) -> Environment | None:
-        return records.read(f"{self.folder}/environment.json", Environment)
+        return records.read_if_whole(f"{self.folder}/environment.json", Environment)
 
     def start(self) -> Start | None:
         return records.read(f"{self.folder}/start.json", Start)
 
     def training(self) -> Training | None:
-        return records.read(f"{self.folder}/training.json", Training)
+        return records.read_if_whole(f"{self.folder}/training.json", Training)
 
     def outcome(self) -> Outcome | None:
         return records.read(f"{self.folder}/outcome.json", Outcome)

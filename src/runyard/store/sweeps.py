@@ -78,6 +78,14 @@ class Sweep:
         version = max((int(number) for number in numbers if number.isdecimal()), default=1)
         return records.require(self.path / f"sweep-{version}.json", SweepRecord)
 
+    def record_if_whole(self) -> SweepRecord | None:
+        """For its trials, which go on when the sweep has been removed or its record is damaged."""
+        try:
+            return self.record() if self.exists() else None
+        except records.DamagedRecord as error:
+            records.pass_over(str(error))
+            return None
+
     def publish(self, record: SweepRecord) -> None:
         if not claim_file(self.path / f"sweep-{record.version}.json", records.encode(record)):
             raise UserError(f"someone else has just changed sweep {self.label}; look at it and try again.")
@@ -88,4 +96,5 @@ class Sweep:
         folder.mkdir(parents=True, exist_ok=True)
         records.write(folder / f"{run}.json", [value])
         names = [name for name in os.listdir(folder) if not name.startswith(".")]
-        return [records.require(folder / name, list[float | None])[0] for name in names]
+        reports = (records.read_if_whole(folder / name, tuple[float | None]) for name in names)
+        return [report[0] for report in reports if report]

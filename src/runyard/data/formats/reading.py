@@ -12,10 +12,12 @@ import numpy as np
 
 from runyard.base.errors import RunyardError, UserError
 from runyard.base.files import claim_folder, remove_tree, sync, temporary_name
+from runyard.base.places import SEAL
 from runyard.data.cache import cache_folder
 from runyard.data.formats import npz, raw, tfrecords
 from runyard.data.formats.files import TOKEN_FORMATS, format_of, is_compressed, open_data
 from runyard.data.formats.ids import INT32, LARGEST_ID, UINT16, Document, Ids, first_outside
+from runyard.data.seals import is_intact, write_seal
 
 _CACHE_VERSION = 1
 
@@ -53,7 +55,7 @@ def open_tokens(path: Path) -> TokenFile:
         try:
             folder = cache_folder("converted") / hashlib.sha256(ascii(stamp).encode()).hexdigest()[:32]
             if folder.exists():
-                if found := _load(path, folder):
+                if is_intact(folder / SEAL) and (found := _load(path, folder)):
                     return found
                 remove_tree(folder)
             _convert(path, file, kind, folder)
@@ -69,7 +71,7 @@ def open_tokens(path: Path) -> TokenFile:
 
 
 def _load(path: Path, folder: Path) -> TokenFile | None:
-    """The converted copy, unless something has damaged it."""
+    """The converted copy, unless it is gone."""
     try:
         ends = _map(folder / "ends", np.dtype("<i8"))
         kind = "tok16" if (folder / "tok16").exists() else "tok32"
@@ -93,6 +95,7 @@ def _convert(path: Path, file: IO[bytes], kind: str, folder: Path) -> None:
             _store(path, _documents(path, file, kind), draft / "tok32", INT32)
         for written in draft.iterdir():
             sync(written)
+        write_seal(draft / SEAL, list(draft.iterdir()))
         claim_folder(draft, folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)

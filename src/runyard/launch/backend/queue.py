@@ -106,7 +106,7 @@ class Queue(abc.ABC):
         key = sweep.label if sweep else str(record.id)
         if key not in self._subqueues:
             self._subqueues[key] = Subqueue(
-                sweep, sweep.record().parallel if sweep and sweep.exists() else None
+                sweep, rules.parallel if sweep and (rules := sweep.record_if_whole()) else None
             )
         return self._subqueues[key]
 

@@ -48,7 +48,7 @@ class Workspace:
 
     @functools.cached_property
     def _contents(self) -> _Contents | None:
-        return records.read(self._state_path, _Contents)
+        return records.read_if_whole(self._state_path, _Contents)
 
     @property
     def project(self) -> Path:

@@ -20,6 +20,7 @@ from runyard.spec.sweep import Choice
 from runyard.spec.values import Tree, as_text, plain
 from runyard.store import checkpoints
 from runyard.store.home import Home
+from runyard.store.repair import repaired
 from runyard.store.run import Run
 from runyard.store.sweeps import Sweep, SweepRecord
 
@@ -29,7 +30,7 @@ def resume_sweep(
 ) -> None:
     earlier = _relocated(sweep)
     recover_secrets(earlier.blueprint, earlier.file, submission.secrets)
-    existing = submission.home.existing(earlier.runs)
+    existing = repaired(submission.home.existing(earlier.runs))  # a trial beyond repair is made again
     before = Blueprint.from_json(earlier.blueprint)
     growth = conceal([_with_more_values(before, parse_sweep(word)) for word in added], submission.secrets)
     if max_trials is not None:

@@ -335,7 +335,7 @@ class Execution:
         if (trial := self._start.record.trial) is None:
             return None
         sweep = Sweep(self._attempt.run.path.parent, trial.sweep)
-        rules = sweep.record() if sweep.exists() else None
+        rules = sweep.record_if_whole()
         if rules is None or (rules.early_stop is None and rules.target is None):
             return None
         earlier = {row["step"] for row in counted_rows(self._attempt.run) if rules.metric in row}

@@ -15,10 +15,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from runyard.base.console import notice
 from runyard.base.errors import RunyardError, UserError
-from runyard.base.files import file_stamp, replacing, write_atomic
+from runyard.base.files import replacing, write_atomic
 from runyard.base.units import format_duration
 from runyard.data.cache import cache_folder
 from runyard.data.pictures.read import Stored
+from runyard.data.seals import Stamp, is_intact, seal_beside, stamp_of, write_seal
 
 Regions = NDArray[np.float16]
 """A row for each region: its box (left, top, right, bottom, as shares of the picture), then its features."""
@@ -53,21 +54,29 @@ def digest_of(*parts: object) -> str:
 
 def content_digests(files: Sequence[Stored]) -> list[str]:
     """Remembered by the files' names, sizes and times, so that COCO's 19 GB are not read at each start."""
-    stamp = functools.cache(file_stamp)
+    stamp = functools.cache(_stamp)
     stamps = hashlib.sha256()
     for file in files:
         stamps.update(ascii((str(file.path), file.member, stamp(file.path))).encode())
     with _writing_cache():
         memo = cache_folder("regions") / f"digests-{stamps.hexdigest()[:32]}.json"
-        with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
+        if is_intact(seal_beside(memo)):
             return msgspec.json.decode(memo.read_bytes(), type=list[str])
         digests = [_content_digest(file) for file in _with_progress(files, len(files), "Checksums of files")]
         write_atomic(memo, msgspec.json.encode(digests))
+        write_seal(seal_beside(memo), [memo])
     return digests
 
 
+def _stamp(path: Path) -> Stamp | None:
+    try:
+        return stamp_of(path)
+    except OSError:  # which reading the file will report
+        return None
+
+
 class _Index(msgspec.Struct):
-    """Says what a shard holds. It is written after the shard, so a shard without one does not count."""
+    """Says what a shard holds. Both are sealed last, and count only from then on."""
 
     columns: int
     counts: dict[str, int]  # of each key's rows, in their order
@@ -90,7 +99,14 @@ class RegionCache:
         self._mapped = functools.lru_cache(maxsize=128)(self._map)  # each mapping holds a file open
         for path in sorted(self._folder.glob("*.json")):
             with contextlib.suppress(OSError, msgspec.DecodeError):  # its pictures are computed again
-                self._adopt(path.with_suffix(".f16"), msgspec.json.decode(path.read_bytes(), type=_Index))
+                shard = path.with_suffix(".f16")
+                if not (seal := seal_beside(shard)).exists():
+                    continue
+                if is_intact(seal):
+                    self._adopt(shard, msgspec.json.decode(path.read_bytes(), type=_Index))
+                else:
+                    for file in (seal, path, shard):
+                        file.unlink(missing_ok=True)
 
     def __contains__(self, key: str) -> bool:
         return key in self._entries
@@ -124,13 +140,14 @@ class RegionCache:
             with replacing(shard) as draft, draft.open("wb") as file:
                 file.writelines(rows.astype("<f2").tobytes() for rows in pictures.values())
             write_atomic(shard.with_suffix(".json"), msgspec.json.encode(index))
+            write_seal(seal_beside(shard), [shard, shard.with_suffix(".json")])
         self._adopt(shard, index)
 
     def _adopt(self, shard: Path, index: _Index) -> None:
-        if shard.stat().st_size == 2 * index.columns * sum(index.counts.values()):
-            name, end = shard.name, 0
-            for key, count in index.counts.items():
-                self._entries.setdefault(key, _Entry(name, index.columns, end, end := end + count))
+        end = 0
+        for key, count in index.counts.items():
+            self._entries.setdefault(key, _Entry(shard.name, index.columns, end, end + count))
+            end += count
 
     def _map(self, shard: str, columns: int) -> Regions:
         return np.asarray(np.memmap(self._folder / shard, "<f2", mode="r")).reshape(-1, columns)

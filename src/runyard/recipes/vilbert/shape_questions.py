@@ -11,16 +11,18 @@ from runyard.base.version import VERSION
 from runyard.data.cache import cache_folder
 from runyard.data.pictures.read import Stored
 from runyard.data.pictures.shapes import COLOURS, KINDS, PAIRS, Prompt, shape_files
+from runyard.data.seals import is_intact, seal_beside, write_seal
 from runyard.recipes.vilbert.questions import Question, answered
 
 
 def drawn_shapes(count: int) -> Path:
     """A zip in the cache, the same bytes whenever it is made."""
     path = cache_folder("regions") / f"shapes-{count}-{VERSION}.zip"
-    if not zipfile.is_zipfile(path):
+    if not is_intact(seal_beside(path)):
         with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
             for name, content in shape_files(count, pairs=PAIRS):
                 archive.writestr(zipfile.ZipInfo(name), content)
+        write_seal(seal_beside(path), [path])
     return path
 
 

@@ -11,6 +11,7 @@ from runyard.base.errors import RunyardError, UserError
 from runyard.base.files import replacing
 from runyard.base.places import absolute, is_url
 from runyard.data.cache import cache_folder
+from runyard.data.seals import is_intact, seal_beside, write_seal
 from runyard.spec.job import Job
 
 _ARCHIVE = re.compile(r"(docker-archive|oci-archive):(.+)")
@@ -33,7 +34,7 @@ def pull(job: Job, apptainer: str) -> None:
     if path := _local_path(job):
         if not os.path.exists(path):
             raise UserError(f"{job.name}: the image {path} does not exist.")
-    elif not (copy := _copy_of(job)).exists():
+    elif not is_intact(seal_beside(copy := _copy_of(job))):
         notice(f"Fetching the image {job.image}")
         with replacing(copy) as draft:
             command = [apptainer, "--quiet", "build", str(draft), _address(job)]
@@ -41,6 +42,7 @@ def pull(job: Job, apptainer: str) -> None:
             if result.returncode:
                 said = result.stderr.strip().rpartition("\n")[2]
                 raise UserError(f"{job.name}: Apptainer could not fetch the image {job.image}: {said}")
+        write_seal(seal_beside(copy), [copy])
 
 
 def _local_path(job: Job) -> str | None:
