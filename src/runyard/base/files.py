@@ -9,6 +9,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from runyard.base.readers import Readers, create_for
+
 
 def temporary_name(path: Path) -> Path:
     """A hidden sibling of `path` that no other process will pick."""
@@ -32,10 +34,12 @@ def sync(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, readers: Readers = "all") -> Iterator[Path]:
     """Yield a temporary path to write, which then takes the place of `path` whole or not at all."""
     draft = temporary_name(path)
     try:
+        if readers != "all":
+            create_for(draft, readers)
         yield draft
         sync(draft)
         draft.replace(path)
@@ -48,8 +52,8 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def write_atomic(path: Path, content: bytes) -> None:
-    with replacing(path) as draft:
+def write_atomic(path: Path, content: bytes, readers: Readers = "all") -> None:
+    with replacing(path, readers) as draft:
         draft.write_bytes(content)
 
 

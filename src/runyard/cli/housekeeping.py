@@ -15,8 +15,6 @@ from runyard.cli.completion import complete_runs, runs_argument
 from runyard.cli.output import format_table, json_option, print_json, visible
 from runyard.launch.host.process_tree import processes_of
 from runyard.launch.project.workspace import Workspace
-from runyard.spec.secrets import MARKER
-from runyard.spec.values import as_text
 from runyard.store import cleanup
 from runyard.store.cleanup import Waste
 from runyard.store.home import Home
@@ -166,12 +164,6 @@ def pack(references: tuple[str, ...], output: Path | None, with_data: bool) -> N
     for summary in summarize_all(runs):
         if summary.state.status not in LIVE and (workspace := Workspace.of(summary.run, summary.record.code)):
             workspace.detach_excluded()  # a killed attempt leaves lent data and revealed secrets behind
-        if MARKER.search(
-            as_text([summary.record.job.config, summary.record.job.env, summary.record.job.command])
-        ):
-            notice(
-                f"warning: run {summary.run.id} was given a secret; any file that it wrote it to is packed."
-            )
     packed = write_pack(runs, sweeps, output, with_data=with_data)
     notice(f"Packed {count(len(packed), 'run')}, {format_size(output.stat().st_size)}.")
     print(output)

@@ -14,6 +14,7 @@ import click
 from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.files import write_atomic
+from runyard.base.readers import narrowest, readers_of
 from runyard.base.units import count, format_size
 from runyard.cli.completion import runs_argument
 from runyard.cli.output import visible
@@ -106,7 +107,7 @@ def report(references: tuple[str, ...], options: Options, log: bool, output: Pat
     sweeps = [sweep for reference in dict.fromkeys(references) if (sweep := home.sweep(reference))]
     title = title or (f"Run {runs[0].id}" if len(runs) == 1 else f"Runs {', '.join(references)}")
     content = report(Reader(home), runs, sweeps, options, log=log, title=title).encode()
-    write_atomic(output, content)
+    write_atomic(output, content, narrowest(readers_of(run.path, output) for run in runs))
     notice(f"Wrote {output}: {count(len(runs), 'run')}, {format_size(len(content))}.")
 
 

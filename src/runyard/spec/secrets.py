@@ -3,11 +3,12 @@
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar, cast
 
 import msgspec
 
+from runyard.spec.secret_rules import is_random, tokens_in
 from runyard.spec.values import Spelled, as_text, map_text, parse_scalar
 
 HANDOVER = "RUNYARD_SECRETS"  # the variable that takes them to runyard's other processes
@@ -25,18 +26,21 @@ _ISSUERS = (
     "bearer session refresh bot wandb openai anthropic comet neptune hf huggingface hub github gh gitlab git "
     "slack aws azure storage sas"
 ).split()
-SHAPES = (
-    r"\b(?:hf_[A-Za-z0-9]{20,}|sk-[A-Za-z0-9_-]{20,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}"
-    r"|glpat-[\w-]{20,}|xox[abprs]-[\w-]{20,}|AKIA[0-9A-Z]{16}\b|AIza[\w-]{35})"
-)
-URL_PASSWORD = r"://[^\s/:@]*:(?P<value>[^\s/@]+)@"
+_URL_PASSWORD = r"://[^\s/:@]*:(?P<value>[^\s/@]+)@"
+_LOGIN = r"""[ \t="',]+(?P<value>(?!\d+:)[\w.@-]+:(?![/\\$])[^\s"'\\]+)"""
+# Where the form of a URL or a command says that a value is a credential, each with a word to look for first.
+_BY_FORM = [
+    ("://", re.compile(_URL_PASSWORD)),
+    ("Bearer ", re.compile(r"\bBearer (?P<value>(?=[\w.~+/=-]*[\d-])[\w.~+/=-]{12,})")),
+    ("Basic ", re.compile(r"""(?i:authorization)["':= ]+Basic (?P<value>[\w+/=]{8,})""")),
+    ("login", re.compile(r"""login[ \t("',]+(?:--\w+[ "',]+)*(?P<value>(?:\w+[_-])?[A-Za-z0-9]{20,}\w*)""")),
+    ("--", re.compile(rf"--(?:user|proxy-user|auth|basic-auth){_LOGIN}")),
+    ("curl", re.compile(rf"curl\b[^\n|;]{{0,500}}?[ \"']-u{_LOGIN}")),
+]
+_SIGNATURE = re.compile(r"[?&](?:sig|Signature|X-(?:Amz|Goog)-Signature)=([\w%+/=-]+)")
+_LONGEST_WORD = 12
 _VALUE = r"""(?P<value>"[^"\n]*"|'[^'\n]*'|[^\s"';&|,)}]+)"""
-_IN_TEXT = [
-    re.compile(rf"(?P<value>{SHAPES})"),
-    re.compile(URL_PASSWORD),
-    re.compile(r"\b(?:Bearer|Basic) (?P<value>[\w.~+/=-]{12,})"),
-    re.compile(r"[?&](?:sig|Signature|X-(?:Amz|Goog)-Signature)=(?P<value>[\w%+/=-]+)"),
-    re.compile(r"\b(?:wandb|huggingface-cli|hf auth) login (?:--\w+ )*(?P<value>\w{20,})"),
+_NAMED = [
     re.compile(rf"(?<![\w.-])(?=(?P<name>[\w.-]{{1,80}})={_VALUE})"),
     re.compile(rf"(?<![\w-])(?=--?(?P<name>[\w.-]{{1,80}})[ \t]+(?!-){_VALUE})"),
     re.compile(rf"""(?=["'](?P<name>[\w.-]{{1,80}})["']\s*:\s*{_VALUE})"""),
@@ -61,13 +65,16 @@ def is_secret_name(name: str, value: str) -> bool:
     last, before = words[-1], words[-2] if len(words) > 1 else ""
     if (
         last in _ALWAYS
+        or last == "pw"
+        or (last == "pwd" and before != "")
+        or last.endswith("password")
         or name.lower().lstrip("-") == "token"
         or (last in ("token", "key") and before in (*_ISSUERS, "secret"))
     ):
         return True
-    is_plain = re.fullmatch(r"[A-Za-z_]{0,15}|[\d.]*", value) is not None
+    is_ordinary = re.fullmatch(r"[A-Za-z_]{0,15}|[\d.]*", value) is not None
     if (last.endswith("token") and before not in _LANGUAGE_TOKENS) or any(word in _ALWAYS for word in words):
-        return not is_plain
+        return not is_ordinary
     return (last.endswith("key") or last in ("pass", "auth")) and looks_generated(value)
 
 
@@ -76,8 +83,35 @@ def is_secret_variable(name: str) -> bool:
 
 
 def looks_generated(value: str) -> bool:
-    """Whether it has a long run of letters and digits, mixed."""
-    return any(not (run.isalpha() or run.isdigit()) for run in re.findall(r"[A-Za-z0-9]{12,}", value))
+    """Whether it has a long run of letters and digits that is no name, as `efficientnetb0` is."""
+    runs = re.findall(r"[A-Za-z0-9]{12,}", value)
+    return any(not run.isdigit() and (is_random(run) or sum(map(str.isdigit, run)) > 4) for run in runs)
+
+
+def is_plain(value: str) -> bool:
+    """Whether it is a word or a number, which code and output may hold by chance."""
+    is_word = re.fullmatch(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+", value) is not None
+    return len(value) < SHORTEST or (is_word and len(value) <= _LONGEST_WORD)
+
+
+def as_a_word(value: str) -> str:
+    """A pattern that finds `training` alone, and not in `training_loss` or `data/training`."""
+    return rf"(?<![\w./-]){re.escape(value)}(?![\w/-])"
+
+
+def credentials_in(text: str) -> Iterator[str]:
+    """As in `https://me:PASSWORD@host`, `wandb login KEY` and `--user me:PASSWORD`."""
+    for word, pattern in _BY_FORM:
+        for match in pattern.finditer(text) if word in text else ():
+            value = match["value"]
+            password = value.partition(":")[2]
+            if word != "login" or looks_generated(value):
+                yield value if is_plain(password) else password  # with its user, a word can be told apart
+
+
+def signatures_in(text: str) -> list[str]:
+    """What a signed link ends with."""
+    return _SIGNATURE.findall(text)
 
 
 def _can_be_secret(text: str) -> bool:
@@ -101,7 +135,11 @@ class Secrets:
             if is_secret_name(name, value) and len(value) >= SHORTEST and _can_be_secret(value)
         }
         for name, value in os.environ.items():
-            if name != HANDOVER and (url := re.search(URL_PASSWORD, value)) and len(url["value"]) >= SHORTEST:
+            if (
+                name != HANDOVER
+                and (url := re.search(_URL_PASSWORD, value))
+                and len(url["value"]) >= SHORTEST
+            ):
                 ambient[f"{name}_PASSWORD"] = url["value"]
         return cls({**ambient, **json.loads(os.environ.get(HANDOVER, "{}"))})
 
@@ -113,11 +151,20 @@ class Secrets:
         self._discover(value, name)
         return self._hide(value, name)
 
+    def hide_known(self, text: str) -> str:
+        """Like `scrub`, but a secret that is a word is hidden only beside its name."""
+        return cast(str, self._hide(text, ""))
+
     def scrub(self, text: str) -> str:
         """`text` without any secret that is already known."""
         for name, value in self.searchable():
-            text = text.replace(value, marker(name))
+            if value in text:
+                text = re.sub(as_a_word(value) if is_plain(value) else re.escape(value), marker(name), text)
         return text
+
+    def distinctive(self) -> list[tuple[str, str]]:
+        """Those that no text holds by chance."""
+        return [(name, value) for name, value in self.searchable() if not is_plain(value)]
 
     def searchable(self) -> list[tuple[str, str]]:
         """Longest first, since one secret can contain another."""
@@ -147,6 +194,8 @@ class Secrets:
         elif isinstance(value, list):
             for before, item in zip([None, *value], value, strict=False):
                 self._discover(item, _flag_name(before, item) or name)
+            for credential in credentials_in(" ".join(item for item in value if isinstance(item, str))):
+                self.add("credential", credential)
         elif value is not None:
             text = as_text(value)
             if is_secret_name(name, text):
@@ -157,12 +206,15 @@ class Secrets:
                 self._discover_in_text(text)
 
     def _discover_in_text(self, text: str) -> None:
-        for pattern in _IN_TEXT:
+        for credential in [*credentials_in(text), *signatures_in(text)]:
+            self.add("credential", credential)
+        for pattern in _NAMED:
             for match in pattern.finditer(text):
-                name = match.groupdict().get("name")
                 found = match["value"][1:-1] if match["value"][0] in "\"'" else match["value"]
-                if name is None or is_secret_name(name, found):
-                    self.add(name or "credential", found)
+                if is_secret_name(match["name"], found):
+                    self.add(match["name"], found)
+        for token in tokens_in(Secrets(dict(self.distinctive())).scrub(text)):
+            self.add("credential", token)
 
     def add(self, name: str, value: str) -> None:
         if value in self.values.values() or not _can_be_secret(value):
@@ -188,12 +240,16 @@ class Secrets:
                 ]
             return hidden
         text = as_text(value)
-        scrubbed = self.scrub(text)
+        scrubbed = text
+        for known, secret in self.distinctive():
+            scrubbed = scrubbed.replace(secret, marker(known))
         for known, secret in self.values.items():
-            if len(secret) < SHORTEST:  # hidden only where its name stands beside it
-                beside = rf"((?<![\w.])([\w.-]+)(?:=|[ \t]+)[\"']?){re.escape(secret)}(?![^\s\"';&|])"
+            if is_plain(secret) and secret in text:  # hidden only where its name stands beside it
+                word = re.escape(secret)
+                beside = rf"((?<![\w.])([\w.-]+)(?:=|[\"']?:[ \t]*|[ \t]+)[\"']?){word}(?![^\s\"';&|,)}}])"
                 scrubbed = marker(known) if text == secret and is_secret_name(name, secret) else scrubbed
                 scrubbed = re.sub(beside, _hider(known, secret), scrubbed)
+                scrubbed = re.sub(rf"(://[^\s/:@]*:){word}@", rf"\1{marker(known)}@", scrubbed)
         if scrubbed != text and isinstance(value, Spelled) and isinstance(value.value, dict | list):
             return Spelled(self._hide(value.value, name), scrubbed)
         return value if scrubbed == text else scrubbed

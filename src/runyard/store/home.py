@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from runyard.base.errors import UserError, did_you_mean
 from runyard.base.files import claim_file, sync, temporary_name
+from runyard.base.readers import restrict
 from runyard.store import records
+from runyard.store.privacy import readers_of_run
 from runyard.store.records import FORMAT, DamagedRecord, Request, RunRecord
 from runyard.store.run import Attempt, Run
 from runyard.store.sweeps import Sweep
@@ -87,6 +89,7 @@ class Home:
         for (record, request, fill), draft in zip(runs, drafts, strict=True):
             first = draft / Attempt.folder_name(1)
             first.mkdir(parents=True)
+            restrict(draft, readers_of_run(record, self.path))
             for path, content in ((first / "request.json", request), (draft / "run.json", record)):
                 path.write_bytes(records.encode(content))
                 written += [path, path.parent]

@@ -15,10 +15,12 @@ from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.files import claim_folder, file_digest, link_or_copy, replacing, sync, walk_files
 from runyard.base.places import is_url, locations_in
+from runyard.base.readers import Readers, readers_of, restrict
 from runyard.spec.job import Job
 from runyard.spec.values import flatten, map_text
 from runyard.store import records
 from runyard.store.home import Home
+from runyard.store.privacy import check_pack
 from runyard.store.records import FORMAT, Code, DamagedRecord, Labels, Record, Trial
 from runyard.store.run import Run
 from runyard.store.snapshots import Snapshots
@@ -62,12 +64,13 @@ def pack(runs: list[Run], sweeps: list[Sweep], target: Path, *, with_data: bool)
         files = [*walk_files(sweep.path), *_snapshot_files(Snapshots(sweep.home), [sweep.record().code])]
         members |= {str(path.relative_to(sweep.home)): path for path in files}
     checksums = {name: file_digest(path) for name, path in members.items() if not path.is_symlink()}
+    readers = check_pack(runs, {members[name]: checksum for name, checksum in checksums.items()}, target)
     numbers = [sweep.number for sweep in sweeps]
     index = records.encode(
         _Index(runs=[run.id for run in runs], sweeps=numbers, data=data, checksums=checksums)
     )
     mode: Any = "w:gz" if target.name.endswith((".gz", ".tgz")) else "w"
-    with replacing(target) as draft, tarfile.open(draft, mode) as archive:
+    with replacing(target, readers) as draft, tarfile.open(draft, mode) as archive:
         header = tarfile.TarInfo(_INDEX)
         header.size = len(index)
         archive.addfile(header, io.BytesIO(index))
@@ -94,10 +97,13 @@ def unpack(source: Path, home: Home) -> tuple[list[Run], list[Sweep]]:
         except (tarfile.TarError, EOFError, DamagedRecord, msgspec.DecodeError) as error:
             reason = str(error).splitlines()[0].replace(f"{scratch}/", "").rstrip(":.")
             raise UserError(f"{source} is not a whole runyard pack: {reason}.") from None
-        _adopt_snapshots(Snapshots(folder), Snapshots(home.path))
+        readers = readers_of(source, folder)
+        _adopt_snapshots(Snapshots(folder), Snapshots(home.path), readers)
         numbers = dict(zip(index.runs, home.reserve_runs(len(arrivals)), strict=True))
         # Sweeps come before their runs, so that `resume` can make those that a kill cuts off.
         adopted = {sweep: _adopt_sweep(sweep, home, numbers, index.data) for sweep in sweeps}
+        for holder in (*adopted.values(), *arrivals):
+            restrict(holder.path, readers)
         for run in arrivals:
             final = home.path / str(numbers[run.id])
             moved = _adopt_data(run.record().job, folder, index.data, run.path, final)
@@ -148,7 +154,8 @@ def _code_of(run: Run) -> Iterator[Path]:
 
 
 def _snapshot_files(store: Snapshots, codes: list[Code | None]) -> Iterator[Path]:
-    for name in {code.snapshot for code in codes if code and code.snapshot}:
+    for name, root in {code.snapshot: code.root for code in codes if code and code.snapshot}.items():
+        store.check(name, Path(root))
         yield store.manifest_path(name)
         yield from (store.content_path(entry.sha256) for entry in store.read(name).files.values())
 
@@ -189,12 +196,12 @@ def _extract(source: Path, folder: Path) -> _Index:
     return index
 
 
-def _adopt_snapshots(arriving: Snapshots, store: Snapshots) -> None:
+def _adopt_snapshots(arriving: Snapshots, store: Snapshots, readers: Readers) -> None:
     """Each is stored under the checksum of what it holds, so a pack cannot replace another's code."""
     for path in arriving.path.glob("files/*/*"):
-        store.add_content(path.read_bytes())
+        store.add_content(path.read_bytes(), readers)
     for path in arriving.path.glob("*.json"):
-        store.add_manifest(path.read_bytes())
+        store.add_manifest(path.read_bytes(), readers)
 
 
 def _adopt_data(job: Job, folder: Path, packed: dict[str, str], draft: Path, final: Path) -> dict[str, str]:

@@ -203,6 +203,8 @@ def read(path: str | os.PathLike[str], kind: type[R]) -> R | None:
         descriptor = os.open(path, os.O_RDONLY)  # half the system calls of `open`, which long listings feel
     except (FileNotFoundError, NotADirectoryError):
         return None
+    except PermissionError:
+        raise DamagedRecord(f"{path} is private to its owner.") from None
     try:
         parts = []
         while part := os.read(descriptor, 1 << 16):

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from runyard.base.errors import UserError
 from runyard.base.files import claim_file
+from runyard.base.readers import narrowest, readers_of, restrict
 from runyard.store import records
 from runyard.store.records import FORMAT, Code, Record
 from runyard.store.run import Attempt
@@ -87,6 +88,9 @@ class Sweep:
             return None
 
     def publish(self, record: SweepRecord) -> None:
+        if record.version == 1:
+            originals = [record.file, record.code and record.code.root]
+            restrict(self.path, narrowest(readers_of(Path(path), self.path) for path in originals if path))
         if not claim_file(self.path / f"sweep-{record.version}.json", records.encode(record)):
             raise UserError(f"someone else has just changed sweep {self.label}; look at it and try again.")
 

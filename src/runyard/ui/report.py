@@ -1,6 +1,7 @@
 """One HTML file that holds its data, the page's own scripts and Plotly, and asks no server for anything."""
 
 import base64
+import contextlib
 import hashlib
 import itertools
 import json
@@ -14,6 +15,7 @@ import jinja2
 import msgspec
 
 from runyard.base.version import VERSION
+from runyard.store.privacy import secret_check
 from runyard.store.query.describe import timestamp
 from runyard.store.records import DamagedRecord
 from runyard.store.run import Run
@@ -37,6 +39,8 @@ def report(
     followed, others = reader.look(runs), reader.summaries(runs)
     drawn = reader.curves(runs, options)
     check_metrics(options.metrics, drawn)
+    detailed = itertools.islice(others, MOST_DETAILED)
+    views = {number: view for number in detailed if (view := _run(reader, number))}
     data = {
         "title": title,
         "made": timestamp(time.time()),
@@ -48,11 +52,30 @@ def report(
             sweep_view(sweep, [others[number] for number in sweep.record().runs if number in others])
             for sweep in sweeps
         ],
-        "runs": [
-            view for number in itertools.islice(others, MOST_DETAILED) if (view := _run(reader, number))
-        ],
+        "runs": list(views.values()),
     }
+    _refuse_secrets(runs, sweeps, views)
     return _document(title, data)
+
+
+def _refuse_secrets(runs: Sequence[Run], sweeps: Sequence[Sweep], views: dict[int, dict[str, Any]]) -> None:
+    """In the files whose text the report shows."""
+    check = secret_check(list(runs))
+    paths = [path for sweep in sweeps for path in sweep.path.glob("sweep-*.json")]
+    for run in runs:
+        paths += [run.path / "run.json", run.path / "labels.json", *run.path.glob("attempt-*/outcome.json")]
+        if run.id in views:
+            paths += [sample.path for sample in _newest_samples(run) if not sample.is_picture]
+            check.text(msgspec.json.encode(views[run.id]["why"]).decode(), f"{run.path}/log.txt")
+    for path in paths:
+        with contextlib.suppress(OSError):  # what cannot be read is not in the report
+            check.file(path)
+    check.refuse_any("no report was written")
+
+
+def _newest_samples(run: Run) -> list[Sample]:
+    stored = samples(run)
+    return [sample for sample in stored if sample.step == stored[-1].step]
 
 
 def _run(reader: Reader, number: int) -> dict[str, Any] | None:
@@ -60,8 +83,7 @@ def _run(reader: Reader, number: int) -> dict[str, Any] | None:
         summary = reader.summary(number)
         with reader.series(summary.run) as series:
             view = run_view(summary, series, {})
-        stored = samples(summary.run)
-        newest = [_sample(sample) for sample in stored if sample.step == stored[-1].step]
+        newest = list(map(_sample, _newest_samples(summary.run)))
         return {**view, "lineage": [], "samples": newest, "why": reader.diagnosis(number)}
     except (DamagedRecord, OSError):  # the curves' notes name it
         return None

@@ -21,11 +21,16 @@ SCRIPT = """
 ARRIVED = hashlib.sha256(f"{FLAG} {VARIABLE}".encode()).hexdigest()
 
 
+def is_private_code(runyard, path):
+    place = path.relative_to(runyard.home).parts[1:2]
+    return place in [("files",), ("work",), ("tree",)] and not path.stat().st_mode & 0o077
+
+
 def leaks(runyard, *outputs):
     stored = {
         str(path): path.read_bytes().decode(errors="replace")
         for path in runyard.home.rglob("*")
-        if path.is_file()
+        if path.is_file() and not is_private_code(runyard, path)
     }
     texts = {**stored, **{str(output.args): output.stdout + output.stderr for output in outputs}}
     return [
@@ -75,7 +80,7 @@ def test_secrets_reach_the_job_and_nothing_else(runyard):
 
 
 @pytest.mark.slow
-def test_secrets_in_files_stay_out_of_snapshots_and_patches(runyard):
+def test_secrets_in_files_stay_out_of_records_and_patches(runyard):
     runyard.write("train.py", SCRIPT)
     for name in ("job.yaml", "notes.txt", ".env"):
         runyard.write(name, "\n")
@@ -105,7 +110,7 @@ def test_secrets_in_files_stay_out_of_snapshots_and_patches(runyard):
 
 
 @pytest.mark.slow
-def test_a_script_with_a_secret_in_it_is_stored_without_it_and_still_runs_as_submitted(runyard):
+def test_a_script_with_a_secret_in_it_is_stored_privately_and_runs_as_submitted(runyard):
     script = 'API_KEY = "{}"\nprint("{}", API_KEY[::-1], API_KEY, open(".env").read())'
     runyard.write("train.py", script.format(GENERATED, "old"))
     runyard.write(".env", f"DB_PASSWORD={VARIABLE}")
@@ -115,8 +120,7 @@ def test_a_script_with_a_secret_in_it_is_stored_without_it_and_still_runs_as_sub
     assert ran.stdout.split()[:2] == forked.stdout.split()[:2] == ["old", GENERATED[::-1]]
     assert leaks(runyard, ran, forked) == []
     runyard.write("train.py", "")
-    assert "FILE_API_KEY" in runyard.refuses("fork", "1")
-    assert GENERATED[::-1] in runyard("fork", "1", env={"FILE_API_KEY": GENERATED}).stdout
+    assert GENERATED[::-1] in runyard("fork", "1").stdout
 
 
 @pytest.mark.slow
@@ -167,8 +171,12 @@ def test_what_secret_files_hold_stays_out_of_the_log(runyard, place):
         {"command": "train --password made-up-1 && echo made-up-1"},
         {"config": {"login": {"clientSecret": "made-up-1"}}},
         {"sweep": {"parameters": {"token": {"values": ["made-up-1", "made-up-2"]}}}},
-        {"description": "uses hf_madeupmadeupmadeupmadeup00"},
+        {"description": "uses hf_" + "madeQxLkTzWpRvNbYcHgJfDsAeUiOoKmZt"},
         ["train", "--password", "made"],
+        ["train", "--url", "https://me:made@example.org/x"],
+        ["train", "--user", "admin:made"],
+        {"command": "curl -s -u admin:made-up-1 https://example.org"},
+        ["wandb", "login", "--relogin", GENERATED * 2],
         ["train", "--gemini_key", GENERATED],
         ["train", "--db-pass", GENERATED],
     ],
@@ -215,3 +223,33 @@ def test_a_secret_split_between_two_writes_is_still_hidden(tmp_path):
         log.write(text[cut:])
         log.close()
         assert (tmp_path / str(cut)).read_text() == "a <secret:KEY> b made-up c"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'password = args.password2\nsecret: V1Secret,\nPASSWORD_ENV = "DB_PASSWORD"',
+        'password = "your-password-1"\nurl = "https://user:password@example.org"',
+        'vocabulary = {"password": 102345, "secret": 203456}',
+        'sort_key = "efficientnetb0"\nkey = f"{name}_0123456789ab"',
+        "docker run --user 1000:1000 image",
+        "wget https://example.org/a.zip?alt=media&token=46d5e637-3411-4188-bc44-5809b5bfb5f4",
+    ],
+)
+def test_code_that_only_speaks_of_secrets_is_no_alarm(line):
+    assert redact(line, Secrets()) == line
+
+
+def test_a_password_that_is_a_word_is_hidden_alone_wherever_the_output_is_cut(tmp_path):
+    text = b"training_loss=1 pretraining training password=training"
+    for cut in range(len(text)):
+        log = JobLog(tmp_path / str(cut), Secrets({"P": "training"}))
+        measured = b""
+        for piece in (text[:cut], text[cut:]):
+            log.write(piece)
+            measured += log.for_metrics(piece)
+        assert measured + log.flush() == b"training_loss=1 pretraining training password=<secret:P>"
+        log.close()
+        assert (
+            tmp_path / str(cut)
+        ).read_text() == "training_loss=1 pretraining <secret:P> password=<secret:P>"

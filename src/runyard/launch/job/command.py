@@ -19,12 +19,13 @@ from runyard.launch.job.variables import PYTHON_HOOK, place_of, search_path, var
 from runyard.launch.job.worker import worker_command
 from runyard.launch.nodes.rendezvous import Rendezvous
 from runyard.launch.project.fingerprints import named_paths
-from runyard.launch.project.recorded_secrets import learn_secrets
+from runyard.launch.project.recorded_secrets import has_secret_in_code, learn_secrets
 from runyard.launch.project.workspace import Workspace
 from runyard.spec.job import Command, Job
 from runyard.spec.secret_files import learn_from_secret_files
-from runyard.spec.secrets import Secrets
+from runyard.spec.secrets import MARKER, Secrets
 from runyard.spec.template import FIELD, env_of, render_command
+from runyard.store.privacy import close_files_with_secrets, close_outputs
 from runyard.store.records import RunRecord, Start
 from runyard.store.run import Attempt
 
@@ -53,6 +54,9 @@ class JobStart:
             self._workspace.detach_excluded()  # from an attempt that was killed
             self._workspace.fill(named_paths(job))
             self._workspace.attach_excluded(named_paths(job), self._secrets, self._revealed)
+        is_given_secret = MARKER.search(msgspec.json.encode(self._recorded_job).decode())
+        if is_given_secret or has_secret_in_code(attempt.run, self._code):
+            close_outputs(attempt.run)
         if job.resources.launcher:
             write_atomic(attempt.hostfile_path, rendezvous.host_file(job).encode())
         if self._ran_before and not self.continues:
@@ -65,6 +69,8 @@ class JobStart:
     def tidy(self) -> None:
         if self._workspace is not None and self._attempt.is_newest():
             self._workspace.detach_excluded()
+        if self._attempt.is_newest():
+            close_files_with_secrets(self._attempt, self._secrets)
 
     def process(
         self, rendezvous: Rendezvous, rank: int, more: dict[str, str], command: Command | None = None

@@ -9,7 +9,8 @@ import time
 from pathlib import Path
 
 from runyard.base.pulse import PulseReader
-from runyard.spec.secrets import Secrets, marker
+from runyard.spec.secret_stream import SecretStream
+from runyard.spec.secrets import Secrets
 
 
 class JobLog:
@@ -17,27 +18,28 @@ class JobLog:
         self.failure: str | None = None
         self._path = path
         self._file = path.open("ab", buffering=0)
-        self._held = b""
         self._at_line_start = True
-        self.hide(secrets)
+        self._logged = SecretStream(secrets)
+        self._measured = SecretStream(secrets, for_metrics=True)
 
     def hide(self, secrets: Secrets) -> None:
-        self._secrets = [(os.fsencode(value), marker(name).encode()) for name, value in secrets.searchable()]
+        self._logged.hide(secrets)
+        self._measured.hide(secrets)
 
     def write(self, chunk: bytes) -> bytes:
-        """Returns what was logged. An end that may be the start of a secret waits for the next chunk."""
-        chunk = self._held + chunk
-        for secret, replacement in self._secrets:
-            chunk = chunk.replace(secret, replacement)
-        cut = min((_unfinished_from(chunk, secret) for secret, _ in self._secrets), default=len(chunk))
-        chunk, self._held = chunk[:cut], chunk[cut:]
-        self._append(chunk)
-        return chunk
+        """Returns what was logged."""
+        logged = self._logged.feed(chunk)
+        self._append(logged)
+        return logged
+
+    def for_metrics(self, chunk: bytes) -> bytes:
+        """The job's output with every name and number as it was printed."""
+        return self._measured.feed(chunk)
 
     def flush(self) -> bytes:
-        chunk, self._held = self._held, b""
-        self._append(chunk)
-        return chunk
+        """Returns the rest of `for_metrics`."""
+        self._append(self._logged.feed(b"", is_last=True))
+        return self._measured.feed(b"", is_last=True)
 
     def say(self, message: str) -> None:
         """Add a line of runyard's own."""
@@ -55,13 +57,6 @@ class JobLog:
                 chunk = chunk[self._file.write(chunk) :]
         except OSError as error:  # the job may still be able to finish, so its output is drained
             self.failure = f"could not write {self._path}: {error.strerror}"
-
-
-def _unfinished_from(chunk: bytes, secret: bytes) -> int:
-    at = chunk.find(secret[:1], max(0, len(chunk) - len(secret) + 1))
-    while at >= 0 and not secret.startswith(chunk[at:]):
-        at = chunk.find(secret[:1], at + 1)
-    return len(chunk) if at < 0 else at
 
 
 _CHUNK = 1 << 20
@@ -88,7 +83,7 @@ class RankProcess:
         return code if code is None or code >= 0 else 128 - code
 
     def pump(self) -> bytes | None:
-        """Move what it has printed to the log, and return that. None if nothing was there."""
+        """Move what it has printed to the log, and return it for its metrics. None if nothing was there."""
         try:
             chunk = os.read(self.output, _CHUNK)
         except BlockingIOError:
@@ -98,7 +93,7 @@ class RankProcess:
         self.printed_at = time.monotonic()
         logged = self.log.write(chunk)
         self._tail = (self._tail + logged[-_TAIL_BYTES:])[-_TAIL_BYTES:]
-        return logged
+        return self.log.for_metrics(chunk)
 
     def last_lines(self) -> list[str]:
         return [line for line in self._tail.decode(errors="replace").splitlines() if line.strip()]

@@ -1,10 +1,10 @@
-"""Captures a project's code at submission, without its data and without secrets."""
+"""Captures a project's code at submission, byte for byte, and for no more readers than it had."""
 
 import hashlib
 import os
 import re
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -12,8 +12,11 @@ import msgspec
 from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.places import cache_dir
-from runyard.launch.project.scan import Scan, scan_project
-from runyard.spec.secret_files import is_secret_file, learn_from_secret_files, redact
+from runyard.base.readers import Readers, covers, narrowest, own_readers, readers_of
+from runyard.launch.project.clean_files import CleanFiles
+from runyard.launch.project.personal_files import is_home_or_above, personal_in
+from runyard.launch.project.scan import MAX_FILE_SIZE, Scan, scan_project
+from runyard.spec.secret_files import is_secret_file, learn_from_secret_files, redact, text_in, written_in
 from runyard.spec.secrets import Secrets
 from runyard.store.home import MARKER, Home
 from runyard.store.records import Code
@@ -24,25 +27,32 @@ _PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg")
 
 
 def capture(
-    home: Home, directory: Path, job_file: Path | None, secrets: Secrets, *, in_place: bool
+    home: Home,
+    directory: Path,
+    job_file: Path | None,
+    secrets: Secrets,
+    *,
+    in_place: bool,
+    named: Sequence[str] = (),
 ) -> tuple[Code, str]:
     """The code, and its uncommitted changes to tracked files."""
     if not directory.is_dir():
         raise UserError(f"the job's folder {directory} does not exist.")
     root = project_root(directory)
-    commit = ask_git(root, "rev-parse", "HEAD").strip() or None
+    # A repository of a home folder holds settings, which do not belong in a patch.
+    commit = None if is_home_or_above(root) else ask_git(root, "rev-parse", "HEAD").strip() or None
     tracked = tracked_files(root) if commit else []
     name = digest = None
     learn_from_secret_files(directory, os.listdir(directory), secrets)
     if not in_place:
-        scan = _scan(home, root, tracked)
+        scan = _scan(home, root, tracked, named)
         if directory != root and directory.relative_to(root).as_posix() not in scan.folders:
             root, commit = directory, None  # the job starts in a folder that the project ignores
-            scan = _scan(home, root, [])
+            scan = _scan(home, root, [], named)
         name, digest = _snapshot(home, root, scan, job_file, secrets)
     if commit is None:
         return Code(root=str(root), snapshot=name, digest=digest), ""
-    patch = uncommitted_changes(root, leave_out=is_secret_file)
+    patch = uncommitted_changes(root, leave_out=lambda path: _is_private(root, path, home))
     code = Code(
         root=str(root),
         snapshot=name,
@@ -65,12 +75,16 @@ def project_root(directory: Path) -> Path:
     return Path.cwd() if Path.cwd() in folders else directory
 
 
-def _scan(home: Home, root: Path, tracked: list[str]) -> Scan:
+def _scan(home: Home, root: Path, tracked: list[str], named: Sequence[str]) -> Scan:
     if root == home.path:
         raise UserError(
             f"the project {root} is also the home of its runs; set RUNYARD_HOME to another folder."
         )
-    return scan_project(root, tracked, {str(home.path), str(cache_dir())}, MARKER)
+    if is_home_or_above(root):
+        notice(
+            f"note: {root} is no project, so only its scripts and those that the command names are recorded."
+        )
+    return scan_project(root, tracked, {str(home.path), str(cache_dir())}, MARKER, personal_in(root, named))
 
 
 def _snapshot(home: Home, root: Path, scan: Scan, job_file: Path | None, secrets: Secrets) -> tuple[str, str]:
@@ -79,18 +93,31 @@ def _snapshot(home: Home, root: Path, scan: Scan, job_file: Path | None, secrets
     withheld = list(filter(is_secret_file, scan.files))
     learn_from_secret_files(root, [*withheld, *scan.ignored], secrets)
     files: dict[str, SnapshotFile] = {}
+    secret: list[str] = []
     redacted: list[str] = []
     variables: set[str] = set()
+    folders = _readers_of_folders(root, scan.folders, store)
+    clean = CleanFiles(root)
+    known = [os.fsencode(value) for _, value in secrets.distinctive()]
     for path in scan.files:
         if path in withheld or not (root / path).exists():
             continue
         content = (root / path).read_bytes()
         variables.update(_VARIABLE.findall(os.fsdecode(content)) if is_source(path) else ())
-        stored = os.fsencode(redact(os.fsdecode(content), secrets))
-        redacted += [path] if stored != content else []
+        readers = narrowest([folders[path.rpartition("/")[0]], own_readers(root / path)])
+        if root / path == job_file and (hidden := _without_secrets(content, secrets)) != content:
+            content = hidden  # its settings are recorded with markers too, so the run can be packed
+            redacted.append(path)
+        if any(value in content for value in known) or clean.holds_secret(content):
+            readers = "owner"
+            secret.append(path)
         files[path] = SnapshotFile(
-            sha256=store.add_content(stored), executable=os.access(root / path, os.X_OK)
+            sha256=store.add_content(content, readers),
+            executable=os.access(root / path, os.X_OK),
+            readers=readers,
         )
+    clean.save()
+    closed = {folder: readers for folder, readers in folders.items() if readers != "all"}
     links = {path: _link_target(root, path) for path in scan.links}
     snapshot = Snapshot(
         files=files,
@@ -98,15 +125,47 @@ def _snapshot(home: Home, root: Path, scan: Scan, job_file: Path | None, secrets
         folders=scan.folders,
         data=scan.ignored + scan.large,
         linked=scan.tooling + withheld,
+        secret=secret,
         redacted=redacted,
+        closed=closed,
+        owner=os.getuid() if closed else None,
         variables=sorted(variables),
     )
-    _report("large data, which the job reads in place", scan.large)
-    _report("the secrets in", [path for path in withheld + redacted if root / path != job_file])
+    _report("the code snapshot leaves out large data, which the job reads in place", scan.large)
+    _report(
+        "the code snapshot leaves out the secrets in", [path for path in withheld if root / path != job_file]
+    )
+    _report("only you can read the run's files, and `pack` will stop, since there is a secret in", secret)
+    contents = {path: msgspec.structs.replace(entry, readers="all") for path, entry in files.items()}
     code = {
-        path: entry for path, entry in (files | links).items() if root / path != job_file and not is_log(path)
+        path: entry
+        for path, entry in (contents | links).items()
+        if root / path != job_file and not is_log(path)
     }
     return store.add(snapshot), hashlib.sha256(msgspec.json.encode(code)).hexdigest()[:20]
+
+
+def _is_private(root: Path, path: str, home: Home) -> bool:
+    """Whether a file is for fewer readers than the run's folder, where its changes would be recorded."""
+    run, file = home.path / "run", root / path
+    if is_secret_file(path) or not covers(readers_of(file, run), readers_of(root, run)):
+        return True
+    try:
+        is_small = file.is_file() and file.stat().st_size <= MAX_FILE_SIZE
+        return is_small and bool(written_in(text_in(file.read_bytes())).values)
+    except OSError:
+        return True
+
+
+def _readers_of_folders(root: Path, folders: list[str], store: Snapshots) -> dict[str, Readers]:
+    found = {"": readers_of(root, store.path)}
+    for folder in sorted(folders, key=len):
+        found[folder] = narrowest([found[folder.rpartition("/")[0]], own_readers(root / folder)])
+    return found
+
+
+def _without_secrets(job_file: bytes, secrets: Secrets) -> bytes:
+    return os.fsencode(secrets.hide_known(os.fsdecode(job_file)))
 
 
 def _link_target(root: Path, path: str) -> str:
@@ -118,7 +177,7 @@ def _link_target(root: Path, path: str) -> str:
 def _report(what: str, paths: list[str]) -> None:
     if paths:
         shown = ", ".join(paths[:5]) + (f" and {len(paths) - 5:,} more" if len(paths) > 5 else "")
-        notice(f"note: the code snapshot leaves out {what}: {shown}")
+        notice(f"note: {what}: {shown}")
 
 
 def ask_git(root: Path, *arguments: str) -> str:

@@ -1,11 +1,12 @@
 """The secrets that go with recorded code."""
 
 import os
+import re
 from pathlib import Path
 
 from runyard.base.errors import UserError
-from runyard.spec.secret_files import learn_from_secret_files, written_in
-from runyard.spec.secrets import Secrets, marker
+from runyard.spec.secret_files import entries_of, is_secret_file, learn_from_secret_files, text_in, written_in
+from runyard.spec.secrets import MARKER, Secrets, marker
 from runyard.store.records import Code
 from runyard.store.run import Run
 from runyard.store.snapshots import Snapshots, is_source
@@ -17,15 +18,23 @@ def learn_secrets(run: Run, code: Code | None, secrets: Secrets, job_file: str |
         return {}
     store, root = Snapshots(run.path.parent), Path(code.root)
     snapshot = store.read(code.snapshot)
-    learn_from_secret_files(root, snapshot.linked + snapshot.data, secrets)
+    left_out = list(filter(is_secret_file, snapshot.linked + snapshot.data))
+    learn_from_secret_files(root, left_out, secrets)
+    for path in snapshot.secret:
+        for name, value in written_in(
+            text_in(store.content(snapshot.files[path], root / path))
+        ).values.items():
+            secrets.add(name, value)
     revealed = {}
     for path in snapshot.redacted:
         original = root / path
+        stored = os.fsdecode(store.content(snapshot.files[path], original))
         today = os.fsdecode(original.read_bytes()) if os.path.isfile(original) else ""
-        own = written_in(today)
-        for name, value in own.values.items():
+        entries = {name.upper(): value for file in left_out for name, value in entries_of(root / file)}
+        own = written_in(today).values | _values_behind(stored, today)
+        for name, value in own.items():
             secrets.add(name, value)
-        text = own.reveal(os.fsdecode(store.content(snapshot.files[path], original)))
+        text = Secrets(entries | own).reveal(stored)
         unresolved = secrets.unresolved(text.encode(errors="replace").decode())
         lacking = [name for name in unresolved if marker(name) not in today]  # else the author wrote it
         if lacking and is_source(path) and str(original) != job_file:
@@ -35,3 +44,35 @@ def learn_secrets(run: Run, code: Code | None, secrets: Secrets, job_file: str |
             )
         revealed[path] = os.fsencode(secrets.reveal(text))
     return revealed
+
+
+def has_secret_in_code(run: Run, code: Code | None) -> bool:
+    if code is None or code.snapshot is None:
+        return False
+    snapshot = Snapshots(run.path.parent).read(code.snapshot)
+    return bool(snapshot.secret or snapshot.redacted)
+
+
+def _values_behind(stored: str, today: str) -> dict[str, str]:
+    """What today's file has in the place of each marker, where the text around it leaves no doubt."""
+    if (values := _filled_in(stored, today)) is not None:
+        return values
+    values = {}
+    for line in filter(MARKER.search, stored.splitlines()):
+        fits = [found for other in today.splitlines() if (found := _filled_in(line, other))]
+        if len(fits) == 1 and MARKER.sub("", line).strip():
+            values |= fits[0]
+    return values
+
+
+def _filled_in(template: str, text: str) -> dict[str, str] | None:
+    first, *rest = MARKER.split(template)
+    if not text.startswith(first):
+        return None
+    values, at = {}, len(first)
+    for name, following in zip(rest[::2], rest[1::2], strict=True):
+        end = text.find(following, at + 1) if following else len(text)
+        if end < 0 or not re.fullmatch(r"[^\n]+|-----BEGIN .*", text[at:end], re.DOTALL):
+            return None
+        values[name], at = text[at:end], end + len(following)
+    return values if at == len(text) else None

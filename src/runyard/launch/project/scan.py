@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -31,7 +31,9 @@ class Scan:
     folders: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
     large: list[str] = field(default_factory=list)
-    tooling: list[str] = field(default_factory=list)  # version control, environments and caches
+    tooling: list[str] = field(
+        default_factory=list
+    )  # version control, environments, caches and personal files
 
     def absorb(self, inner: "Scan") -> None:
         self.files |= inner.files
@@ -39,7 +41,13 @@ class Scan:
             getattr(self, name).extend(getattr(inner, name))
 
 
-def scan_project(root: Path, tracked: Collection[str], never: Collection[str], home_marker: str) -> Scan:
+def scan_project(
+    root: Path,
+    tracked: Collection[str],
+    never: Collection[str],
+    home_marker: str,
+    is_personal: Callable[[str], bool] = lambda path: False,
+) -> Scan:
     """`tracked` files count whatever .gitignore says. `never` holds absolute paths, such as the cache."""
     wanted = {*tracked, *(str(parent) for path in tracked for parent in Path(path).parents)}
 
@@ -51,7 +59,11 @@ def scan_project(root: Path, tracked: Collection[str], never: Collection[str], h
             is_folder = entry.is_dir(follow_symlinks=False)
             if entry.name in _JUNK or entry.path in never or os.path.exists(f"{entry.path}/{home_marker}"):
                 continue
-            if entry.name in _TOOLING or (is_folder and _holds_tooling(entry.path)):
+            if (
+                entry.name in _TOOLING
+                or (is_personal(path) and _is_text(path))
+                or (is_folder and _holds_tooling(entry.path))
+            ):
                 scan.tooling.append(path)
             elif (path not in wanted and _is_ignored(path + "/" * is_folder, rules)) or not _is_text(path):
                 scan.ignored += [path] if _is_text(path) else []

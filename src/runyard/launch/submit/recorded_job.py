@@ -22,6 +22,7 @@ from runyard.spec.secrets import Secrets
 from runyard.store.home import Home
 from runyard.store.records import Code, RunRecord
 from runyard.store.run import Run
+from runyard.store.snapshots import Snapshots
 
 
 def revised_job(run: Run, overrides: Sequence[Override], secrets: Secrets, *, current_code: bool) -> Job:
@@ -87,6 +88,8 @@ def code_for(
     if record.code is not None and not (current or in_place):
         if not Path(job.directory).is_relative_to(record.code.root):
             raise UserError(f"{job.directory} is outside the code of run {run.id}; add --code current.")
+        if record.code.snapshot is not None:
+            Snapshots(run.path.parent).check(record.code.snapshot, Path(record.code.root))
         learn_secrets(run, record.code, submission.secrets, record.file)  # or else refuse now
         return record.code, patch_of(run.latest())
     return submission.capture(job, Path(record.file) if record.file else None, in_place=in_place)

@@ -1,5 +1,6 @@
 """Makes run folders and attempts, queued for one launcher."""
 
+import contextlib
 import functools
 import os
 import time
@@ -9,16 +10,18 @@ from typing import Final
 
 from runyard.base.files import link_or_copy, write_atomic
 from runyard.base.places import cache_dir
+from runyard.base.readers import restrict
 from runyard.launch.backend.interface import Backend, Handover, backend_of
 from runyard.launch.host.python_env import describe_environment
 from runyard.launch.job.prepare import check_runnable, recipe_data
-from runyard.launch.project.fingerprints import Fingerprints
+from runyard.launch.project.fingerprints import Fingerprints, named_paths
 from runyard.spec.job import Job
 from runyard.spec.secrets import Secrets
 from runyard.spec.target import Target
 from runyard.store import records
 from runyard.store.home import Home, NewRun
 from runyard.store.launchers import Launcher
+from runyard.store.privacy import readers_of_run
 from runyard.store.records import Code, Request, RunRecord
 from runyard.store.run import PATCH, Attempt, Run
 from runyard.store.sweeps import Sweep
@@ -83,7 +86,7 @@ class Submission:
         if key not in self._captured:
             self.launcher()
             self._captured[key] = capture(
-                self.home, Path(job.directory), file, self.secrets, in_place=in_place
+                self.home, Path(job.directory), file, self.secrets, in_place=in_place, named=named_paths(job)
             )
         return self._captured[key]
 
@@ -160,6 +163,8 @@ class Submission:
         def fill(folder: Path) -> None:
             self._describe(record.job, patch, folder)
 
+        with contextlib.suppress(PermissionError):  # a colleague's run
+            restrict(last.run.path, readers_of_run(record, self.home.path))
         attempt = last.claim_next(self._request(record, threads), fill)
         if attempt is not None:
             if record != attempt.run.record():

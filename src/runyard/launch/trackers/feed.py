@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from runyard.base.errors import UserError
 from runyard.launch.trackers import Report, Tracker, open_tracker
 from runyard.store.metrics import FILES, TIME, Row, RowReader, by_step, counted_rows
+from runyard.store.privacy import secret_check
 from runyard.store.run import Attempt, Run
 from runyard.store.samples import samples
 from runyard.store.status import LIVE, SETTLED
@@ -22,6 +24,7 @@ class Mirrors:
         self._open: dict[str, Tracker] = {}
         for name in names:
             try:
+                self._check(name, run.path / "run.json")
                 self._open[name] = open_tracker(name, run)
             except Exception as error:
                 self._drop(name, error)
@@ -36,12 +39,23 @@ class Mirrors:
         for sample in samples(self._run):
             if sample.path not in self._shown:
                 self._shown.add(sample.path)
+                for name in list(self._open):
+                    try:
+                        self._check(name, sample.path)
+                    except (UserError, OSError) as error:
+                        self._drop(name, error)
                 self._each("show", sample)
         self._each("flush")
 
     def close(self, failed: bool) -> dict[str, str]:
         """Where each whole copy is."""
         return self._each("close", failed)
+
+    def _check(self, name: str, path: Path) -> None:
+        if name != "tensorboard":  # whose files stay in the run's folder
+            check = secret_check([self._run])
+            check.file(path)
+            check.refuse_any("the upload stopped")
 
     def _each(self, method: str, *arguments: object) -> dict[str, Any]:
         results = {}

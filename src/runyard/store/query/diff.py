@@ -7,7 +7,9 @@ from typing import Any
 
 import msgspec
 
+from runyard.spec.secret_files import redact
 from runyard.spec.values import flatten
+from runyard.store.privacy import secret_check
 from runyard.store.records import Code
 from runyard.store.snapshots import Snapshots
 from runyard.store.status import Summary
@@ -46,14 +48,15 @@ def changed_files(first: Summary, second: Summary) -> Pairs:
 
 
 def code_patch(first: Summary, second: Summary) -> list[str]:
-    """The changed files as a unified diff."""
+    """The changed files as a unified diff, without their secrets."""
     store, lines = Snapshots(first.run.path.parent), []
+    known = secret_check([first.run, second.run]).known
     for path, checksums in changed_files(first, second).items():
         contents = [store.content_path(sha256).read_bytes() if sha256 else b"" for sha256 in checksums]
         if any(b"\0" in content for content in contents):
             lines.append(f"{path} is binary, and differs")
         else:
-            old, new = (content.decode(errors="replace").splitlines() for content in contents)
+            old, new = (redact(content.decode(errors="replace"), known).splitlines() for content in contents)
             lines += difflib.unified_diff(
                 old, new, f"{first.run.id}/{path}", f"{second.run.id}/{path}", lineterm=""
             )

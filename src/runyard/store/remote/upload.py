@@ -9,6 +9,7 @@ from runyard.base import storage
 from runyard.base.storage import NotFound, StorageError
 from runyard.store import metrics, records
 from runyard.store.checkpoints import MANIFEST, Checkpoint
+from runyard.store.privacy import secret_check
 from runyard.store.records import DamagedRecord
 from runyard.store.remote import claims
 from runyard.store.remote.folder import METRICS, RECORD, TRAINING, RemoteCheckpoint, RemoteFolder, finished
@@ -34,6 +35,10 @@ class Writer:
         }
         if training := self.attempt.training():
             contents[TRAINING] = records.encode(training)
+        check = secret_check([run])
+        for name, content in contents.items():
+            check.text(content.decode(), str(run.path / name))
+        check.refuse_any("the upload stopped")
         for name, content in contents.items():
             storage.write(self.folder.at(self.name, name), content)
 
@@ -41,6 +46,10 @@ class Writer:
         target = self.folder.at(RemoteCheckpoint(self.name, checkpoint.step).name)
         expected = {name: stored.size for name, stored in checkpoint.manifest().files.items()}
         self.ensure_newest()
+        check = secret_check([self.attempt.run])
+        for name in (*expected, MANIFEST):
+            check.file(checkpoint.path / name, f"{checkpoint.path.name}/{name}")
+        check.refuse_any("the upload stopped")
         arrived = storage.sizes(target)
         for name, size in expected.items():
             if arrived.get(name) != size:  # files arrive whole, so a retry need not send them again

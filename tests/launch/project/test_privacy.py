@@ -1,0 +1,170 @@
+"""Who can read what is stored, and what stops before it leaves. Every secret here is made up."""
+
+import os
+import subprocess
+import tarfile
+
+import pytest
+
+pytestmark = pytest.mark.slow
+
+PASSWORD, KEY = "Tr0ub4dor&3x", "15bbe6da49ed8903c628ba578c86" + "0a1b2c3d4e5f"
+WEBHOOK = "https://hooks.slack.com/services/" + "T0MADEUP1/B0MADEUP234/q8Zr2LkP0xWv7TnB4cYd1HgM"
+
+
+@pytest.fixture(autouse=True)
+def usual_umask():
+    before = os.umask(0o022)
+    yield
+    os.umask(before)
+
+
+def holding(top, text):
+    return [path for path in top.rglob("*") if path.is_file() and text.encode() in path.read_bytes()]
+
+
+def open_to_others(top, text):
+    """The files with `text` that are guarded neither by their own mode nor by a folder below `top`."""
+
+    def is_open(path):
+        folders = [folder for folder in path.parents if top in folder.parents]
+        return path.stat().st_mode & 0o044 and all(folder.stat().st_mode & 0o011 for folder in folders)
+
+    return list(filter(is_open, holding(top, text)))
+
+
+def commit_all(runyard):
+    author = ["-c", "user.name=T", "-c", "user.email=t@example.org"]
+    for arguments in (["init"], ["add", "."], [*author, "commit", "-m", "Start"]):
+        subprocess.run(["git", *arguments], cwd=runyard.project, check=True, capture_output=True)
+
+
+def test_a_fork_runs_the_recorded_code_whatever_dotenv_says_now(runyard):
+    runyard.write("t.py", "print('efficientnetb0')")
+    runyard.write(".env", "MODEL=efficientnetb0")
+    assert runyard("run", "--", "python", "t.py").stdout == "efficientnetb0\n"
+    runyard.write(".env", "MODEL=efficientnetb7")
+    assert runyard("fork", "1").stdout == "efficientnetb0\n"
+    runyard("pack", "2")
+
+
+def test_a_password_that_is_a_word_changes_no_metric_or_command(runyard):
+    runyard.write("training.py", "print('step=123456 training_loss=1 acc=0.123456')\nprint('as', 'training')")
+    env = {"DB_PASSWORD": "training", "PIN_PASSWORD": "123456"}
+    ran = runyard("run", "--", "python", "training.py", "--mode", "training", env=env)
+    assert "training_loss=1 acc=0.123456\nas <secret:DB_PASSWORD>" in ran.stdout
+    shown = runyard.json("show", "1")
+    assert shown["config"] == {"mode": "training"}
+    assert {"training_loss": 1, "acc": 0.123456, "step": 123456}.items() <= shown["metrics"].items()
+
+
+def test_private_files_and_folders_stay_private_in_the_home_the_patch_and_a_pack(runyard):
+    for name in ("t.py", "own.txt", "closed/inner.txt"):
+        runyard.write(name, "")
+    commit_all(runyard)
+    runyard.write("t.py", "# for all\nopen('own.txt'), open('closed/inner.txt')")
+    runyard.write("own.txt", "by its mode")
+    runyard.write("closed/inner.txt", "by its folder")
+    (runyard.project / "own.txt").chmod(0o600)
+    (runyard.project / "closed").chmod(0o700)
+    runyard.project.chmod(0o755)
+    runyard("run", "--", "python", "t.py")
+    for text in ("by its mode", "by its folder"):
+        assert holding(runyard.home, text) and not open_to_others(runyard.home, text)
+    assert any(path.suffix == ".patch" for path in open_to_others(runyard.home, "# for all"))
+    runyard("pack", "1", "-o", "run.tar")
+    assert (runyard.project / "run.tar").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_project_below_a_private_folder_leaves_nothing_open_in_a_home_elsewhere(runyard, tmp_path_factory):
+    home = tmp_path_factory.mktemp("elsewhere")
+    env = {"RUNYARD_HOME": str(home)}
+    runyard.write("job.yaml", "command: echo unpublished {x}\nsweep: {parameters: {x: [1]}}")
+    runyard.project.chmod(0o700)
+    runyard("run", "job.yaml", env=env)
+    runyard("report", "1", "-o", str(home / "report.html"), env=env)
+    assert len(holding(home, "unpublished")) > 4 and not open_to_others(home, "unpublished")
+
+
+def test_a_home_folder_and_hidden_files_are_not_code(runyard):
+    kept_out = [".bash_history", ".pgpass", ".kube/config", ".gnupg/ring", "letters/a.txt", "diary.txt"]
+    for name in [*kept_out, "study/.notes"]:
+        runyard.write(name, "personal matter")
+    runyard.write("study/t.py", "import helper; print(len(open('letters/a.txt').read()))")
+    runyard.write("study/helper.py", "# recorded")
+    env = {"HOME": str(runyard.project)}
+    assert int(runyard("run", "--", "python", "study/t.py", env=env).stdout) >= len("personal matter")
+    runyard("pack", "1", "-o", "run.tar", env=env)
+    assert not holding(runyard.home, "personal matter")
+    packed = (runyard.project / "run.tar").read_bytes()
+    assert b"personal matter" not in packed and b"# recorded" in packed
+
+
+@pytest.mark.parametrize(
+    ("line", "secret"),
+    [(f'DB_PASSWORD = "{PASSWORD}"', PASSWORD), (f'post("{WEBHOOK}")', WEBHOOK), (f"wandb login {KEY}", KEY)],
+    ids=["password", "webhook", "login"],
+)
+def test_a_secret_in_source_is_in_no_log_or_open_file_and_stops_a_pack(runyard, line, secret):
+    runyard.write("t.sh", "")
+    commit_all(runyard)
+    runyard.write("t.sh", f'# {line}\ncat t.sh | tee "$RUNYARD_OUTPUT/copy.txt" copy.txt')
+    runyard.project.chmod(0o755)
+    assert secret not in runyard("run", "--", "sh", "t.sh").stdout
+    places = {path.relative_to(runyard.home).parts[1] for path in holding(runyard.home, secret)}
+    assert "output" in places and places <= {"files", "output", "work", "tree"}
+    assert not open_to_others(runyard.home, secret)
+    assert "t.sh:1" in runyard.refuses("pack", "1", "-o", "run.tar")
+    assert not list(runyard.project.glob("*run.tar*"))
+
+
+def test_a_login_on_the_command_line_that_the_job_saves_stops_a_pack_until_it_is_gone(runyard):
+    runyard.write("t.py", "import sys; print(sys.argv[2]); open('args.txt', 'w').write(sys.argv[2])")
+    runyard("run", "--", "python", "t.py", "--user", "admin:pw")
+    assert {path.name for path in holding(runyard.home, "admin:pw")} == {"args.txt"}
+    assert not open_to_others(runyard.home, "admin:pw")
+    assert "args.txt" in runyard.refuses("pack", "1")
+    holding(runyard.home, "admin:pw")[0].write_text("")
+    runyard("pack", "1")
+
+
+def test_a_false_alarm_is_passed_by_naming_the_file(runyard):
+    runyard.write("tests/fixture.py", f'PASSWORD = "{PASSWORD}"')
+    runyard("run", "--", "true")
+    assert "RUNYARD_NOT_SECRET=fixture.py" in runyard.refuses("pack", "1")
+    runyard("pack", "1", "-o", "run.tar", env={"RUNYARD_NOT_SECRET": "other.py, tests/*"})
+    assert tarfile.is_tarfile(runyard.project / "run.tar")
+
+
+def test_a_report_stops_at_a_secret_in_a_sample(runyard):
+    runyard("run", "--", "true")
+    sample = runyard.home / "1/attempt-1/samples/step-00000001-text.txt"
+    sample.parent.mkdir(parents=True)
+    sample.write_text(f"my password = '{PASSWORD}'")
+    assert "text.txt" in runyard.refuses("report", "1", "-o", "report.html")
+    assert not (runyard.project / "report.html").exists()
+
+
+def test_a_dotenv_in_utf_16_is_read(runyard):
+    runyard.write("t.py", "print(open('.env', encoding='utf-16').read())")
+    (runyard.project / ".env").write_text(f"DB_PASSWORD={PASSWORD}\r\n", encoding="utf-16")
+    assert runyard("run", "--", "python", "t.py").stdout.split() == ["DB_PASSWORD=<secret:DB_PASSWORD>"]
+
+
+def test_a_damaged_snapshot_is_repaired_from_the_project_or_else_refused(runyard):
+    def damage(pattern):
+        for path in (runyard.home / "snapshots").glob(pattern):
+            path.chmod(0o644)
+            path.write_bytes(b"")
+
+    runyard.write("t.py", "print('ran')")
+    runyard("run", "--", "python", "t.py")
+    damage("files/*/*")
+    damage("*.json")
+    assert runyard("run", "--", "python", "t.py").stdout == "ran\n"
+    damage("files/*/*")
+    assert runyard("fork", "1").stdout == "ran\n"
+    damage("files/*/*")
+    runyard.write("t.py", "print('other')")
+    assert "t.py is damaged" in runyard.refuses("fork", "1")
+    assert "t.py is damaged" in runyard.refuses("pack", "1")
