@@ -132,6 +132,8 @@ def plan(made: "Plan", target: Target, as_yaml: bool, as_json: bool) -> None:
 
     No data is read, so this works for a file whose data, variables or hardware are elsewhere.
     """
+    from runyard.launch.job.prepare import prerequisite_of
+
     if as_yaml and as_json:
         raise UserError("give either --as-yaml or --json.")
     if as_yaml:
@@ -140,9 +142,16 @@ def plan(made: "Plan", target: Target, as_yaml: bool, as_json: bool) -> None:
         click.echo(native_yaml(made).encode(), nl=False)
     elif as_json:
         estimates = zip(made.jobs, _estimates(made.jobs), strict=True)
-        print_json([{**describe_job(job), "estimate": estimate} for job, estimate in estimates])
+        print_json(
+            [
+                {**describe_job(job), "estimate": estimate, "prerequisite": first and describe_job(first)}
+                for (job, estimate), first in zip(estimates, map(prerequisite_of, made.jobs), strict=True)
+            ]
+        )
     else:
-        print("\n\n".join(map(_format_group, made.groups)))
+        implied = {msgspec.json.encode(job): job for job in filter(None, map(prerequisite_of, made.jobs))}
+        shown = [_format_job(job, " (runs first, unless it is done already)") for job in implied.values()]
+        print("\n\n".join([*shown, *map(_format_group, made.groups)]))
         if sent := backend_of(target).render(made.groups):
             print(f"\n{sent}", end="")
     for item in [*made.missing, *_missing_on(target, made)]:
@@ -228,11 +237,15 @@ def _estimate_lines(jobs: list[Job]) -> list[tuple[str, str]]:
     return [*([("parameters", f"{most.parameters:,}{which}")] if most.parameters else []), ("memory", memory)]
 
 
+def _format_job(job: Job, remark: str = "") -> str:
+    lines = job_facts(job) + _estimate_lines([job]) + config_lines(job.config)
+    return f"{visible(job.name)}{remark}\n{format_table(None, lines, '  ')}"
+
+
 def _format_group(group: "Group") -> str:
     first = group.jobs[0]
     if not group.is_sweep:
-        lines = job_facts(first) + _estimate_lines([first]) + config_lines(first.config)
-        return f"{visible(first.name)}\n{format_table(None, lines, '  ')}"
+        return _format_job(first)
     keys = list(group.blueprint.parameters)
     commands = [command_line(command_of(job) or "").splitlines() for job in group.jobs]
     common = _common_start(commands)

@@ -93,7 +93,8 @@ class Blueprint:
         earlier = [setting for setting in settings if setting not in on_top]
         original = self._with_free_config(job, earlier, self.draft.original["directory"])
         try:
-            translation, base = translate.translate(original, self.draft, kind, self.typed_keys)
+            typed = _with_settings({}, on_top, kind)
+            translation, base = translate.translate(original, self.draft, kind, self.typed_keys, typed)
         except UserError as error:
             raise UserError(located(self.draft.locate("command"), str(error))) from None
         if translation.command is not None:

@@ -99,7 +99,7 @@ def make_plan(invocation: Invocation, own_recipe_jobs: OwnRecipeJobs) -> Plan:
         values = trial_values(blueprint, plan)
         if (total := total + len(values)) > MAX_TRIALS:
             raise UserError(f"the file makes more than {MAX_TRIALS:,} jobs, which is the limit.")
-        jobs = make_jobs(blueprint, values, own_recipe_jobs, plan.notes)
+        jobs = make_jobs(blueprint, values, own_recipe_jobs, plan)
         plan.groups.append(Group(blueprint, values, jobs))
         plan.notes += _notes_on(plan.groups[-1])
         plan.missing += missing_for(jobs[0], blueprint.draft)
@@ -185,18 +185,22 @@ def make_jobs(
     blueprint: Blueprint,
     values: list[Tree],
     own_recipe_jobs: OwnRecipeJobs | None,
-    notes: list[str] | None = None,
+    plan: Plan | None = None,
 ) -> list[Job]:
-    """What a translation or a layout has to say is added to `notes`."""
+    """What a translation or a layout has to say is added to `plan`."""
     if blueprint.has_own_recipe:
         assert own_recipe_jobs is not None
         jobs = own_recipe_jobs(blueprint, values)
     else:
         jobs = [blueprint.job(trial) for trial in values]
     jobs = [with_layout(job, blueprint) for job in jobs]
-    if notes is not None:
-        notes += dict.fromkeys(note for job in jobs for note in job.notes)
-    jobs = [job.but(notes=[]) if job.notes else job for job in jobs]
+    missing = list(dict.fromkeys(item for job in jobs for item in job.missing))
+    if plan is not None:
+        plan.notes += dict.fromkeys(note for job in jobs for note in job.notes)
+        plan.missing += missing
+    elif missing:
+        raise UserError(f"this cannot run yet. It needs {missing[0]}")
+    jobs = [job.but(notes=[], missing=[]) if job.notes or job.missing else job for job in jobs]
     _check_run_fields(jobs[0], blueprint.draft)
     known = {**written(blueprint.draft, "config"), **dict.fromkeys(_swept_in_file(blueprint))}
     if jobs[0].command is None and jobs[0].recipe is None:

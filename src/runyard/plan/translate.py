@@ -21,7 +21,7 @@ from runyard.spec.job import Command, Job, Mount, is_own_recipe
 from runyard.spec.job_file import read_job_file
 from runyard.spec.settings import Settings, setting_keys
 from runyard.spec.template import FIELD, command_of, env_of, escape
-from runyard.spec.values import Tree, as_text, flatten, lookup
+from runyard.spec.values import Tree, as_text, flatten, lookup, plain
 
 Translator = Callable[[Original], Translation]
 
@@ -85,7 +85,9 @@ def translator_of(recipe: str) -> Translator:
     return found
 
 
-def translate(job: Job, draft: Draft, kind: type[Settings], typed: Sequence[str]) -> tuple[Translation, Path]:
+def translate(
+    job: Job, draft: Draft, kind: type[Settings], typed: Sequence[str], on_top: Tree
+) -> tuple[Translation, Path]:
     """`job` holds the original's config. Also returns the folder that relative paths start from."""
     assert draft.original is not None and job.recipe is not None
     table, config = translator_of(job.recipe), job.spelled_config()
@@ -102,6 +104,7 @@ def translate(job: Job, draft: Draft, kind: type[Settings], typed: Sequence[str]
         directory=Path(draft.original["directory"]),
         devices=batch.replicas if batch else draft.original["devices"],
         recipe_keys=setting_keys(kind),
+        typed={key: plain(value) for key, value in flatten(on_top).items()},
         fetch=functools.partial(fetch_text, draft),
     )
     notes: list[str] = []
@@ -141,7 +144,8 @@ def finished(job: Job, translation: Translation) -> Job:
     needs = list(dict.fromkeys(job.needs + translation.needs))
     track = list(dict.fromkeys(job.track + translation.track))
     env = {name: escape(value, config) for name, value in translation.env.items()} | _own_variables(job.env)
-    return job.but(config=config, mounts=waiting, env=env, needs=needs, track=track, notes=notes)
+    job = job.but(config=config, mounts=waiting, env=env, needs=needs, track=track)
+    return job.but(notes=notes, missing=translation.missing)
 
 
 def _own_variables(env: dict[str, str]) -> dict[str, str]:

@@ -25,6 +25,7 @@ class Original:
     directory: Path = field(default_factory=Path.cwd)  # where the command would start
     devices: int = 1  # data-parallel ones, over all nodes
     recipe_keys: Collection[str] = ()  # the recipe's own dotted keys, which pass as they are
+    typed: Tree = field(default_factory=dict)  # the recipe's own keys that the command line sets on top
     fetch: Callable[[str], str | None] = lambda url: None  # the text at a URL; None in a plan
 
     def local(self, path: str) -> str:
@@ -37,6 +38,7 @@ class Translation:
     config: Tree = field(default_factory=dict)  # by dotted key
     sources: dict[str, str] = field(default_factory=dict)  # the flag behind a key, for error messages
     notes: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)  # `plan` lists these, and `run` refuses
     needs: list[str] = field(default_factory=list)
     track: list[Tracker] = field(default_factory=list)  # added to the job's own
     env: dict[str, str] = field(default_factory=dict)  # where the job does not set the variable
@@ -74,12 +76,22 @@ class NoEffect:
 
 
 @dataclass(frozen=True)
+class Replaced:
+    """Changes the original's result, but the recipe does that part in its own way whatever the value."""
+
+    reason: str
+
+    def note(self, written: str) -> str:
+        return f"{written} is not followed, so results can differ from the original's: {self.reason}."
+
+
+@dataclass(frozen=True)
 class Refused:
     reason: str
     unless: tuple[Any, ...] = ()  # the values that ask for nothing more than the recipe does
 
 
-Rule = To | Derived | NoEffect | Refused
+Rule = To | Derived | NoEffect | Replaced | Refused
 
 
 @dataclass(frozen=True)
@@ -123,6 +135,13 @@ def switch(value: Any) -> bool:
     if (meaning := truth(as_text(value))) is None:
         raise ValueError("it takes true or false")
     return meaning
+
+
+def optional_text(value: Any) -> str | None:
+    """A path or a name, where null and the empty text both mean none."""
+    if isinstance(value, bool | list | dict):
+        raise ValueError("it takes one name")
+    return None if value in (None, "") else as_text(value)
 
 
 def whole_number(value: Any) -> int:
@@ -179,6 +198,8 @@ def _named(
 def _follow(rule: Rule, written: str, value: Any, translation: Translation, is_given: bool) -> Any:
     if isinstance(rule, NoEffect):
         translation.notes += [f"{written} has no effect here: {rule.reason}."] if is_given else []
+    elif isinstance(rule, Replaced):
+        translation.notes += [rule.note(written)] if is_given else []
     elif isinstance(rule, Refused):
         harmless = [as_text(one).lower() for one in rule.unless]
         spellings = (as_text(plain(value)).lower(), as_text(truth(as_text(value))))
@@ -199,5 +220,6 @@ def _follow(rule: Rule, written: str, value: Any, translation: Translation, is_g
 
 
 def _for(convert: Callable[[Any], Any], value: Any) -> Any:
-    """`str` gets the text as it was written, such as `1e3`; any other conversion gets the value."""
-    return value.text if convert is str and isinstance(value, Spelled) else plain(value)
+    """Conversions to text get it as it was written, such as `1e3`; any other gets the value."""
+    wants_text = convert is str or (convert is optional_text and plain(value) is not None)
+    return value.text if wants_text and isinstance(value, Spelled) else plain(value)

@@ -74,6 +74,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     tags: list[str] = []
     track: list[Tracker] = []
     notes: list[str] = []  # from translating another program's flags; the planner takes them out
+    missing: list[str] = []  # likewise: what those flags still need before the job can run
 
     @property
     def has_own_recipe(self) -> bool:

@@ -191,3 +191,10 @@ def test_bad_data_makes_neither_run(runyard):
     bayes = [f"sweep.{key}={value}" for key, value in sweep.items()]
     message = runyard.refuses("run", "dalle-tiny", *QUICK, *bayes, "--sweep", "image_tokenizer.codes=16,32")
     assert "a Bayesian sweep cannot vary" in message
+
+
+def test_plan_lists_the_tokenizers_job_once_for_the_trials_that_share_it(runyard):
+    printed = runyard("plan", "dalle-tiny", "--sweep", "optim.lr=0.1,0.2").stdout
+    assert printed.startswith("image-tokenizer (runs first") and printed.count("(runs first") == 1
+    assert runyard.json("plan", "dalle-tiny")[0]["prerequisite"]["recipe"] == "image_tokenizer"
+    assert "runs first" not in runyard("plan", "dalle-tiny", "image_tokenizer.source=7").stdout

@@ -108,11 +108,13 @@ def test_the_loss_and_its_gradients_match_a_loop_over_transformers(tmp_path, fol
     torch.testing.assert_close(own, torch.autograd.grad(expected, [*matrices, *tables]), rtol=1e-3, atol=1e-3)
 
 
-def test_another_size_starts_from_scratch_and_says_so(tmp_path, folders, capsys):
-    stacks = prepared(tiny_config(tmp_path, folders[2] | {"model.layers": 3})).stacks
-    assert (stacks.encoder_source, stacks.encoder.layers, stacks.encoder.width) == (None, 3, 12)
+def test_a_size_that_the_named_weights_lack_is_refused(tmp_path, folders):
+    settings = folders[2] | {"model.layers": 3}
+    with pytest.raises(UserError, match=r"have model\.layers=3, but .* with model\.encoder=null"):
+        prepared(tiny_config(tmp_path, settings))
+    stacks = prepared(tiny_config(tmp_path, settings | {"model.encoder": None})).stacks
+    assert (stacks.encoder_source, stacks.encoder.layers) == (None, 3)
     assert stacks.decoder_source is not None
-    assert "does not have model.layers=3, so the encoder starts from scratch" in capsys.readouterr().err
 
 
 def test_models_of_the_wrong_kind_are_refused(tmp_path, folders):

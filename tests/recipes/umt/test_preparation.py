@@ -161,6 +161,7 @@ def test_parallel_files_that_do_not_line_up_are_refused(corpus):
     assert "(--para_dataset): pairs.en has 800 lines and pairs.fr has 799" in refusal(PARALLEL)
     write_lines(corpus / "pairs.fr", [*lines[:400], *lines[401:], ["word"]])
     assert "do not line up: from about line 401" in refusal(PARALLEL)
+    assert "do not line up: from about line 401" in refusal({"data.valid": "pairs.XX"})
     assert prepared({**PARALLEL, "data.check_alignment": False}).size("train") == 800
     write_lines(corpus / "pairs.fr", [["mot"] * (len(words) + chooser.randint(-2, 4)) for words in lines])
     assert prepared(PARALLEL).size("train") == 800

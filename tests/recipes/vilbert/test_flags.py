@@ -58,7 +58,7 @@ def test_the_original_translates(plan, tmp_path):
         "data.train": [f"{tmp_path}/vqa/balanced_real_train", f"{tmp_path}/vqa/balanced_real_val[1000:]"],
         "data.valid": f"{tmp_path}/vqa/balanced_real_val[:1000]",
         "data.images": f"{tmp_path}/vqa/images",
-        "data.answers_optional": True,
+        "data.answers_optional": False,
         "data.skip_unanswerable": True,
         "data.shuffle": True,
         "model.text": "bert-base-uncased",
@@ -68,13 +68,9 @@ def test_the_original_translates(plan, tmp_path):
         "eval.metric": "fscore",
     }
     assert {key: config[key] for key in expected} == expected
-    for key in (
-        "feature_cache_dir",
-        "region_detector",
-        "num_workers",
-        "image_feature_dim",
-        "tensorboard_writer",
-    ):
+    for key in ("feature_cache_dir", "region_detector", "max_instances_in_memory"):
+        assert f"{key} is not followed" in notes
+    for key in ("num_workers", "image_feature_dim", "tensorboard_writer"):
         assert f"{key} has no effect here" in notes
     assert "validation_dataset_reader" not in notes and "answer_vocab" not in notes
 
@@ -151,7 +147,8 @@ def test_a_size_for_the_whole_model_replaces_the_configs_narrower_ones(plan):
     ("overrides", "message"),
     [
         ({"trainer.num_epoch": 1}, "does not know trainer.num_epoch. Did you mean 'trainer.num_epochs'"),
-        ({"dataset_reader.tokenizer.max_length": 9}, "does not know dataset_reader.tokenizer.max_length"),
+        ({"dataset_reader.tokenizer.max_length": 9}, "tokenizer.max_length cannot be honoured"),
+        ({"validation_dataset_reader.max_instances": 5}, "max_instances cannot be honoured"),
         ({"train_data_path.2": "x"}, "OVERRIDES sets train_data_path.2, but train_data_path is a list of 2"),
         ({"model.type": "nlvr2"}, "model.type cannot be nlvr2"),
         ({"trainer.optimizer.correct_bias": False}, "correct_bias cannot be honoured"),
@@ -166,8 +163,8 @@ def test_what_cannot_be_honoured_is_refused(plan, overrides, message):
 
 
 def test_what_only_the_validation_reader_sets_is_reported(plan):
-    _, notes = plan(overrides={"validation_dataset_reader.max_instances": 5, "test_data_path": "x"})
-    assert "validation_dataset_reader.max_instances has no effect" in notes
+    _, notes = plan(overrides={"validation_dataset_reader.tokenizer.model_name": "x", "test_data_path": "x"})
+    assert "validation_dataset_reader.tokenizer.model_name is not followed" in notes
     assert "test_data_path has no effect without evaluate_on_test" in notes
 
 

@@ -145,10 +145,16 @@ def test_models_that_cannot_be_are_refused(tmp_path, changes, message):
 
 def test_warnings_about_settings_that_do_less_than_they_seem_to(tmp_path, capsys):
     groups = [{"patterns": ["^nothing"], "lr_multiple": 2}]
-    prepared(tmp_path, {"model.text": "bert-base-uncased", "optim.groups": groups, "optim.warmup_steps": 99})
+    prepared(tmp_path, {"optim.groups": groups, "optim.warmup_steps": 99})
     said = capsys.readouterr().err
-    assert "starts from scratch" in said and "'^nothing' in optim.groups matches no" in said
-    assert "within optim.warmup_steps=99" in said and "Downloading" not in said
+    assert "'^nothing' in optim.groups matches no" in said
+    assert "within optim.warmup_steps=99" in said
+
+
+def test_a_size_that_the_named_bert_lacks_is_refused_before_any_download(tmp_path, capsys):
+    with pytest.raises(UserError, match=r"has model\.text_width=768 .* with model\.text=null"):
+        prepared(tmp_path, {"model.text": "bert-base-uncased"})
+    assert "Downloading" not in capsys.readouterr().err
 
 
 def test_a_new_tokenizer_spells_out_unseen_words_and_cuts_endless_questions(tmp_path):

@@ -1,6 +1,7 @@
 """The keys of miniDALL-E's configs.yml, which are also its flags. Loads without torch."""
 
 import os
+from typing import Any
 
 from runyard.base.errors import UserError
 from runyard.recipes.dalle.options import top_k_at
@@ -14,6 +15,7 @@ from runyard.spec.flag_table import (
     Translation,
     listed,
     one_of,
+    optional_text,
     switch,
     whole_number,
 )
@@ -21,12 +23,19 @@ from runyard.spec.values import Tree
 
 _CLIP_SIZE, _YOU_TOKEN_TO_ME_SIZE, _CODES = 49_408, 8192, 1024
 _CLIP_FILE = "models/bpe/bpe_simple_vocab_16e6.txt"
+_OWN_FILE = "models/bpe/bpe_yttm_vocab.txt"  # the original's configs name it, but it does not come with them
 _THRESHOLD = 0.99  # of the original's generate.py
 _SYNTHETIC_PICTURES, _STAND_IN_PICTURES = 60_000, 16
 
 _ONE_UPDATE_A_STEP = NoEffect("it only groups updates into one call to the device")
 _READ_ONCE = NoEffect("the pictures are tokenized once, so training loads no files")
 _FIXED_PLACES = NoEffect("the first stage holds the embeddings, and the last the output layer")
+
+
+def _has_plateau(scheduler: Any) -> bool:
+    if scheduler == "multi_step":
+        raise ValueError("that schedule is not built; give ReduceLROnPlateau or constant")
+    return scheduler is not None and one_of({"ReduceLROnPlateau": True, "constant": False})(scheduler)
 
 
 def _derive(values: Tree, original: Original, translation: Translation) -> None:
@@ -40,8 +49,8 @@ def _derive(values: Tree, original: Original, translation: Translation) -> None:
     _text(values, original, translation)
     if values["wandb"]:
         translation.track.append("wandb")
-        translation.env["WANDB_PROJECT"] = values["wandb_project_name"]
-    elif "wandb_project_name" in original.settings:
+        translation.env["WANDB_PROJECT"] = values.get("wandb_project_name", "miniDALL-E")
+    elif "wandb_project_name" in values:
         translation.notes.append("wandb_project_name has no effect here: wandb is off.")
 
 
@@ -77,10 +86,10 @@ def _schedule(values: Tree, translation: Translation) -> None:
 
 def _pictures(values: Tree, translation: Translation) -> None:
     config, notes = translation.config, translation.notes
-    if values["synthetic_data"]:
+    if flag := next(filter(values.get, ("synthetic_data", "generated_data")), None):
         config.pop("data.train", None)
         config["data.shapes"] = _SYNTHETIC_PICTURES
-        notes.append("synthetic_data is drawn shapes here, where the original's is noise.")
+        notes.append(f"{flag} is drawn shapes here, where the original's is noise.")
     elif not config.get("data.train"):
         config |= {"data.shapes": _STAND_IN_PICTURES, "eval.prompts": 8}
         notes.append(
@@ -97,8 +106,11 @@ def _pictures(values: Tree, translation: Translation) -> None:
 def _text(values: Tree, original: Original, translation: Translation) -> None:
     config, named = translation.config, values.get("bpe_path")
     size = _YOU_TOKEN_TO_ME_SIZE if named else _CLIP_SIZE
-    if os.path.isfile(original.local(named or _CLIP_FILE)):
-        config["data.tokenizer"] = named or _CLIP_FILE
+    places = [named] if named else [_CLIP_FILE, f"{_CLIP_FILE}.gz"]
+    if found := next((place for place in places if os.path.isfile(original.local(place))), None):
+        config["data.tokenizer"] = found
+    elif named and os.path.normpath(named) != _OWN_FILE:
+        config["data.tokenizer"] = named  # `run` refuses it, as it does any file that is missing
     else:
         config["data.vocab_size"] = size
         missing = f"bpe_path ({named})" if named else f"CLIP's vocabulary ({_CLIP_FILE})"
@@ -117,12 +129,12 @@ FLAGS = FlagTable(
         "epochs": To("train.epochs"),
         "random_seed": To("train.seed"),
         "checkpoint_save_steps": To("train.checkpoint_every"),
-        "pretrained_checkpoint": To("train.init_from", str),
+        "pretrained_checkpoint": To("train.init_from", optional_text),
         "optimizer": To("optim.name", one_of({"Adam": "adam", "AdamW": "adamw"})),
         "learning_rate": To("optim.lr"),
         "weight_decay": To("optim.weight_decay"),
         "lr_decay": Derived(switch),
-        "lr_scheduler": Derived(one_of({"ReduceLROnPlateau": True})),
+        "lr_scheduler": Derived(_has_plateau),
         "hidden_size": To("model.width"),
         "num_hidden_layers": To("model.layers"),
         "num_attention_heads": To("model.heads"),
@@ -133,11 +145,11 @@ FLAGS = FlagTable(
         "attn_dropout": To("model.attention_dropout"),
         "text_seq_len": To("model.text_length", whole_number),
         "loss_img_weight": To("model.image_loss_weight"),
-        "input_folder": To("data.train", str),
-        "synthetic_data": Derived(switch),
+        "input_folder": To("data.train", optional_text),
+        **dict.fromkeys(("synthetic_data", "generated_data"), Derived(switch)),
         "truncate_captions": To("data.truncate_captions", switch),
-        "bpe_path": Derived(lambda path: None if path is None else str(path)),
-        "vqgan_model_path": To("image_tokenizer.source", str),
+        "bpe_path": Derived(optional_text),
+        "vqgan_model_path": To("image_tokenizer.source", optional_text),
         "fp16": Derived(switch),
         "loss_scaling": Derived(),
         "stochastic_rounding": Derived(switch),
@@ -152,6 +164,12 @@ FLAGS = FlagTable(
         "matmul_proportion": NoEffect("it divides an IPU's own memory"),
         "embedding_serialization_factor": NoEffect("the logits are always computed in chunks"),
         "enable_half_partials": NoEffect("PyTorch chooses how a product's partial sums are kept"),
+        "optimizer_state_offchip": NoEffect("it moves tensors out of an IPU's own memory"),
+        "executable_cache_dir": NoEffect("it holds programs that were compiled for IPUs"),
+        "profile_dir": NoEffect("it holds an IPU's profiles"),
+        "compile_only": Refused(
+            "nothing is compiled for IPUs; `runyard plan` starts nothing", unless=(False,)
+        ),
         "batches_per_step": _ONE_UPDATE_A_STEP,
         "device_iterations": _ONE_UPDATE_A_STEP,
         "dataloader_workers": _READ_ONCE,
@@ -162,7 +180,9 @@ FLAGS = FlagTable(
         "checkpoint_output_dir": NoEffect("each run keeps its checkpoints in its own folder"),
         "vqgan_config_path": NoEffect("the checkpoint's tensors give the VQGAN's shape"),
         "config": Refused("name configs.yml and the config before `--`, as in: configs.yml --config L16"),
-        "vae_path": Refused("its DiscreteVAE is not supported; use --vqgan_model_path or train a tokenizer"),
+        "vae_path": Refused(
+            "its DiscreteVAE is not supported; use --vqgan_model_path or train a tokenizer", unless=(None, "")
+        ),
     },
     defaults={
         "gradient_accumulation": 1,
@@ -171,7 +191,6 @@ FLAGS = FlagTable(
         "checkpoint_save_steps": 1000,
         "text_seq_len": 80,
         "loss_scaling": 1,
-        "wandb_project_name": "miniDALL-E",
         **dict.fromkeys(("lr_decay", "synthetic_data", "truncate_captions"), False),
         **dict.fromkeys(("fp16", "stochastic_rounding", "wandb"), False),
     },

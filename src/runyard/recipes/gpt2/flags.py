@@ -62,7 +62,7 @@ def _load(original: Original, given: Tree) -> Tree:
 def _derive(values: Tree, original: Original, translation: Translation) -> None:
     if is_built_in(name := values["params"], original.local(name)):
         translation.notes.append(f"There is no file {name}, so the built-in settings of that name are used.")
-    if tpu := values.get("tpu"):
+    if tpu := values.get("tpu") or values.get("master"):
         translation.config["train.device"], translation.sources["train.device"] = "xla", "--tpu"
         translation.notes.append(
             f"The name {tpu} is not used: the job takes one TPU chip of the machine that it starts on."
@@ -170,8 +170,22 @@ _DECAY_TYPE = one_of({"pow": "pow", "none": "pow", "adam": "adam"})
 _SAMPLING = NoEffect("`runyard sample` generates text")
 _EVALUATION = NoEffect("evaluation takes the whole validation split, in the training's micro-batches")
 _DATA = NoEffect("--dataset names the data")
+_WHICH_TPU = NoEffect("the job takes the TPU of the machine that it starts on")
+# main_gpt2.py takes its flags from a ResNet trainer, and these do nothing in it.
+_NEVER_READ = (
+    "use_tpu data_dir resnet_depth mode num_train_images num_eval_images num_label_classes steps_per_eval "
+    "eval_timeout skip_host_call num_parallel_calls num_prefetch_threads prefetch_depth_auto_tune "
+    "bigtable_project bigtable_instance bigtable_table bigtable_train_prefix bigtable_eval_prefix "
+    "bigtable_column_family bigtable_column_qualifier data_format transpose_input export_dir "
+    "base_learning_rate momentum label_smoothing log_step_count_steps enable_lars poly_rate use_cache "
+    "cache_decoded_image use_async_checkpointing stop_threshold use_eval_runner use_train_runner image_size "
+    "distributed_group_size output_summaries enable_auto_tracing gin_config gin_bindings"
+).split()
 _RULES: dict[str, Rule] = {
-    "tpu": Derived(_text),
+    **dict.fromkeys(_NEVER_READ, NoEffect("the original ignores it too")),
+    **dict.fromkeys(("tpu", "master"), Derived(_text)),
+    **dict.fromkeys(("tpu_zone", "tpu_job_name", "tpu_cores_per_host", "gcp_project"), _WHICH_TPU),
+    "iterations_per_loop": NoEffect("the original overwrites it too, with the params file's iterations"),
     "num_cores": Derived(_count),
     "params": Derived(_text),
     "model_dir": Derived(_text),
@@ -212,7 +226,7 @@ _RULES: dict[str, Rule] = {
     "encoder_path": NoEffect("the tokenizer comes with the restored weights, or is GPT-2's"),
     "model_path": NoEffect("--model_dir names the place for checkpoints"),
     **dict.fromkeys(("data_path", "input"), _DATA),
-    **dict.fromkeys(("predict_path", "predict_batch_size"), _SAMPLING),
+    **dict.fromkeys(("predict_path", "predict_batch_size", "top_k", "length", "text_len"), _SAMPLING),
     **dict.fromkeys(("eval_steps", "eval_batch_size"), _EVALUATION),
 }
 

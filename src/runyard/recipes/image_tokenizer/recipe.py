@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -51,7 +51,10 @@ class ImageTokenizerRecipe(Recipe[ImageTokenizerConfig]):
     def __init__(self, config: ImageTokenizerConfig, source: Source | None = None) -> None:
         super().__init__(config, source)
         self.pixels: dict[str, Pixels] = {}
-        self.assets["image_tokenizer"] = {"kind": "fsq", "shape": config.model.model_dump()}
+        shape = config.model.model_dump()
+        if source is not None:
+            _check_inherited(shape, source, self.assets)
+        self.assets["image_tokenizer"] = {"kind": "fsq", "shape": shape}
 
     def prepare(self, splits: Sequence[str] = SPLITS) -> dict[str, str]:
         data = self.config.data
@@ -115,6 +118,14 @@ class ImageTokenizerRecipe(Recipe[ImageTokenizerConfig]):
         assert options.image is not None
         pixels = load_square(options.image, self.config.data.image_size)
         return [Picture("before", pixels), Picture("after", _round_trip(model, pixels[None])[1][0])]
+
+
+def _check_inherited(shape: dict[str, Any], source: Source, assets: dict[str, Any]) -> None:
+    """Tensors of one shape serve several numbers of codes, so loading them would not tell."""
+    if "image_tokenizer" not in assets or "text_size" in assets:
+        raise UserError(f"{source.name} was not trained by the image_tokenizer recipe.")
+    saved = assets["image_tokenizer"]["shape"]
+    source.check_settings((f"model.{key}", value, saved.get(key)) for key, value in shape.items())
 
 
 def _round_trip(model: nn.Module, pixels: Pixels) -> tuple[NDArray[np.int64], Pixels]:

@@ -19,6 +19,7 @@ from runyard.train.config import (
 Share = Annotated[float, Field(ge=0, le=1)]
 
 SIZES = ("layers", "width", "heads")
+BASE_SIZE = {"layers": 12, "width": 768, "heads": 12}
 
 
 class SentenceData(DataConfig):

@@ -54,9 +54,7 @@ class OptimusRecipe(Recipe[OptimusConfig]):
             for split in self.splits_to_read(splits)
         }
         if self.source is None:
-            self.stacks = Stacks.new(
-                self.config.model, lambda: fit_byte_pairs(corpora["train"], data), notice_once
-            )
+            self.stacks = Stacks.new(self.config.model, lambda: fit_byte_pairs(corpora["train"], data))
         self.sentences = {
             split: read_sentences(corpus, data, self.stacks) for split, corpus in corpora.items()
         }

@@ -9,16 +9,15 @@ from typing import Any, Self
 from runyard.base.errors import UserError
 from runyard.data import tokenizers
 from runyard.nn.architecture import Architecture, BertShape
-from runyard.recipes.optimus.config import SIZES, OptimusModel
+from runyard.recipes.optimus.config import BASE_SIZE, SIZES, OptimusModel
 from runyard.recipes.optimus.vocabulary import DECODER_MARKERS, ENCODER_MARKERS, Vocabulary
 from runyard.train.weights.source import Source
 
 _FILES = ("encoder-tokenizer.json", "decoder-tokenizer.json")
 _LATENT_KEYS = ("latent_size", "latent_as_memory", "latent_as_embedding")
-_BASE_SIZE = {"layers": 12, "width": 768, "heads": 12}
 _HEAD_SIZE = 64
 _NEW_CONTEXT = 512
-# The original's names. Their size is known, so a small run of the original's file downloads nothing.
+# The original's names. Their size is known, so another size is refused before any download.
 _BASE_MODELS = {"bert-base-cased": "google-bert/bert-base-cased", "gpt2": tokenizers.GPT2}
 
 
@@ -41,21 +40,16 @@ class Stacks:
         return min(self.encoder.context, self.decoder.context)
 
     @classmethod
-    def new(
-        cls,
-        model: OptimusModel,
-        fit_tokenizer: Callable[[], tokenizers.Tokenizer],
-        warn: Callable[[str], None],
-    ) -> Self:
-        """Each stack is the pretrained one that the settings name, unless they also give it another size."""
-        bert, size = _starting_point("encoder", model, BertShape.from_hugging_face, warn)
+    def new(cls, model: OptimusModel, fit_tokenizer: Callable[[], tokenizers.Tokenizer]) -> Self:
+        """Each stack is the pretrained one that the settings name, or else starts from scratch."""
+        bert, size = _starting_point("encoder", model, BertShape.from_hugging_face)
         if bert is None:
             words = Vocabulary.of_byte_pairs(fit_tokenizer(), ENCODER_MARKERS)
             encoder = BertShape(vocab_size=words.size, context=_NEW_CONTEXT, **size)
         else:
             words, encoder = Vocabulary.of_bert(bert), BertShape.from_hugging_face(_config_file(bert))
             _check_fit(bert, words.size, encoder.vocab_size)
-        gpt2, size = _starting_point("decoder", model, Architecture.from_hugging_face, warn)
+        gpt2, size = _starting_point("decoder", model, Architecture.from_hugging_face)
         if gpt2 is None:
             pieces, decoder = fit_tokenizer(), Architecture(context=_NEW_CONTEXT, **size)
         else:
@@ -94,26 +88,24 @@ class Stacks:
 
 
 def _starting_point(
-    stack: str, model: OptimusModel, read_shape: Callable[[Path], object], warn: Callable[[str], None]
+    stack: str, model: OptimusModel, read_shape: Callable[[Path], object]
 ) -> tuple[Source | None, dict[str, Any]]:
     """The pretrained weights, if they are to be used, and the stack's size."""
     name: str | None = getattr(model, stack)
-    source, size = None, _BASE_SIZE
+    source, size = None, BASE_SIZE
     if name is not None:
         source = Source(_BASE_MODELS.get(name, name), f"model.{stack} ({name})", is_checkpoint=False)
         if source.location not in _BASE_MODELS.values():
             shape = read_shape(_config_file(source))
             size = {key: getattr(shape, key) for key in SIZES}
     changed = {key: getattr(model, key) for key in SIZES if getattr(model, key) not in (None, size[key])}
-    if source is not None and not changed:
+    if source is not None:
+        source.check_settings(
+            ((f"model.{key}", value, size[key]) for key, value in changed.items()),
+            f"Use its values, or start the {stack} from scratch with model.{stack}=null.",
+        )
         source.weight_files()  # fetched, or found to be missing, before any run is made
         return source, size
-    if source is not None:
-        settings = " ".join(f"model.{key}={value}" for key, value in changed.items())
-        warn(
-            f"warning: {source.name} does not have {settings}, so the {stack} starts from scratch, with a "
-            f"tokenizer trained on the data. model.{stack}=null says so without this warning."
-        )
     size = {**size, **changed}
     if "width" in changed and model.heads is None:
         size["heads"] = max(1, size["width"] // _HEAD_SIZE)

@@ -92,7 +92,7 @@ def make_set(
     sides: Sequence[Side], texts: Sequence[Text], vocabulary: Vocabulary, data: TranslationData, split: str
 ) -> DataSet:
     """A line that is blank or too long on either side is left out on both."""
-    size = _check_lined_up(texts, data, split) if len(texts) == 2 else len(texts[0].sentences)
+    size = _check_lined_up(texts, data) if len(texts) == 2 else len(texts[0].sentences)
     encoded = tuple(vocabulary.encode_text(text) for text in texts)
     lengths = np.array([sentences.lengths[:size] for sentences in encoded])
     names, filled = " and ".join(text.corpus.name for text in texts), lengths.min(0) > 0
@@ -123,7 +123,7 @@ def _held_back(lines: Integers, data: TranslationData, names: str) -> tuple[Inte
     return lines[:kept], lines[kept:]
 
 
-def _check_lined_up(texts: Sequence[Text], data: TranslationData, split: str) -> int:
+def _check_lined_up(texts: Sequence[Text], data: TranslationData) -> int:
     """Returns the number of pairs. Blank lines at the end of one file do not count."""
     first, second = (text.sentences.lengths for text in texts)
     key, (name, other), size = (
@@ -142,13 +142,10 @@ def _check_lined_up(texts: Sequence[Text], data: TranslationData, split: str) ->
             f"text on, from line {lone[0] + 1}."
         )
     if data.check_alignment and (line := _first_unrelated_line(first, second)) is not None:
-        problem = (
+        raise UserError(
             f"{key}: {name} and {other} do not line up: from about line {line:,}, the lengths of their "
             "sentences are unrelated. If they do, set data.check_alignment=false."
         )
-        if split == "train":
-            raise UserError(problem)
-        notice(f"warning: {problem}")
     return size
 
 

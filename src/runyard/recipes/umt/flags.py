@@ -14,10 +14,12 @@ from runyard.spec.flag_table import (
     NoEffect,
     Original,
     Refused,
+    Replaced,
     Rule,
     To,
     Translation,
     listed,
+    optional_text,
     switch,
 )
 from runyard.spec.values import Tree, as_text, flatten
@@ -102,6 +104,16 @@ def _criterion(value: Any) -> tuple[str, int] | None:
 def _derive(values: Tree, original: Original, translation: Translation) -> None:
     _check_unused(values)
     derived = _data(values) | _model(values) | _embeddings(values) | _optimizers(values) | _length(values)
+    if "seed" in values:
+        derived["train.seed"] = max(0, values["seed"])
+    if values.get("seed") == -1:
+        translation.notes.append(Replaced("the seed is 0, not a random one").note("--seed -1"))
+    has_weights = values["reload_model"] or (values | original.typed).get("train.init_from")
+    if values.get("exp_id") and not has_weights:
+        translation.missing.append(
+            "the weights that --exp_id continues from: train.init_from=RUN, or use `runyard resume RUN`. The "
+            "original's checkpoints are not read."
+        )
     typed = {key: value for key, value in values.items() if key in original.recipe_keys and "." in key}
     if typed.keys() & {"train.steps", "train.epochs"}:
         derived = {key: value for key, value in derived.items() if key not in ("train.steps", "train.epochs")}
@@ -197,14 +209,19 @@ def _no_weight(value: Any) -> None:
 
 _RULES: dict[str, Rule] = {
     "exp_name": NoEffect("runs are numbered, and name=NAME names one"),
-    "exp_id": NoEffect("runs are numbered, and `runyard resume` continues one"),
+    "exp_id": Derived(optional_text),
     "dump_path": NoEffect("runs are kept in runyard's home"),
     "save_periodic": NoEffect("train.keep_checkpoints says how many checkpoints stay"),
-    "seed": To("train.seed", lambda seed: max(0, _whole(-1)(seed))),
+    "seed": Derived(_whole(-1)),
     # Model
     "transformer": Refused(_NO_LSTM, unless=(True,)),
     "attention": Refused(_NO_LSTM, unless=(True,)),
-    "hidden_dim": Refused(_NO_LSTM, unless=(512,)),
+    **dict.fromkeys(("hidden_dim", "enc_dim"), Refused(_NO_LSTM, unless=(512,))),
+    "proj_mode": Refused(_NO_LSTM, unless=("last",)),
+    **{
+        flag: Refused(_NO_LSTM, unless=(False,))
+        for flag in ("lstm_proj", "share_lstm_proj", "init_encoded", "input_feeding", "share_att_proj")
+    },
     "emb_dim": To("model.width"),
     "transformer_ffn_emb_dim": To("model.mlp_width"),
     **dict.fromkeys(("n_enc_layers", "n_dec_layers"), Derived(_whole(1))),
@@ -238,7 +255,7 @@ _RULES: dict[str, Rule] = {
         "a Transformer takes no gradient through generation", unless=(-1, -1.0)
     ),
     "otf_num_processes": NoEffect("back-translations are generated in the training process"),
-    "otf_sync_params_every": NoEffect("back-translation always uses the current weights"),
+    "otf_sync_params_every": Replaced("back-translation always uses the current weights"),
     # Training and evaluation
     "batch_size": To("train.batch_size", _whole(1)),
     **dict.fromkeys(("enc_optimizer", "dec_optimizer"), Derived(_optimizer)),
@@ -254,6 +271,7 @@ _RULES: dict[str, Rule] = {
         flag: Refused(_NO_DISCRIMINATOR, unless=(0, 0.0, False))
         for flag in ("n_dis", "dis_dropout", "dis_clip", "dis_smooth", "reload_dis")
     },
+    "dis_input_proj": Refused(_NO_DISCRIMINATOR, unless=(True,)),
     "dis_layers": Refused(_NO_DISCRIMINATOR, unless=(3,)),
     "dis_hidden_dim": Refused(_NO_DISCRIMINATOR, unless=(128,)),
     "dis_optimizer": Refused(_NO_DISCRIMINATOR, unless=("rmsprop,lr=0.0005",)),

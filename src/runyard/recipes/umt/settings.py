@@ -79,7 +79,7 @@ class TranslationData(DataConfig):
     max_length: PositiveInt = 175
     """In pieces. Longer sentences are left out, except from the test set."""
     check_alignment: bool = True
-    """Refuse parallel training files whose sentence lengths are unrelated."""
+    """Refuse parallel files whose sentence lengths are unrelated."""
     group_by_length: bool = True
     """Each epoch is sorted by length and cut into near-equal batches."""
     encoding: Encoding = "utf-8"

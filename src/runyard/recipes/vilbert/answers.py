@@ -55,7 +55,7 @@ def choose_answers(data: QuestionData, questions: Sequence[Question]) -> Answers
             return _read(data.answers, data.encoding)
         except RunyardError as error:
             if not data.answers_optional:
-                raise
+                raise UserError(f"{error} data.answers=null takes the training data's answers.") from None
             notice(f"warning: {error} The answers are taken from the training data instead.")
     return _count(questions, data.min_answer_count)
 

@@ -15,6 +15,7 @@ from runyard.spec.flag_table import (
     NoEffect,
     Original,
     Refused,
+    Replaced,
     Rule,
     To,
     Translation,
@@ -32,9 +33,18 @@ _VECTORS = re.compile(r"bias|(LayerNorm|layer_norm)\\?\.weight")
 _TOKENIZERS = ("dataset_reader.tokenizer", "dataset_reader.token_indexers.tokens")
 
 _OWN_FOLDER = NoEffect("each run has its own folder")
-_OWN_CACHE = NoEffect("AllenNLP's cache holds pickles, so regions are computed once into runyard's")
-_OWN_REGIONS = NoEffect("data.regions chooses how pictures become regions, by default with DETR")
+_OWN_CACHE = Replaced("AllenNLP's cache holds pickles, so regions are computed once into runyard's")
+_OWN_REGIONS = Replaced("data.regions chooses how pictures become regions, by default with DETR")
 _NO_WORKERS = NoEffect("batches are copied straight from the memory-mapped cache")
+_OWN_PROCESSES = NoEffect("runyard starts the processes, and gives each its share")
+_OWN_CHECKPOINTS = NoEffect(
+    "train.checkpoint_every and train.keep_checkpoints say which checkpoints there are"
+)
+_NO_SPECIAL_ANSWERS = NoEffect("the answers have no entries for padding or unknowns")
+_NO_CALLBACKS = Refused("the recipe runs none of AllenNLP's code", unless=([],))
+_ONE_VOCABULARY = Refused("the answers are those of data.answers, or the training data's commonest")
+_WHOLE_QUESTIONS = Refused("questions are tokenized as the BERT's own files say, and cut at its context")
+_BERT_BASE, _BERT_BASE_SIZE = "bert-base-uncased", {"layers": 12, "width": 768, "heads": 12}
 
 
 def _is(*names: str) -> Rule:
@@ -79,9 +89,16 @@ def _derive(values: Tree, original: Original, translation: Translation) -> None:
     _derive_data(values, original, translation)
     _derive_answers(values, translation)
     _derive_rates(values, translation)
+    _derive_text(original, translation)
+    if values.get("trainer.cuda_device") == -1:
+        translation.config["train.device"] = "cpu"
+    elif "trainer.cuda_device" in values:
+        translation.notes.append(
+            "trainer.cuda_device has no effect here: the run takes the GPU it is granted."
+        )
     translation.set_batch(
         values["data_loader.batch_size"],
-        devices=values["distributed.cuda_devices"],
+        devices=values["distributed.cuda_devices"] * values["distributed.num_nodes"],
         accumulation=values["trainer.num_gradient_accumulation_steps"],
     )
     seeds = [values[name] for name in _SEEDS]
@@ -89,8 +106,25 @@ def _derive(values: Tree, original: Original, translation: Translation) -> None:
     if len(set(seeds)) > 1:
         translation.notes.append(f"{', '.join(_SEEDS)} differ, so train.seed is a hash of the three.")
     for name in (f"{tokenizer}.model_name" for tokenizer in _TOKENIZERS):
-        if name in values and values[name] != translation.config.get("model.text"):
-            translation.notes.append(f"{name} has no effect here: the tokenizer is model.model_name's.")
+        if name in values and values[name] != values.get("model.model_name"):
+            translation.notes.append(Replaced("the tokenizer is model.model_name's").note(name))
+
+
+def _derive_text(original: Original, translation: Translation) -> None:
+    """A size that is typed replaces the config's BERT, unless that has the size or only more layers."""
+    if translation.config.get("model.text") != _BERT_BASE or "model.text" in original.typed:
+        return
+    size = {
+        key: original.typed.get(f"model.text_{key}") or original.typed.get(f"model.{key}") or usual
+        for key, usual in _BERT_BASE_SIZE.items()
+    }
+    if size["layers"] in range(_BERT_BASE_SIZE["layers"]):
+        size["layers"] = _BERT_BASE_SIZE["layers"]
+    if size != _BERT_BASE_SIZE:
+        translation.config["model.text"] = None
+        translation.notes.append(
+            f"The size that you gave replaces {_BERT_BASE}: the text stream starts from scratch."
+        )
 
 
 def _derive_data(values: Tree, original: Original, translation: Translation) -> None:
@@ -108,27 +142,40 @@ def _derive_data(values: Tree, original: Original, translation: Translation) -> 
         del translation.config["data.test"]
         translation.notes.append("test_data_path has no effect without evaluate_on_test.")
     training = _mapping(original.settings.get("dataset_reader"))
+    if validation and validation.get("max_instances") != values.get("dataset_reader.max_instances"):
+        raise UserError(
+            "max_instances cannot be honoured for one reader alone. Give dataset_reader and "
+            "validation_dataset_reader the same, or end one split's path in a slice such as [:1000]."
+        )
+    if validation.get("multiple_answers_per_question") is False:
+        raise UserError(
+            "validation_dataset_reader.multiple_answers_per_question cannot be honoured: validation scores "
+            "against every person's answer."
+        )
+    one_reader = Replaced("one reader serves all splits, and validation skips no question")
     translation.notes += [
-        f"validation_dataset_reader.{key} has no effect here: one reader serves all splits, and validation "
-        "skips no question."
+        one_reader.note(f"validation_dataset_reader.{key}")
         for key, value in validation.items()
-        if key != "image_dir" and (value != training.get(key) or key.startswith("answer_vocab"))
+        if key not in ("image_dir", "max_instances", "multiple_answers_per_question")
+        and (value != training.get(key) or key.startswith("answer_vocab"))
     ]
 
 
 def _derive_answers(values: Tree, translation: Translation) -> None:
     readers = values.get("dataset_reader.answer_vocab", {})
     translation.config["data.skip_unanswerable"] = bool(readers)
-    translation.config["data.answers_optional"] = "data.answers" in translation.config
     translation.notes += [
-        f"dataset_reader.answer_vocab.{key} has no effect here: the answers are those of `vocabulary`."
+        Replaced("the answers are those of `vocabulary`").note(f"dataset_reader.answer_vocab.{key}")
         for key, value in readers.items()
         if value != values.get(f"vocabulary.{key}")
     ]
 
 
 def _derive_rates(values: Tree, translation: Translation) -> None:
-    config, rate, groups = translation.config, values["trainer.optimizer.lr"], []
+    config, groups = translation.config, []
+    rate = config.setdefault("optim.lr", 1e-5 if config.get("optim.epsilon_style") == "tensorflow" else 1e-3)
+    if "trainer.learning_rate_scheduler.type" in values:
+        config.setdefault("optim.warmup_steps", 100)
     config |= values.get("trainer.optimizer.betas", {})
     if config.get("optim.epsilon_style") == "pytorch":  # `adamw` decays by default, `huggingface_adamw` not
         config.setdefault("optim.weight_decay", 0.01)
@@ -149,7 +196,14 @@ def _under(prefix: str, rules: dict[str, Rule]) -> dict[str, Rule]:
     return {f"{prefix}.{name}": rule for name, rule in rules.items()}
 
 
-_TOKENIZER: dict[str, Rule] = {"type": _is("pretrained_transformer"), "model_name": Derived()}
+_TOKENIZER: dict[str, Rule] = {
+    "type": _is("pretrained_transformer"),
+    "model_name": Derived(),
+    **dict.fromkeys(("max_length", "tokenizer_kwargs"), _WHOLE_QUESTIONS),
+    "add_special_tokens": Refused("the text stream is pooled from [CLS]", unless=(True,)),
+    "stride": NoEffect("a question is never split into windows"),
+    "namespace": NoEffect("word pieces keep the BERT's own ids"),
+}
 _READER: dict[str, Rule] = {
     "type": _is("vqav2"),
     "image_dir": Derived(posixpath.normpath),
@@ -164,6 +218,7 @@ _READER: dict[str, Rule] = {
     **dict.fromkeys(("image_loader", "image_featurizer", "region_detector"), _OWN_REGIONS),
     "image_processing_batch_size": NoEffect("pictures go through the detector one at a time"),
     "cuda_device": NoEffect("train.device chooses where regions are computed"),
+    **dict.fromkeys(("manual_distributed_sharding", "manual_multi_process_sharding"), _OWN_PROCESSES),
 }
 _MODEL: dict[str, Rule] = {
     "type": _is("vqa_vilbert_from_huggingface"),
@@ -184,6 +239,8 @@ _MODEL: dict[str, Rule] = {
     "pooled_output_dim": To("model.pooled_width"),
     "pooled_dropout": To("model.pooled_dropout"),
     "fusion_method": To("model.fusion"),
+    "ignore_text": Refused("the model always reads the question", unless=(False,)),
+    "ignore_image": Refused("eval.shuffle_images=true measures what the pictures add", unless=(False,)),
 }
 _TRAINER: dict[str, Rule] = {
     "optimizer.type": To(
@@ -204,8 +261,16 @@ _TRAINER: dict[str, Rule] = {
     "patience": To("train.patience"),
     "grad_norm": To("optim.clip"),
     "grad_clipping": Refused("gradients are clipped by their norm, with grad_norm"),
-    "use_amp": NoEffect("train.precision chooses, by default bf16 where the hardware has it"),
-    "cuda_device": NoEffect("train.device chooses, by default a GPU where there is one"),
+    "use_amp": To("train.precision", lambda on: "fp16" if switch(on) else "fp32"),
+    "cuda_device": Derived(whole_number),
+    "optimizer.amsgrad": Refused("AMSGrad is not built", unless=(False,)),
+    "learning_rate_scheduler.last_epoch": Refused("the schedule starts with the run", unless=(-1,)),
+    "no_grad": Refused("model.frozen_text_layers and model.frozen_image_layers freeze layers", unless=([],)),
+    "momentum_scheduler": Refused("Adam's betas stay as they are set"),
+    "moving_average": Refused("the recipe keeps no average of the weights"),
+    **{f"{kind}_callbacks": _NO_CALLBACKS for kind in ("batch", "epoch", "end", "trainer")},
+    "checkpointer.keep_serialized_model_every_num_seconds": _OWN_CHECKPOINTS,
+    "checkpointer.model_save_interval": _OWN_CHECKPOINTS,
     "checkpointer.num_serialized_models_to_keep": To("train.keep_checkpoints"),
     "tensorboard_writer": NoEffect("metrics are always recorded, every train.log_every steps"),
 }
@@ -226,10 +291,36 @@ _TABLE = FlagTable(
         "vocabulary.min_count.answers": To("data.min_answer_count"),
         "data_loader.batch_size": Derived(),
         "data_loader.shuffle": To("data.shuffle", switch),
-        "data_loader.max_instances_in_memory": NoEffect("all of the questions are shuffled together"),
+        "data_loader.max_instances_in_memory": Replaced("all of the questions are shuffled together"),
         "data_loader.num_workers": _NO_WORKERS,
         "data_loader.start_method": _NO_WORKERS,
+        "data_loader.drop_last": Refused("no question is dropped from an epoch", unless=(False,)),
+        "data_loader.batch_sampler": Refused("a batch follows from the seed and the step"),
+        "data_loader.batches_per_epoch": Refused("an epoch is the whole data; train.steps sets a length"),
+        "validation_data_loader": Replaced(
+            "evaluation takes every question, in the training's micro-batches"
+        ),
+        "vocabulary.max_vocab_size": _ONE_VOCABULARY,
+        "vocabulary.tokens_to_add": _ONE_VOCABULARY,
+        "vocabulary.pretrained_files": _ONE_VOCABULARY,
+        "vocabulary.min_pretrained_embeddings": _ONE_VOCABULARY,
+        "vocabulary.only_include_pretrained_words": Refused(_ONE_VOCABULARY.reason, unless=(False,)),
+        "datasets_for_vocab_creation": Refused(_ONE_VOCABULARY.reason, unless=(["train"],)),
+        **_under(
+            "vocabulary",
+            dict.fromkeys(("non_padded_namespaces", "padding_token", "oov_token"), _NO_SPECIAL_ANSWERS),
+        ),
+        "batch_weight_key": Refused("every question weighs the same in an evaluation", unless=("",)),
+        "include_in_archive": NoEffect("the run's folder keeps all of its files"),
         "distributed.cuda_devices": Derived(len),
+        "distributed.num_nodes": Derived(whole_number),
+        **dict.fromkeys(
+            ("distributed.master_address", "distributed.master_port", "node_rank"), _OWN_PROCESSES
+        ),
+        **dict.fromkeys(("f", "force"), _OWN_FOLDER),
+        **dict.fromkeys(("r", "recover"), Refused("`runyard resume RUN` continues a run", unless=(False,))),
+        "dry_run": Refused("`runyard plan` shows a job and starts nothing", unless=(False,)),
+        "include_package": Refused(_NO_CALLBACKS.reason),
         "s": _OWN_FOLDER,
         "serialization_dir": _OWN_FOLDER,
         "file_friendly_logging": NoEffect("the log is always plain lines"),
@@ -240,7 +331,7 @@ _TABLE = FlagTable(
         "data_loader.shuffle": False,
         "data_loader.batch_size": 64,
         "distributed.cuda_devices": [0],
-        "trainer.optimizer.lr": 1e-5,
+        "distributed.num_nodes": 1,
         "trainer.num_epochs": 20,
         "trainer.num_gradient_accumulation_steps": 1,
         "trainer.validation_metric": "-loss",

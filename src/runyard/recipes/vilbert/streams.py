@@ -9,7 +9,6 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.data.bert_tokenizer import fit_bert_tokenizer, read_bert_tokenizer
 from runyard.nn.architecture import BertShape
@@ -17,7 +16,7 @@ from runyard.recipes.vilbert.config import VilbertConfig, VilbertModel
 from runyard.train.weights.source import Source
 
 BERT_BASE = BertShape(vocab_size=30522)
-# The original's name. Its size is known, so a small run of the original's file downloads nothing.
+# The original's name. Its size is known, so another size is refused before any download.
 _BASE_NAMES = {"bert-base-uncased": "google-bert/bert-base-uncased"}
 _WIDTH, _IMAGE_LAYERS, _TEXT_HEAD_SIZE, _HEAD_SIZE = 1024, 6, 64, 128
 
@@ -108,7 +107,7 @@ def new_streams(config: VilbertConfig, questions: Iterable[str]) -> tuple[Text, 
 
 
 def _published_text(model: VilbertModel) -> tuple[BertShape, Source | None]:
-    """The BERT that `model.text` names, with the source of its weights if the settings can use them."""
+    """The BERT that `model.text` names, with the source of its weights."""
     if model.text is None:
         return BERT_BASE, None
     source = Source(
@@ -120,15 +119,16 @@ def _published_text(model: VilbertModel) -> tuple[BertShape, Source | None]:
             raise UserError(f"{source.name} is not a model: it has no config.json.")
         bert = BertShape.from_hugging_face(path)
     sizes = sizes_of(model, bert)
-    if (sizes.text_width, sizes.text_heads) == (bert.width, bert.heads) and sizes.text_layers <= bert.layers:
-        source.weight_files()  # fetched, or found to be missing, before any run is made
-        return bert, source
-    notice(
-        f"warning: {source.name} has {bert.layers} layers, width {bert.width} and {bert.heads} heads, so "
-        f"a text stream of {sizes.text_layers}, {sizes.text_width} and {sizes.text_heads} starts from "
-        "scratch, with a tokenizer made from the data. model.text=null says so without this warning."
+    source.check_settings(
+        [
+            ("model.text_layers", sizes.text_layers, min(sizes.text_layers, bert.layers)),
+            ("model.text_width", sizes.text_width, bert.width),
+            ("model.text_heads", sizes.text_heads, bert.heads),
+        ],
+        "Use its values, or start the text stream from scratch with model.text=null.",
     )
-    return bert, None
+    source.weight_files()  # fetched, or found to be missing, before any run is made
+    return bert, source
 
 
 def _check(sizes: dict[str, Any], model: VilbertModel) -> None:

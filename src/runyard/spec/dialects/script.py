@@ -37,7 +37,9 @@ def read_python_command(
         "directory": str(script.directory),
         "env": {name: word.text for name, word in script.env.items()},
     }
-    if count := re.search(r"--(?:nproc.per.node|num.gpus|num.processes)[ =](\d+)", " ".join(script.wrapper)):
-        data["resources"] = {"gpus": int(count[1])}
+    wrapper = " ".join(script.wrapper)
+    if count := re.search(r"--(?:nproc.per.node|num.gpus|num.processes)[ =](\d+)", wrapper):
+        nodes = re.search(r"--(?:nnodes|num.nodes)[ =](\d+)", wrapper)
+        data["resources"] = {"gpus": int(count[1]), "nodes": int(nodes[1]) if nodes else 1}
     places = {"": str(path), "command": f"{path}:{script.line}"}
     return [Draft(data, path.absolute().parent, stem_of(path), "script", places, saved.notes + script.notes)]
