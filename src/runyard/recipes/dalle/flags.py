@@ -34,7 +34,7 @@ _FIXED_PLACES = NoEffect("the first stage holds the embeddings, and the last the
 
 def _has_plateau(scheduler: Any) -> bool:
     if scheduler == "multi_step":
-        raise ValueError("that schedule is not built; give ReduceLROnPlateau or constant")
+        raise ValueError("that schedule is not built; the recipe takes ReduceLROnPlateau or constant")
     return scheduler is not None and one_of({"ReduceLROnPlateau": True, "constant": False})(scheduler)
 
 
