@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
     [
         (["gpt.yaml", "train.steps=1", "--sweep", "train.seed=1"], True),
         (["line.yaml", "train.steps=1", "--sweep", "train.seed=1"], True),
-        (["count.yaml", "--sweep", "by=1"], False),
+        (["count.yaml", "inputs=[]", "--sweep", "by=1"], False),
     ],
     ids=["built-in recipe", "own recipe", "command"],
 )

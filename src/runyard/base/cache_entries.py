@@ -13,6 +13,7 @@ from runyard.base.places import SEAL
 SHELVES = (
     "containers",
     "converted",
+    "digests",
     "downloads",
     "huggingface",
     "images",
@@ -31,6 +32,7 @@ _FOLDERS = {
 }
 _FILES = {
     "containers": r"[0-9a-f]{24}\.sif",
+    "digests": r"[0-9a-f]{64}\.sha256",
     "downloads": r"[0-9a-f]{16}\.(?:folder|listing)\.json",
     "regions": rf"digests-{_KEY}\.json|shapes-\d+-\d+\.\d+\.\d+\.zip",
 }

@@ -1,6 +1,6 @@
 """`rm`, `gc`, `pack` and `import`."""
 
-import os
+import functools
 import sys
 from pathlib import Path
 
@@ -9,12 +9,14 @@ import click
 from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.files import remove_tree
-from runyard.base.places import cache_dir
+from runyard.base.places import absolute, cache_dir
 from runyard.base.units import count, format_size
 from runyard.cli.completion import complete_runs, runs_argument
 from runyard.cli.output import format_table, json_option, print_json, visible
 from runyard.launch.host.process_tree import processes_of
+from runyard.launch.project.fingerprints import named_paths
 from runyard.launch.project.workspace import Workspace
+from runyard.spec.values import without
 from runyard.store import cleanup
 from runyard.store.cleanup import Waste
 from runyard.store.home import Home
@@ -64,10 +66,11 @@ def _only_in(sweeps: list[Sweep], home: Home) -> list[Run]:
 
 
 def _runs_read_by(record: RunRecord, home: Home) -> list[int]:
-    """The runs that it needs, and those with a file among its command's inputs."""
-    paths = (
-        [Path(os.path.normpath(Path(record.code.root, path))) for path in record.data] if record.code else []
-    )
+    """The runs that it needs, and those with a file that it names and has no links of its own to."""
+    job = record.job.but(config=functools.reduce(without, record.weights, record.job.config))
+    declared = (absolute(entry, Path(job.directory)) for entry in job.inputs or ())
+    mounted = (mount.source for mount in job.mounts.values() if mount.source)
+    paths = [Path(path) for path in (*named_paths(job), *declared, *mounted)]
     folders = [path.relative_to(home.path).parts[0] for path in paths if home.path in path.parents]
     needed = [number for numbers in record.needs.values() for number in numbers]
     return needed + [int(name) for name in folders if name.isdecimal()]

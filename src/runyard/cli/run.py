@@ -38,9 +38,7 @@ _code_option = click.option(
 @click.command(cls=JobCommand)
 @takes_a_plan
 @click.option("--again", is_flag=True, help="Repeat trials that have already succeeded.")
-@click.option(
-    "--in-place", is_flag=True, help="Run in the project's own folder, with no snapshot of its code."
-)
+@click.option("--in-place", is_flag=True, help="Run in the project's own folder, not in a private copy.")
 @_detach_option
 @json_option
 def run(made: "Plan", target: "Target", again: bool, in_place: bool, detach: bool, as_json: bool) -> int:

@@ -12,7 +12,15 @@ from runyard.cli.output import cell, json_option, print_csv, print_json, visible
 from runyard.cli.selection import Selection, selects_runs
 from runyard.spec.values import as_text, flatten
 from runyard.store.query.describe import varying_settings
-from runyard.store.query.seeds import RunGroup, Statistic, group_runs, headline_metrics, is_seed, metric_names
+from runyard.store.query.seeds import (
+    RunGroup,
+    Statistic,
+    group_runs,
+    headline_metrics,
+    is_seed,
+    metric_names,
+    with_origins,
+)
 from runyard.store.query.select import check_key, sort_key
 
 _PARTS, _NO_RESULT = ("mean", "std", "count"), (None, None, 0)
@@ -77,7 +85,9 @@ def table(
         raise UserError(f"no run has the metric '{name}'. {did_you_mean(name, known)}")
     for key in by:
         check_key(key, summaries)
-    keys = list(by) or [key for key in varying_settings(summaries) if not is_seed(key)]
+    keys = list(by) or with_origins(
+        summaries, [key for key in varying_settings(summaries) if not is_seed(key)]
+    )
     groups = sorted(
         group_runs(summaries, keys), key=lambda group: list(map(sort_key, group.settings.values()))
     )

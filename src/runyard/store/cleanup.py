@@ -59,7 +59,7 @@ def unused_snapshots(home: Home) -> Waste:
     if any(launcher.is_alive() for launcher in _launchers(home)):
         return nothing
     try:
-        used = {code.snapshot for code in _codes(home) if code and code.snapshot}
+        used = {code.stored for code in _codes(home) if code and code.stored}
         contents = {entry.sha256 for name in used for entry in store.read(name).files.values()}
     except DamagedRecord:
         return nothing

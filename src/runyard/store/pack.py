@@ -149,12 +149,12 @@ def _files_of(run: Run) -> Iterator[Path]:
 def _code_of(run: Run) -> Iterator[Path]:
     codes = [attempt.request().code for attempt in run.attempts() if attempt.number > 0]
     if codes[-1] is not None and codes[-1].snapshot is None:
-        notice(f"warning: run {run.id} ran in place, so the pack holds none of its code.")
+        notice(f"warning: run {run.id} ran in place, so it will run in the project where it is imported.")
     return _snapshot_files(Snapshots(run.path.parent), codes)
 
 
 def _snapshot_files(store: Snapshots, codes: list[Code | None]) -> Iterator[Path]:
-    for name, root in {code.snapshot: code.root for code in codes if code and code.snapshot}.items():
+    for name, root in {code.stored: code.root for code in codes if code and code.stored}.items():
         store.check(name, Path(root))
         yield store.manifest_path(name)
         yield from (store.content_path(entry.sha256) for entry in store.read(name).files.values())

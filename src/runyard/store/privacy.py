@@ -56,11 +56,11 @@ def secret_check(runs: list[Run]) -> SecretCheck:
     for run in runs:
         with contextlib.suppress(DamagedRecord, OSError):
             code = (record := run.record()).code
-            if (project := (record.job.directory, code and code.snapshot)) in seen:
+            if (project := (record.job.directory, code and code.stored)) in seen:
                 continue
             seen.add(project)
-            if code and code.snapshot:
-                snapshot = Snapshots(run.path.parent).read(code.snapshot)
+            if code and code.stored:
+                snapshot = Snapshots(run.path.parent).read(code.stored)
                 learn_from_secret_files(Path(code.root), snapshot.linked + snapshot.data, known)
             learn_from_secret_files(Path(record.job.directory), os.listdir(record.job.directory), known)
     return SecretCheck(known)

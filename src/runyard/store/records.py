@@ -43,10 +43,15 @@ class Code(Record, kw_only=True):
 
     root: str
     snapshot: str | None  # None runs in place
+    sources: str | None = None  # in place: a snapshot of the source files, only to be compared
     digest: str | None = None  # of the snapshot without the job file, whose settings count apart
     commit: str | None = None
     branch: str | None = None
     dirty: bool = False
+
+    @property
+    def stored(self) -> str | None:
+        return self.snapshot or self.sources
 
 
 class Parent(Record, kw_only=True):
@@ -69,7 +74,9 @@ class RunRecord(Record, kw_only=True):
     job: Job
     code: Code | None = None  # None for a built-in recipe, whose code is runyard's own
     data: dict[str, str] = {}  # a fingerprint for each input
-    identity: str = ""  # equal for runs with the same settings and code
+    weights: dict[str, str] = {}  # a checksum for each setting that names starting weights
+    revisions: dict[str, str] = {}  # the commit of each Hugging Face model
+    identity: str = ""  # equal for runs that can stand in for each other; empty if that is not known
     file: str | None = None
     parent: Parent | None = None
     trial: Trial | None = None

@@ -48,7 +48,6 @@ class Snapshot(Record, kw_only=True):
     redacted: list[str] = []  # those with markers in place of secrets: the job file, or any in 0.1.0
     closed: dict[str, Readers] = {}  # the folders that not everyone may read; "" is the project
     owner: int | None = None  # if any is closed, so that two users' private manifests get two names
-    variables: list[str] = []  # the environment variables that its source code reads by name
 
 
 @dataclass(frozen=True)

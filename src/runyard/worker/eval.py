@@ -4,6 +4,7 @@ from typing import Any
 
 from runyard.base.console import notice
 from runyard.base.errors import UserError
+from runyard.data.hub import pin_revisions
 from runyard.recipes import recipe_class
 from runyard.store import checkpoints
 from runyard.store.run import Run
@@ -17,8 +18,9 @@ _SPLITS = ("valid", "test")
 def handle(request: dict[str, Any]) -> dict[str, float]:
     run = Run(request["run"])
     checkpoint = checkpoints.choose(run, request["at"])
-    recipe = open_recipe(recipe_class(request["recipe"]), request["config"], checkpoint, continued=False)
     record = run.record()
+    pin_revisions(record.revisions)
+    recipe = open_recipe(recipe_class(request["recipe"]), request["config"], checkpoint, continued=False)
     for key in changed_data(record.data, recipe.prepare(_SPLITS)):
         split = key.removeprefix("data.")
         if request["config"]["data"].get(split) == record.job.config["data"].get(split):

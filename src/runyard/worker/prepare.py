@@ -3,35 +3,45 @@
 import json
 from typing import Any
 
+import msgspec
+
+from runyard.data import hub
 from runyard.recipes import recipe_class
 from runyard.spec.settings import validate
 from runyard.store import checkpoints, remote
+from runyard.store.pins import Pins
 from runyard.store.run import Run
 from runyard.train.config import TrainConfig
 from runyard.train.setup import open_recipe, saved_progress, total_steps
+from runyard.train.starts import Starts, find_starts
 
 
-def handle(request: dict[str, Any]) -> list[dict[str, str]]:
-    """Fingerprints for each of `configs`. With `run`, its checkpoint (the one `at`, if given) is used."""
+def handle(request: dict[str, Any]) -> list[dict[str, Any]]:
+    """Fingerprints and pins for each of `configs`. With `run`, its checkpoint (the one `at`) is used."""
     recipe_type = recipe_class(request["recipe"])
     checkpoint = None
     if request.get("run") is not None:
         run, at = Run(request["run"]), request.get("at")
         checkpoint = checkpoints.newest_whole(run) if at is None else checkpoints.choose(run, str(at))
-    prepared: dict[str, dict[str, str]] = {}
+    prepared: dict[str, dict[str, Any]] = {}
     results = []
-    for config in request["configs"]:
+    for config, held in zip(request["configs"], msgspec.convert(request["held"], list[Pins]), strict=True):
         is_new = request.get("run") is None or request.get("at") is not None
         train = validate(recipe_type.Config, config).train
         _check_places(train, is_new=is_new, elsewhere=request.get("elsewhere", False))
-        key = _what_matters(config)
+        key = f"{_what_matters(config)} {held.weights} {held.revisions}"
         if key not in prepared:
-            recipe = open_recipe(recipe_type, config, checkpoint)
-            prepared[key] = recipe.prepare()
+            hub.pin_revisions(held.revisions)
+            # A checkpoint takes the place of the starting weights, which remain its origin.
+            starts = Starts(config, held) if checkpoint else find_starts(recipe_type.Config, config, held)
+            recipe = open_recipe(recipe_type, starts.settings, checkpoint)
+            data = recipe.prepare()
             if recipe.source is not None:
                 recipe.check_source(recipe.source)
             if is_new and recipe.source is not None and recipe.source.continued:
                 total_steps(recipe, saved_progress(recipe, is_own=checkpoint is not None))
+            revisions = starts.pins.revisions | hub.revisions_read()
+            prepared[key] = {"data": data, "pins": msgspec.structs.replace(starts.pins, revisions=revisions)}
         results.append(prepared[key])
     return results
 

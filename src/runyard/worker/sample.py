@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from runyard.data.hub import pin_revisions
 from runyard.recipes import recipe_class
 from runyard.store import checkpoints
 from runyard.store.run import Run
@@ -21,7 +22,9 @@ def handle(request: dict[str, Any]) -> dict[str, Any]:
         usage = "runyard sample RUN [--at CHECKPOINT] [--json]"
         return {"results": [command.get_help(click.Context(command, info_name=usage))], "separator": ""}
     options = recipe_type.Options.parse(request["words"], Path(request["folder"]))
-    checkpoint = checkpoints.choose(Run(request["run"]), request["at"])
+    run = Run(request["run"])
+    checkpoint = checkpoints.choose(run, request["at"])
+    pin_revisions(run.record().revisions)
     recipe = open_recipe(recipe_type, request["config"], checkpoint, continued=False)
     results = _sample(recipe, options)
     if isinstance(options, PictureOptions):

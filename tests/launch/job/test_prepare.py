@@ -53,6 +53,6 @@ def test_a_device_that_this_machine_lacks_is_refused_only_for_a_local_run(tmp_pa
         submission = Submission(Home(tmp_path / "home"), Secrets(), target)
         return submission.recipe_data([job], code_of=None, continuing=None)
 
-    assert "data.train" in prepare(Target(name="slurm", backend="slurm"))[0]
+    assert "data.train" in prepare(Target(name="slurm", backend="slurm"))[0].data
     with pytest.raises(UserError, match="cuda"):
         prepare(LOCAL)

@@ -150,15 +150,6 @@ def test_needs_order_jobs_pass_outputs_and_spread_failure(runyard):
 
 
 @pytest.mark.slow
-def test_a_needed_file_runs_once_and_is_then_reused(runyard):
-    runyard.write("prepare.yaml", "command: echo prepared")
-    runyard.write("job.yaml", "command: echo trained\nneeds: prepare.yaml")
-    runyard("run", "job.yaml")
-    runyard("run", "job.yaml")
-    assert [run["name"] for run in runyard.json("ls")] == ["prepare", "job", "job"]
-
-
-@pytest.mark.slow
 def test_needs_that_cannot_be_met_are_refused(runyard):
     runyard.write("job.yaml", "jobs:\n- {name: a, command: x, needs: b}\n- {name: b, command: x, needs: a}")
     assert "need each other" in runyard.refuses("run", "job.yaml")

@@ -84,11 +84,6 @@ def test_ignored_large_and_neighbouring_data_are_found_but_not_stored(runyard):
     assert [path for path in runyard.home.rglob("*") if path.is_symlink() or path.name == "a.txt"] == []
 
 
-def test_writing_through_to_large_data_draws_a_warning(runyard):
-    (runyard.project / "big.bin").write_bytes(bytes(40 << 20))
-    assert "big.bin changed during the run" in runyard("run", "--", "sh", "-c", "echo x >> big.bin").stdout
-
-
 @pytest.mark.slow
 def test_snapshots_are_shared(runyard):
     runyard.write("a.py", "a = 1")
@@ -134,10 +129,10 @@ def test_the_users_own_start_up_hook_still_runs(runyard):
     assert runyard("run", "env.PYTHONPATH=hooks", "--", "python", "-c", "pass").stdout == "hooked\n"
 
 
-def test_in_place_writes_to_the_project_and_stores_no_code(runyard):
+def test_in_place_writes_to_the_project(runyard):
     runyard("run", "--in-place", "--", "touch", "here")
     assert (runyard.project / "here").exists()
-    assert not (runyard.home / "snapshots").exists()
+    assert not (runyard.home / "1/work").exists()
 
 
 @pytest.mark.slow
@@ -219,7 +214,7 @@ def test_an_absolute_path_in_a_shell_line_leads_to_the_copy_whatever_the_folder_
 @pytest.mark.slow
 def test_a_fork_can_add_words_and_warns_of_changed_inputs(runyard):
     runyard.write("t.py", "import os, sys; print(os.environ['SIZE'], *sys.argv[1:])")
-    runyard("run", "--", "python", "t.py", "--layers", "1", env={"SIZE": "1"})
+    runyard("run", "inputs=$SIZE", "--", "python", "t.py", "--layers", "1", env={"SIZE": "1"})
     forked = runyard("fork", "1", "layers=[1,2]", "--", "--dropout", "0.1", "+a=b c", env={"SIZE": "2"})
     assert forked.stdout == "2 --layers 1 2 --dropout 0.1 +a=b c\n"
     assert "$SIZE changed" in forked.stderr

@@ -61,57 +61,11 @@ def test_the_ranking_groups_seeds(runyard):
 
 
 @pytest.mark.slow
-def test_running_again_skips_what_succeeded_with_the_same_settings_code_and_data(runyard):
-    def new_runs(*words, code=0):
-        before = len(runyard.run_folders())
-        said = runyard("run", "job.yaml", *words, code=code).stderr
-        return len(runyard.run_folders()) - before, "Skipping" in said
-
-    job = "command: [sh, train.sh, '{x}']\nsweep: {parameters: {x: %s}}"
-    runyard.write("job.yaml", job % "[1, 0]")
-    runyard.write("train.sh", "[ $1 != 0 ]")
-    runyard.write(".gitignore", "data/")
-    runyard.write("data/train.txt", "old")
-    assert new_runs(code=1) == (2, False)
-    assert new_runs(code=1) == (1, True)
-    runyard.write("job.yaml", job % "[1, 2]")
-    assert new_runs() == (1, True)
-    assert new_runs() == (0, True)
-    assert new_runs("--again") == (2, False)
-    runyard.write("data/train.txt", "new")
-    assert new_runs() == (2, False)
-    runyard.write("train.sh", "true")
-    assert new_runs() == (2, False)
-
-
-@pytest.mark.slow
-def test_the_same_command_in_another_folder_is_another_experiment_and_a_log_is_no_change(runyard):
-    runyard.write("pyproject.toml", "")
-    for folder in "ab":
-        runyard.write(f"{folder}/t.sh", f"echo {folder}")
-    words = ["run", "--sweep", "x=1", "--", "sh", "t.sh", "x=0"]
-    runyard(*words, cwd=runyard.project / "a")
-    assert "Skipping" not in runyard(*words, cwd=runyard.project / "b").stderr
-    runyard.write("nohup.out", "what runyard printed")
-    assert "Skipping" in runyard(*words, cwd=runyard.project / "a").stderr
-
-
-@pytest.mark.slow
 def test_trials_that_are_added_get_the_sweeps_new_length_and_need_room(runyard):
     runyard("run", "--sweep", "x=1", "--max-trials", "2", "--", "true", "x=0", "epochs=1")
     runyard("resume", "s1", "epochs=5")
     assert [run["config"]["epochs"] for run in runyard.json("resume", "s1", "--sweep", "x=2")] == [5, 5]
     assert "--max-trials" in runyard.refuses("resume", "s1", "--sweep", "x=3")
-
-
-@pytest.mark.slow
-def test_a_file_that_the_trials_write_is_not_their_data(runyard, tmp_path):
-    tally = tmp_path / "tally"
-    words = ["run", "--sweep", "x=1,2", "--", "sh", "-c", 'echo "$1" >> "$2"', "sh", "x=0", tally]
-    runyard(*words)
-    assert "Skipping 2 jobs" in runyard(*words).stderr
-    tally.write_text("edited by hand\n")
-    assert "Skipping" not in runyard(*words).stderr
 
 
 @pytest.mark.slow

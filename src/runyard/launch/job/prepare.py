@@ -2,7 +2,10 @@
 
 import functools
 import os
+from collections.abc import Sequence
 from pathlib import Path
+
+import msgspec
 
 from runyard import recipes
 from runyard.base.errors import UserError
@@ -16,6 +19,7 @@ from runyard.spec.settings import NamesARun, marked_fields, validate
 from runyard.spec.template import env_of
 from runyard.spec.values import assign, has_key, lookup
 from runyard.store.home import Home
+from runyard.store.pins import Pins
 from runyard.store.run import Run
 
 
@@ -92,28 +96,40 @@ def prerequisite_of(job: Job) -> Job | None:
     )
 
 
+class Reads(msgspec.Struct):
+    """What a job will read besides its code."""
+
+    data: dict[str, str]  # a fingerprint for each input
+    pins: Pins = msgspec.field(default_factory=Pins)
+
+
 def recipe_data(
     jobs: list[Job],
     secrets: Secrets,
     *,
+    held: Sequence[Pins] = (),
     code_of: Run | None = None,
     continuing: Run | None = None,
     at: str | None = None,
     elsewhere: bool = False,
-) -> list[dict[str, str]]:
-    """Prepare the jobs' data, which checks it, and return each job's fingerprints.
+) -> list[Reads]:
+    """Prepare the jobs' data, which checks it, and pin their starting weights.
 
+    `held` has, for each job, the pins of an earlier run that hold for it too.
     `elsewhere` says that the jobs will run on another machine, so this one need not have their device.
     """
     first = jobs[0]
     request = {
         "recipe": first.recipe,
         "configs": [job.config for job in jobs],
+        "held": held or [Pins()] * len(jobs),
         "run": continuing and continuing.folder,
         "at": at,
         "elsewhere": elsewhere,
     }
     if code_of is not None and needs_code(first):
-        return call_worker_for(code_of, "prepare", request, secrets)
-    code_in = Path(first.directory) if needs_code(first) else None
-    return call_worker("prepare", request, code_in=code_in, env=env_of(first), secrets=secrets)
+        found = call_worker_for(code_of, "prepare", request, secrets)
+    else:
+        code_in = Path(first.directory) if needs_code(first) else None
+        found = call_worker("prepare", request, code_in=code_in, env=env_of(first), secrets=secrets)
+    return msgspec.convert(found, list[Reads])

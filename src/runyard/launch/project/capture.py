@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -22,7 +21,6 @@ from runyard.store.home import MARKER, Home
 from runyard.store.records import Code
 from runyard.store.snapshots import Snapshot, SnapshotFile, Snapshots, is_log, is_source
 
-_VARIABLE = re.compile(r"""(?:environ(?:\[|\.get\()|getenv\(|oc\.env:)\s*["']?([A-Z]\w*)""")
 _PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg")
 
 
@@ -44,18 +42,21 @@ def capture(
     tracked = tracked_files(root) if commit else []
     name = digest = None
     learn_from_secret_files(directory, os.listdir(directory), secrets)
-    if not in_place:
+    if not (in_place and home.path in (root, directory)):
         scan = _scan(home, root, tracked, named)
         if directory != root and directory.relative_to(root).as_posix() not in scan.folders:
             root, commit = directory, None  # the job starts in a folder that the project ignores
             scan = _scan(home, root, [], named)
+        scan = _sources(root, scan, tracked) if in_place else scan
         name, digest = _snapshot(home, root, scan, job_file, secrets)
+    name, sources = (None, name) if in_place else (name, None)
     if commit is None:
-        return Code(root=str(root), snapshot=name, digest=digest), ""
+        return Code(root=str(root), snapshot=name, sources=sources, digest=digest), ""
     patch = uncommitted_changes(root, leave_out=lambda path: _is_private(root, path, home))
     code = Code(
         root=str(root),
         snapshot=name,
+        sources=sources,
         digest=digest,
         commit=commit,
         branch=ask_git(root, "branch", "--show-current").strip() or None,
@@ -87,6 +88,17 @@ def _scan(home: Home, root: Path, tracked: list[str], named: Sequence[str]) -> S
     return scan_project(root, tracked, {str(home.path), str(cache_dir())}, MARKER, personal_in(root, named))
 
 
+def _sources(root: Path, scan: Scan, tracked: list[str]) -> Scan:
+    """Runs in place write among the code, and what one wrote is no change to the next one's code."""
+    versioned = set(tracked)
+    files = {
+        path: size
+        for path, size in scan.files.items()
+        if is_source(path) or path in versioned or os.access(root / path, os.X_OK)
+    }
+    return Scan(files=files, folders=scan.folders, ignored=scan.ignored)
+
+
 def _snapshot(home: Home, root: Path, scan: Scan, job_file: Path | None, secrets: Secrets) -> tuple[str, str]:
     """Store the snapshot. Returns its name, and a digest of it without the job file."""
     store = Snapshots(home.path)
@@ -95,7 +107,6 @@ def _snapshot(home: Home, root: Path, scan: Scan, job_file: Path | None, secrets
     files: dict[str, SnapshotFile] = {}
     secret: list[str] = []
     redacted: list[str] = []
-    variables: set[str] = set()
     folders = _readers_of_folders(root, scan.folders, store)
     clean = CleanFiles(root)
     known = [os.fsencode(value) for _, value in secrets.distinctive()]
@@ -103,7 +114,6 @@ def _snapshot(home: Home, root: Path, scan: Scan, job_file: Path | None, secrets
         if path in withheld or not (root / path).exists():
             continue
         content = (root / path).read_bytes()
-        variables.update(_VARIABLE.findall(os.fsdecode(content)) if is_source(path) else ())
         readers = narrowest([folders[path.rpartition("/")[0]], own_readers(root / path)])
         if root / path == job_file and (hidden := _without_secrets(content, secrets)) != content:
             content = hidden  # its settings are recorded with markers too, so the run can be packed
@@ -129,7 +139,6 @@ def _snapshot(home: Home, root: Path, scan: Scan, job_file: Path | None, secrets
         redacted=redacted,
         closed=closed,
         owner=os.getuid() if closed else None,
-        variables=sorted(variables),
     )
     _report("the code snapshot leaves out large data, which the job reads in place", scan.large)
     _report(
@@ -137,10 +146,11 @@ def _snapshot(home: Home, root: Path, scan: Scan, job_file: Path | None, secrets
     )
     _report("only you can read the run's files, and `pack` will stop, since there is a secret in", secret)
     contents = {path: msgspec.structs.replace(entry, readers="all") for path, entry in files.items()}
+    logs = {path for path, entry in files.items() if is_log(path) and not entry.executable}
     code = {
         path: entry
         for path, entry in (contents | links).items()
-        if root / path != job_file and not is_log(path)
+        if root / path != job_file and path not in logs
     }
     return store.add(snapshot), hashlib.sha256(msgspec.json.encode(code)).hexdigest()[:20]
 

@@ -1,27 +1,23 @@
-"""The files that a command names, and fingerprints that show when its data has changed."""
+"""The paths that a job names, and fingerprints of the inputs that it declares."""
 
 import functools
+import glob
 import hashlib
-import itertools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
 
-from runyard.base.files import file_digest, walk_files
+from runyard.base.errors import UserError
+from runyard.base.places import cache_dir, is_url
+from runyard.data.digests import digest_of_files
 from runyard.spec.job import Job
+from runyard.spec.secret_files import is_secret_file
 from runyard.spec.secrets import is_secret_variable
-from runyard.spec.template import command_of, env_of, words_of
+from runyard.spec.template import command_of, env_of, render_text, words_of
 from runyard.spec.values import flatten
-from runyard.store.records import Code
-from runyard.store.snapshots import Snapshot, Snapshots, is_log
 
-_HASHED_BYTES = 8 << 20  # of each input; past that, sizes and modification times stand for content
-_LISTED_FILES = 20_000
-# These say where a job runs, not what it computes.
-_INCIDENTAL = re.compile(
-    r"(?:RUNYARD|CUDA|OMP|SLURM|SSH|TMUX|XDG)\w*|\w*(?:PATH|PWD)|TERM|COLUMNS|DISPLAY|SHLVL"
-)
+_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
 
 
 def named_paths(job: Job) -> list[str]:
@@ -42,70 +38,76 @@ class Fingerprints:
     """Remembers each path's fingerprint, since a sweep's trials share most of their inputs."""
 
     def __init__(self, home: Path) -> None:
-        self._home = home
-        self._known: dict[str, str] = {}
-        self._project = functools.cache(self._read_project)
+        self._never = {os.path.realpath(home), os.path.realpath(cache_dir())}
+        self._known: dict[tuple[str, str], str] = {}
 
-    def of_command(self, job: Job, code: Code | None) -> dict[str, str]:
-        """By path: what the job names or mounts, and the project's data; by `$NAME`, its variables."""
-        assert code is not None
-        root = Path(code.root)
-        snapshot, kept, project_data = self._project(root, code.snapshot)
-        line = " ".join(words_of(command_of(job)))
-        named = [
-            path
-            for path in named_paths(job)
-            # A folder that is named by its absolute path is read in the project, not in its copy.
-            if os.path.relpath(path, root) not in kept or (path in line and os.path.isdir(path))
-        ]
-        mounted = [mount.source for mount in job.mounts.values() if mount.source and not mount.writable]
-        variables = {*snapshot.variables, *re.findall(r"\$\{?([A-Z]\w*)", line)} - job.env.keys()
-        return {**project_data, **self._of_all([*named, *mounted], root), **_of_variables(variables)}
+    def of_inputs(self, job: Job) -> dict[str, str]:
+        """For each of `inputs` and each read-only mount. That of a path which is not there is empty.
 
-    def _read_project(self, root: Path, name: str | None) -> tuple[Snapshot, set[str], dict[str, str]]:
-        """Also the paths that are code, and the fingerprints of the data that any of its jobs may read."""
-        snapshot = Snapshots(self._home).read(name) if name else Snapshot(files={})
-        paths = [str(root / path) for path in snapshot.data if not is_log(path)]
-        paths += [path for path in snapshot.links.values() if os.path.isabs(path)]
-        paths += [str(path) for folder in ("data", "datasets") if (path := root.parent / folder).is_dir()]
-        kept = {path for path in (*snapshot.files, *snapshot.folders, *snapshot.linked) if not is_log(path)}
-        return snapshot, kept, self._of_all(paths, root)
+        Nothing is looked at for a job that declares no inputs.
+        """
+        if job.inputs is None:
+            return {}
+        variables, config = {**os.environ, **env_of(job)}, job.spelled_config()
+        found = {}
+        for entry in (render_text(template, config) for template in job.inputs):
+            if is_url(entry):
+                raise UserError("`inputs` takes paths, globs and $NAME, not URLs. Name the downloaded file.")
+            if variable := _VARIABLE.fullmatch(entry):
+                name = variable[1] or variable[2]
+                found[entry] = self._of_variable(job, name, variables.get(name))
+            else:
+                path = _VARIABLE.sub(lambda match: variables.get(match[1] or match[2], match[0]), entry)
+                found[entry] = self._of_path(job, path)
+        for mount in job.mounts.values():
+            if mount.source and not mount.writable:
+                path = os.path.normpath(os.path.join(mount.source, mount.subpath or ""))
+                found[path] = self._of_path(job, path)
+        return found
 
-    def _of_all(self, paths: list[str], root: Path) -> dict[str, str]:
-        return {
-            os.path.relpath(path, root) if Path(path).is_relative_to(root.parent) else path: self._of(path)
-            for path in sorted(paths)
-            if self._is_data(Path(path), root)
-        }
+    def _of_variable(self, job: Job, name: str, value: str | None) -> str:
+        """Its value and, if that is a path such as the data's, what is there."""
+        place = os.path.join(job.directory, value) if value else ""
+        contents = self._of_path(job, place) if os.path.isfile(place) or os.path.isdir(place) else ""
+        inherited = None if name in job.env else value  # the job's own variables are among its settings
+        return _shortened(ascii((inherited, contents)), is_secret=is_secret_variable(name))
 
-    def _is_data(self, path: Path, root: Path) -> bool:
-        surrounds = root.is_relative_to(path) or self._home.is_relative_to(path)
-        return not surrounds and path.parts[1:2] not in (("dev",), ("proc",), ("sys",), ("usr",), ("bin",))
+    def _of_path(self, job: Job, path: str) -> str:
+        key = (job.directory, path)
+        if key not in self._known:
+            base, pattern = Path(job.directory), os.path.expanduser(path)
+            if (base / pattern).exists():  # a real name may hold [ or *
+                matches = {"": base / pattern}
+            else:
+                matches = {name: base / name for name in glob.glob(pattern, root_dir=base, recursive=True)}
+            files = dict(pair for name, match in matches.items() for pair in self._files_at(match, name))
+            is_secret = any(is_secret_file(file.name) for file in files.values())
+            self._known[key] = _shortened(digest_of_files(files), is_secret=is_secret) if matches else ""
+        return self._known[key]
 
-    def _of(self, path: str) -> str:
-        if path not in self._known:
-            files = walk_files(Path(path)) if os.path.isdir(path) else [Path(path)]
-            self._known[path] = _fingerprint(Path(path), itertools.islice(files, _LISTED_FILES))
-        return self._known[path]
+    def _files_at(self, path: Path, name: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, Path]]:
+        """Links are followed, as the job follows them."""
+        if path.is_file():
+            yield name, path
+        elif path.is_dir():
+            real = os.path.realpath(path)
+            if real in above or real in self._never or path.name == "__pycache__":
+                return
+            try:
+                children = os.listdir(path)
+            except OSError as error:
+                raise UserError(f"cannot read the input {path}: {error.strerror}.") from None
+            for child in children:
+                yield from self._files_at(path / child, f"{name}/{child}", (*above, real))
+        elif path.exists() and not above:
+            raise UserError(f"the input {path} is a pipe or a device, whose contents cannot be compared.")
 
 
-def _of_variables(names: set[str]) -> dict[str, str]:
-    """Inherited variables that the code reads are inputs too."""
-    wanted = sorted(name for name in names & os.environ.keys() if not _INCIDENTAL.fullmatch(name))
-    return {
-        f"${name}": hashlib.sha256(os.fsencode(os.environ[name])).hexdigest()[:20]
-        for name in wanted
-        if not is_secret_variable(name)
-    }
+def _shortened(text: str, *, is_secret: bool) -> str:
+    return secret_fingerprint(text) if is_secret else hashlib.sha256(text.encode()).hexdigest()[:20]
 
 
-def _fingerprint(top: Path, files: Iterable[Path]) -> str:
-    digest, budget = hashlib.sha256(), _HASHED_BYTES
-    for file in files:
-        if "__pycache__" in file.parts or not os.path.isfile(file) or not os.access(file, os.R_OK):
-            continue
-        status = file.stat()
-        budget -= max(status.st_size, 4096)
-        content = file_digest(file) if budget >= 0 else status.st_mtime_ns
-        digest.update(os.fsencode(f"{file.relative_to(top)}\0{status.st_size}\0{content}\0"))
-    return digest.hexdigest()[:20]
+@functools.cache
+def secret_fingerprint(text: str) -> str:
+    """A slow hash, so that a record is no quick test of guesses at a password."""
+    return hashlib.scrypt(text.encode(), salt=b"runyard input", n=1 << 14, r=8, p=1, dklen=10).hex()

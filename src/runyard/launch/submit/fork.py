@@ -7,11 +7,12 @@ from pathlib import Path
 from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.launch.job.own_recipe import own_recipe_jobs
+from runyard.launch.job.pins import PinnedRuns
 from runyard.launch.job.prepare import model_dir_of
 from runyard.launch.job.shell import takes_more_words
 from runyard.launch.submit.pending import Inheritance, PendingJobs
 from runyard.launch.submit.recorded_job import code_for, recall
-from runyard.launch.submit.reuse import EarlierRuns
+from runyard.launch.submit.reuse import changed_inputs
 from runyard.launch.submit.run import check_complete, submit
 from runyard.launch.submit.submission import Submission
 from runyard.plan.blueprint import Blueprint
@@ -60,23 +61,25 @@ def fork_run(
     checkpoint = None if at is None else checkpoints.choose(parent, at)
     # The parent's thread count is part of what gave its bits.
     keeps_threads = (job.resources, job.env) == (origin.job.resources, origin.job.env) and not group.is_sweep
+    before, after = flatten(origin.job.config), flatten(job.config)
+    renewed = {item.key.removeprefix("config.") for item in overrides} | blueprint.parameters.keys()
+    renewed |= {key for key in before if before[key] != after.get(key)}
     inherited = Inheritance(
         *code_for(submission, parent, origin, job, current=current_code),
         code_of=code_of,
         parent=Parent(id=parent.id, step=checkpoint.step if checkpoint else None),
         checkpoint=checkpoint,
         threads=parent.latest().request().threads if keeps_threads else None,
+        pinned=PinnedRuns.of([parent], renewed),
     )
     needs = {
         name: origin.needs.get(name) or [run.id for run in submission.home.select([name])]
         for name in job.needs
     }
     (checked,) = submit(submission, [PendingJobs(group, origin.file, inherited=inherited, needs=needs)])
-    now = checked.data[0]
-    changed = EarlierRuns(submission.home).changed(parent, now) if job.command else []
-    # An input that only one of them names is a change of settings, which the user has just made.
-    if shared := [key for key in changed if key in origin.data and (key in now or key.startswith("$"))]:
-        notice(f"warning: {', '.join(shared)} changed since run {parent.id} was made.")
+    changed = changed_inputs(origin.data, checked.reads[0].data)
+    if changed := [key for key in changed if key not in renewed]:
+        notice(f"note: {', '.join(changed)} changed since run {parent.id} was made; the fork reads today's.")
 
 
 def _with_words(job: Job, words: list[str]) -> Job:

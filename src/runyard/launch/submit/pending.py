@@ -10,16 +10,19 @@ import msgspec
 
 from runyard.base.errors import UserError
 from runyard.base.version import VERSION
-from runyard.launch.job.prepare import needs_code, prerequisite_of, with_starting_run
-from runyard.launch.submit.reuse import identity
+from runyard.launch.job.pins import PinnedRuns
+from runyard.launch.job.prepare import Reads, needs_code, prerequisite_of, with_starting_run
+from runyard.launch.submit.reuse import identity, knows_its_inputs
 from runyard.launch.submit.submission import Submission
 from runyard.plan.blueprint import Blueprint
 from runyard.plan.planner import Group
 from runyard.spec.job import Job
 from runyard.spec.job_file import draft_of
 from runyard.spec.secrets import MARKER
+from runyard.spec.template import fields_in
 from runyard.spec.values import as_text, plain, without
 from runyard.store.checkpoints import Checkpoint
+from runyard.store.pins import Pins
 from runyard.store.records import Code, Parent, RunRecord, Trial
 from runyard.store.run import Run
 
@@ -34,6 +37,7 @@ class Inheritance:
     parent: Parent | None = None
     checkpoint: Checkpoint | None = None  # the parent's
     threads: int | None = None
+    pinned: PinnedRuns = field(default_factory=PinnedRuns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +45,7 @@ class PendingJobs:
     group: Group
     file: str | None
     reuses: bool = False  # whether an equal run that succeeded stands in for a new one
+    is_implied: bool = False  # a recipe's settings call for it
     inherited: Inheritance = field(default_factory=Inheritance)
     needs: Mapping[str, Sequence["PendingJobs | int"]] = field(default_factory=dict)  # a number is a run
 
@@ -51,17 +56,21 @@ class PendingJobs:
 
     def check(self, submission: Submission, *, in_place: bool = False) -> "CheckedJobs":
         """Refuse what cannot run, prepare a recipe's data, and capture the code."""
-        jobs = [with_starting_run(job, submission.home) for job in self.group.jobs]
+        holding = list(map(self.inherited.pinned.hold, self.group.jobs, self.group.trials))
+        jobs = [with_starting_run(job, submission.home) for job, _ in holding]
         for job in jobs:
             submission.check(job)
         self._check_needed_runs(submission)
+        declared = [_declared_inputs(submission, job) for job in jobs]
+        reads = [Reads(data) for data in declared]
         if jobs[0].recipe is not None:
-            data = self._recipe_data(submission, jobs)
-            code, patch = self._code(submission, jobs[0], in_place=in_place)
-        else:  # a command's fingerprints depend on what its snapshot holds
-            code, patch = self._code(submission, jobs[0], in_place=in_place)
-            data = [submission.fingerprints.of_command(job, code) for job in jobs]
-        return CheckedJobs(self, jobs, data, code, patch, self._check_prerequisites(submission, jobs))
+            prepared = self._recipe_data(submission, jobs, [held for _, held in holding])
+            reads = [Reads(data | own.data, own.pins) for data, own in zip(declared, prepared, strict=True)]
+        code, patch = self._code(submission, jobs[0], in_place=in_place)
+        # A fork must find the image tokenizer that its parent had, whatever has been installed since.
+        surroundings = [None if self.is_implied else submission.surroundings(job) for job in jobs]
+        prerequisites = self._check_prerequisites(submission, jobs)
+        return CheckedJobs(self, jobs, reads, surroundings, code, patch, prerequisites)
 
     def _check_needed_runs(self, submission: Submission) -> None:
         for name, needs in self.needs.items():
@@ -69,11 +78,13 @@ class PendingJobs:
                 if isinstance(need, int) and not submission.home.numbered(need):
                     raise UserError(f"{self.name} needs {name}, and its run {need} has been removed.")
 
-    def _recipe_data(self, submission: Submission, jobs: list[Job]) -> list[dict[str, str]]:
+    def _recipe_data(self, submission: Submission, jobs: list[Job], held: list[Pins]) -> list[Reads]:
         parent, source, step = self.inherited.parent, None, None
         if parent is not None and parent.step is not None:
             source, step = submission.home.numbered(parent.id), str(parent.step)
-        return submission.recipe_data(jobs, code_of=self.inherited.code_of, continuing=source, at=step)
+        return submission.recipe_data(
+            jobs, code_of=self.inherited.code_of, continuing=source, at=step, held=held
+        )
 
     def _code(self, submission: Submission, job: Job, *, in_place: bool) -> tuple[Code | None, str]:
         if self.inherited.code is not None or not needs_code(job):
@@ -93,8 +104,19 @@ class PendingJobs:
         for job in found:
             if job is not None and identity(job) not in checked:
                 group = Group(Blueprint(draft_of(job)), [{}], [job])
-                checked[identity(job)] = PendingJobs(group, self.file, reuses=True).check(submission)
+                checked[identity(job)] = PendingJobs(group, self.file, reuses=True, is_implied=True).check(
+                    submission
+                )
         return [None if job is None else checked[identity(job)] for job in found]
+
+
+def _declared_inputs(submission: Submission, job: Job) -> dict[str, str]:
+    found = submission.fingerprints.of_inputs(job)
+    missing = [entry for entry, fingerprint in found.items() if not fingerprint]
+    # A need may yet write it, and another machine may have it.
+    if missing and not job.needs and submission.target.is_local:
+        raise UserError(f"{job.name}: its input {missing[0]} matches nothing in {job.directory}.")
+    return found
 
 
 RunsOf = Mapping[PendingJobs, Sequence[Run]]
@@ -103,11 +125,12 @@ RunsOf = Mapping[PendingJobs, Sequence[Run]]
 
 @dataclass(frozen=True, eq=False)
 class CheckedJobs:
-    """`jobs`, `data` and `prerequisites` have an entry for each trial."""
+    """`jobs`, `reads`, `surroundings` and `prerequisites` have an entry for each trial."""
 
     pending: PendingJobs
     jobs: Sequence[Job]
-    data: Sequence[dict[str, str]]  # fingerprints
+    reads: Sequence[Reads]
+    surroundings: Sequence[object]
     code: Code | None
     patch: str
     prerequisites: Sequence["CheckedJobs | None"]  # as the job's settings imply
@@ -132,7 +155,12 @@ class CheckedJobs:
         if (first := self.prerequisites[index]) is not None:
             needs = {**shared.needs, first.pending.name: _numbers([first.pending], runs_of)}
             shared = msgspec.structs.replace(shared, needs=needs)
-        circumstances: list[object] = [VERSION, shared.needs]
+        reads = self.reads[index]
+        shared = msgspec.structs.replace(
+            shared, data=reads.data, weights=reads.pins.weights, revisions=reads.pins.revisions
+        )
+        circumstances: list[object] = [VERSION, shared.needs, self.surroundings[index]]
+        circumstances += [shared.data, shared.weights, shared.revisions]
         if self.code is not None:
             circumstances[0] = (self.code.digest, os.path.relpath(job.directory, self.code.root))
             if job.recipe is not None:  # the user's own recipe still runs on this release's trainer
@@ -146,10 +174,14 @@ class CheckedJobs:
             circumstances += [slot, sweep.model_dump(exclude={"max_trials", "parallel"})]
         elif sweep is not None and sweep.early_stop is not None:
             circumstances.append(sweep.model_dump(include={"metric", "goal", "early_stop"}))
-        runs_in_place = self.code is not None and self.code.snapshot is None  # so its code may be anything
+        runs_in_place = self.code is not None and self.code.snapshot is None  # among files of any kind
         sweeps_a_secret = MARKER.search(as_text(values)) is not None  # so equal markers may hide other values
-        same = "" if runs_in_place or sweeps_a_secret else identity(job, *circumstances)
-        return msgspec.structs.replace(shared, job=job, data=self.data[index], identity=same, trial=trial)
+        # Nor is it known what a Bayesian trial's later values will make it read.
+        is_bayesian = trial is not None and trial.values is None
+        varies = is_bayesian and any(field.key in values for field in fields_in(job.inputs or []))
+        is_known = knows_its_inputs(job, reads.data) and not (runs_in_place or sweeps_a_secret or varies)
+        same = identity(job, *circumstances) if is_known else ""
+        return msgspec.structs.replace(shared, job=job, identity=same, trial=trial)
 
 
 def _numbers(needs: Sequence[PendingJobs | int], runs_of: RunsOf) -> list[int]:

@@ -15,7 +15,7 @@ from runyard.launch.backend.cancel import interrupt_unstarted
 from runyard.launch.host.process_tree import processes_of
 from runyard.launch.job.prepare import marked_settings
 from runyard.launch.submit.recorded_job import code_for, relocated, revised_job
-from runyard.launch.submit.reuse import EarlierRuns
+from runyard.launch.submit.reuse import changed_inputs, identity
 from runyard.launch.submit.submission import Submission
 from runyard.plan.overrides import Override
 from runyard.spec.job import Job
@@ -24,6 +24,7 @@ from runyard.spec.settings import FreeOnResume
 from runyard.spec.values import flatten, has_key
 from runyard.store import checkpoints
 from runyard.store.launchers import Launcher
+from runyard.store.pins import Pins
 from runyard.store.records import RunRecord
 from runyard.store.run import Attempt, Run
 from runyard.store.status import LIVE, SETTLED, attempt_state
@@ -35,6 +36,7 @@ _FREE_JOB_KEYS = {
     "hang_timeout",
     "resume",
     "mounts",
+    "inputs",
     "name",
     "spelling",
     "config",
@@ -101,20 +103,33 @@ def _check(submission: Submission, run: Run, options: ResumeOptions, alone: bool
         return None
     submission.check(job)
     code, patch = code_for(submission, run, record, job, current=options.current_code)
-    data = record.data
+    declared = submission.fingerprints.of_inputs(job)
+    if job.continues and (changed := changed_inputs(record.data, declared)):
+        raise UserError(
+            f"{' and '.join(changed)} changed since run {run.id} was made, so it cannot continue. Put that "
+            f"back, or start afresh with `runyard fork {run.id}`. If the change does not matter to the job, "
+            f"use `runyard resume {run.id} inputs=null`."
+        )
     if job.recipe is not None:
         _check_recipe_data(submission, run, job, options)
-    elif job.resume is not None:
-        now = submission.fingerprints.of_command(record.job, record.code)
-        if changed := EarlierRuns(submission.home).changed(run, now):
-            notice(f"warning: {', '.join(changed)} changed since run {run.id} was made.")
-    else:
-        data = submission.fingerprints.of_command(job, code)
-        if not alone and (last.path / "config.json").exists():  # its own log says so too
-            notice(f"Run {run.id} has no `resume:`, so its command starts over.")
-    same = record.identity if (job.config, code) == (record.job.config, record.code) else ""
-    revised = msgspec.structs.replace(record, job=job, code=code, data=data, identity=same)
+    elif job.resume is None and not alone and (last.path / "config.json").exists():  # its own log says so too
+        notice(f"Run {run.id} has no `resume:`, so its command starts over.")
+    data = record.data if job.continues else declared
+    revised = msgspec.structs.replace(record, job=job, code=code, data=data)
+    if not _is_as_submitted(submission, last, record, revised):
+        revised = msgspec.structs.replace(revised, identity="")
     return _Continuation(last, revised, patch)
+
+
+def _is_as_submitted(submission: Submission, last: Attempt, before: RunRecord, after: RunRecord) -> bool:
+    """Whether the run can still stand in for a new one of the job that it was submitted as."""
+    then, now = last.environment(), submission.environment(after.job)
+    return (
+        identity(before.job, before.job.inputs, before.code, before.data, last.request().target)
+        == identity(after.job, after.job.inputs, after.code, after.data, submission.target)
+        and then is not None
+        and (then.runyard, then.python, then.packages) == (now.runyard, now.python, now.packages)
+    )
 
 
 def _check_changes(run: Run, before: Job, after: Job, overrides: Sequence[Override]) -> bool:
@@ -143,8 +158,8 @@ def _check_changes(run: Run, before: Job, after: Job, overrides: Sequence[Overri
 
 def _check_recipe_data(submission: Submission, run: Run, job: Job, options: ResumeOptions) -> None:
     code_of = None if options.current_code else run
-    (now,) = submission.recipe_data([job], code_of=code_of, continuing=run)
-    if changed := EarlierRuns(submission.home).changed(run, now):
+    (now,) = submission.recipe_data([job], code_of=code_of, continuing=run, held=[Pins.of(run)])
+    if changed := changed_inputs(run.record().data, now.data):
         raise UserError(
             f"{' and '.join(changed)} changed since run {run.id} was made, so it cannot continue. "
             f"Restore the data, or train on it as it is now with: runyard fork {run.id}"

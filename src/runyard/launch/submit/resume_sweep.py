@@ -1,5 +1,6 @@
 """`resume` of a sweep: finishes its trials, and adds those that a higher limit or new values call for."""
 
+import dataclasses
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 
 from runyard.base.errors import UserError
 from runyard.launch.job.own_recipe import own_recipe_jobs
+from runyard.launch.job.pins import PinnedRuns
 from runyard.launch.submit.pending import Inheritance, PendingJobs
 from runyard.launch.submit.recorded_job import moved_folder, recover_secrets
 from runyard.launch.submit.resume import ResumeOptions, resume_runs
@@ -45,6 +47,7 @@ def resume_sweep(
     if values := _missing_trials(blueprint, existing, earlier.method):
         model = existing[0] if existing else None
         inherited = _inheritance(submission, earlier, model, current_code=options.current_code)
+        inherited = dataclasses.replace(inherited, pinned=PinnedRuns.of(existing))
         jobs = make_jobs(blueprint, values, own_recipe_jobs(submission.secrets, inherited.code_of))
         recorded = model.record().needs if model else {}
         needs = {name: recorded[name] for name in jobs[0].needs if name in recorded}

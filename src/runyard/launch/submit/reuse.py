@@ -1,9 +1,10 @@
-"""Finds the earlier run that makes a new one unnecessary: the same settings, code and data."""
+"""Finds the earlier run that makes a new one unnecessary: one of which all that counts is known and equal."""
 
 import contextlib
 import functools
 import hashlib
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -16,9 +17,31 @@ from runyard.store.status import LIVE, SETTLED, state_of
 
 
 def identity(job: Job, *others: Any) -> str:
-    """Equal for jobs that would compute the same from the same data. Names and resources do not count."""
-    settings = (job.recipe, job.command, job.config, job.env, job.mounts, job.image, job.metric_patterns)
+    """Equal for jobs that would compute the same from the same data. Names do not count."""
+    settings = (
+        job.recipe,
+        job.command,
+        job.config,
+        job.spelling,  # a command gets each value as it was written
+        job.env,
+        job.mounts,
+        job.image,
+        job.metric_patterns,
+        None if job.recipe else job.resources,  # a recipe's result does not depend on its layout
+    )
     return hashlib.sha256(msgspec.json.encode([settings, others], order="sorted")).hexdigest()[:32]
+
+
+def knows_its_inputs(job: Job, data: Mapping[str, str]) -> bool:
+    """A command has to declare them. A recipe reports the files that it reads."""
+    if job.inputs is not None:
+        return all(data.values())
+    return job.recipe is not None and (bool(data) or not job.has_own_recipe)
+
+
+def changed_inputs(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """Of those that have a fingerprint in both."""
+    return sorted(key for key in before.keys() & now.keys() if before[key] not in ("", now[key]))
 
 
 class EarlierRuns:
@@ -27,35 +50,28 @@ class EarlierRuns:
 
     def take(self, wanted: RunRecord, *, or_live: bool) -> Run | None:
         """The newest equal run that succeeded, or is under way if `or_live`. Each is given out once."""
-        candidates = self._by_identity.get(wanted.identity, [])
-        for run, record in reversed(candidates):
+        candidates = self._by_identity.get(wanted.identity, []) if wanted.identity else []
+        for run in reversed(candidates):
             with contextlib.suppress(DamagedRecord):
                 state = state_of(run)
                 succeeded = state.status in SETTLED and state.exit_code is not None
-                if (succeeded or (or_live and state.status in LIVE)) and not self.changed(run, wanted.data):
-                    candidates.remove((run, record))
+                if (succeeded or (or_live and state.status in LIVE)) and not _inputs_moved(run):
+                    candidates.remove(run)
                     return run
         return None
 
-    def changed(self, run: Run, now: dict[str, str]) -> list[str]:
-        """The inputs that differ from the run's. What the run wrote counts only if no run left it so."""
-        before, outcome = run.record().data, run.latest().outcome()
-        differing = sorted(key for key in before.keys() | now.keys() if before.get(key) != now.get(key))
-        wrote = outcome.wrote if outcome else {}
-        return [key for key in differing if key not in wrote or (key, now.get(key)) not in self._left_by_runs]
-
     @functools.cached_property
-    def _by_identity(self) -> dict[str, list[tuple[Run, RunRecord]]]:
+    def _by_identity(self) -> dict[str, list[Run]]:
         found = defaultdict(list)
         for run, record in self._home.records():
-            if record.identity:
-                found[record.identity].append((run, record))
+            found[record.identity].append(run)
         return found
 
-    @functools.cached_property
-    def _left_by_runs(self) -> set[tuple[str, str]]:
-        left: set[tuple[str, str]] = set()
-        for run in self._home.runs():
-            with contextlib.suppress(DamagedRecord):
-                left.update(outcome.wrote.items() if (outcome := run.latest().outcome()) else ())
-        return left
+
+def _inputs_moved(run: Run) -> bool:
+    """Whether its inputs changed while it ran, or a run that it needs has gone on since."""
+    if any(outcome.wrote for attempt in run.attempts() if (outcome := attempt.outcome())):
+        return True
+    start = run.latest().start()
+    needed = Home.of(run).existing(number for numbers in run.record().needs.values() for number in numbers)
+    return start is not None and any(other.latest().request().submitted > start.time for other in needed)

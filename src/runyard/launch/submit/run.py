@@ -24,6 +24,7 @@ from runyard.launch.submit.submission import Submission
 from runyard.plan.planner import Invocation, Plan, make_plan
 from runyard.store import checkpoints
 from runyard.store.home import Home
+from runyard.store.pins import Pins
 from runyard.store.records import RunRecord
 from runyard.store.run import Run
 from runyard.store.status import LIVE, state_of
@@ -108,7 +109,8 @@ class RunMaker:
                 for item in records
                 if item.trial
             ]
-        fill = functools.partial(_fill, submission.home, pending)
+        pins = {number: reads.pins for number, reads in zip(numbers, checked.reads, strict=True)}
+        fill = functools.partial(_fill, submission.home, pending, pins)
         wanted = [
             (
                 replace(record, id=number, created=time.time()),
@@ -122,9 +124,10 @@ class RunMaker:
         submission.add_runs(self._runs_of[pending])
 
 
-def _fill(home: Home, pending: PendingJobs, folder: Path) -> None:
+def _fill(home: Home, pending: PendingJobs, pins: dict[int, Pins], number: int, folder: Path) -> None:
     """What a new run's folder holds besides its records."""
     inherited = pending.inherited
+    pins[number].keep_in(folder)
     if inherited.checkpoint is not None:
         checkpoints.inherit(inherited.checkpoint, folder)
     parent = inherited.parent and home.numbered(inherited.parent.id)
@@ -158,8 +161,8 @@ def _report_reuse(runs: list[Run], is_sweep: bool) -> None:
     if runs:
         listed = ", ".join(str(run.id) for run in runs[:10]) + (", ..." if len(runs) > 10 else "")
         notice(
-            f"Skipping {count(len(runs), 'job')} that already succeeded with the same settings, code and "
-            f"data (run {listed}).{' --again repeats them.' if is_sweep else ''}"
+            f"Skipping {count(len(runs), 'job')} that already succeeded with the same settings, code, "
+            f"packages and inputs (run {listed}).{' --again repeats them.' if is_sweep else ''}"
         )
 
 

@@ -2,27 +2,31 @@
 
 import contextlib
 import functools
+import hashlib
 import os
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Final
 
+import msgspec
+
 from runyard.base.files import link_or_copy, write_atomic
 from runyard.base.places import cache_dir
 from runyard.base.readers import restrict
 from runyard.launch.backend.interface import Backend, Handover, backend_of
 from runyard.launch.host.python_env import describe_environment
-from runyard.launch.job.prepare import check_runnable, recipe_data
-from runyard.launch.project.fingerprints import Fingerprints, named_paths
+from runyard.launch.job.prepare import Reads, check_runnable, recipe_data
+from runyard.launch.project.fingerprints import Fingerprints, named_paths, secret_fingerprint
 from runyard.spec.job import Job
-from runyard.spec.secrets import Secrets
+from runyard.spec.secrets import MARKER, Secrets
 from runyard.spec.target import Target
 from runyard.store import records
 from runyard.store.home import Home, NewRun
 from runyard.store.launchers import Launcher
+from runyard.store.pins import Pins
 from runyard.store.privacy import readers_of_run
-from runyard.store.records import Code, Request, RunRecord
+from runyard.store.records import Code, Environment, Request, RunRecord
 from runyard.store.run import PATCH, Attempt, Run
 from runyard.store.sweeps import Sweep
 
@@ -109,13 +113,30 @@ class Submission:
             self._images.add(job.image)
 
     def recipe_data(
-        self, jobs: list[Job], *, code_of: Run | None, continuing: Run | None, at: str | None = None
-    ) -> list[dict[str, str]]:
+        self,
+        jobs: list[Job],
+        *,
+        code_of: Run | None,
+        continuing: Run | None,
+        at: str | None = None,
+        held: Sequence[Pins] = (),
+    ) -> list[Reads]:
         """Prepare the data on this machine for jobs that run on the target."""
         elsewhere = not self.target.is_local
         return recipe_data(
-            jobs, self.secrets, code_of=code_of, continuing=continuing, at=at, elsewhere=elsewhere
+            jobs, self.secrets, held=held, code_of=code_of, continuing=continuing, at=at, elsewhere=elsewhere
         )
+
+    def environment(self, job: Job) -> Environment:
+        return describe_environment(job, self.secrets, self.target.python)
+
+    def surroundings(self, job: Job) -> str:
+        """Equal for jobs that find the same Python, packages, target and values behind their markers."""
+        environment = self.environment(job)
+        names = MARKER.findall(msgspec.json.encode(job).decode())
+        hidden = names and secret_fingerprint(ascii([self.secrets.values.get(name) for name in names]))
+        facts = (environment.python, environment.interpreter, environment.packages, self.target, hidden)
+        return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()
 
     def threads_for(self, job: Job, trials: int = 1, parallel: int | None = None) -> int | None:
         return self.backend.threads_for(job, trials, parallel)
@@ -134,23 +155,23 @@ class Submission:
         return {**os.environ, **self.secrets.handover(), **settings}
 
     def create_all(
-        self, wanted: list[tuple[RunRecord, int | None]], patch: str, fill: Callable[[Path], None]
+        self, wanted: list[tuple[RunRecord, int | None]], patch: str, fill: Callable[[int, Path], None]
     ) -> list[Run]:
         """From records and their thread counts. Files that are the same in many runs are written once."""
         written: dict[str, list[Path]] = {}
 
-        def fill_run(job: Job, folder: Path) -> None:
-            attempt_folder = folder / Attempt.folder_name(1)
+        def fill_run(record: RunRecord, folder: Path) -> None:
+            job, attempt_folder = record.job, folder / Attempt.folder_name(1)
             if (kind := repr((job.recipe, job.command, job.directory, job.env))) in written:
                 for path in written[kind]:
                     link_or_copy(path, attempt_folder / path.name)
             else:
                 written[kind] = self._describe(job, patch, attempt_folder)
-            fill(folder)
+            fill(record.id, folder)
 
         attempts = self.home.create_runs(
             [
-                NewRun(record, self._request(record, threads), functools.partial(fill_run, record.job))
+                NewRun(record, self._request(record, threads), functools.partial(fill_run, record))
                 for record, threads in wanted
             ]
         )
@@ -185,7 +206,7 @@ class Submission:
     def _describe(self, job: Job, patch: str, attempt_folder: Path) -> list[Path]:
         """Returns the files written."""
         paths = [attempt_folder / "environment.json", attempt_folder / PATCH]
-        records.write(paths[0], describe_environment(job, self.secrets, self.target.python))
+        records.write(paths[0], self.environment(job))
         if patch:
             write_atomic(paths[1], patch.encode())
         return paths if patch else paths[:1]

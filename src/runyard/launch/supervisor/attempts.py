@@ -23,15 +23,14 @@ from runyard.launch.nodes.network import CheckFailed
 from runyard.launch.nodes.peers import Peers
 from runyard.launch.nodes.rendezvous import Node
 from runyard.launch.nodes.shared_folder import heartbeat, last_beat, read_fresh, wait_for
-from runyard.launch.project.fingerprints import Fingerprints
 from runyard.launch.supervisor.execution import CannotStart, Execution, requested_stop
+from runyard.launch.supervisor.provenance import moved_inputs, record_code_in_place
 from runyard.spec.secrets import Secrets
 from runyard.store import records
 from runyard.store.launchers import HEARTBEAT_SECONDS
 from runyard.store.metrics import last_values
 from runyard.store.records import Outcome, Request, Start
 from runyard.store.run import Attempt
-from runyard.store.snapshots import Snapshots
 
 _FOLDER_SECONDS = 10.0  # for a new folder to show on another node
 _NODE_BEAT_SECONDS = 1.0  # other nodes judge by it whether this one lives
@@ -118,6 +117,7 @@ class _Supervisor:
                     return stop
                 raise
             _end_earlier_jobs(attempt)
+            record_code_in_place(attempt, self._secrets)
             record = attempt.run.record()
             if record.trial is not None and record.trial.values is None:
                 from runyard.launch.supervisor.bayes import settle_trial
@@ -129,7 +129,7 @@ class _Supervisor:
         with contextlib.closing(log):
             with contextlib.closing(peers):
                 verdict = self._guarded(execute, log)
-            wrote = _changed_inputs(attempt, log)
+            wrote = moved_inputs(attempt)
             _report(attempt, verdict, log)
         outcome = Outcome(
             status=verdict.status,
@@ -207,21 +207,6 @@ def _report(attempt: Attempt, verdict: Verdict, log: JobLog) -> None:
             None, [*(prefix + _TORCH_LABEL.sub("", line) for line in incident.evidence), incident.remedy]
         ):
             log.say(line)
-
-
-def _changed_inputs(attempt: Attempt, log: JobLog) -> dict[str, str]:
-    """A path among a command's arguments may be where it writes, and then it is no data of the next run's."""
-    home = attempt.run.path.parent
-    try:
-        record = attempt.run.record()
-        now = Fingerprints(home).of_command(record.job, record.code) if record.job.command else {}
-    except (RunyardError, OSError):
-        return {}
-    changed = {path: fingerprint for path, fingerprint in now.items() if record.data.get(path) != fingerprint}
-    if changed and record.code is not None and record.code.snapshot is not None:
-        for path in changed.keys() & set(Snapshots(home).read(record.code.snapshot).data):
-            log.say(f"warning: {path} changed during the run; if the job wrote there, other runs see that.")
-    return changed
 
 
 def _end_earlier_jobs(attempt: Attempt) -> None:

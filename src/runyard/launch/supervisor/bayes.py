@@ -10,7 +10,9 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import TrialState
 
 from runyard.launch.job.own_recipe import own_recipe_jobs
+from runyard.launch.job.pins import PinnedRuns
 from runyard.launch.job.prepare import recipe_data, with_starting_run
+from runyard.launch.project.fingerprints import Fingerprints
 from runyard.plan.blueprint import Blueprint
 from runyard.plan.planner import make_jobs
 from runyard.spec.secrets import Secrets
@@ -51,9 +53,15 @@ def settle_trial(attempt: Attempt, record: RunRecord, secrets: Secrets) -> None:
     job = make_jobs(blueprint, [chosen], own_recipe_jobs(secrets, attempt.run))[0].but(
         resources=request.job.resources
     )
+    job, held = PinnedRuns.of([attempt.run], renewed=chosen.keys()).hold(job, chosen)
     job = with_starting_run(job, home)
-    data = recipe_data([job], secrets, code_of=attempt.run)[0] if job.recipe else record.data
     trial = msgspec.structs.replace(record.trial, values=plain(chosen))
+    data = Fingerprints(home.path).of_inputs(job)
+    if job.recipe:
+        (reads,) = recipe_data([job], secrets, held=[held], code_of=attempt.run)
+        reads.pins.keep_in(attempt.run.path)
+        data |= reads.data
+        record = msgspec.structs.replace(record, weights=reads.pins.weights, revisions=reads.pins.revisions)
     attempt.ensure_newest()
     records.write(attempt.path / "request.json", msgspec.structs.replace(request, job=job))
     attempt.run.write_record(msgspec.structs.replace(record, job=job, trial=trial, data=data))

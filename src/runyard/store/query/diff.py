@@ -11,12 +11,12 @@ from runyard.spec.secret_files import redact
 from runyard.spec.values import flatten
 from runyard.store.privacy import secret_check
 from runyard.store.records import Code
-from runyard.store.snapshots import Snapshots
+from runyard.store.snapshots import Snapshots, is_source
 from runyard.store.status import Summary
 
 Pairs = dict[str, tuple[Any, Any]]
 
-_JOB_KEYS = ("recipe", "command", "env", "resources", "mounts", "image", "needs", "resume")
+_JOB_KEYS = ("recipe", "command", "env", "resources", "mounts", "image", "inputs", "needs", "resume")
 
 
 def differences(first: Summary, second: Summary) -> dict[str, Pairs]:
@@ -24,7 +24,7 @@ def differences(first: Summary, second: Summary) -> dict[str, Pairs]:
     sections = {
         "settings": _settings,
         "code": _code,
-        "data": _data,
+        "data": data_of,
         "environment": _environment,
         "results": _results,
     }
@@ -37,9 +37,11 @@ def differences(first: Summary, second: Summary) -> dict[str, Pairs]:
 
 def changed_files(first: Summary, second: Summary) -> Pairs:
     """Each file's content in the two snapshots, by its checksum. The job files count as settings."""
-    if not all(summary.record.code and summary.record.code.snapshot for summary in (first, second)):
+    if not all(summary.record.code and summary.record.code.stored for summary in (first, second)):
         return {}
     changed = _differing(_files(first), _files(second))
+    if _runs_in_place(first) != _runs_in_place(second):  # only the other has a record of what is not source
+        changed = {path: pair for path, pair in changed.items() if all(pair) or is_source(path)}
     for summary in (first, second):
         assert summary.record.code is not None
         if (file := summary.record.file) and Path(file).is_relative_to(summary.record.code.root):
@@ -79,17 +81,28 @@ def _settings(summary: Summary) -> dict[str, Any]:
 
 def _code(summary: Summary) -> dict[str, Any]:
     code = summary.record.code or Code(root="", snapshot=None)
-    return {"git commit": code.commit, "run in place": bool(code.root) and code.snapshot is None}
+    facts = {"git commit": code.commit, "run in place": _runs_in_place(summary)}
+    if code.root and code.stored is None:  # so it must not pass for the same as another's
+        facts[f"files of run {summary.run.id}"] = "not recorded"
+    return facts
+
+
+def _runs_in_place(summary: Summary) -> bool:
+    return summary.record.code is not None and summary.record.code.snapshot is None
 
 
 def _files(summary: Summary) -> dict[str, str]:
-    assert summary.record.code is not None and summary.record.code.snapshot is not None
-    snapshot = Snapshots(summary.run.path.parent).read(summary.record.code.snapshot)
+    assert summary.record.code is not None and summary.record.code.stored is not None
+    snapshot = Snapshots(summary.run.path.parent).read(summary.record.code.stored)
     return {path: entry.sha256 for path, entry in snapshot.files.items()}
 
 
-def _data(summary: Summary) -> dict[str, Any]:
-    return summary.record.data
+def data_of(summary: Summary) -> dict[str, Any]:
+    record = summary.record
+    weights = {f"weights of {key}": pin for key, pin in record.weights.items()}
+    return (
+        record.data | weights | {f"revision of {name}": commit for name, commit in record.revisions.items()}
+    )
 
 
 def _environment(summary: Summary) -> dict[str, Any]:

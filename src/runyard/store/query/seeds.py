@@ -1,5 +1,6 @@
 """Groups runs that differ only in their seeds, and ranks the groups by their results."""
 
+import hashlib
 import itertools
 import re
 import statistics
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 from runyard.spec.values import as_text, flatten
 from runyard.store.query.describe import settings_of
+from runyard.store.query.diff import data_of
 from runyard.store.status import Summary
 from runyard.store.sweeps import SweepRecord
 
@@ -64,9 +66,45 @@ def group_runs(summaries: Sequence[Summary], keys: Sequence[str]) -> list[RunGro
         known = {"name": summary.record.job.name, **settings_of(summary)}
         if summary.record.trial is not None:  # a swept key need not be a leaf of the config
             known = {**(summary.record.trial.values or {}), **known}
-        settings = {key: known.get(key) for key in keys}
+        settings = {key: _LABELS[key](summary) if key in _LABELS else known.get(key) for key in keys}
         groups.setdefault(as_text(settings), RunGroup(settings, [])).runs.append(summary)
     return list(groups.values())
+
+
+def with_origins(summaries: Sequence[Summary], keys: Sequence[str]) -> list[str]:
+    """`keys`, and one for code or data where finished runs with equal settings differ in that."""
+    groups = [group.having("done") for group in group_runs(summaries, keys)]
+    mixes_code = any(len(set(map(_code_label, runs))) > 1 for runs in groups)
+    return [*keys, *["(code)"] * mixes_code, *["(data)"] * any(map(_mixes_data, groups))]
+
+
+def _code_label(summary: Summary) -> str | None:
+    code, trial = summary.record.code, summary.record.trial
+    if code is None:
+        return None
+    if code.digest is None:
+        return f"unknown, s{trial.sweep}" if trial else f"unknown, run {summary.run.id}"
+    return code.digest[:8]
+
+
+def _known_data(summary: Summary) -> dict[str, Any]:
+    job = summary.record.job
+    # 0.1.0 stored guesses about a command's data.
+    return data_of(summary) if job.recipe or job.inputs is not None else {}
+
+
+def _mixes_data(runs: Sequence[Summary]) -> bool:
+    seen: dict[str, str] = {}
+    return any(
+        seen.setdefault(key, value) != value for run in runs for key, value in _known_data(run).items()
+    )
+
+
+def _data_label(summary: Summary) -> str:
+    return hashlib.sha256(ascii(sorted(_known_data(summary).items())).encode()).hexdigest()[:8]
+
+
+_LABELS = {"(code)": _code_label, "(data)": _data_label}
 
 
 def by_interest(names: Iterable[str]) -> list[str]:
@@ -107,7 +145,7 @@ def rank(
     if goal is None and (metric == rules.metric or (rules.metric is None and rules.goal == "maximize")):
         goal = rules.goal
     maximize = goal == "maximize" if goal else bool(_HIGHER_IS_BETTER.search(metric or ""))
-    keys = [key for key in rules.keys if not is_seed(key)]
+    keys = with_origins(summaries, [key for key in rules.keys if not is_seed(key)])
 
     def order(group: RunGroup) -> tuple[bool, bool, float]:
         found = group.result(metric)

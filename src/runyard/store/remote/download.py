@@ -46,7 +46,7 @@ def download_run(url: str, home: Home) -> Run:
             notice(
                 f"warning: {folder.url} holds no copy of the project, so {theirs.code.root} is used as it is."
             )
-        code = theirs.code and msgspec.structs.replace(theirs.code, snapshot=None, digest=None)
+        code = theirs.code and msgspec.structs.replace(theirs.code, snapshot=None, sources=None, digest=None)
 
         def fill(draft: Path) -> None:
             attempt = draft / Attempt.folder_name(1)

@@ -12,12 +12,14 @@ from runyard.base.errors import OutOfMemory, RunyardError, UserError
 from runyard.base.processes import visible_gpus
 from runyard.base.pulse import pulse
 from runyard.base.units import count, format_size
+from runyard.data.hub import pin_revisions
 from runyard.optim.schedules import DECAYING
 from runyard.spec.secrets import Secrets
 from runyard.spec.settings import validate
 from runyard.store import checkpoints, remote
 from runyard.store.checkpoints import Checkpoint
 from runyard.store.metrics import MetricsWriter
+from runyard.store.pins import Pins
 from runyard.store.records import Training
 from runyard.store.run import Attempt
 from runyard.train import memory
@@ -30,6 +32,7 @@ from runyard.train.parallel.group import RankGroup, join_group
 from runyard.train.parallel.layout import Layout
 from runyard.train.recipe import Recipe
 from runyard.train.setup import changed_data, evaluation_interval, open_recipe, saved_progress, total_steps
+from runyard.train.starts import find_starts
 
 _PATIENCE_AFTER_A_SIGNAL_SECONDS = 20.0
 _HOPELESS = 1.5  # an estimate this many times the memory is beyond its error
@@ -58,6 +61,9 @@ class TrainingAttempt:
         # Listed before the download, so that whoever takes the folder over meanwhile counts as a stranger.
         takes_over = checkpoint is None and train.continues_model_dir and layout.is_leader
         self._predecessors = remote.writers_of(train.model_dir) if train.model_dir and takes_over else []
+        pin_revisions(record.revisions)
+        if checkpoint is None:
+            settings = find_starts(recipe_class.Config, settings, Pins.of(attempt.run)).settings
         self.recipe = open_recipe(recipe_class, settings, checkpoint)
         if changed := changed_data(record.data, self.recipe.prepare()):
             raise UserError(

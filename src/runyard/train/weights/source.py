@@ -56,7 +56,7 @@ class Source:
     def named(cls, init_from: str, *, continued: bool = False) -> Self:
         """From `train.init_from`. A run's folder may end in `@last`, `@best` or `@STEP`."""
         name = f"train.init_from ({shown(init_from)})"
-        folder = _folder_of(init_from, name)
+        folder = folder_of(init_from, name)
         return cls(folder, name, any(Path(folder, mark).is_file() for mark in (MANIFEST, ASSETS)), continued)
 
     @property
@@ -107,7 +107,7 @@ class Source:
         return [shard for shard in shards.values() if shard is not None]
 
 
-def _folder_of(init_from: str, name: str) -> str:
+def folder_of(init_from: str, name: str) -> str:
     """The local folder that holds the weights. A Hugging Face name stays as it is."""
     if is_url(init_from):
         return str(fetched_folder(init_from, lambda: _download(init_from)))

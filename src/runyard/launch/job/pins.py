@@ -1,0 +1,36 @@
+"""Which of earlier runs' starting weights a fork, or a trial added to a sweep, starts from too."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from runyard.spec.job import Job
+from runyard.spec.values import Tree, assign, has_key, lookup, plain
+from runyard.store.pins import Pins
+from runyard.store.records import RunRecord
+from runyard.store.run import Run
+
+
+@dataclass(frozen=True)
+class PinnedRuns:
+    runs: Sequence[tuple[RunRecord, Pins]] = ()
+    renewed: Collection[str] = ()  # settings that the user has just given, which mean today's weights
+
+    @classmethod
+    def of(cls, runs: Sequence[Run], renewed: Collection[str] = ()) -> "PinnedRuns":
+        return cls([(run.record(), Pins.of(run)) for run in runs], renewed)
+
+    def hold(self, job: Job, trial: Tree) -> tuple[Job, Pins]:
+        """The pins that hold for a job with these swept values, and the job with the settings behind them."""
+        held = Pins()
+        typed = [lookup(job.config, key) for key in self.renewed if has_key(job.config, key)]
+        for record, pins in self.runs:
+            held.revisions |= {name: commit for name, commit in pins.revisions.items() if name not in typed}
+            theirs = (record.trial and record.trial.values) or {}
+            for key in pins.weights.keys() - held.weights.keys() - set(self.renewed):
+                if has_key(job.config, key) and (key not in trial or plain(trial[key]) == theirs.get(key)):
+                    # `last`, or a name, may by now be another run.
+                    job = job.but(config=assign(job.config, key, lookup(record.job.config, key)))
+                    held.weights[key], held.run = pins.weights[key], record.id
+                    if key in pins.checkpoints:
+                        held.checkpoints[key] = pins.checkpoints[key]
+        return job, held

@@ -1,0 +1,137 @@
+"""A command is skipped only if all that it reads is declared and unchanged."""
+
+import os
+
+import pytest
+
+pytestmark = pytest.mark.slow
+
+SWEEP = "command: [sh, train.sh, '{x}']\nsweep: {parameters: {x: %s}}\n"
+
+
+def new_runs(runyard, *words, **options):
+    before = len(runyard.run_folders())
+    runyard("run", *words, **options)
+    return len(runyard.run_folders()) - before
+
+
+def test_a_sweep_that_declares_no_inputs_runs_again_and_records_no_data(runyard):
+    runyard.write("job.yaml", SWEEP % "[1]")
+    runyard.write("train.sh", "cat data/train.txt")
+    runyard.write(".gitignore", "data/")
+    runyard.write("data/train.txt", "old")
+    assert [new_runs(runyard, "job.yaml") for _ in range(2)] == [1, 1]
+    assert runyard.json("show", "2")["data"] == {}
+
+
+def test_running_again_skips_only_the_trials_that_succeeded(runyard):
+    runyard.write("job.yaml", SWEEP % "[1, 0]" + "inputs: []")
+    runyard.write("train.sh", "[ $1 != 0 ]")
+    assert new_runs(runyard, "job.yaml", code=1) == 2
+    assert new_runs(runyard, "job.yaml", code=1) == 1
+    runyard.write("job.yaml", SWEEP % "[1, 2]" + "inputs: []")
+    runyard.write("nohup.out", "what runyard printed")
+    assert new_runs(runyard, "job.yaml") == 1
+    assert "Skipping 2 jobs" in runyard("run", "job.yaml").stderr
+    assert new_runs(runyard, "job.yaml", "--again") == 2
+
+
+def test_a_sweep_runs_again_after_any_change_to_what_it_reads(runyard, tmp_path):
+    for name in ("sets/a/0.txt", "sets/b/0.txt", "shards/0.bin", "site/some_lib-1.0.dist-info/METADATA"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text("old")
+    runyard.write("job.yaml", SWEEP % "[1]" + f"inputs: [$DATA_PATH, .env, '{tmp_path}/shards/*.bin']")
+    runyard.write("train.sh", "true")
+    runyard.write(".env", "MODEL=small")
+    env = {"DATA_PATH": str(tmp_path / "sets/a"), "PYTHONPATH": str(tmp_path / "site")}
+    words = ["job.yaml"]
+    package = tmp_path / "site/some_lib-1.0.dist-info"
+    changes = {
+        "the variable": lambda: env.update(DATA_PATH=str(tmp_path / "sets/b")),
+        "the data behind it": lambda: (tmp_path / "sets/b/0.txt").write_text("new"),
+        ".env": lambda: runyard.write(".env", "MODEL=large"),
+        "a package": lambda: package.rename(package.with_name("some_lib-2.0.dist-info")),
+        "a file behind the glob": lambda: (tmp_path / "shards/0.bin").write_text("new"),
+        "the code": lambda: runyard.write("train.sh", "true # edited"),
+        "a program named like a log": lambda: runyard.write("a.out", "").chmod(0o755),
+        "the resources": lambda: words.append("resources.cpus=1"),
+    }
+    assert [new_runs(runyard, *words, env=env) for _ in range(2)] == [1, 0]
+    for what, change in changes.items():
+        change()
+        assert new_runs(runyard, *words, env=env) == 1, what
+    assert new_runs(runyard, *words, env=env) == 0
+
+
+def test_a_flag_named_like_a_secret_is_a_setting_like_any_other(runyard):
+    def run_with(token):
+        return new_runs(runyard, "inputs=[]", "--sweep", "x=1", "--", "echo", "x=0", "--token", token)
+
+    assert [run_with("char"), run_with("word")] == [1, 1]
+    assert runyard("logs", "2").stdout.startswith("x=1 --token")
+
+
+def test_the_same_command_in_another_folder_is_another_experiment(runyard):
+    runyard.write("pyproject.toml", "")
+    for folder in "ab":
+        runyard.write(f"{folder}/t.sh", f"echo {folder}")
+    words = ["inputs=[]", "--sweep", "x=1", "--", "sh", "t.sh", "x=0"]
+    assert [new_runs(runyard, *words, cwd=runyard.project / folder) for folder in "aba"] == [1, 1, 0]
+
+
+def test_a_run_whose_inputs_changed_under_it_stands_in_for_none(runyard, tmp_path):
+    (data := tmp_path / "data").write_text("old")
+    words = [f"inputs=[{data}]", "--sweep", "x=1", "--", "sh", "-c", f"echo new > {data}", "x=0"]
+    runyard("run", *words)
+    data.write_text("old")
+    assert new_runs(runyard, *words) == 1
+
+
+@pytest.mark.parametrize(("declared", "names"), [("inputs: []", "pjj"), ("", "pjpj")])
+def test_a_needed_command_is_reused_only_if_it_declares_its_inputs(runyard, declared, names):
+    runyard.write("p.yaml", f"command: echo prepared\n{declared}")
+    runyard.write("j.yaml", "command: echo trained\nneeds: p.yaml")
+    runyard("run", "j.yaml")
+    runyard("run", "j.yaml")
+    assert "".join(run["name"] for run in runyard.json("ls")) == names
+
+
+def test_a_trial_runs_again_once_the_run_that_it_needs_has_gone_on(runyard):
+    runyard("run", "--", "true", "epochs=1")
+    words = ["needs=1", "inputs=[]", "--sweep", "x=1", "--", "true", "x=0"]
+    assert [new_runs(runyard, *words) for _ in range(2)] == [1, 0]
+    runyard("resume", "1", "epochs=2")
+    assert new_runs(runyard, *words) == 1
+
+
+def test_an_input_that_matches_nothing_is_refused(runyard):
+    os.mkfifo(runyard.project / "pipe")
+    assert "dtaa/*.txt matches nothing" in runyard.refuses("run", "inputs=dtaa/*.txt", "--", "true")
+    assert "a pipe" in runyard.refuses("run", "inputs=pipe", "--", "true")
+
+
+def test_a_command_does_not_continue_on_other_inputs(runyard):
+    runyard.write("job.yaml", "command: test $SIZE = 2\nresume: true\ninputs: [$SIZE]")
+    runyard("run", "job.yaml", env={"SIZE": "1"}, code=1)
+    assert "$SIZE changed since run 1" in runyard("resume", "1", env={"SIZE": "2"}, code=2).stderr
+    runyard("resume", "1", "inputs=null", env={"SIZE": "2"})
+
+
+def test_a_fork_in_place_shows_an_edited_module_and_is_no_other_seed(runyard):
+    runyard.write("t.py", "import model; print(f'loss={model.LOSS}'); open('result.txt', 'a').write('x')")
+    runyard.write("model.py", "LOSS = 1\n")
+    runyard("run", "--in-place", "--", "python", "-B", "t.py", "--seed", "1")
+    runyard("fork", "1", "seed=2")
+    runyard.write("model.py", "LOSS = 9\n")
+    runyard("fork", "1", "seed=3")
+    runyard("gc")
+    assert "code: the same" in runyard("diff", "2").stdout
+    assert "-LOSS = 1\n+LOSS = 9" in runyard("diff", "3").stdout
+    assert sorted(row["runs"] for row in runyard.json("table")) == [[1, 2], [3]]
+
+
+def test_a_trial_in_place_records_the_code_that_it_found_at_its_start(runyard):
+    runyard.write("t.sh", "echo loss=1; echo 'echo loss=9' > new; mv new t.sh")
+    runyard("run", "--in-place", "--sweep", "seed=1,2", "sweep.parallel=1", "--", "sh", "t.sh", "seed=0")
+    assert "+echo loss=9" in runyard("diff", "1", "2").stdout
+    assert sorted(row["runs"] for row in runyard.json("table")) == [[1], [2]]
