@@ -66,3 +66,12 @@ def test_a_recipe_goes_on_from_its_checkpoint_though_training_json_is_damaged(ru
     runyard("gc")
     runyard("resume", "1", "train.steps=3")
     assert '"start_step": 2' in (runyard.home / "1/attempt-2/training.json").read_text()
+
+
+def test_gc_spares_the_cache_while_a_recipe_of_another_home_is_live(runyard, tmp_path):
+    runyard.write("book.txt", "to be or not to be\n" * 200)
+    runyard("run", "-d", *TINY, "train.steps=1000000")
+    elsewhere = {"RUNYARD_HOME": str(tmp_path / "other")}
+    assert runyard.json("gc", env=elsewhere) == []
+    runyard("cancel", "1")
+    assert {item["kind"] for item in runyard.json("gc", env=elsewhere)} == {"caches"}

@@ -10,9 +10,14 @@ from runyard.base.units import format_size
 
 _sources = click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 _field = click.option(
-    "--field", default="text", show_default=True, help="The JSON field or Parquet column with the text."
+    "--field", default="text", show_default=True, help="The column or JSON field with the text."
 )
-_encoding = click.option("--encoding", default="utf-8", show_default=True, help="Of text and JSON Lines.")
+_encoding = click.option("--encoding", default="utf-8", show_default=True, help="Of text, CSV and JSON.")
+_dtype = click.option(
+    "--dtype",
+    type=click.Choice(["uint16", "uint32", "int32", "int64"]),
+    help="Of the ids in a .bin or .npy file without a header.",
+)
 
 
 @click.group()
@@ -31,6 +36,7 @@ def data() -> None:
 )
 @_field
 @_encoding
+@_dtype
 @click.option("--no-separator", is_flag=True, help="Put no end-of-text token between documents.")
 @click.option("--force", is_flag=True, help="Replace TARGET if it exists.")
 def convert(
@@ -39,6 +45,7 @@ def convert(
     tokenizer: str,
     field: str,
     encoding: str,
+    dtype: str | None,
     no_separator: bool,
     force: bool,
 ) -> None:
@@ -55,7 +62,7 @@ def convert(
     if path.exists() and not force:  # a shell glob with no target after it ends in one of the sources
         raise UserError(f"{path} exists. Choose another TARGET, or add --force to replace it.")
     reading = conversion.Reading(
-        tokenizer_name=tokenizer, field=field, encoding=encoding, separates=not no_separator
+        tokenizer_name=tokenizer, field=field, encoding=encoding, dtype=dtype, separates=not no_separator
     )
     tokens = conversion.convert(conversion.source_files(sources), path, reading)
     click.echo(f"{path}: {tokens:,} tokens, {format_size(path.stat().st_size)}")
@@ -78,19 +85,25 @@ def export(sources: tuple[str, ...], folder: str) -> None:
 @_sources
 @_field
 @_encoding
+@_dtype
 @click.option(
     "--vocab-size", type=click.IntRange(1), help="Fail if a token file has an id that is too large."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
 def inspect(
-    sources: tuple[str, ...], field: str, encoding: str, vocab_size: int | None, as_json: bool
+    sources: tuple[str, ...],
+    field: str,
+    encoding: str,
+    dtype: str | None,
+    vocab_size: int | None,
+    as_json: bool,
 ) -> None:
     """Read data files to the end, and say what they hold."""
     import json
 
     from runyard.data.convert import Reading, describe, source_files
 
-    reading = Reading(field=field, encoding=encoding)
+    reading = Reading(field=field, encoding=encoding, dtype=dtype)
     described = [describe(file, reading, vocab_size) for file in source_files(sources)]
     if as_json:
         click.echo(json.dumps(described, indent=1))

@@ -122,7 +122,7 @@ def gc(references: tuple[str, ...], dry_run: bool, all_checkpoints: bool, as_jso
         found += [
             cleanup.unused_snapshots(home),
             cleanup.leftovers(home),
-            *cleanup.cached_data(cache_dir(), summaries),
+            *cleanup.cached_data(cache_dir(), home, summaries),
         ]
     sizes: dict[tuple[str, str], int] = {}
     for waste in [waste for waste in found if waste.paths]:

@@ -24,11 +24,12 @@ _SHOWN_IDS, _SHOWN_CHARACTERS = 12, 60
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    """How to read whatever is not tokens already."""
+    """How to read the sources."""
 
     tokenizer_name: str = "gpt2"
     field: str = "text"
     encoding: str = "utf-8"
+    dtype: str | None = None
     separates: bool = True
 
     def __post_init__(self) -> None:
@@ -96,7 +97,7 @@ def describe(path: Path, reading: Reading, vocabulary_size: int | None = None) -
     """Facts about a file. All of it is read, so any damage is found."""
     facts: dict[str, Any] = {"path": str(path), "format": format_of(path), "bytes": path.stat().st_size}
     if facts["format"] in TOKEN_FORMATS:
-        file = open_tokens(path)
+        file = open_tokens(path, reading.dtype)
         if vocabulary_size is not None:
             file.check_vocabulary(vocabulary_size)
         extremes = [int(extreme) for piece in pieces(file.tokens) for extreme in (piece.min(), piece.max())]
@@ -119,7 +120,7 @@ def describe(path: Path, reading: Reading, vocabulary_size: int | None = None) -
 def _streams(path: Path, reading: Reading) -> Iterator[Iterator[Ids]]:
     """Each document's ids, in pieces that are not empty."""
     if format_of(path) in TOKEN_FORMATS:
-        return (filter(len, [ids]) for ids in open_tokens(path).documents())
+        return (filter(len, [ids]) for ids in open_tokens(path, reading.dtype).documents())
     return (filter(len, reading.tokenizer.encode_stream(texts)) for texts in reading.texts(path))
 
 

@@ -4,6 +4,7 @@ import contextlib
 import glob
 import hashlib
 import os
+import re
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,6 +12,8 @@ from pathlib import Path
 from runyard.base.errors import RunyardError, UserError
 from runyard.base.files import file_digest, temporary_name
 from runyard.base.places import is_url
+
+_NUMBERED = re.compile(r"(.*?)\{(\d{1,7})\.\.(\d{1,7})\}(.*)")  # as WebDataset names its shards
 
 
 def find_files(key: str, patterns: Sequence[str], *, keep_empty: bool = False) -> list[Path]:
@@ -55,6 +58,10 @@ def new_folder(target: Path) -> Iterator[Path]:
 
 
 def _matches(key: str, pattern: str) -> list[Path]:
+    if (numbered := _NUMBERED.fullmatch(pattern)) and not os.path.exists(pattern):
+        before, first, last, after = numbered.groups()
+        names = (f"{before}{number:0{len(first)}}{after}" for number in range(int(first), int(last) + 1))
+        return [path for name in names for path in _matches(key, name)]
     if is_url(pattern):
         from runyard.data.remote import fetch
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runyard.base.text import BLOCK_BYTES
-from runyard.data.formats.documents import read_documents
 from runyard.data.formats.files import DOCUMENT_FORMATS, format_of, open_data, text_in
+from runyard.data.formats.tables import read_documents
 
 
 def documents_in(path: Path, field: str = "text", encoding: str = "utf-8") -> Iterator[Iterator[str]]:
-    """Each document's text, in pieces: one for each row of JSON Lines or Parquet, or else the whole file."""
+    """Each document's text, in pieces: one for each row of a table, or else the whole file."""
     if format_of(path) in DOCUMENT_FORMATS:
         return (iter([text]) for text in read_documents(path, field, encoding))
     return iter([read_text(path, encoding)])

@@ -13,8 +13,9 @@ from runyard.base.errors import UserError
 from runyard.base.units import count, format_size
 from runyard.data import tokenizers
 from runyard.data.cache import cached_folder
-from runyard.data.files import find_files, fingerprint
+from runyard.data.files import fingerprint
 from runyard.data.formats import DOCUMENT_FORMATS, format_of
+from runyard.data.splits import Settings, files_of_split
 from runyard.data.text import documents_in
 from runyard.data.tokenizers import Ids, Tokenizer
 
@@ -31,17 +32,28 @@ class Corpus:
     files: list[Path]
     encoding: str
     fingerprint: str
-    field: str = "text"  # of JSON Lines and Parquet
+    field: str = "text"  # of a table
 
     @classmethod
     def find(cls, key: str, patterns: list[str], encoding: str = "utf-8", field: str = "text") -> Self:
-        files = find_files(key, patterns)
+        return cls.of_split(key, {key: patterns}, encoding, field)
+
+    @classmethod
+    def of_split(cls, key: str, settings: Settings, encoding: str = "utf-8", field: str = "text") -> Self:
+        """Without the files that belong to another of the settings."""
+        files = files_of_split(key, settings)
         return cls(key, files, encoding, fingerprint(files), field)
 
     @property
     def name(self) -> str:
         others = len(self.files) - 1
         return f"{self.files[0]} and {count(others, 'other file')}" if others else str(self.files[0])
+
+    @property
+    def recorded_fingerprint(self) -> str:
+        """Marks CSV as read by rows, so that a run that took the same bytes as plain text is not resumed."""
+        has_rows = any(format_of(file) in ("csv", "tsv") for file in self.files)
+        return f"{self.fingerprint}:rows" if has_rows else self.fingerprint
 
     def size(self) -> int:
         return sum(file.stat().st_size for file in self.files)
@@ -107,7 +119,7 @@ def cache_entry(shelf: str, corpus: Corpus, method: str, fill: Callable[[Path], 
     key = f"{_LAYOUT} {corpus.fingerprint} {corpus.encoding} {method}"
     for index, file in enumerate(corpus.files):
         if format_of(file) in DOCUMENT_FORMATS:  # the same bytes under another name would be plain text
-            key += f" {index} {corpus.field}"
+            key += f" {index} {format_of(file)} {corpus.field}"
 
     def fill_and_check(draft: Path) -> None:
         fill(draft)

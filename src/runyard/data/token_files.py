@@ -21,24 +21,24 @@ def holds_tokens(corpus: Corpus) -> bool:
     return True in examples
 
 
-def read_tokens(corpus: Corpus, vocab_size: int) -> Ids:
+def read_tokens(corpus: Corpus, vocab_size: int, stored_as: str | None = None) -> Ids:
     """Checked against the vocabulary, and mapped. Several files are first joined in the cache."""
     if len(corpus.files) == 1:
-        return _checked(corpus.files[0], vocab_size)
+        return _checked(corpus.files[0], vocab_size, stored_as)
     dtype = UINT16 if vocab_size <= 2**16 else INT32
 
     def join(draft: Path) -> None:
         with (draft / "ids").open("wb") as joined:
             for file in corpus.files:
-                for piece in pieces(_checked(file, vocab_size)):
+                for piece in pieces(_checked(file, vocab_size, stored_as)):
                     joined.write(piece.astype(dtype).data)
 
     formats = [format_of(file) for file in corpus.files]
-    ids = cache_entry("tokens", corpus, f"joined {vocab_size} {formats}", join) / "ids"
+    ids = cache_entry("tokens", corpus, f"joined {vocab_size} {formats} {stored_as}", join) / "ids"
     return np.memmap(ids, dtype, mode="r") if ids.stat().st_size else np.empty(0, dtype)
 
 
-def _checked(path: Path, vocab_size: int) -> Ids:
-    file = open_tokens(path)
+def _checked(path: Path, vocab_size: int, stored_as: str | None) -> Ids:
+    file = open_tokens(path, stored_as)
     file.check_vocabulary(vocab_size)
     return file.tokens

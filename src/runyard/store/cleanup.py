@@ -1,5 +1,7 @@
 """Finds what takes space and is no longer needed. Records, logs, metrics and outputs are never among it."""
 
+import contextlib
+import hashlib
 import os
 import re
 import time
@@ -8,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runyard.base.cache_entries import SHELVES, entries_on, is_abandoned_draft
-from runyard.base.files import remove_tree, walk_files
+from runyard.base.files import remove_tree, walk_files, write_atomic
 from runyard.store import checkpoints
 from runyard.store.home import Home
 from runyard.store.launchers import Launcher
 from runyard.store.records import Code, DamagedRecord
 from runyard.store.snapshots import Snapshots
-from runyard.store.status import LIVE, Summary
+from runyard.store.status import LIVE, Summary, summarize_all
 
 
 @dataclass(frozen=True)
@@ -78,8 +80,22 @@ def leftovers(home: Home) -> Waste:
     return Waste("leftovers", "of killed processes", [path for path in alive if not alive[path]] + drafts)
 
 
-def cached_data(cache: Path, summaries: list[Summary]) -> Iterator[Waste]:
-    """Downloads and prepared data, unless a live recipe or container of this home may be reading them."""
+def share_cache(cache: Path, home: Home) -> None:
+    """Tell `gc` in other homes to look at this one's runs before it empties the cache."""
+    path = os.fsencode(home.path)
+    note = cache / "homes" / f"{hashlib.sha256(path).hexdigest()[:16]}.runyard-home"
+    with contextlib.suppress(OSError):  # whoever needs to write there will report it
+        if not note.exists():
+            note.parent.mkdir(parents=True, exist_ok=True)
+            write_atomic(note, path)
+
+
+def cached_data(cache: Path, home: Home, summaries: list[Summary]) -> Iterator[Waste]:
+    """Downloads and prepared data, unless a live recipe or container of any home may be reading them."""
+    for note in cache.glob("homes/*.runyard-home"):
+        with contextlib.suppress(OSError):
+            if (other := Path(os.fsdecode(note.read_bytes()))) != home.path:
+                summaries = summaries + summarize_all(Home(other).runs())
     live = [item.record.job for item in summaries if item.state.status in LIVE]
     if not any(job.recipe or job.image for job in live):
         for name in SHELVES:

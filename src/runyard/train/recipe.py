@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from runyard.base.errors import UserError
-from runyard.data.files import find_files, fingerprint
+from runyard.data.files import fingerprint
 from runyard.data.order import derive_seed, shuffled_ids
+from runyard.data.splits import files_of_split, split_settings
 from runyard.store.checkpoints import MANIFEST
 from runyard.train.batches import Batch, Draw, Objective
 from runyard.train.config import SPLITS, RecipeConfig
@@ -60,7 +61,7 @@ class Recipe(Generic[C]):
         """Fill `samples` for these splits. Returns a fingerprint for each setting whose files were read."""
         fingerprints = {}
         for split in self.splits_to_read(splits):
-            files = find_files(f"data.{split}", self.config.data.patterns(split))
+            files = files_of_split(f"data.{split}", split_settings(self.config.data.patterns))
             fingerprints[f"data.{split}"] = fingerprint(files)
             self.samples[split] = self.read(files)
             if not self.size(split):

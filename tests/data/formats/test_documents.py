@@ -76,7 +76,7 @@ def test_parquet(tmp_path, parquet):
 
 @pytest.mark.parametrize(
     ("field", "message"),
-    [("txt", " has no column 'txt'.*'text'"), ("id", ", row 1: .*int64"), ("gaps", ", row 3: .*null")],
+    [("txt", " has no column 'txt'.*'text'"), ("id", ", row 1: .*a number"), ("gaps", ", row 3: .*null")],
 )
 def test_parquet_without_text(parquet, field, message):
     with pytest.raises(UserError, match=rf"a\.parquet{message}"):

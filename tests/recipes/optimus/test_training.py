@@ -6,7 +6,7 @@ from recipes.optimus.tiny_vae import prepared, sentences, tiny_config
 from train.training import InProcess, ending, untimed, weights_of
 
 from runyard.base.errors import UserError
-from runyard.recipes.optimus import lines
+from runyard.base.text import split_lines
 from runyard.recipes.optimus.recipe import OptimusRecipe
 
 CLEAN = "a dog runs .\nthe café is full\n"
@@ -39,7 +39,7 @@ def test_sentences_are_read_as_people_save_them(tmp_path, content, changes):
 
 
 def test_lines_may_span_the_pieces_that_a_file_is_read_in():
-    assert list(lines._split(["a", "b\n\nc", "d", "\n", "e"])) == ["ab", "", "cd", "e"]
+    assert list(split_lines(["a", "b\n\nc", "d", "\n", "e"])) == ["ab", "", "cd", "e"]
 
 
 def test_dropped_lines_are_counted_and_reported(tmp_path, capsys):

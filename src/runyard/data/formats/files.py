@@ -10,16 +10,18 @@ from typing import IO, cast
 from runyard.base.errors import UserError
 from runyard.base.text import BLOCK_BYTES, blocks_of, decode
 
-TOKEN_FORMATS = ("tok16", "tok32", "bin", "npz", "tfrecords")
-DOCUMENT_FORMATS = ("jsonl", "parquet")
+TOKEN_FORMATS = ("tok16", "tok32", "bin", "npy", "npz", "tfrecords")
+DOCUMENT_FORMATS = ("jsonl", "parquet", "csv", "tsv")
 
 _SUFFIXES = {f".{name}": name for name in TOKEN_FORMATS + DOCUMENT_FORMATS} | {
     ".tfrecord": "tfrecords",
+    ".tab": "tsv",
     ".ndjson": "jsonl",
     ".json": "jsonl",  # as C4 and others name their JSON Lines
 }
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 _OTHER_COMPRESSION = (".zst", ".zstd", ".bz2", ".xz", ".lz4", ".zip")
+_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 _REMEDY = (
     "If it is text, save it as UTF-8 or name its encoding, such as data.encoding=cp1252 or utf-16-le "
     "(--encoding for `runyard data`); if not, leave it out with a glob such as 'folder/*.txt'."
@@ -30,6 +32,8 @@ def format_of(path: Path) -> str:
     """One of `TOKEN_FORMATS` or `DOCUMENT_FORMATS`, by the file's name; for any other name, `text`."""
     if path.suffix.lower() in _OTHER_COMPRESSION:
         raise UserError(f"{path}: only gzip is read directly; unpack this file first.")
+    if path.suffix.lower() in _WORKBOOKS:
+        raise UserError(f"{path} is a workbook. Export its sheet as CSV in UTF-8, and name that file.")
     suffix = Path(path.stem if has_gzip_name(path) else path.name).suffix.lower()
     return _SUFFIXES.get(suffix.partition("-")[0], "text")  # shards end like .tfrecord-00003-of-00064
 

@@ -1,18 +1,23 @@
-"""Bare ids: `.tok16`, `.tok32`, and the `.bin` of nanoGPT or, behind a header, of llm.c."""
+"""Bare ids: `.tok16`, `.tok32` and nanoGPT's `.bin`, or behind a header, llm.c's `.bin` and `.npy`."""
 
+import math
 import struct
+import tokenize
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from numpy.lib import format as npy
 
 from runyard.base.errors import UserError
 from runyard.data.formats.ids import INT32, PIECE, UINT16, Document, Ids
 
 DTYPES: dict[str, np.dtype[Any]] = {"tok16": UINT16, "tok32": INT32, "bin": UINT16}
+FORMATS = (*DTYPES, "npy")
 
+_SAMPLE_BYTES = 1 << 20
 _LLMC_HEADER_BYTES = 1024
 _LLMC_DTYPES: dict[tuple[int, int], np.dtype[Any]] = {(20240520, 1): UINT16, (20240801, 7): INT32}
 _LOOKALIKES = {
@@ -44,16 +49,16 @@ class _Layout:
         return (size - self.offset) // width
 
 
-def map_ids(path: Path, file: IO[bytes], kind: str) -> Ids:
-    layout = _layout(path, file, kind)
+def map_ids(path: Path, file: IO[bytes], kind: str, dtype: str | None) -> Ids:
+    layout = _layout(path, file, kind, dtype)
     if not (count := layout.count(path, file.seek(0, 2))):
         return np.empty(0, layout.dtype)
     return np.memmap(file, layout.dtype, "r", layout.offset, (count,))
 
 
-def read(path: Path, file: IO[bytes], kind: str) -> Iterator[Document]:
+def read(path: Path, file: IO[bytes], kind: str, dtype: str | None) -> Iterator[Document]:
     """The whole stream as one document, for a file that cannot be mapped."""
-    layout = _layout(path, file, kind)
+    layout = _layout(path, file, kind, dtype)
 
     def stream() -> Iterator[Ids]:
         file.seek(layout.offset)
@@ -64,8 +69,11 @@ def read(path: Path, file: IO[bytes], kind: str) -> Iterator[Document]:
     yield stream()
 
 
-def _layout(path: Path, file: IO[bytes], kind: str) -> _Layout:
-    start = file.read(32)
+def _layout(path: Path, file: IO[bytes], kind: str, dtype: str | None) -> _Layout:
+    """`dtype` is the user's word for a file whose name and header give none."""
+    start = file.read(_SAMPLE_BYTES)
+    if kind == "npy" and start.startswith(npy.MAGIC_PREFIX):
+        return _npy_layout(path, file)
     for magic, what in _LOOKALIKES.items():
         if start.startswith(magic):
             raise UserError(f"{path} is {what}, not a file of bare token ids.")
@@ -75,4 +83,40 @@ def _layout(path: Path, file: IO[bytes], kind: str) -> _Layout:
             return _Layout(_LLMC_DTYPES[number, version], _LLMC_HEADER_BYTES, count)
         if number in dict(_LLMC_DTYPES.keys()):
             raise UserError(f"{path} has an llm.c header of version {version}, which runyard does not know.")
+    if kind in ("bin", "npy") and dtype is not None:
+        return _Layout(np.dtype(dtype).newbyteorder("<"))
+    if kind == "npy":  # as OLMo's are
+        raise UserError(f"{path} has no NumPy header. If it holds bare ids, {_name_the_type(_likely(start))}")
+    if kind == "bin" and (likely := _likely(start)) != "uint16":
+        raise UserError(
+            f"{path} seems to hold {likely} ids: read as uint16, every second one is 0 or nearly. "
+            f"Please {_name_the_type(likely)}"
+        )
     return _Layout(DTYPES[kind])
+
+
+def _name_the_type(likely: str) -> str:
+    return f"give their type, as in data.dtype={likely} (--dtype for `runyard data`)."
+
+
+def _likely(start: bytes) -> str:
+    """Wider ids have upper halves of 0, or little more, since no vocabulary has a million tokens."""
+    low, high = np.frombuffer(start, UINT16, len(start) // 4 * 2).reshape(-1, 2).T
+    if len(low) < 4 or not low.any() or high.max() >= 16 or (high.any() and low.max() < 256):
+        return "uint16"
+    return "uint32" if low[1::2].any() or high[1::2].any() else "int64"
+
+
+def _npy_layout(path: Path, file: IO[bytes]) -> _Layout:
+    file.seek(0)
+    try:
+        is_old = npy.read_magic(file) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0)(file)
+    except (ValueError, SyntaxError, tokenize.TokenError) as error:
+        raise UserError(f"{path} is cut off or damaged: {error}.") from None
+    if dtype.kind not in "iu" or sum(side > 1 for side in shape) > 1:
+        raise UserError(
+            f"{path} holds {dtype} values of shape {shape}, but token ids are a one-dimensional array of "
+            "integers. Save rows that have no padding with array.ravel()."
+        )
+    return _Layout(dtype, file.tell(), math.prod(shape))

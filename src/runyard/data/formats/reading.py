@@ -25,7 +25,7 @@ _CACHE_VERSION = 1
 @dataclass(frozen=True, eq=False)
 class TokenFile:
     path: Path
-    tokens: Ids  # read-only and mapped; uint16 or int32
+    tokens: Ids  # read-only and mapped
     ends: Ids  # where each document ends; a format without documents has one
 
     def documents(self) -> Iterator[Ids]:
@@ -43,22 +43,30 @@ class TokenFile:
             )
 
 
-def open_tokens(path: Path) -> TokenFile:
+def open_tokens(path: Path, dtype: str | None = None) -> TokenFile:
+    """`dtype` is that of a `.bin` or `.npy` file without a header."""
     if (kind := format_of(path)) not in TOKEN_FORMATS:
         raise UserError(f"{path} is not a token file: its name ends in none of .{', .'.join(TOKEN_FORMATS)}.")
     with open_data(path) as file:
-        if kind in raw.DTYPES and not is_compressed(file):
-            tokens = raw.map_ids(path, file, kind)
+        if kind in raw.FORMATS and not is_compressed(file):
+            tokens = raw.map_ids(path, file, kind, dtype)
             return TokenFile(path, tokens, np.array([len(tokens)]))
         status = os.fstat(file.fileno())
-        stamp = (_CACHE_VERSION, path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        stamp = (
+            _CACHE_VERSION,
+            dtype,
+            path.resolve(),
+            status.st_size,
+            status.st_mtime_ns,
+            status.st_ctime_ns,
+        )
         try:
             folder = cache_folder("converted") / hashlib.sha256(ascii(stamp).encode()).hexdigest()[:32]
             if folder.exists():
                 if is_intact(folder / SEAL) and (found := _load(path, folder)):
                     return found
                 remove_tree(folder)
-            _convert(path, file, kind, folder)
+            _convert(path, file, kind, dtype, folder)
         except OSError as error:
             if error.errno is None:  # gzip's, which `open_data` explains
                 raise
@@ -85,14 +93,14 @@ def _map(path: Path, dtype: np.dtype[Any]) -> Ids:
     return np.memmap(path, dtype, "r") if path.stat().st_size else np.empty(0, dtype)
 
 
-def _convert(path: Path, file: IO[bytes], kind: str, folder: Path) -> None:
+def _convert(path: Path, file: IO[bytes], kind: str, dtype: str | None, folder: Path) -> None:
     draft = temporary_name(folder)
     draft.mkdir()
     try:
         # Most vocabularies fit 16 bits, and a larger one shows within the first few documents.
-        if not _store(path, _documents(path, file, kind), draft / "tok16", UINT16):
+        if not _store(path, _documents(path, file, kind, dtype), draft / "tok16", UINT16):
             (draft / "tok16").unlink()
-            _store(path, _documents(path, file, kind), draft / "tok32", INT32)
+            _store(path, _documents(path, file, kind, dtype), draft / "tok32", INT32)
         for written in draft.iterdir():
             sync(written)
         write_seal(draft / SEAL, list(draft.iterdir()))
@@ -101,10 +109,10 @@ def _convert(path: Path, file: IO[bytes], kind: str, folder: Path) -> None:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _documents(path: Path, file: IO[bytes], kind: str) -> Iterator[Document]:
+def _documents(path: Path, file: IO[bytes], kind: str, dtype: str | None) -> Iterator[Document]:
     file.seek(0)
-    if kind in raw.DTYPES:
-        return raw.read(path, file, kind)
+    if kind in raw.FORMATS:
+        return raw.read(path, file, kind, dtype)
     return (npz.read if kind == "npz" else tfrecords.read)(path, file)
 
 

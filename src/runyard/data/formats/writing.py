@@ -11,18 +11,17 @@ import numpy as np
 from runyard.base.errors import RunyardError, UserError
 from runyard.base.files import replacing
 from runyard.data.formats import npz, raw, tfrecords
-from runyard.data.formats.files import TOKEN_FORMATS, format_of, has_gzip_name
+from runyard.data.formats.files import format_of, has_gzip_name
 from runyard.data.formats.ids import INT32, LARGEST_ID, Ids, first_outside, pieces
 
+_WRITTEN = ("tok16", "tok32", "bin", "npz", "tfrecords")
 KEEP_DOCUMENTS = ("npz", "tfrecords")
 
 
 def output_format(path: Path) -> str:
     """The format that `write_tokens` would give `path`, so that a wrong name is refused before any work."""
-    if (kind := format_of(path)) not in TOKEN_FORMATS:
-        raise UserError(
-            f"cannot write tokens to {path}: end its name in one of .{', .'.join(TOKEN_FORMATS)}."
-        )
+    if (kind := format_of(path)) not in _WRITTEN:
+        raise UserError(f"cannot write tokens to {path}: end its name in one of .{', .'.join(_WRITTEN)}.")
     if kind == "npz" and has_gzip_name(path):
         raise UserError(
             f"cannot write {path}: an .npz file is compressed already, so leave out {path.suffix}."

@@ -1,5 +1,6 @@
-"""Finds pictures and their captions: same-named .txt files, or COCO's JSON. Loads without torch."""
+"""Finds pictures and their captions: same-named .txt or .json files, or COCO's JSON. Loads without torch."""
 
+import contextlib
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -12,6 +13,7 @@ from runyard.base.errors import UserError
 from runyard.base.text import SAVE_AS_UTF8, text_of
 from runyard.base.units import count
 from runyard.data.files import find_files
+from runyard.data.pictures.archives import ARCHIVES
 from runyard.data.pictures.read import SUFFIXES, Stored, members
 from runyard.data.pictures.sets import listing
 
@@ -50,6 +52,7 @@ def find_captioned(key: str, patterns: Sequence[str], encoding: str = "utf-8") -
     pairing.add_files(_ending(files, ".txt"), encoding)
     for table in tables:
         pairing.add_table(table)
+    pairing.add_metadata(_ending(files, ".json"))
     if not pairing.captions:
         raise UserError(
             f"{key}: none of the {count(len(pictures), 'picture')} in {', '.join(patterns)} has a caption. "
@@ -86,6 +89,10 @@ class _Coco(msgspec.Struct):
     annotations: list[_CocoCaption]
 
 
+class _Metadata(msgspec.Struct):
+    caption: str
+
+
 class _Pairing:
     def __init__(self, pictures: list[Stored]) -> None:
         self._pictures = pictures
@@ -111,6 +118,16 @@ class _Pairing:
                     self.captions[pictures[key][0]] = lines
             texts = unpaired
         self.orphans += texts
+
+    def add_metadata(self, files: list[Stored]) -> None:
+        """WebDataset may have a picture's caption in the JSON file beside it."""
+        beside = {_folder_and_stem(file): file for file in files}
+        for key, pictures in _grouped(self.free, _folder_and_stem).items():
+            if key in beside and len(pictures) == 1:
+                with contextlib.suppress(msgspec.DecodeError):  # listed among those without a caption
+                    found = msgspec.json.decode(_text(beside[key], "utf-8"), type=_Metadata)
+                    if lines := _tidy([found.caption]):
+                        self.captions[pictures[0]] = lines
 
     def add_table(self, table: Stored) -> None:
         """A picture that has captions already keeps those."""
@@ -139,13 +156,18 @@ class _Pairing:
 
 
 def _files(key: str, patterns: Sequence[str]) -> list[Stored]:
-    """A zip stands for its members, unless it lies among loose pictures: those are then its unpacked copy."""
+    """An archive stands for its members, but for those that lie unpacked in the same folder."""
     files = []
     for one in [[pattern] for pattern in patterns] or [[]]:  # `find_files` explains a setting that is empty
         found = [Stored(path) for path in find_files(key, one, keep_empty=True)]
-        archives = [] if _ending(found, *SUFFIXES) else _ending(found, ".zip")
-        files += found + [member for archive in archives for member in members(archive.path)]
+        packed = [member for archive in _ending(found, *ARCHIVES) for member in members(archive.path)]
+        loose = {_name_and_size(file) for file in found} if packed else set()
+        files += found + [member for member in packed if _name_and_size(member) not in loose]
     return list(dict.fromkeys(files))
+
+
+def _name_and_size(file: Stored) -> Hashable:
+    return _plain(file.place.name), file.size()
 
 
 def _of_this_split(

@@ -1,11 +1,10 @@
-"""Reads a picture as a viewer shows it, from a file or a member of a zip. Loads without torch."""
+"""Reads a picture as a viewer shows it, from a file or a member of an archive. Loads without torch."""
 
 import contextlib
 import functools
 import io
 import warnings
-import zipfile
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -17,6 +16,8 @@ from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 from runyard.base.errors import UserError
 from runyard.base.files import file_stamp
 from runyard.base.units import format_size
+from runyard.data.pictures.archives import archive_at
+from runyard.data.splits import same_file
 
 Pixels = NDArray[np.uint8]
 """(height, width, 3) in sRGB, or a stack of those."""
@@ -37,7 +38,7 @@ class BadImage(UserError):
 
 @dataclass(frozen=True)
 class Stored:
-    """A file, or a member of the zip at `path`."""
+    """A file, or a member of the zip or tar at `path`."""
 
     path: Path
     member: str | None = None
@@ -47,29 +48,31 @@ class Stored:
 
     @functools.cached_property
     def place(self) -> PurePosixPath:
-        """The path that it would have if the zip were a folder."""
+        """The path that it would have if the archive were a folder."""
         return PurePosixPath(self.path, (self.member or "").replace("\\", "/").lstrip("/"))
 
     def open(self) -> IO[bytes]:
-        return self.path.open("rb") if self.member is None else _archive(self.path).open(self.member)
+        return self.path.open("rb") if self.member is None else archive_at(self.path).open(self.member)
+
+    def identity(self) -> Hashable:
+        return same_file(self.path), self.member
 
     def read(self) -> bytes:
-        with _explained(self), self.open() as file:
-            size = (
-                _archive(self.path).getinfo(self.member).file_size
-                if self.member
-                else file_stamp(self.path)[0]
-            )
-            if size > MAX_BYTES:
+        with _explained(self):
+            if (size := self.size()) > MAX_BYTES:
                 raise BadImage(f"{self} is larger than {format_size(MAX_BYTES)}, which is the limit.")
-            return file.read(size)
+            with self.open() as file:
+                return file.read(size)
+
+    def size(self) -> int:
+        return archive_at(self.path).sizes[self.member] if self.member else file_stamp(self.path)[0]
 
 
 def members(archive: Path) -> list[Stored]:
-    """A zip's files by name, without hidden ones and those that macOS adds."""
+    """An archive's files by name, without hidden ones and those that macOS adds."""
     return [
         Stored(archive, name)
-        for name in sorted(set(_archive(archive).namelist()))
+        for name in sorted(archive_at(archive).sizes)
         if not name.endswith("/")
         and not any(part == "__MACOSX" or part.startswith(".") for part in PurePosixPath(name).parts)
     ]
@@ -156,18 +159,3 @@ def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
 def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform:
     source, target = ImageCms.ImageCmsProfile(io.BytesIO(profile)), ImageCms.createProfile("sRGB")
     return ImageCms.buildTransform(source, target, mode, "RGB", flags=ImageCms.Flags.NOCACHE)  # for threads
-
-
-def _archive(path: Path) -> zipfile.ZipFile:
-    return _open_archive(path, file_stamp(path))
-
-
-@functools.lru_cache(maxsize=16)
-def _open_archive(path: Path, _stamp: tuple[int, int]) -> zipfile.ZipFile:
-    """Kept open, since opening one reads its whole list of members."""
-    try:
-        return zipfile.ZipFile(path)
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}.") from None
-    except (zipfile.BadZipFile, NotImplementedError, ValueError):
-        raise UserError(f"{path} is cut off or damaged, or is not a zip file.") from None

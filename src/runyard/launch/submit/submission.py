@@ -22,6 +22,7 @@ from runyard.spec.job import Job
 from runyard.spec.secrets import MARKER, Secrets
 from runyard.spec.target import Target
 from runyard.store import records
+from runyard.store.cleanup import share_cache
 from runyard.store.home import Home, NewRun
 from runyard.store.launchers import Launcher
 from runyard.store.pins import Pins
@@ -106,6 +107,8 @@ class Submission:
         """Refuse what cannot run on the target, and pull its image while there is a network."""
         self.backend.check(job)
         check_runnable(job, self.secrets)
+        if job.recipe or job.image:
+            share_cache(cache_dir(), self.home)
         if job.image and self.target.container and job.image not in self._images:
             from runyard.launch.job.containers import prepare_image
 

@@ -1,5 +1,6 @@
 """From the settings of a recipe for pictures to its checked splits. Loads without torch."""
 
+import functools
 import math
 import zipfile
 from collections.abc import Sequence
@@ -10,8 +11,10 @@ from runyard.base.units import count
 from runyard.data.cache import cached_folder
 from runyard.data.order import shuffled_ids
 from runyard.data.pictures import shapes
-from runyard.data.pictures.captions import find_captioned, find_pictures
+from runyard.data.pictures.captions import Found, find_captioned, find_pictures
+from runyard.data.pictures.read import Stored
 from runyard.data.pictures.sets import LAYOUT, ImageSet, listing
+from runyard.data.splits import items_of_split, split_settings
 from runyard.recipes.common.picture_config import ImageData
 
 
@@ -23,13 +26,18 @@ class ImageSplits:
 
 
 def read_splits(data: ImageData, splits: Sequence[str], *, captioned: bool) -> ImageSplits:
+    @functools.cache
+    def find(key: str, *patterns: str) -> Found:
+        return find_captioned(key, patterns, data.encoding) if captioned else find_pictures(key, patterns)
+
     result = ImageSplits()
     for split in splits:
         key, patterns = f"data.{split}", data.patterns(split)
         if split == "train" and not patterns and data.shapes:
             patterns = [str(_drawn_shapes(data.shapes, data.image_size))]
-        found = find_captioned(key, patterns, data.encoding) if captioned else find_pictures(key, patterns)
-        everything = ImageSet.of(key, list(found.captions), list(found.captions.values()))
+        found, settings = find(key, *patterns), {**split_settings(data.patterns), key: patterns}
+        own = items_of_split(key, settings, lambda key, given: find(key, *given).captions, Stored.identity)
+        everything = ImageSet.of(key, own, [found.captions[picture] for picture in own])
         images, problems = everything.readable(skip=data.skip_bad_images)
         result.warnings += found.warnings
         if problems:

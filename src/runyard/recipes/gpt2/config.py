@@ -27,7 +27,9 @@ class TextData(DataConfig):
     encoding: Encoding = "utf-8"
     """Of text files."""
     field: str = "text"
-    """The one that holds the text, in JSON Lines and Parquet."""
+    """The column that holds the text, in CSV, TSV, JSON and Parquet."""
+    dtype: Literal["uint16", "uint32", "int32", "int64"] | None = None
+    """Of the ids in a `.bin` or `.npy` file without a header. `null` is uint16 for `.bin`."""
     max_held_back_tokens: Annotated[int, Field(ge=2)] | None = 250_000
     """The most that `valid_fraction` may take."""
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, cast
 from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.data import token_cache, tokenizers
+from runyard.data.splits import split_settings
 from runyard.data.token_cache import Corpus
 from runyard.data.token_files import holds_tokens, read_tokens
 from runyard.data.tokenizers import Ids, Tokenizer
@@ -66,7 +67,7 @@ class GPT2Recipe(Recipe[GPT2Config]):
     def prepare(self, splits: Sequence[str] = SPLITS) -> dict[str, str]:
         data = self.config.data
         corpora = {
-            split: Corpus.find(f"data.{split}", data.patterns(split), data.encoding, data.field)
+            split: Corpus.of_split(f"data.{split}", split_settings(data.patterns), data.encoding, data.field)
             for split in self.splits_to_read(splits)
         }
         if self.source is None:
@@ -80,7 +81,7 @@ class GPT2Recipe(Recipe[GPT2Config]):
             raise UserError(f"eval.stride={stride} would skip tokens: the model's context is {context}.")
         for split, corpus in corpora.items():
             if holds_tokens(corpus):
-                tokens = read_tokens(corpus, self.architecture.vocab_size)
+                tokens = read_tokens(corpus, self.architecture.vocab_size, data.dtype)
             else:
                 tokens = token_cache.tokenize(corpus, self.tokenizer)
             kept = len(tokens) - (self._held_back(tokens) if split == "train" else 0)
@@ -88,7 +89,7 @@ class GPT2Recipe(Recipe[GPT2Config]):
             self.windows[split] = Windows(tokens[:kept], context, stride)
             if kept < len(tokens):
                 self.windows["valid"] = Windows(tokens[kept:], context, stride)
-        return {corpus.key: corpus.fingerprint for corpus in corpora.values()}
+        return {corpus.key: corpus.recorded_fingerprint for corpus in corpora.values()}
 
     def size(self, split: str) -> int:
         return self.windows[split].count(training=split == "train") if split in self.windows else 0

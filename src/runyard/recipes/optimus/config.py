@@ -25,6 +25,8 @@ BASE_SIZE = {"layers": 12, "width": 768, "heads": 12}
 class SentenceData(DataConfig):
     max_words: PositiveInt | None = 100
     """Longer lines are dropped, as are those with more tokens than the model has positions (512)."""
+    field: str = "text"
+    """The column that holds the sentence, in CSV, TSV, JSON and Parquet."""
     labelled: bool = False
     """Each line is a label, a tab and the sentence. The label is not used."""
     shuffle: bool = True

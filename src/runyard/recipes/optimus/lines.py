@@ -1,10 +1,11 @@
-"""Reads files of one sentence a line."""
+"""Reads files of one sentence a line, or a row."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from runyard.base.errors import UserError
 from runyard.base.text import split_lines
+from runyard.data.formats import DOCUMENT_FORMATS, format_of, read_documents
 from runyard.data.text import read_text
 from runyard.recipes.optimus.config import SentenceData
 
@@ -19,6 +20,9 @@ def tidy(sentence: str) -> str:
 def read_lines(files: Iterable[Path], data: SentenceData) -> Iterator[str]:
     """Every line, tidied, the empty ones too."""
     for file in files:
+        if format_of(file) in DOCUMENT_FORMATS and not data.labelled:
+            yield from map(tidy, read_documents(file, data.field, data.encoding))
+            continue
         for number, text in enumerate(split_lines(read_text(file, data.encoding)), start=1):
             if data.labelled and tidy(text):
                 _, tab, text = text.partition("\t")

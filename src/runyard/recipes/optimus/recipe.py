@@ -12,6 +12,7 @@ import numpy as np
 
 from runyard.base.console import notice
 from runyard.data.buckets import LengthBuckets
+from runyard.data.splits import split_settings
 from runyard.data.token_cache import Corpus
 from runyard.recipes.optimus.config import OptimusConfig
 from runyard.recipes.optimus.options import LatentOptions
@@ -50,7 +51,7 @@ class OptimusRecipe(Recipe[OptimusConfig]):
     def prepare(self, splits: Sequence[str] = SPLITS) -> dict[str, str]:
         data = self.config.data
         corpora = {
-            split: Corpus.find(f"data.{split}", data.patterns(split), data.encoding)
+            split: Corpus.of_split(f"data.{split}", split_settings(data.patterns), data.encoding, data.field)
             for split in self.splits_to_read(splits)
         }
         if self.source is None:
@@ -62,7 +63,10 @@ class OptimusRecipe(Recipe[OptimusConfig]):
             self._hold_back()
         if "train" in splits:
             self._check_schedule()
-        return {corpus.key: corpus.fingerprint for corpus in corpora.values()}
+        return {
+            corpus.key: corpus.fingerprint if data.labelled else corpus.recorded_fingerprint
+            for corpus in corpora.values()
+        }
 
     def size(self, split: str) -> int:
         return len(self.sentences.get(split, ()))

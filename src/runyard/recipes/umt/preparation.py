@@ -68,8 +68,17 @@ class Preparation:
 
     def _corpus(self, side: Side) -> Corpus:
         if side not in self._corpora:
-            self._corpora[side] = find_corpus(side, self.config.data.encoding)
+            evaluated = self._evaluated_sides()
+            self._corpora[side] = find_corpus(
+                side, self.config.data.encoding, [] if side in evaluated else evaluated
+            )
         return self._corpora[side]
+
+    def _evaluated_sides(self) -> list[Side]:
+        data, splits = self.config.data, ("valid", "test")
+        sides = {side for split in splits for side in directions.mono_sets(data, split).values()}
+        sides |= {pair[0] for split in splits for pair in directions.parallel_sets(data, split).values()}
+        return sorted(sides)
 
     def _text(self, side: Side) -> Text:
         if side not in self._texts:

@@ -95,9 +95,13 @@ class Text:
         return [self.words[number] for number in self.sentences[line]]
 
 
-def find_corpus(side: Side, encoding: str) -> Corpus:
-    patterns = [_fill_in(path, side.language) if side.is_template else path for path in side.patterns]
-    corpus = Corpus.find(named(side.key), patterns, encoding)
+def find_corpus(side: Side, encoding: str, evaluated: Iterable[Side] = ()) -> Corpus:
+    """Without the files of the `evaluated` sides."""
+    settings: dict[str, list[str]] = {}
+    for each in (side, *evaluated):
+        patterns = [_fill_in(path, each.language) if each.is_template else path for path in each.patterns]
+        settings.setdefault(named(each.key), []).extend(patterns)
+    corpus = Corpus.of_split(named(side.key), settings, encoding)
     if len(corpus.files) > 1 and any(file.suffix == ".pth" for file in corpus.files):
         raise UserError(f"{corpus.key}: a .pth file cannot be joined with other files, as in {corpus.name}.")
     return corpus

@@ -53,6 +53,11 @@ def _text(path: Path, width: int, encoding: str) -> Iterator[_Entry]:
             declared = int(fields[0])
             _check_width(path, int(fields[1]), width)
             continue
+        # A word may also be a tab or a space, or hold one, as GloVe's ". . ." does.
+        is_blank = len(fields) == width and line[0] in " \t" and _is_number(fields[0])
+        if is_blank or (len(fields) > width + 1 and not _is_number(fields[-width - 1])):
+            count += 1  # no token has a space in it, so this vector is none of theirs
+            continue
         if len(fields) != width + 1:
             raise UserError(
                 f"{path}:{number}: {len(fields) - 1} fields follow the word, but {named('model.width')} asks "
@@ -62,6 +67,14 @@ def _text(path: Path, width: int, encoding: str) -> Iterator[_Entry]:
         yield f"{path}:{number}", fields[0], fields[1:]
     if declared not in (None, count):
         raise UserError(f"{path} has {count:,} vectors, but its first line says {declared:,}. Is it cut off?")
+
+
+def _is_number(field: str) -> bool:
+    try:
+        float(field)
+    except ValueError:
+        return False
+    return True
 
 
 def _pickled(path: Path, width: int) -> Iterator[_Entry]:

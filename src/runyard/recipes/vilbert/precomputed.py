@@ -27,6 +27,7 @@ _NAMES = {
     "height": ("image_h", "img_h", "height"),
     "ids": ("image_ids", "image_id"),
 }
+_ROUNDING = 1e-3  # of the picture's side
 # By the number of a row's fields: where the width, height and count are. The boxes and features are last.
 _TSV_FIELDS = {6: (1, 2, 3), 10: (2, 1, 7)}  # bottom-up attention's own; LXMERT's
 
@@ -151,6 +152,11 @@ def _checked(
         boxes = boxes / size if boxes.max() > 1.5 else boxes
     elif boxes.max() > 1.5:
         raise UserError(f"{place} has boxes in pixels, but no image_w and image_h to scale them by.")
+    if (backwards := (boxes[:, 2:] + _ROUNDING < boxes[:, :2]).any(axis=1)).any():
+        raise UserError(
+            f"{place}: box {backwards.argmax() + 1} ends before it begins. Boxes are left, top, right, "
+            "bottom. If these are x, y, width, height, convert them with boxes[:, 2:] += boxes[:, :2]."
+        )
     if not np.isfinite(regions := join(boxes, features)).all():
         raise UserError(f"{place} has numbers that are NaN, infinite or beyond 65,504.")
     return regions

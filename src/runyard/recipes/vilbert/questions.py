@@ -11,6 +11,7 @@ import msgspec
 
 from runyard.base.errors import UserError
 from runyard.data.files import find_files
+from runyard.data.pictures.archives import ARCHIVES
 from runyard.data.pictures.read import SUFFIXES, Stored, members
 from runyard.recipes.vilbert.scoring import answer_type
 
@@ -96,11 +97,11 @@ class Album:
 
 
 def stored_in(key: str, places: Sequence[str]) -> list[Stored]:
-    """Every file, with the members of each zip in its place."""
+    """Every file, with the members of each archive in its place."""
     return [
         stored
         for file in find_files(key, places, keep_empty=True)
-        for stored in (members(file) if file.suffix.lower() == ".zip" else [Stored(file)])
+        for stored in (members(file) if file.name.lower().endswith(ARCHIVES) else [Stored(file)])
     ]
 
 

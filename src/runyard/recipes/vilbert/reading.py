@@ -3,12 +3,14 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from runyard.base.errors import UserError
 from runyard.data.files import find_files
+from runyard.data.pictures.read import Stored
+from runyard.data.splits import items_of_split, split_settings
 from runyard.data.text import read_text
 from runyard.recipes.vilbert import vqa_v2
 from runyard.recipes.vilbert.config import QuestionData
@@ -38,12 +40,16 @@ class Reader:
             if data.shapes is None:
                 raise UserError(f"{key} is not set. Add {key}=PATH, with {_FORMATS}.")
             places = [str(drawn_shapes(data.shapes))]
-        if not (questions := [question for place in places for question in self._read_place(key, place)]):
+        settings = {**split_settings(data.patterns), key: places}
+        own = set(items_of_split(key, settings, _unsliced_files, Stored.identity))
+        questions = [question for place in places for question in self._read_place(key, place, own)]
+        if not questions:
             raise UserError(f"{key}: {' and '.join(places)} leaves no questions.")
         return questions
 
-    def _read_place(self, key: str, place: str) -> list[Question]:
-        """A slice may be empty, as `[1000:]` is of a small set."""
+    def _read_place(self, key: str, place: str, own: set[Stored]) -> list[Question]:
+        """`own` are this split's files. A slice may be empty, as `[1000:]` is of a small set."""
+        foreign = set(_unsliced_files(key, [place])) - own
         part, limit = slice(self._data.max_questions), self._data.max_questions
         if not os.path.exists(place) and (sliced := _SLICED.fullmatch(place)):
             place, part = sliced[1], slice(*(int(end) if end else None for end in sliced.groups()[1:]))
@@ -52,13 +58,18 @@ class Reader:
             folders = list(dict.fromkeys([folder or ".", *map(os.path.dirname, self._images)]))
             split = vqa_v2.files_of_split(key, name, folders)
             return vqa_v2.read_questions(split, self._album(Path(folder)), part)[:limit]
-        files = _files_at(key, place)
+        listed = _files_at(key, place)
+        files = [file for file in listed if Stored(file) not in foreign]
+        if listed and not files:
+            return []
         if len(files) == 1 and self._is_vqa(files[0]):  # the pictures outside the slice need not be there
             return vqa_v2.read_questions(vqa_v2.files_beside(files[0]), self._album(files[0].parent), part)[
                 :limit
             ]
         questions = [question for file in files for question in self._read_file(file)]
-        if not (questions := questions if files else ask_about_shapes(stored_in(key, [place]))):
+        if not files:
+            questions = ask_about_shapes([file for file in stored_in(key, [place]) if file not in foreign])
+        if not questions:
             raise UserError(f"{key}: there are no questions in {place}. It takes {_FORMATS}.")
         return questions[part][:limit]
 
@@ -78,6 +89,14 @@ class Reader:
     def _album(self, beside: Path) -> Album:
         places = tuple(self._images or [str(beside)])
         return self._albums.setdefault(places, Album(places, has_features=bool(self._data.features)))
+
+
+def _unsliced_files(key: str, places: Sequence[str]) -> Iterator[Stored]:
+    """A slice, or the name of one of VQA v2's splits, is no path, and says itself what belongs to it."""
+    for place in places:
+        is_part = _SLICED.fullmatch(place) or os.path.basename(place).startswith("balanced_real_")
+        if os.path.exists(place) or not is_part:
+            yield from map(Stored, _files_at(key, place) or find_files(key, [place]))
 
 
 def _files_at(key: str, place: str) -> list[Path]:
