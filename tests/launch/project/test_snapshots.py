@@ -71,7 +71,9 @@ def test_trials_do_not_collide_or_touch_the_project(runyard):
 def test_ignored_large_and_neighbouring_data_are_found_but_not_stored(runyard):
     runyard.write(".gitignore", "data/\n*.log\n!keep.log")
     runyard.write("src/.gitignore", "local.txt")
-    for name in ("data/a.txt", "x.log", "src/local.txt", "../data/b.txt"):
+    for name in ("data/a.txt", "src/local.txt"):
+        runyard.write(name, "left-out\n" * 200_000)
+    for name in ("x.log", "../data/b.txt"):
         runyard.write(name, "left-out\n")
     runyard.write("keep.log", "kept-in\n")
     (runyard.project / "big.bin").write_bytes(b"left-out\n" * 4_000_000)
@@ -81,7 +83,8 @@ def test_ignored_large_and_neighbouring_data_are_found_but_not_stored(runyard):
     assert result.stdout == "left-out\n" * 5
     assert "leaves out large data" in result.stderr and "big.bin" in result.stderr
     assert b"left-out" not in stored_text(runyard) and b"kept-in" in stored_text(runyard)
-    assert [path for path in runyard.home.rglob("*") if path.is_symlink() or path.name == "a.txt"] == []
+    lent = [path for path in runyard.home.rglob("*") if path.is_symlink() or path.name == "a.txt"]
+    assert lent == [runyard.home / "1/work"]
 
 
 @pytest.mark.slow
@@ -186,10 +189,10 @@ def test_fork_changes_one_setting_and_outlives_its_parent(runyard):
 @pytest.mark.slow
 def test_current_code_leaves_the_runs_own_files_alone(runyard):
     runyard.write("t.sh", "echo run > last.pt; exit 1")
-    runyard("run", "--", "sh", "t.sh", code=1)
+    runyard("run", "resume=true", "--", "sh", "t.sh", code=1)
     runyard.write("t.sh", "cat last.pt")
     runyard.write("last.pt", "from a try by hand")
-    assert runyard("resume", "1", "--code", "current").stdout.endswith("\nrun\n")
+    assert runyard("resume", "1", "--code", "current").stdout == "run\n"
 
 
 @pytest.mark.slow

@@ -12,15 +12,15 @@ import msgspec
 from runyard.base.allocator import variables_for_training
 from runyard.base.errors import RunyardError
 from runyard.base.files import write_atomic
+from runyard.launch.job.isolation import Isolator
 from runyard.launch.job.mounts import with_mounts
 from runyard.launch.job.process import JobLog
 from runyard.launch.job.strict_shell import strictly
 from runyard.launch.job.variables import PYTHON_HOOK, place_of, search_path, variables
 from runyard.launch.job.worker import worker_command
 from runyard.launch.nodes.rendezvous import Rendezvous
-from runyard.launch.project.fingerprints import named_paths
 from runyard.launch.project.recorded_secrets import has_secret_in_code, learn_secrets
-from runyard.launch.project.workspace import Workspace
+from runyard.launch.project.workspace import Workspace, set_aside, shared_paths
 from runyard.spec.job import Command, Job
 from runyard.spec.secret_files import learn_from_secret_files
 from runyard.spec.secrets import MARKER, Secrets
@@ -44,33 +44,56 @@ class JobStart:
         self._revealed = learn_secrets(attempt.run, self._code, secrets, self.record.file)
         if self._code is not None and self._workspace is None:
             learn_from_secret_files(Path(job.directory), os.listdir(job.directory), secrets)
-        self._ran_before = any((other.path / "config.json").exists() for other in attempt.run.attempts()[:-1])
-        self.continues = self._ran_before and job.continues
+        self._isolator = Isolator(self._workspace, attempt, job) if self._workspace else None
+        ran = [other for other in attempt.run.attempts()[:-1] if (other.path / "config.json").exists()]
+        self._earlier = ran[-1] if ran else None
+        self.continues = bool(ran) and job.continues
 
     def prepare(self, rendezvous: Rendezvous, log: JobLog) -> None:
         job, attempt = self.job, self._attempt
+        if (left := Workspace.of(attempt.run, self._code)) is not None:
+            left.detach_excluded()  # from an attempt that was killed
+        if self._earlier is not None and not self.continues:
+            set_aside(self._earlier)
+            log.say(
+                "the job has no `resume:`, so its command starts over. "
+                f"The files that it wrote are kept in {self._earlier.folder}."
+            )
         attempt.run.output_dir.mkdir(exist_ok=True)
-        if self._workspace is not None:
-            self._workspace.detach_excluded()  # from an attempt that was killed
-            self._workspace.fill(named_paths(job))
-            self._workspace.attach_excluded(named_paths(job), self._secrets, self._revealed)
+        if self._workspace is not None and self._isolator is not None:
+            for path in self._workspace.restore_edited(attempt.path / "edited"):
+                log.say(
+                    f"the run's copy of {path} was edited, so the recorded file takes its place. The edit is "
+                    f"kept in {attempt.path / 'edited'}. To run it, make it in {self._workspace.root / path} "
+                    "and resume with --code current."
+                )
+            self._workspace.fill(shared_paths(job))
         is_given_secret = MARKER.search(msgspec.json.encode(self._recorded_job).decode())
         if is_given_secret or has_secret_in_code(attempt.run, self._code):
             close_outputs(attempt.run)
+        if self._isolator is not None:
+            self._isolator.lead(self._revealed)
         if job.resources.launcher:
             write_atomic(attempt.hostfile_path, rendezvous.host_file(job).encode())
-        if self._ran_before and not self.continues:
-            log.say("the job has no `resume:`, so its command starts over. The files that it wrote are kept.")
 
     def commit(self) -> None:
         """From here on, later attempts count this one as having run."""
         (self._attempt.path / "config.json").write_bytes(msgspec.json.encode(self._recorded_job.config))
 
     def tidy(self) -> None:
+        if self._isolator is not None:
+            self._isolator.close()
         if self._workspace is not None and self._attempt.is_newest():
+            if (self._attempt.path / "config.json").exists():
+                self._workspace.note_changes()
             self._workspace.detach_excluded()
         if self._attempt.is_newest():
             close_files_with_secrets(self._attempt, self._secrets)
+
+    def leave(self) -> None:
+        """On the other nodes, in place of `tidy`."""
+        if self._isolator is not None:
+            self._isolator.close()
 
     def process(
         self, rendezvous: Rendezvous, rank: int, more: dict[str, str], command: Command | None = None
@@ -96,7 +119,10 @@ class JobStart:
                 env["RUNYARD_RESUMING"] = "1"
         argv = fill_run_fields(argv, cwd, env, job, attempt, self.record, rendezvous)
         argv = strictly(argv) if is_own_command else argv
-        return with_mounts(argv, cwd, env, job, attempt, self.record), cwd, env
+        if self._isolator is None:
+            return with_mounts(argv, cwd, env, job, attempt, self.record, {}), cwd, env
+        argv = with_mounts(argv, cwd, env, job, attempt, self.record, self._isolator.read_only_binds())
+        return self._isolator.wrap(argv, cwd, env, rank), cwd, env
 
     def _command(self) -> Command:
         config = self.job.spelled_config()

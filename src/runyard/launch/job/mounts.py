@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runyard.base.errors import RunyardError, UserError
+from runyard.launch.job.sandbox import STEP
 from runyard.spec.job import Job, Mount
 from runyard.spec.secrets import MARKER
 from runyard.store.home import Home
 from runyard.store.records import RunRecord
 from runyard.store.run import Attempt
 
-_STEP = [sys.executable, "-I", "-S", str(Path(__file__).with_name("sandbox.py"))]
 _ROOT = Path("/")
 
 
@@ -41,9 +41,15 @@ def check_can_mount(job: Job) -> None:
 
 
 def with_mounts(
-    argv: list[str], cwd: Path, env: dict[str, str], job: Job, attempt: Attempt, record: RunRecord
+    argv: list[str],
+    cwd: Path,
+    env: dict[str, str],
+    job: Job,
+    attempt: Attempt,
+    record: RunRecord,
+    originals: dict[Path, Path],
 ) -> list[str]:
-    """In the supervisor: the arguments that run `argv` with the job's mounts, and in its image."""
+    """The arguments that run `argv` with its mounts, and in its image, where `originals` are read-only."""
     recorded = attempt.request().job.mounts
     sources = {
         Path(os.path.realpath(path)): _source(
@@ -60,6 +66,7 @@ def with_mounts(
             )
             for path, source in sources.items()
         ]
+        binds += [containers.Bind(path, place, writable=False) for place, path in originals.items()]
         return containers.in_container(argv, cwd, env, job, attempt, binds)
     if not sources:
         return argv
@@ -69,7 +76,7 @@ def with_mounts(
         if hiding := next((path for path in sources if needed.resolve().is_relative_to(path)), None):
             raise RunyardError(f"the mount at {hiding} would hide {needed}, which the job needs.")
     layout = _layout(_ROOT, _Source(_ROOT), sources, is_shown=False)
-    return [*_STEP, "outside", *bubblewrap, *layout, "--chdir", str(cwd), "--", *_STEP, "inside", *argv]
+    return [*STEP, "outside", *bubblewrap, *layout, "--chdir", str(cwd), "--", *STEP, "inside", *argv]
 
 
 def _to_bind(job: Job) -> dict[str, Mount]:

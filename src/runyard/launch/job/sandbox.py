@@ -1,14 +1,135 @@
-"""The two steps around bubblewrap, each of which replaces itself with the next. Run by path.
+"""Steps between a supervisor and its job. Each is run by path, and all but `mount` become the next program.
 
-runyard signals every process of a job. bubblewrap would die of that at once, and end the job before it had
-saved, so it is started with those signals ignored, and they are restored for the job inside it.
+`mount` makes the namespace that holds the job's overlays, `enter` joins it, and `confine` applies Landlock.
+`outside` and `inside` stand around bubblewrap. runyard signals every process of a job. bubblewrap would die
+of that at once, and end the job before it had saved, so it is started with those signals ignored.
 """
 
+from __future__ import annotations
+
+import ctypes
 import os
 import signal
+import stat
 import sys
 
+TYPE_CHECKING = False  # importing `typing` would slow every start
+if TYPE_CHECKING:
+    from typing import Any
+
+STEP = [sys.executable, "-I", "-S", __file__]
+
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+_NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
+_READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE, _SLAVE = 1, 32, 1 << 12, 1 << 14, 1 << 18, 1 << 19
+_KEPT_FLAGS = 2 | 4 | 8  # nosuid, nodev and noexec, which a user namespace may not lift
+_MOUNT_SETATTR, _LANDLOCK_CREATE, _LANDLOCK_ADD, _LANDLOCK_RESTRICT = 442, 444, 445, 446
+_AT_CWD, _AT_RECURSIVE, _NO_NEW_PRIVILEGES = -100, 0x8000, 38
+_FILE_WRITES = 1 << 1 | 1 << 14  # Landlock's rights to write and to truncate
+_ALL_WRITES = _FILE_WRITES | 0x3FF0  # and to make, remove and move entries
+
+
+def _call(name: str, *arguments: Any) -> int:
+    converted = [
+        os.fsencode(one) if isinstance(one, str) else ctypes.c_long(one) if isinstance(one, int) else one
+        for one in arguments
+    ]
+    result: int = getattr(ctypes.CDLL(None, use_errno=True), name)(*converted)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
+    return result
+
+
+def has_landlock() -> bool:
+    """Before its third version, Landlock let a file be truncated."""
+    try:
+        return _call("syscall", _LANDLOCK_CREATE, None, 0, 1) >= 3
+    except OSError:
+        return False
+
+
+def _mount() -> None:
+    import ast
+
+    try:
+        _call("unshare", _NEW_MOUNTS)
+        print("unshared mnt", flush=True)
+    except PermissionError:
+        _call("unshare", _NEW_USERS | _NEW_MOUNTS)
+        print("unshared user mnt", flush=True)
+    plan = ast.literal_eval(sys.stdin.read())  # it comes once this process has been given its ids
+    _call("mount", None, "/", None, _RECURSIVE | _SLAVE, None)
+    _call("mount", "tmpfs", plan["mounts"], "tmpfs", 0, "mode=700")
+    os.mkdir(plan["view"])
+    _call("mount", "/", plan["view"], None, _BIND | _RECURSIVE, None)
+    _call("mount", None, plan["view"], None, _RECURSIVE | _PRIVATE, None)  # a later mount would be writable
+    _make_read_only(plan["view"])
+    for number, overlay in enumerate(plan["overlays"]):
+        _mount_overlay(overlay, f"{plan['mounts']}/{number}", f"{plan['scratch']}/{number}")
+
+
+def _make_read_only(view: str) -> None:
+    try:
+        attributes = (ctypes.c_uint64 * 4)(_READ_ONLY)
+        _call("syscall", _MOUNT_SETATTR, _AT_CWD, view, _AT_RECURSIVE, attributes, 32)
+    except OSError:  # before Linux 5.12, one mount at a time
+        with open("/proc/self/mountinfo", "rb") as table:
+            points = [line.split(b" ")[4].decode("unicode_escape").encode("latin-1") for line in table]
+        for point in map(os.fsdecode, points):
+            if f"{point}/".startswith(f"{os.path.realpath(view)}/") and os.access(point, os.F_OK):
+                flags = os.statvfs(point).f_flag & _KEPT_FLAGS
+                _call("mount", None, point, None, _REMOUNT | _BIND | _READ_ONLY | flags, None)
+
+
+def _mount_overlay(overlay: dict[str, Any], mask: str, scratch: str) -> None:
+    for name in ("", *overlay["folders"]):  # the kernel cannot copy up a folder whose group is not mapped
+        os.makedirs(f"{mask}/{name}", exist_ok=True)
+    for name in (*overlay["hidden"], *overlay["links"]):
+        os.makedirs(os.path.dirname(f"{mask}/{name}"), exist_ok=True)
+        if name in overlay["links"]:
+            os.symlink(overlay["links"][name], f"{mask}/{name}")
+        else:
+            os.mknod(f"{mask}/{name}", stat.S_IFCHR, 0)
+    for folder, _, _ in os.walk(mask):  # the job sees these folders' modes, and its copies get them
+        original = overlay["lower"] + folder[len(mask) :]
+        os.chmod(folder, os.stat(original).st_mode & 0o077 | 0o700 if os.path.exists(original) else 0o700)
+    os.makedirs(scratch)
+    # By descriptor, since a comma or a colon in a path would be read as syntax.
+    layers = (mask, overlay["lower"], overlay["upper"], scratch)
+    descriptors = [os.open(path, os.O_PATH) for path in layers]
+    options = "lowerdir={}:{},upperdir={},workdir={},userxattr,index=off".format(
+        *(f"/proc/self/fd/{descriptor}" for descriptor in descriptors)
+    )
+    _call("mount", "overlay", overlay["upper"], "overlay", 0, options)
+    for descriptor in descriptors:
+        os.close(descriptor)
+    if os.statvfs(overlay["upper"]).f_flag & os.ST_RDONLY:
+        raise OSError(f"an overlay cannot write to {overlay['upper']}")
+    os.chmod(f"{scratch}/work", 0o700)  # the kernel gives it no permissions, which would stop `rm`
+
+
+def _enter(argv: list[str]) -> list[str]:
+    for descriptor in [os.open(path, os.O_RDONLY) for path in argv[0].split(",")]:
+        _call("setns", descriptor, 0)
+    return argv[1:]
+
+
+def _confine(argv: list[str]) -> list[str]:
+    ruleset = _call("syscall", _LANDLOCK_CREATE, (ctypes.c_uint64 * 1)(_ALL_WRITES), 8, 0)
+    with open(argv[0], "rb") as file:
+        allowed = file.read().split(b"\0")
+    for path in allowed:
+        try:
+            descriptor = os.open(path, os.O_PATH)
+        except OSError:  # gone since, or not this user's
+            continue
+        rights = _ALL_WRITES if stat.S_ISDIR(os.fstat(descriptor).st_mode) else _FILE_WRITES
+        rule = rights.to_bytes(8, sys.byteorder) + descriptor.to_bytes(4, sys.byteorder)
+        _call("syscall", _LANDLOCK_ADD, ruleset, 1, rule, 0)
+        os.close(descriptor)
+    _call("prctl", _NO_NEW_PRIVILEGES, 1, 0, 0, 0)
+    _call("syscall", _LANDLOCK_RESTRICT, ruleset, 0)
+    return argv[1:]
 
 
 def _outside(argv: list[str]) -> list[str]:
@@ -24,15 +145,35 @@ def _outside(argv: list[str]) -> list[str]:
 
 
 def _inside(argv: list[str]) -> list[str]:
-    for number in (*_SIGNALS, signal.SIGPIPE, signal.SIGXFSZ):  # Python itself ignores the last two
+    for number in _SIGNALS:
         signal.signal(number, signal.SIG_DFL)
     return argv
 
 
-if __name__ == "__main__":
-    command = {"outside": _outside, "inside": _inside}[sys.argv[1]](sys.argv[2:])
+def _main(step: str, argv: list[str]) -> None:
+    if step == "mount":
+        try:
+            return _mount()
+        except OSError as error:
+            sys.exit(str(error))
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # an early Ctrl-C must not print this file's traceback
+    command = {"enter": _enter, "confine": _confine, "outside": _outside, "inside": _inside}[step](argv)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python itself ignores these
+        signal.signal(number, signal.SIG_DFL)
+    failure_path = None
+    if step in ("enter", "confine"):
+        folder, failure_path, *command = command
+        os.chdir(folder)
     try:
         os.execvp(command[0], command)
     except OSError as error:
-        print(f"could not start {command[0]}: {error.strerror}", file=sys.stderr)
+        reason = f"could not start {command[0]}: {error.strerror}"
+        print(reason, file=sys.stderr)
+        if failure_path is not None:
+            with open(failure_path, "w", encoding="utf-8", errors="replace") as file:
+                file.write(reason)
         sys.exit(127)
+
+
+if __name__ == "__main__":
+    _main(sys.argv[1], sys.argv[2:])

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from runyard.base.errors import UserError
 from runyard.base.units import parse_duration
-from runyard.launch.project.fingerprints import named_paths
-from runyard.launch.project.workspace import Workspace
+from runyard.launch.project.workspace import Workspace, shared_paths
 from runyard.spec.job import Job
 from runyard.spec.secrets import HANDOVER
 from runyard.spec.template import env_of
@@ -54,7 +53,7 @@ def place_of(job: Job, workspace: Workspace | None, *, fills: bool = True) -> tu
     if workspace is None:
         return Path(job.directory), {"PYTHONPATH": hooked}
     if fills:
-        workspace.fill(named_paths(job))
+        workspace.fill(shared_paths(job))
     return workspace.mirror_of(job.directory), {
         "PYTHONPATH": hooked,
         "RUNYARD_PROJECT": str(workspace.root),

@@ -1,34 +1,44 @@
-"""A run's private working folder: a copy of the snapshot, with the project's data lent to it."""
+"""A run's working folder: a copy of the snapshot, what is lent to it, and all that the job writes."""
 
 import contextlib
+import ctypes
+import fcntl
 import functools
 import os
 import re
-from collections.abc import Iterable
+import shutil
+import stat
+import sys
+import time
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from runyard.base.files import file_digest, file_stamp, walk_files
-from runyard.launch.project.excluded_files import ExcludedFiles
-from runyard.spec.job import Command
-from runyard.spec.secrets import Secrets
+from runyard.base.places import cache_dir
+from runyard.launch.project.originals import Loan, Surroundings, too_much_to_copy
+from runyard.spec.job import Command, Job
 from runyard.spec.shell_quoting import quote_after
 from runyard.store import records
-from runyard.store.records import Code, Record
-from runyard.store.run import Run
-from runyard.store.snapshots import Snapshot, Snapshots
+from runyard.store.records import Code
+from runyard.store.run import Attempt, Run
+from runyard.store.run_files import Isolation, WorkContents, WorkFolder, is_as_recorded
+from runyard.store.snapshots import Snapshot, Snapshots, is_source
+
+_COPIED_BYTES = 256 << 20  # where nothing else keeps the originals safe
+_FICLONE = 0x40049409
 
 
-class _Contents(Record, kw_only=True):
-    """Paths are relative to the working folder."""
+def shared_paths(job: Job) -> list[str]:
+    return [os.path.normpath(os.path.join(job.directory, os.path.expanduser(path))) for path in job.shared]
 
-    snapshot: str
-    project: str  # the copy of the project's root
-    # What is on loan:
-    links: dict[str, str] = {}  # their targets
-    copies: dict[str, tuple[int, int]] = {}  # their sizes and modification times
-    folders: list[str] = []
+
+def set_aside(earlier: Attempt) -> None:
+    """Move the run's files into the folder of the attempt that wrote them. Safe to repeat after a kill."""
+    old, new = WorkFolder(earlier.run.path), WorkFolder(earlier.path)
+    for name in ("state_path", "work", "tree", "output"):
+        if os.path.lexists(getattr(old, name)) and not os.path.lexists(getattr(new, name)):
+            getattr(old, name).rename(getattr(new, name))
 
 
 class Workspace:
@@ -38,7 +48,7 @@ class Workspace:
         self._name = code.snapshot
         self._store = Snapshots(run.path.parent)
         self._snapshot = self._store.read(code.snapshot)
-        self._state_path = run.path / "work.json"
+        self._folder = WorkFolder(run.path)
         self.root = Path(code.root)
 
     @classmethod
@@ -47,77 +57,177 @@ class Workspace:
         return cls(run, code) if code is not None and code.snapshot is not None else None
 
     @functools.cached_property
-    def _contents(self) -> _Contents | None:
-        return records.read_if_whole(self._state_path, _Contents)
+    def _contents(self) -> WorkContents | None:
+        return self._folder.contents()
 
-    @property
+    @functools.cached_property
     def project(self) -> Path:
         assert self._contents is not None
-        return self._run.work_dir / self._contents.project
+        return self._folder.project(self._contents)
+
+    @property
+    def isolation(self) -> Isolation | None:
+        return self._contents and self._contents.isolation
 
     def mirror_of(self, path: str | Path) -> Path:
         return Path(os.path.normpath(self.project / os.path.relpath(path, self.root)))
 
-    def fill(self, named: Iterable[str] = ()) -> None:
+    def fill(self, shared: list[str]) -> None:
         """Put the snapshot's files in place. Whatever the job wrote is kept."""
         if self._contents is None:
-            climbs = [os.path.relpath(path, self.root).split(os.sep).count("..") for path in named]
-            project = Path(*self.root.parts[1:][-max([1, *climbs]) :] or ["project"])
-            self._save(_Contents(snapshot=self._name, project=str(project)))
+            self._create()
         elif self._contents.snapshot != self._name:
             self._remove_outdated(self._store.read(self._contents.snapshot))
-            self._save(replace(self._contents, snapshot=self._name))
-        for folder in ["", *self._snapshot.folders]:
-            self._store.make_folder(self._snapshot, folder, self.project / folder)
+        assert self._contents is not None
+        filled, top = self._contents.filled, self._folder.top
+        absent = {*(top / name for name in self._contents.deleted), *map(self.mirror_of, shared)}
+
+        def is_due(path: Path) -> bool:
+            is_absent = absent and (path in absent or not absent.isdisjoint(path.parents))
+            # Where the job has put something else in a folder's place, that stays.
+            return (
+                not (is_absent or os.path.lexists(path) or path.parent.is_symlink()) and path.parent.is_dir()
+            )
+
+        self.project.parent.mkdir(parents=True, exist_ok=True)
+        for folder in ["", *sorted(self._snapshot.folders)]:
+            if is_due(self.project / folder):
+                self._store.make_folder(self._snapshot, folder, self.project / folder)
         for path, entry in self._snapshot.files.items():
-            if not os.path.lexists(target := self.project / path):
+            if is_due(target := self.project / path):
                 self._store.copy_out(entry, target, self.root / path)
+                if filled is not None:
+                    os.utime(target, (filled, filled))
         for path, destination in self._snapshot.links.items():
-            with contextlib.suppress(FileExistsError):
+            if is_due(self.project / path):
                 (self.project / path).symlink_to(destination)
 
-    def attach_excluded(self, named: list[str], secrets: Secrets, revealed: dict[str, bytes]) -> None:
-        """Make visible what the snapshot leaves out, the project's neighbours, and the `named` paths."""
+    def restore_edited(self, keep_in: Path) -> list[str]:
+        """Move away the recorded files that someone other than the job changed, for `fill` to make again."""
+        if (contents := self._contents) is None:
+            return []
+        edited = []
+        for path, entry in self._store.read(contents.snapshot).files.items():
+            copy = self.project / path
+            if copy.is_symlink() or not copy.is_file():
+                continue
+            # After a kill nothing says who changed a file. Code is restored, and the rest left to the job.
+            if contents.changed is None and not is_source(path):
+                continue
+            if file_digest(copy) not in (entry.sha256, (contents.changed or {}).get(path)):
+                (keep_in / path).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                copy.rename(keep_in / path)
+                edited.append(path)
+        return edited
+
+    def surroundings(self, named: list[str], absolute: list[str], shared: list[str]) -> Surroundings:
         assert self._contents is not None
-        excluded = ExcludedFiles(self.mirror_of, secrets)
-        for path, content in revealed.items():
-            if self._is_untouched(path, self._snapshot):
-                copy = self.project / path
-                copy.chmod(0o700 if self._snapshot.files[path].executable else 0o600)
-                copy.write_bytes(content)
-                excluded.copies.append(copy)
-        for path in self._snapshot.linked:
-            excluded.link(self.root / path)
-        for path in self._snapshot.data:
-            excluded.mirror(self.root / path)
-        for source in map(Path, named):
-            if source.is_relative_to(self.root) and not os.path.lexists(self.mirror_of(source)):
-                excluded.mirror(source)
-        for folder in self.root.parents[: len(Path(self._contents.project).parts)]:
-            excluded.link_neighbours(folder, named, self._run.path.parent)
-        excluded.place_files()
-        inside = functools.partial(os.path.relpath, start=self._run.work_dir)
-        links = {inside(path): os.readlink(path) for path in excluded.links}
-        copies = {inside(path): file_stamp(path) for path in excluded.copies}
-        self._save(
-            replace(self._contents, links=links, copies=copies, folders=list(map(inside, excluded.folders)))
+        root, top = self.root.resolve(), self._folder.top
+        depth = min(len(self.project.relative_to(top).parts), len(root.parents))
+
+        def real(path: str | Path, start: Path = self.root) -> Path:
+            return Path(os.path.normpath(root / os.path.relpath(path, start)))
+
+        return Surroundings(
+            root=root,
+            snapshot=self._snapshot,
+            top=[root, *root.parents][depth],
+            mirror_of=lambda path: Path(os.path.normpath(self.project / os.path.relpath(path, root))),
+            named=list(map(real, named)),
+            absolute=list(map(Path, absolute)),
+            shared=list(map(real, shared)),
+            deleted={real(top / name, self.project) for name in self._contents.deleted},
+            runyards=[self._run.path.parent.resolve(), cache_dir().resolve()],
         )
+
+    def lend(self, loan: Loan, isolation: Isolation, revealed: dict[str, bytes]) -> None:
+        """The loan is recorded first, so that it can be taken back after a kill at any moment."""
+        assert self._contents is not None
+        for path, destination in self._snapshot.links.items():
+            link = self.project / path
+            if link in loan.links and link.is_symlink() and os.readlink(link) == destination:
+                link.unlink()
+        folders: dict[Path, Path] = {}
+
+        def is_free(path: Path) -> bool:
+            has_room = path.parent in folders or (path.parent.is_dir() and not path.parent.is_symlink())
+            return has_room and not os.path.lexists(path)
+
+        for path, original in loan.folders.items():
+            if is_free(path):
+                folders[path] = original
+        links = {path: target for path, target in loan.links.items() if is_free(path)}
+        copies = {path: original for path, original in loan.copies.items() if is_free(path)}
+        stamps = {path: file_stamp(original) for path, original in copies.items()}
+        for name, content in revealed.items():
+            if self._is_untouched(name, self._snapshot):
+                (copy := self.project / name).chmod(0o700 if self._snapshot.files[name].executable else 0o600)
+                copy.write_bytes(content)
+                stamps[copy] = file_stamp(copy)
+        inside = functools.partial(os.path.relpath, start=self._folder.top)
+        self._save(
+            replace(
+                self._contents,
+                isolation=isolation,
+                changed=None,
+                links={inside(path): target for path, target in links.items()},
+                copies={inside(path): stamp for path, stamp in stamps.items()},
+                folders=list(map(inside, folders)),
+            )
+        )
+        for path, original in folders.items():
+            _make_like(path, original)
+        for path, target in links.items():
+            path.symlink_to(target)
+        budget = _COPIED_BYTES
+        for path, original in copies.items():
+            if not _clone(original, path):
+                budget -= stamps[path][0]
+                if budget < 0:
+                    raise too_much_to_copy(original, self.root.resolve())
+                shutil.copy2(original, path)
 
     def detach_excluded(self) -> None:
         """Remove what was lent and is still as it was."""
         if (contents := self._contents) is None:
             return
-        work = self._run.work_dir
+        top, deleted = self._folder.top, set(contents.deleted)
+        if contents.isolation == "overlay" and contents.changed is None:
+            # The kernel marks a deletion with a device file, which `cp` and `tar` would stumble on.
+            for path in walk_files(top):
+                if stat.S_ISCHR(path.lstat().st_mode):
+                    deleted.add(str(path.relative_to(top)))
+            if deleted != set(contents.deleted):
+                self._save(contents := replace(contents, deleted=sorted(deleted)))
+            for name in deleted:
+                if (top / name).is_char_device() and not (top / name).is_symlink():
+                    (top / name).unlink()
         for name, target in contents.links.items():
-            if (work / name).is_symlink() and os.readlink(work / name) == target:
-                (work / name).unlink()
+            if (top / name).is_symlink() and os.readlink(top / name) == target:
+                (top / name).unlink()
         for name, stamp in contents.copies.items():
-            if not (work / name).is_symlink() and file_stamp(work / name) == stamp:
-                (work / name).unlink(missing_ok=True)
+            if not (top / name).is_symlink() and file_stamp(top / name) == stamp:
+                (top / name).unlink(missing_ok=True)
         for name in reversed(contents.folders):
             with contextlib.suppress(OSError):  # it holds something of the job's
-                (work / name).rmdir()
+                (top / name).rmdir()
         self._save(replace(contents, links={}, copies={}, folders=[]))
+
+    def note_changes(self) -> None:
+        """After the job: note what it did to the recorded files, so that no later edit passes for its own."""
+        if (contents := self._contents) is None or contents.changed is not None:
+            return
+        top, files = self._folder.top, self._snapshot.files
+        expected = [*contents.links, *contents.copies, *(self.project / path for path in files)]
+        gone = {str((top / path).relative_to(top)) for path in expected if not os.path.lexists(top / path)}
+        self.detach_excluded()
+        assert self._contents is not None
+        changed = {
+            path: file_digest(copy)
+            for path in files
+            if (copy := self.project / path).is_file() and int(copy.stat().st_mtime) != contents.filled
+        }
+        self._save(replace(self._contents, changed=changed, deleted=sorted({*self._contents.deleted, *gone})))
 
     def untouched_copies(self) -> list[Path]:
         """The code files that `fill` could make again."""
@@ -143,11 +253,24 @@ class Workspace:
             return pattern.sub(copy_of, command)
         return [pattern.sub(copy_of, word) for word in command]
 
+    def _create(self) -> None:
+        folder, root = self._folder, self.root.resolve()
+        if not os.path.lexists(folder.work):
+            for original in reversed(root.parents):
+                _make_like(folder.tree / original.relative_to("/"), original)
+            folder.tree.mkdir(exist_ok=True)
+            folder.work.symlink_to(folder.tree.name / root.parent.relative_to("/"))
+        # A second ago, so that no write of the job's can have the same time.
+        self._save(
+            WorkContents(snapshot=self._name, project=root.name or "project", filled=int(time.time()) - 1)
+        )
+
     def _is_untouched(self, path: str, snapshot: Snapshot) -> bool:
-        copy = self.project / path
-        return copy.is_file() and not copy.is_symlink() and file_digest(copy) == snapshot.files[path].sha256
+        assert self._contents is not None
+        return is_as_recorded(self.project / path, snapshot.files[path].sha256, self._contents.filled)
 
     def _remove_outdated(self, old: Snapshot) -> None:
+        assert self._contents is not None
         for path, entry in old.files.items():
             if self._snapshot.files.get(path) != entry and self._is_untouched(path, old):
                 (self.project / path).unlink()
@@ -157,8 +280,33 @@ class Workspace:
         # Python trusts compiled files whose source has the same size and second of modification.
         for compiled in [path for path in walk_files(self.project) if path.parent.name == "__pycache__"]:
             compiled.unlink()
+        self._save(replace(self._contents, snapshot=self._name))
 
-    def _save(self, contents: _Contents) -> None:
+    def _save(self, contents: WorkContents) -> None:
         if contents != self._contents:
-            records.write(self._state_path, contents)
+            records.write(self._folder.state_path, contents)
             self._contents = contents
+
+
+def _make_like(folder: Path, original: Path) -> None:
+    """No more open than the original, but for the job's right to write there."""
+    try:
+        mode = original.stat().st_mode
+    except OSError:
+        mode = 0
+    folder.mkdir(mode=mode & 0o055 | 0o700, exist_ok=True)
+
+
+def _clone(original: Path, copy: Path) -> bool:
+    """Share the bytes until either file is written, as APFS, Btrfs and XFS can."""
+    if sys.platform == "darwin":
+        return bool(ctypes.CDLL(None).clonefile(os.fsencode(original), os.fsencode(copy), 0) == 0)
+    copy.touch(mode=0o600)
+    try:
+        with original.open("rb") as source, copy.open("wb") as target:
+            fcntl.ioctl(target, _FICLONE, source.fileno())
+    except OSError:
+        copy.unlink()
+        return False
+    shutil.copystat(original, copy)
+    return True

@@ -122,7 +122,10 @@ class Execution:
 
     def follow(self, go: Go) -> None:
         """On the other nodes."""
-        self._run(go, None)
+        try:
+            self._run(go, None)
+        finally:
+            self._start.leave()
 
     def _rendezvous(self, go: Go) -> Rendezvous:
         return Rendezvous(self._node, go.port, self._peers.interfaces, self._peers.timeout)

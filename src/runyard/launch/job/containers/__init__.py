@@ -15,6 +15,7 @@ from runyard.launch.job.containers.runtimes import LABEL, RUNTIMES, Container
 from runyard.launch.job.containers.runtimes import Bind as Bind
 from runyard.launch.job.variables import PYTHON_HOOK
 from runyard.launch.project.fingerprints import named_paths
+from runyard.launch.project.workspace import shared_paths
 from runyard.spec.job import Job
 from runyard.spec.secrets import is_secret_variable
 from runyard.spec.target import Target
@@ -106,7 +107,14 @@ def _with_the_images_programs(argv: list[str], job: Job) -> list[str]:
 def _host_binds(job: Job, attempt: Attempt) -> Iterable[Bind]:
     """What the job knows by its path on the host, apart from what would hide the image's own programs."""
     code = attempt.request().code
-    wanted = [attempt.run.path.parent, cache_dir(), job.directory, *named_paths(job), code and code.root]
+    wanted = [
+        attempt.run.path.parent,
+        cache_dir(),
+        job.directory,
+        *named_paths(job),
+        *shared_paths(job),
+        code and code.root,
+    ]
     paths = {Path(path) for path in wanted if path and os.path.exists(path)}
     paths |= {path.resolve() for path in paths}
     paths = {path for path in paths if len(path.parts) > 1 and path.parts[1] not in _IMAGES_OWN}

@@ -12,9 +12,13 @@ def _copy_of(path: str) -> str:
     inside = os.path.relpath(os.path.realpath(path), os.path.realpath(root))
     if not os.path.isabs(path) or inside.split(os.sep)[0] == os.pardir:
         return path
+    if sys.prefix != root and (path + os.sep).startswith(
+        sys.prefix + os.sep
+    ):  # an environment in the project
+        return path
     candidate = os.path.normpath(os.path.join(copy, inside))
     exists = os.path.exists(candidate) or os.path.exists(candidate + ".py")
-    # A link leads back to the original, as for a virtual environment inside the project.
+    # A shared folder leads back to the original.
     return candidate if exists and os.path.realpath(candidate) != os.path.realpath(path) else path
 
 

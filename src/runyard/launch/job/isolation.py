@@ -1,0 +1,204 @@
+"""Keeps what a job writes through relative paths from the originals, by the best means at hand."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import get_args
+
+import msgspec
+
+from runyard.base.errors import RunyardError, UserError
+from runyard.base.files import remove_tree
+from runyard.launch.job import sandbox
+from runyard.launch.project.fingerprints import named_paths
+from runyard.launch.project.originals import Loan, plan_loan
+from runyard.launch.project.workspace import Workspace, shared_paths
+from runyard.spec.job import Job
+from runyard.spec.template import command_of, env_of, words_of
+from runyard.store.run import Attempt
+from runyard.store.run_files import Isolation
+
+ISOLATION_VARIABLE = "RUNYARD_ISOLATION"
+_MEANS: tuple[Isolation, ...] = get_args(Isolation)
+_SEPARATORS = str.maketrans(dict.fromkeys("=,:;'\"()<>|&\n\t", " "))
+
+
+class _Unavailable(RunyardError):
+    pass
+
+
+def means_for(job: Job) -> tuple[Isolation, ...]:
+    """In the order in which they are tried. The user may say where to begin."""
+    first = job.env.get(ISOLATION_VARIABLE) or os.environ.get(ISOLATION_VARIABLE) or _MEANS[0]
+    if first not in _MEANS:
+        raise UserError(f"{ISOLATION_VARIABLE} is one of {', '.join(_MEANS)}, not {first!r}.")
+    return _MEANS[_MEANS.index(first) :]
+
+
+class Isolator:
+    """One on each node. Node 0 calls `lead`, which also chooses the means for the others."""
+
+    def __init__(self, workspace: Workspace, attempt: Attempt, job: Job) -> None:
+        self._workspace, self._attempt, self._job = workspace, attempt, job
+        self._is_container = job.image is not None and bool(attempt.request().target.container)
+        self._mounts = attempt.run.path / "mounts"  # empty but for the job, in its own namespace
+        self._view = self._mounts / "originals"
+        self._shared = shared_paths(job)
+        self._held = contextlib.ExitStack()
+        self._step: list[str] | None = None
+        self._variables: dict[str, str] = {}
+        self._linked: list[Path] | None = None
+
+    def lead(self, revealed: dict[str, bytes]) -> None:
+        for path in self._shared:
+            if self._workspace.root.is_relative_to(path) or Path(self._job.directory).is_relative_to(path):
+                raise UserError(f"`shared` names {path}, which holds the job's own folder; use --in-place.")
+            if not os.path.lexists(path):
+                os.makedirs(path, exist_ok=True)
+        for isolation in filter(self._may_work, means_for(self._job)):
+            loan = self._plan(isolation)
+            try:
+                self._workspace.lend(loan, isolation, revealed)
+                self._set_up(isolation, loan)
+                return
+            except _Unavailable:
+                self._held.close()
+            self._workspace.detach_excluded()
+            self._workspace.fill(self._shared)
+
+    def wrap(self, argv: list[str], cwd: Path, env: dict[str, str], rank: int) -> list[str]:
+        """The arguments that run `argv` with its writes kept private. `env` gets what that needs."""
+        if self._step is None:
+            isolation = self._workspace.isolation
+            assert isolation is not None
+            try:
+                self._set_up(isolation, self._plan(isolation) if isolation == "landlock" else Loan())
+            except _Unavailable as error:
+                raise RunyardError(
+                    f"this node cannot protect the project as node 0 does ({error}). "
+                    f"Set {ISOLATION_VARIABLE} to a means that all nodes have: {', '.join(_MEANS[2:])}."
+                ) from None
+        env |= self._variables
+        return [*self._step, str(cwd), str(self._attempt.failure_of(rank)), *argv] if self._step else argv
+
+    def read_only_binds(self) -> dict[Path, Path]:
+        """For a container: the originals that its runtime must show, by where."""
+        if not self._is_container or self._workspace.isolation != "links":
+            return {}
+        if self._linked is None:
+            self._linked = self._plan("links").linked
+        root = self._workspace.root.resolve()
+        near = {
+            root.parent if len(root.parts) > 2 else root,
+            *self._linked,
+        }  # few mounts, rather than exact ones
+        tops = [path for path in near if near.isdisjoint(path.parents) and os.path.exists(path)]
+        binds = {self._view / path.relative_to("/"): path for path in tops}
+        for place, path in binds.items():  # Docker would make them as root
+            place.parent.mkdir(parents=True, exist_ok=True)
+            place.mkdir(exist_ok=True) if path.is_dir() else place.touch()
+        return binds
+
+    def close(self) -> None:
+        self._held.close()
+
+    def _may_work(self, isolation: Isolation) -> bool:
+        if isolation == "copies":
+            return True
+        if self._is_container:  # its runtime, which may be a daemon, would not be inside our namespace
+            return isolation == "links"
+        if sys.platform != "linux":
+            return False
+        if isolation == "landlock":  # which forbids bubblewrap its mounts
+            return sandbox.has_landlock() and not self._job.mounts
+        return isolation == "links" or self._job.resources.nodes == 1  # two kernels cannot share an overlay
+
+    def _plan(self, isolation: Isolation) -> Loan:
+        job = self._job
+        text = " ".join(["", *words_of(command_of(job)), *env_of(job).values(), str(job.config), ""])
+        named = named_paths(job)
+        text = text.translate(_SEPARATORS).replace("/ ", " ")
+        absolute = [path for path in named if f" {path} " in text]
+        inputs = [os.path.normpath(os.path.join(job.directory, path)) for path in job.inputs or ()]
+        relative = [path for path in (*named, *inputs) if path not in absolute]
+        around = self._workspace.surroundings(relative, absolute, self._shared)
+        has_view = isolation in ("overlay", "links")
+        view = self._view if has_view else None
+        return plan_loan(around, isolation, view, looks_far=has_view and not self._is_container)
+
+    def _set_up(self, isolation: Isolation, loan: Loan) -> None:
+        if isolation == "copies" or self._is_container:
+            self._step = []
+        elif isolation == "landlock":
+            self._step = [*sandbox.STEP, "confine", self._write_rules(loan)]
+        else:
+            self._step = [*sandbox.STEP, "enter", *self._make_namespace(loan)]
+
+    def _make_namespace(self, loan: Loan) -> list[str]:
+        """All ranks of a node enter the same one. It lasts as long as this process holds it open."""
+        self._mounts.mkdir(exist_ok=True)
+        scratch = self._attempt.path / "overlay"
+        if loan.overlays:
+            self._held.callback(remove_tree, scratch)
+        # The job may have put a file or a link where a folder was.
+        overlays = [one for one in loan.overlays if one.upper.is_dir() and not one.upper.is_symlink()]
+        plan = {"mounts": self._mounts, "view": self._view, "scratch": scratch, "overlays": overlays}
+        with subprocess.Popen(
+            [*sandbox.STEP, "mount"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        ) as helper:
+            assert helper.stdin is not None and helper.stdout is not None
+            kinds = helper.stdout.readline().decode().split()
+            if kinds[:1] != ["unshared"]:
+                raise _Unavailable(" ".join(kinds))
+            try:
+                if "user" in kinds:
+                    _keep_identity(helper.pid)
+                held = [os.open(f"/proc/{helper.pid}/ns/{kind}", os.O_RDONLY) for kind in kinds[1:]]
+            except OSError as error:
+                raise _Unavailable(str(error)) from None
+            for descriptor in held:
+                self._held.callback(os.close, descriptor)
+            said = helper.communicate(ascii(msgspec.to_builtins(plan, enc_hook=str)).encode())[0]
+        if helper.returncode:
+            raise _Unavailable(said.decode(errors="replace").strip())
+        return [",".join(f"/proc/{os.getpid()}/fd/{descriptor}" for descriptor in held)]
+
+    def _write_rules(self, loan: Loan) -> str:
+        """Landlock takes what is allowed, so that is everything beside the way to each original."""
+        home = self._attempt.run.path.parent.resolve()
+        guarded = {self._workspace.root.resolve(), *loan.linked}
+        above = {folder for path in guarded for folder in path.parents}
+        above = {folder for folder in above if guarded.isdisjoint([folder, *folder.parents])}
+        if Path(tempfile.gettempdir()).resolve() in above:
+            self._variables["TMPDIR"] = self._held.enter_context(tempfile.TemporaryDirectory("", "runyard-"))
+        allowed = [self._attempt.run.path, *map(Path, self._shared)]
+        if not any(home in path.parents for path in guarded):
+            allowed.append(home)
+        for folder in above:
+            with contextlib.suppress(OSError):
+                beside = (path for path in folder.iterdir() if not path.is_symlink())
+                allowed += [path for path in beside if path not in above and path not in guarded]
+        rules = self._held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        rules.write(b"\0".join(map(os.fsencode, allowed)))
+        rules.flush()
+        return f"/proc/{os.getpid()}/fd/{rules.fileno()}"
+
+
+def _keep_identity(pid: int) -> None:
+    """In its user namespace a job has its own ids; root has all that it had, and so keeps its powers."""
+    for kind, own in (("uid", os.geteuid()), ("gid", os.getegid())):
+        path = Path(f"/proc/{pid}/{kind}_map")
+        ranges = [line.split() for line in Path(f"/proc/self/{kind}_map").read_text().splitlines()]
+        try:
+            path.write_text("".join(f"{first} {first} {count}\n" for first, _, count in ranges))
+        except OSError:
+            if kind == "gid":
+                Path(f"/proc/{pid}/setgroups").write_text("deny")
+            path.write_text(f"{own} {own} 1")
