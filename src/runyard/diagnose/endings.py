@@ -10,6 +10,7 @@ from runyard.diagnose.causes import Cause
 from runyard.diagnose.findings import Diagnosis, Finding, finding
 from runyard.diagnose.logs import LogScan
 from runyard.diagnose.reading import Line, LogReader
+from runyard.diagnose.working_folder import with_working_folder
 from runyard.store.checkpoints import checkpoints
 from runyard.store.metrics import counted_rows
 from runyard.store.records import Incident
@@ -29,7 +30,7 @@ def diagnose_run(run: Run) -> Diagnosis:
     """A run that did not succeed has at least one finding."""
     *earlier, attempt = [one for one in run.attempts() if one.number] or [run.latest()]
     ending = _Ending(attempt)
-    findings = ending.findings()
+    findings = with_working_folder(attempt, ending.findings())
     notes = [f"Attempt {one.number} {_told(one)}" for one in earlier[-5:]]
     return Diagnosis(f"Run {run.id} {ending.headline()}", findings, [*ending.notes, *notes])
 

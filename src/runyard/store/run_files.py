@@ -27,6 +27,7 @@ class WorkContents(Record, kw_only=True):
     isolation: Isolation | None = None  # of the last attempt
     # What is on loan:
     links: dict[str, str] = {}  # their targets
+    read_only: dict[str, str] = {}  # those of the targets that show an original, and that original
     copies: dict[str, tuple[int, int]] = {}  # their sizes and modification times
     folders: list[str] = []
     # What the job did, as of its last orderly end:

@@ -18,6 +18,7 @@ from runyard.launch.job.sandbox import has_landlock
 from runyard.store.metrics import attempt_rows
 from runyard.store.run import Run
 from runyard.store.run_files import written_files
+
 from support import Runyard, wait_until
 
 pytestmark = pytest.mark.slow
@@ -244,7 +245,9 @@ def test_no_link_leads_a_write_back_to_an_original(runyard, means):
     (runyard.project / "out/1/latest.pt").symlink_to(model)
     (runyard.project / "out/project").symlink_to(runyard.project)
     (runyard.project.parent / "alias").symlink_to(model.parent)
-    runyard.write("t.sh", "for f in out/1/latest.pt out/project/t.txt ../alias/model.pt; do echo > $f; done; :")
+    runyard.write(
+        "t.sh", "for f in out/1/latest.pt out/project/t.txt ../alias/model.pt; do echo > $f; done; :"
+    )
     untouched = originals(runyard)
     runyard("run", "--", "sh", "-c", "head -c4 out/1/latest.pt; sh t.sh")
     assert runyard("logs", "1").stdout.startswith("mine")

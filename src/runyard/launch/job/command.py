@@ -121,6 +121,7 @@ class JobStart:
         argv = strictly(argv) if is_own_command else argv
         if self._isolator is None:
             return with_mounts(argv, cwd, env, job, attempt, self.record, {}), cwd, env
+        env |= self._isolator.hook_variables()
         argv = with_mounts(argv, cwd, env, job, attempt, self.record, self._isolator.read_only_binds())
         return self._isolator.wrap(argv, cwd, env, rank), cwd, env
 

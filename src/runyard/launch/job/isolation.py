@@ -19,7 +19,7 @@ from runyard.launch.project.workspace import Workspace, shared_paths
 from runyard.spec.job import Job
 from runyard.spec.template import command_of, env_of, words_of
 from runyard.store.run import Attempt
-from runyard.store.run_files import Isolation
+from runyard.store.run_files import Isolation, WorkFolder
 
 ISOLATION_VARIABLE = "RUNYARD_ISOLATION"
 _MEANS: tuple[Isolation, ...] = get_args(Isolation)
@@ -68,6 +68,12 @@ class Isolator:
                 self._held.close()
             self._workspace.detach_excluded()
             self._workspace.fill(self._shared)
+
+    def hook_variables(self) -> dict[str, str]:
+        """For `python_hook/runyard_writes.py`, where originals are lent as links."""
+        if self._workspace.isolation not in ("links", "landlock"):
+            return {}
+        return {"RUNYARD_PROJECT_LOANS": str(WorkFolder(self._attempt.run.path.resolve()).state_path)}
 
     def wrap(self, argv: list[str], cwd: Path, env: dict[str, str], rank: int) -> list[str]:
         """The arguments that run `argv` with its writes kept private. `env` gets what that needs."""

@@ -63,7 +63,8 @@ class Loan:
     links: dict[Path, str] = field(default_factory=dict)  # their targets
     copies: dict[Path, Path] = field(default_factory=dict)  # their originals
     overlays: list[Overlay] = field(default_factory=list)
-    linked: list[Path] = field(default_factory=list)  # the originals that the links can reach
+    read_only: dict[str, Path] = field(default_factory=dict)  # the originals behind the links' targets
+    linked: list[Path] = field(default_factory=list)  # all that a write through a link could reach
 
 
 def plan_loan(around: Surroundings, isolation: Isolation, view: Path | None, *, looks_far: bool) -> Loan:
@@ -106,6 +107,8 @@ class _Planner:
                 self._link(around.root / name, self._way_to(around.root / name))
         self._place(around.top, is_whole=False)
         self._open_folders()
+        # A link that the job has renamed still leads to its original.
+        self._loan.linked += [path for path in around.deleted if os.path.isdir(path)]
         return self._loan
 
     def _survey(self) -> None:
@@ -252,7 +255,9 @@ class _Planner:
 
     def _seen_at(self, path: Path) -> str:
         self._loan.linked.append(path)
-        return f"{self._view or ''}{path}"
+        target = f"{self._view or ''}{path}"
+        self._loan.read_only[target] = path
+        return target
 
     def _way_to(self, link: Path) -> str:
         """What a link must say for it to end inside the working folder."""

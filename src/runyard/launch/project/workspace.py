@@ -14,7 +14,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from runyard.base.files import file_digest, file_stamp, walk_files
+from runyard.base.files import file_digest, file_stamp, replacing, walk_files
 from runyard.base.places import cache_dir
 from runyard.launch.project.originals import Loan, Surroundings, too_much_to_copy
 from runyard.spec.job import Command, Job
@@ -171,6 +171,7 @@ class Workspace:
                 isolation=isolation,
                 changed=None,
                 links={inside(path): target for path, target in links.items()},
+                read_only={target: str(original) for target, original in loan.read_only.items()},
                 copies={inside(path): stamp for path, stamp in stamps.items()},
                 folders=list(map(inside, folders)),
             )
@@ -205,13 +206,20 @@ class Workspace:
         for name, target in contents.links.items():
             if (top / name).is_symlink() and os.readlink(top / name) == target:
                 (top / name).unlink()
+        for path in walk_files(top) if contents.read_only else ():
+            # The job has renamed a file that was lent, which makes it the run's.
+            original = contents.read_only.get(os.readlink(path)) if path.is_symlink() else None
+            if original is not None and os.path.isfile(original):
+                with replacing(path) as draft:
+                    if not _clone(Path(original), draft):
+                        shutil.copy2(original, draft)
         for name, stamp in contents.copies.items():
             if not (top / name).is_symlink() and file_stamp(top / name) == stamp:
                 (top / name).unlink(missing_ok=True)
         for name in reversed(contents.folders):
             with contextlib.suppress(OSError):  # it holds something of the job's
                 (top / name).rmdir()
-        self._save(replace(contents, links={}, copies={}, folders=[]))
+        self._save(replace(contents, links={}, read_only={}, copies={}, folders=[]))
 
     def note_changes(self) -> None:
         """After the job: note what it did to the recorded files, so that no later edit passes for its own."""

@@ -44,6 +44,8 @@ def _run_the_hook_that_this_hides() -> None:
 if "WANDB_SWEEP_PARAM_PATH" in os.environ:
     __import__("runyard_wandb").install()
 __import__("runyard_pipes").install()
+if "RUNYARD_PROJECT_LOANS" in os.environ:
+    __import__("runyard_writes").install()
 if "RUNYARD_WATCH" in os.environ:
     __import__("runyard_ranks").install()
 sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
