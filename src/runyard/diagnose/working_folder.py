@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from runyard.diagnose.findings import Finding, finding
 from runyard.diagnose.reading import LogReader, quoted
-from runyard.store.records import Code, DamagedRecord
+from runyard.store.records import Code
 from runyard.store.run import Attempt
 from runyard.store.run_files import WorkContents, WorkFolder
 
@@ -24,10 +24,7 @@ _BEFORE_COLON = re.compile(r"(?:cannot create |: |^)((?:(?!: |cannot create ).)+
 def with_working_folder(attempt: Attempt, findings: list[Finding]) -> list[Finding]:
     """Put a refused write first, and send the reader to the project's files, not to the run's copies."""
     code, folder = attempt.request().code, WorkFolder(attempt.run.path)
-    try:
-        contents = folder.contents()
-    except DamagedRecord:
-        contents = None
+    contents = folder.contents()
     if not findings or code is None or contents is None:
         return findings
     copy, resume = f"{folder.project(contents).resolve()}/", f"runyard resume {attempt.run.id} --code current"

@@ -64,7 +64,7 @@ class WorkFolder:
         return self.tree if self.work.is_symlink() else self.work
 
     def contents(self) -> WorkContents | None:
-        return records.read(self.state_path, WorkContents)
+        return records.read_if_whole(self.state_path, WorkContents)
 
     def project(self, contents: WorkContents) -> Path:
         above = self.holder / os.readlink(self.work) if self.work.is_symlink() else self.work

@@ -4,12 +4,13 @@ import time
 
 from msgspec.structs import replace
 
-from runyard.base.files import file_stamp, walk_files
+from runyard.base.files import file_stamp
 from runyard.launch.backend.cancel import withdraw
 from runyard.store import checkpoints
 from runyard.store.metrics import attempt_rows, last_values
 from runyard.store.records import Ending, Failure, Outcome
 from runyard.store.run import Attempt, Run
+from runyard.store.run_files import written_files
 from runyard.store.status import release
 
 PATIENCE = 3  # attempts in a row without progress
@@ -77,12 +78,8 @@ def _is_stalled(run: Run) -> bool:
         return not began or all(saved.step <= min(began) for saved in checkpoints.checkpoints(run))
     if (reached := _last_step(recent)) is not None:
         return (before := _last_step(earlier)) is not None and reached <= before
-    # The working folder is filled before the first attempt writes this file.
     since = next((stamp for one in recent if (stamp := file_stamp(one.path / "config.json")[1])), None)
-    files = (path for folder in (run.output_dir, run.work_dir) for path in walk_files(folder))
-    return since is None or not any(
-        file_stamp(path)[1] > since for path in files if "__pycache__" not in path.parts
-    )
+    return since is None or not any(file_stamp(file.location)[1] > since for file in written_files(run))
 
 
 def _last_step(attempts: list[Attempt]) -> int | None:

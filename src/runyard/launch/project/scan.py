@@ -38,9 +38,8 @@ class Scan:
     folders: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
     large: list[str] = field(default_factory=list)
-    tooling: list[str] = field(
-        default_factory=list
-    )  # version control, environments, caches and personal files
+    # Version control, environments, caches and personal files.
+    tooling: list[str] = field(default_factory=list)
 
     def absorb(self, inner: "Scan") -> None:
         self.files |= inner.files

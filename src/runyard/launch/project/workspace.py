@@ -67,7 +67,7 @@ class Workspace:
 
     @property
     def isolation(self) -> Isolation | None:
-        return self._contents and self._contents.isolation
+        return self._contents.isolation if self._contents else None
 
     def mirror_of(self, path: str | Path) -> Path:
         return Path(os.path.normpath(self.project / os.path.relpath(path, self.root)))
@@ -143,8 +143,8 @@ class Workspace:
     def lend(self, loan: Loan, isolation: Isolation, revealed: dict[str, bytes]) -> None:
         """The loan is recorded first, so that it can be taken back after a kill at any moment."""
         assert self._contents is not None
-        for path, destination in self._snapshot.links.items():
-            link = self.project / path
+        for name, destination in self._snapshot.links.items():
+            link = self.project / name
             if link in loan.links and link.is_symlink() and os.readlink(link) == destination:
                 link.unlink()
         folders: dict[Path, Path] = {}
@@ -226,8 +226,9 @@ class Workspace:
         if (contents := self._contents) is None or contents.changed is not None:
             return
         top, files = self._folder.top, self._snapshot.files
-        expected = [*contents.links, *contents.copies, *(self.project / path for path in files)]
-        gone = {str((top / path).relative_to(top)) for path in expected if not os.path.lexists(top / path)}
+        expected = [top / name for name in (*contents.links, *contents.copies)]
+        expected += [self.project / path for path in files]
+        gone = {str(path.relative_to(top)) for path in expected if not os.path.lexists(path)}
         self.detach_excluded()
         assert self._contents is not None
         changed = {
