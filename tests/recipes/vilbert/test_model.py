@@ -143,12 +143,14 @@ def test_models_that_cannot_be_are_refused(tmp_path, changes, message):
         prepared(tmp_path, changes)
 
 
-def test_warnings_about_settings_that_do_less_than_they_seem_to(tmp_path, capsys):
-    groups = [{"patterns": ["^nothing"], "lr_multiple": 2}]
-    prepared(tmp_path, {"optim.groups": groups, "optim.warmup_steps": 99})
-    said = capsys.readouterr().err
-    assert "'^nothing' in optim.groups matches no" in said
-    assert "within optim.warmup_steps=99" in said
+def test_a_run_that_ends_within_its_warm_up_says_so(tmp_path, capsys):
+    prepared(tmp_path, {"optim.warmup_steps": 99})
+    assert "within optim.warmup_steps=99" in capsys.readouterr().err
+
+
+def test_a_rate_for_no_parameter_is_refused(tmp_path):
+    with pytest.raises(UserError, match=r"'\^nothing' in optim\.groups matches no"):
+        prepared(tmp_path, {"optim.groups": [{"patterns": ["^nothing"], "lr_multiple": 2}]})
 
 
 def test_a_size_that_the_named_bert_lacks_is_refused_before_any_download(tmp_path, capsys):

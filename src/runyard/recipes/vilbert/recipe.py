@@ -264,9 +264,14 @@ class VilbertRecipe(Recipe[VilbertConfig]):
                 names = [name for name, _ in self._new_model().named_parameters()]
             for name in names:
                 self.lr_multiple(name)
+            if self.source is not None and self.source.continued:  # it goes on with the rates that it had
+                return
             for pattern in (pattern for group in optim.groups for pattern in group.patterns):
                 if not any(re.search(pattern, name) for name in names):
-                    notice(f"warning: the pattern '{pattern}' in optim.groups matches no parameter.")
+                    raise UserError(
+                        f"the pattern '{pattern}' in optim.groups matches no parameter, so its rate would "
+                        f"not apply. Names look like {names[len(names) // 2]}."
+                    )
 
 
 def _logits(model: nn.Module, inputs: Mapping[str, Any]) -> Tensor:
