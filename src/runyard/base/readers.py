@@ -33,9 +33,23 @@ def own_readers(path: Path) -> Readers:
 
 def readers_of(path: Path, copy: Path) -> Readers:
     """Who can reach `path` and read it. A folder that is above `copy` too guards both, and does not count."""
-    path, above_copy = Path(os.path.realpath(path)), Path(os.path.realpath(copy)).parents
-    folders = [_allowed(folder, _ENTER) for folder in path.parents if folder not in above_copy]
-    return narrowest([own_readers(path), *folders])
+    path = Path(os.path.realpath(path))
+    return narrowest([own_readers(path), _who_enters(path.parent, copy)])
+
+
+def readers_of_all(paths: Iterable[Path], copy: Path) -> Readers:
+    """Like `readers_of` for each, but the folders of a large data set are looked at once."""
+    folders: dict[Path, Readers] = {}
+    readers: Readers = "all"
+    for path in paths:
+        if path.is_symlink():
+            path = Path(os.path.realpath(path))
+        if path.parent not in folders:
+            folders[path.parent] = _who_enters(path.parent, copy)
+        readers = narrowest([readers, folders[path.parent], own_readers(path)])
+        if readers == "owner":
+            break
+    return readers
 
 
 def restrict(path: Path, readers: Readers) -> None:
@@ -65,6 +79,11 @@ def create_for(path: Path, readers: Readers, mode: int = 0o666) -> None:
             if _acl(path):
                 os.removexattr(path, _ACL)
             path.chmod(mode & 0o750)
+
+
+def _who_enters(folder: Path, copy: Path) -> Readers:
+    folder, above_copy = Path(os.path.realpath(folder)), Path(os.path.realpath(copy)).parents
+    return narrowest(_allowed(one, _ENTER) for one in (folder, *folder.parents) if one not in above_copy)
 
 
 def _allowed(path: Path, needed: int) -> Readers:

@@ -2,23 +2,28 @@
 
 import contextlib
 import hashlib
+import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from runyard.base.cache_entries import is_abandoned_draft
 from runyard.base.errors import RunyardError
 from runyard.base.files import claim_folder, remove_tree, sync, temporary_name
 from runyard.base.places import SEAL, cache_dir
+from runyard.base.readers import Readers, readers_of_all, restrict
 from runyard.data.seals import is_intact, write_seal
 
 
-def cached_folder(shelf: str, key: str, fill: Callable[[Path], None], what: str) -> Path:
+def cached_folder(
+    shelf: str, key: str, fill: Callable[[Path], None], what: str, readers: Readers = "all"
+) -> Path:
     """The folder for `key`, filled if it is missing or damaged. The first writer wins.
 
-    `key` must hold all that the contents depend on. `what` names the data in an error.
+    `key` must hold all that the contents depend on. `what` names the data in an error. Where it is made
+    from a user's files, `readers` is `readers_in_cache` of them.
     """
-    entry = cache_dir() / shelf / hashlib.sha256(key.encode()).hexdigest()[:32]
+    entry = cache_dir() / shelf / entry_name(key, readers)
     draft = temporary_name(entry)
     try:
         if entry.exists():
@@ -27,6 +32,7 @@ def cached_folder(shelf: str, key: str, fill: Callable[[Path], None], what: str)
             remove_tree(entry)
         cache_folder(shelf)
         draft.mkdir()
+        restrict(draft, readers)
         fill(draft)
         for file in draft.iterdir():
             sync(file)
@@ -40,6 +46,17 @@ def cached_folder(shelf: str, key: str, fill: Callable[[Path], None], what: str)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     return entry
+
+
+def readers_in_cache(originals: Iterable[Path]) -> Readers:
+    return readers_of_all(originals, cache_dir() / "entry")
+
+
+def entry_name(key: str, readers: Readers) -> str:
+    """Users who share a cache may each have a private copy of the same data."""
+    if readers != "all":
+        key += f" user {os.getuid()}" if readers == "owner" else f" group {readers}"
+    return hashlib.sha256(key.encode()).hexdigest()[:32]
 
 
 def cache_folder(*names: str) -> Path:

@@ -15,6 +15,7 @@ from runyard.base.console import notice
 from runyard.base.errors import RunyardError, UserError
 from runyard.base.files import replacing, write_atomic
 from runyard.base.places import SEAL
+from runyard.base.readers import restrict
 from runyard.base.storage import FileInfo, NotFound, StorageError, shown
 from runyard.base.units import format_size
 from runyard.data.cache import cache_folder
@@ -55,7 +56,7 @@ def fetch(url: str) -> list[Path]:
 
 def fetched_folder(url: str, fetch_it: Callable[[], Path]) -> Path:
     """The local folder that `fetch_it` makes of the URL. Offline, the one that it made last."""
-    note = cache_folder("downloads") / f"{_digest(url)}.folder.json"
+    note = cache_folder("downloads") / f"{_digest(url + _holder(url))}.folder.json"
     earlier = _read(note, str) if _is_offline() else None
     if earlier and os.path.isdir(earlier) and all(map(is_intact, Path(earlier).glob(f".*{SEAL}"))):
         return Path(earlier)
@@ -70,7 +71,7 @@ def _is_offline() -> bool:
 
 
 def _fetch(url: str) -> list[Path]:
-    listing = cache_folder("downloads") / f"{_digest(url)}.listing.json"
+    listing = cache_folder("downloads") / f"{_digest(url + _holder(url))}.listing.json"
     earlier = [listing.parent / name for name in _read(listing, list[str]) or []]
     has_copy = bool(earlier) and all(_receipt_of(copy) for copy in earlier)
     if has_copy and _is_offline():
@@ -123,7 +124,14 @@ def _place(url: str) -> Path:
     folder, _, name = shown(url).rpartition("/")
     query = url.partition("?")[2] if storage.is_web(url) else ""
     label = re.sub(r"[^A-Za-z0-9.-]+", "_", folder)[-80:]
-    return cache_folder("downloads", f"{label}-{_digest(f'{folder}?{query}')}") / (name.strip(".") or "index")
+    place = cache_folder("downloads", f"{label}-{_digest(f'{folder}?{query}{_holder(url)}')}")
+    restrict(place, "owner" if _holder(url) else "all")
+    return place / (name.strip(".") or "index")
+
+
+def _holder(url: str) -> str:
+    """What a bucket, a password or a signed link gives to one user is kept for that user alone."""
+    return "" if storage.is_web(url) and shown(url) == url else f" user {os.getuid()}"
 
 
 def _receipt_of(copy: Path) -> _Receipt | None:

@@ -12,7 +12,7 @@ from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.units import count, format_size
 from runyard.data import tokenizers
-from runyard.data.cache import cached_folder
+from runyard.data.cache import cached_folder, readers_in_cache
 from runyard.data.files import fingerprint
 from runyard.data.formats import DOCUMENT_FORMATS, format_of
 from runyard.data.splits import Settings, files_of_split
@@ -126,4 +126,4 @@ def cache_entry(shelf: str, corpus: Corpus, method: str, fill: Callable[[Path], 
         if fingerprint(corpus.files) != corpus.fingerprint:
             raise UserError(f"{corpus.key}: {corpus.name} changed while it was being read; try again.")
 
-    return cached_folder(shelf, key, fill_and_check, corpus.key)
+    return cached_folder(shelf, key, fill_and_check, corpus.key, readers_in_cache(corpus.files))

@@ -63,12 +63,12 @@ def unused_snapshots(home: Home) -> Waste:
     try:
         used = {code.stored for code in _codes(home) if code and code.stored}
         contents = {entry.sha256 for name in used for entry in store.read(name).files.values()}
-    except DamagedRecord:
+    except (DamagedRecord, PermissionError):  # or a colleague's private run
         return nothing
     paths = [
         path for path in _named(store.path.glob("*.json"), r"[0-9a-f]{20}\.json") if path.stem not in used
     ]
-    stored = _named(store.path.glob("files/??/*"), "[0-9a-f]{64}")
+    stored = _named([*store.path.glob("files/??/*"), *store.path.glob("files/user-*/*")], "[0-9a-f]{64}")
     paths += [path for path in stored if path.name not in contents]
     return Waste(nothing.kind, nothing.label, [path for path in paths if path.stat().st_mtime_ns < began])
 

@@ -102,8 +102,8 @@ def unpack(source: Path, home: Home) -> tuple[list[Run], list[Sweep]]:
         numbers = dict(zip(index.runs, home.reserve_runs(len(arrivals)), strict=True))
         # Sweeps come before their runs, so that `resume` can make those that a kill cuts off.
         adopted = {sweep: _adopt_sweep(sweep, home, numbers, index.data) for sweep in sweeps}
-        for holder in (*adopted.values(), *arrivals):
-            restrict(holder.path, readers)
+        for place in [sweep.path for sweep in adopted.values()] + [run.path for run in arrivals]:
+            restrict(place, readers)
         for run in arrivals:
             final = home.path / str(numbers[run.id])
             moved = _adopt_data(run.record().job, folder, index.data, run.path, final)

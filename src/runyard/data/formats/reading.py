@@ -1,6 +1,5 @@
 """Opens any token file as a mapped array, converting it into the cache first where it has to."""
 
-import hashlib
 import os
 import shutil
 from collections.abc import Iterator
@@ -13,7 +12,8 @@ import numpy as np
 from runyard.base.errors import RunyardError, UserError
 from runyard.base.files import claim_folder, remove_tree, sync, temporary_name
 from runyard.base.places import SEAL
-from runyard.data.cache import cache_folder
+from runyard.base.readers import restrict
+from runyard.data.cache import cache_folder, entry_name, readers_in_cache
 from runyard.data.formats import npz, raw, tfrecords
 from runyard.data.formats.files import TOKEN_FORMATS, format_of, is_compressed, open_data
 from runyard.data.formats.ids import INT32, LARGEST_ID, UINT16, Document, Ids, first_outside
@@ -61,7 +61,7 @@ def open_tokens(path: Path, dtype: str | None = None) -> TokenFile:
             status.st_ctime_ns,
         )
         try:
-            folder = cache_folder("converted") / hashlib.sha256(ascii(stamp).encode()).hexdigest()[:32]
+            folder = cache_folder("converted") / entry_name(ascii(stamp), readers_in_cache([path]))
             if folder.exists():
                 if is_intact(folder / SEAL) and (found := _load(path, folder)):
                     return found
@@ -96,6 +96,7 @@ def _map(path: Path, dtype: np.dtype[Any]) -> Ids:
 def _convert(path: Path, file: IO[bytes], kind: str, dtype: str | None, folder: Path) -> None:
     draft = temporary_name(folder)
     draft.mkdir()
+    restrict(draft, readers_in_cache([path]))
     try:
         # Most vocabularies fit 16 bits, and a larger one shows within the first few documents.
         if not _store(path, _documents(path, file, kind, dtype), draft / "tok16", UINT16):

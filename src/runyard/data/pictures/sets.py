@@ -14,8 +14,9 @@ import numpy as np
 from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.processes import usable_cpus
+from runyard.base.readers import Readers
 from runyard.base.units import count
-from runyard.data.cache import cached_folder
+from runyard.data.cache import cached_folder, readers_in_cache
 from runyard.data.pictures.read import BadImage, Pixels, Stored, load_image, load_square
 
 T = TypeVar("T")
@@ -45,6 +46,10 @@ class ImageSet:
         """Depends on the pictures' contents and order, not on where they are."""
         return hashlib.sha256("".join(self.digests).encode()).hexdigest()
 
+    @functools.cached_property
+    def readers(self) -> Readers:
+        return readers_in_cache({image.path for image in self.images})
+
     def subset(self, rows: Sequence[int]) -> Self:
         images, captions = [self.images[row] for row in rows], [self.captions[row] for row in rows]
         return type(self)(self.key, images, captions, [self.digests[row] for row in rows])
@@ -56,7 +61,7 @@ class ImageSet:
             problems = [each for part in self._each("Checking", _problem) for each in part]
             (draft / "bad.json").write_text(json.dumps([row for row, text in enumerate(problems) if text]))
 
-        entry = cached_folder("images", f"{LAYOUT} check {self.digest}", check, self.key)
+        entry = cached_folder("images", f"{LAYOUT} check {self.digest}", check, self.key, self.readers)
         bad = set(json.loads((entry / "bad.json").read_text()))
         # The cache holds no messages, since the same bytes may have moved.
         problems = [_problem(self.images[row]) for row in sorted(bad)]
@@ -86,7 +91,9 @@ class ImageSet:
                 for batch in self.batches(size, "Decoding"):
                     file.write(batch.data)
 
-        entry = cached_folder("images", f"{LAYOUT} pixels {size} {self.digest}", decode, self.key)
+        entry = cached_folder(
+            "images", f"{LAYOUT} pixels {size} {self.digest}", decode, self.key, self.readers
+        )
         return np.memmap(entry / "pixels", np.uint8, "r", shape=(len(self), size, size, 3))
 
     def _each(self, doing: str, work: Callable[[Stored], T]) -> Iterator[list[T]]:

@@ -127,7 +127,7 @@ def _snapshot(home: Home, root: Path, scan: Scan, job_file: Path | None, secrets
             readers=readers,
         )
     clean.save()
-    closed = {folder: readers for folder, readers in folders.items() if readers != "all"}
+    closed: dict[str, Readers] = {folder: readers for folder, readers in folders.items() if readers != "all"}
     links = {path: _link_target(root, path) for path in scan.links}
     snapshot = Snapshot(
         files=files,

@@ -112,5 +112,5 @@ class ImageTokens:
 
         # A GPU rounds otherwise, which changes a token here and there.
         key = f"{LAYOUT} tokens {size} {images.digest} {self.digest} {device.type}"
-        entry = cached_folder("images", key, tokenize, images.key)
+        entry = cached_folder("images", key, tokenize, images.key, images.readers)
         return np.memmap(entry / "tokens", dtype, "r").reshape(len(images), -1)

@@ -41,7 +41,8 @@ class CaptionTokenizer:
             inner.save(str(draft / FILE))
 
         digest = hashlib.sha256("\n".join(captions).encode()).hexdigest()
-        entry = cached_folder("tokenizers", f"captions {size} {digest}", fit, "the captions")
+        # The captions' files are not known here, and may be private.
+        entry = cached_folder("tokenizers", f"captions {size} {digest}", fit, "the captions", "owner")
         return cls(cls.read(entry / FILE).inner, size)
 
     @classmethod

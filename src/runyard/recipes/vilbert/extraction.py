@@ -55,7 +55,9 @@ class Gallery:
             self._cache, keys, self._origin = precomputed.cached(images, data)
         else:
             keys, self._origin = content_digests(images), ""
-            self._cache = RegionCache((method_of(data), _model_digests(data)))
+            self._cache = RegionCache(
+                (method_of(data), _model_digests(data)), {image.path for image in images}
+            )
             lacking = {key: image for key, image in zip(keys, images, strict=True) if key not in self._cache}
             if lacking:
                 cached = len(set(keys)) - len(lacking)

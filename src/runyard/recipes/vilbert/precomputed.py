@@ -39,7 +39,7 @@ def cached(images: Sequence[Stored], data: QuestionData) -> tuple[RegionCache, l
         raise UserError(f"data.features: there is no .npz or .tsv file in {data.features}.")
     digests = content_digests([Stored(file) for file in files])
     origin = digest_of([file.name for file in files], digests)
-    cache, named = RegionCache((origin, data.max_regions)), dict[str, Stored]()
+    cache, named = RegionCache((origin, data.max_regions), files), dict[str, Stored]()
     for image in images:
         if (other := named.setdefault(image_id(image.place.name), image)) != image:
             raise UserError(f"data.features goes by name alone, and cannot tell {other} from {image}.")

@@ -16,8 +16,9 @@ from numpy.typing import ArrayLike, NDArray
 from runyard.base.console import notice
 from runyard.base.errors import RunyardError, UserError
 from runyard.base.files import replacing, write_atomic
+from runyard.base.readers import restrict
 from runyard.base.units import format_duration
-from runyard.data.cache import cache_folder
+from runyard.data.cache import cache_folder, entry_name, readers_in_cache
 from runyard.data.pictures.read import Stored
 from runyard.data.seals import Stamp, is_intact, seal_beside, stamp_of, write_seal
 
@@ -92,9 +93,12 @@ class _Entry(NamedTuple):
 class RegionCache:
     """Regions by key, for one way of computing them. Any number of processes may add to it at once."""
 
-    def __init__(self, method: object) -> None:
+    def __init__(self, method: object, originals: Iterable[Path] = ()) -> None:
+        readers = readers_in_cache(originals)
         with _writing_cache():
-            self._folder = cache_folder("regions", digest_of(_LAYOUT, method))
+            self._folder = cache_folder("regions", entry_name(ascii((_LAYOUT, method)), readers))
+            with contextlib.suppress(PermissionError):  # another member of the group made it
+                restrict(self._folder, readers)
         self._entries: dict[str, _Entry] = {}
         self._mapped = functools.lru_cache(maxsize=128)(self._map)  # each mapping holds a file open
         for path in sorted(self._folder.glob("*.json")):

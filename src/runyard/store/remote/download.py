@@ -1,6 +1,7 @@
 """Brings a run, or only its newest checkpoint, back from a `model_dir`."""
 
 import contextlib
+import os
 import shutil
 import time
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from runyard.base import storage
 from runyard.base.console import notice
 from runyard.base.errors import RunyardError, UserError
 from runyard.base.files import claim_folder, sync, temporary_name, write_atomic
+from runyard.base.readers import restrict
 from runyard.base.storage import NotFound
 from runyard.base.units import format_size
 from runyard.store import metrics, records
@@ -84,7 +86,8 @@ def _newest_whole(folder: RemoteFolder, parent: Path) -> tuple[RemoteCheckpoint,
 
 
 def _download(folder: RemoteFolder, source: RemoteCheckpoint, parent: Path) -> Checkpoint:
-    checkpoint = Checkpoint(parent / source.name.replace("/", "-"), source.step)
+    # The bucket may be open to this user alone, so each user of a cache has a private copy.
+    checkpoint = Checkpoint(parent / source.name.replace("/", f"{os.getuid():08x}-"), source.step)
     if checkpoint.path.exists():
         if checkpoint.damage() is None:
             return checkpoint
@@ -93,6 +96,7 @@ def _download(folder: RemoteFolder, source: RemoteCheckpoint, parent: Path) -> C
     size = format_size(sum(file.size for file in manifest.files.values()))
     notice(f"downloading the checkpoint at step {source.step} from {folder.url} ({size})")
     with _draft(checkpoint.path) as draft:
+        restrict(draft, "owner")
         for name in manifest.files:
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             storage.download(folder.at(source.name, name), draft / name)
