@@ -62,13 +62,17 @@ def _hub_file(model: str, repository: str, revision: str | None, name: str) -> P
     try:
         path = Path(huggingface_hub.hf_hub_download(repository, name, cache_dir=downloads, revision=revision))
     except Exception as error:  # the client's errors share no base, and differ between its versions
-        status = getattr(getattr(error, "response", None), "status_code", None)
+        # The client takes a mirror's plain 404 for a lost connection, and keeps it as the cause.
+        answers = (getattr(item, "response", None) for item in (error, error.__cause__))
+        status = next((answer.status_code for answer in answers if answer is not None), None)
         is_unknown_revision = isinstance(error, huggingface_hub.errors.RevisionNotFoundError)
         if status == 404 and name != "config.json" and not is_unknown_revision:
             return None
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
         if is_unknown_revision:
             reason = f"it has no revision {revision}."
+        elif status == 404:
+            reason = "there is no such model or revision, or it has no such file."
         elif status in (401, 403):
             reason = (
                 f"it is gated, private or misspelt. Ask for access at https://huggingface.co/{repository}, "

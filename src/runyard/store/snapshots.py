@@ -24,8 +24,13 @@ def is_source(path: str) -> bool:
     return _SOURCE.fullmatch(path) is not None
 
 
+def is_script(job_file: str) -> bool:
+    """Whether a job file may itself be run, so that it is code and not only settings."""
+    return Path(job_file).suffix not in (".yaml", ".yml", ".json", ".jsonnet")
+
+
 def is_log(path: str) -> bool:
-    """A log in the project is neither code nor data, unless the command names it."""
+    """A log in the project is not code, unless it can be executed, as `a.out` can."""
     return _LOG.fullmatch(path) is not None
 
 

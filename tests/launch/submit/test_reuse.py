@@ -135,3 +135,11 @@ def test_a_trial_in_place_records_the_code_that_it_found_at_its_start(runyard):
     runyard("run", "--in-place", "--sweep", "seed=1,2", "sweep.parallel=1", "--", "sh", "t.sh", "seed=0")
     assert "+echo loss=9" in runyard("diff", "1", "2").stdout
     assert sorted(row["runs"] for row in runyard.json("table")) == [[1], [2]]
+
+
+def test_a_job_file_that_is_itself_run_counts_as_code(runyard):
+    for loss in (1, 9):
+        runyard.write("job.sh", f"#!/bin/sh\necho loss={loss}\n")
+        runyard("run", "job.sh")
+    assert "+echo loss=9" in runyard("diff", "1", "2").stdout
+    assert sorted(row["runs"] for row in runyard.json("table")) == [[1], [2]]

@@ -19,7 +19,7 @@ from runyard.spec.secret_files import is_secret_file, learn_from_secret_files, r
 from runyard.spec.secrets import Secrets
 from runyard.store.home import MARKER, Home
 from runyard.store.records import Code
-from runyard.store.snapshots import Snapshot, SnapshotFile, Snapshots, is_log, is_source
+from runyard.store.snapshots import Snapshot, SnapshotFile, Snapshots, is_log, is_script, is_source
 
 _PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg")
 
@@ -150,7 +150,7 @@ def _snapshot(home: Home, root: Path, scan: Scan, job_file: Path | None, secrets
     code = {
         path: entry
         for path, entry in (contents | links).items()
-        if root / path != job_file and path not in logs
+        if (root / path != job_file or is_script(path)) and path not in logs
     }
     return store.add(snapshot), hashlib.sha256(msgspec.json.encode(code)).hexdigest()[:20]
 

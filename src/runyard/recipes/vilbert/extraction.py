@@ -8,6 +8,7 @@ from typing import Any
 from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.units import count
+from runyard.data.hub import revisions_read
 from runyard.data.pictures.read import BadImage, Stored
 from runyard.recipes.vilbert import precomputed
 from runyard.recipes.vilbert.config import QuestionData
@@ -75,11 +76,14 @@ class Gallery:
 
 
 def _model_digests(data: QuestionData) -> str | None:
-    """A folder's weights may be replaced under the same name."""
-    if data.regions == "patches" or not os.path.isdir(name := data.vision_model_name):
+    """The weights of a folder, or of a branch on the Hub, may be replaced under the same name."""
+    if data.regions == "patches":
         return None
-    files = Source(name, "data.vision_model", is_checkpoint=False).weight_files()
-    return digest_of(content_digests([Stored(file) for file in files]))
+    source = Source(data.vision_model_name, "data.vision_model", is_checkpoint=False)
+    if os.path.isdir(source.location):
+        return digest_of(content_digests([Stored(file) for file in source.weight_files()]))
+    source.file("config.json")
+    return revisions_read().get(source.location)
 
 
 def _computed(images: dict[str, Stored], extract: Extractor) -> Iterator[tuple[str, Regions]]:

@@ -11,7 +11,7 @@ from runyard.spec.secret_files import redact
 from runyard.spec.values import flatten
 from runyard.store.privacy import secret_check
 from runyard.store.records import Code
-from runyard.store.snapshots import Snapshots, is_source
+from runyard.store.snapshots import Snapshots, is_script, is_source
 from runyard.store.status import Summary
 
 Pairs = dict[str, tuple[Any, Any]]
@@ -44,7 +44,11 @@ def changed_files(first: Summary, second: Summary) -> Pairs:
         changed = {path: pair for path, pair in changed.items() if all(pair) or is_source(path)}
     for summary in (first, second):
         assert summary.record.code is not None
-        if (file := summary.record.file) and Path(file).is_relative_to(summary.record.code.root):
+        if (
+            (file := summary.record.file)
+            and not is_script(file)
+            and Path(file).is_relative_to(summary.record.code.root)
+        ):
             changed.pop(Path(file).relative_to(summary.record.code.root).as_posix(), None)
     return changed
 
