@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from runyard.base.cache_entries import SHELVES, entries_on
-from runyard.data import hub, seals, tokenizers
+from runyard.data import digests, hub, seals, tokenizers
 from runyard.data.formats import open_tokens
 from runyard.data.pictures.read import Stored
 from runyard.data.pictures.sets import ImageSet
@@ -113,3 +113,11 @@ def test_an_unchanged_file_is_read_again_only_after_a_week(tmp_path, monkeypatch
     later = time.time() + 8 * 24 * 3600
     monkeypatch.setattr(time, "time", lambda: later)
     assert not seals.is_intact(seal)
+
+
+def test_a_zeroed_memo_of_a_digest_is_not_believed(tmp_path, cache, monkeypatch):
+    monkeypatch.setattr(digests, "_SETTLED_NS", -(10**9))
+    (file := tmp_path / "a").write_text("a")
+    expected = digests.digest_of_files({"a": file})
+    zero_a_block(next(cache.glob("digests/*")))
+    assert digests.digest_of_files({"a": file}) == expected

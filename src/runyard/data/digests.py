@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -34,12 +35,12 @@ def _remembered(files: Mapping[str, Path]) -> str:
     memo = cache_dir() / "digests" / f"{stamps.hexdigest()}.sha256"
     with contextlib.suppress(OSError):
         remembered = memo.read_bytes()
-        if len(remembered) == stamps.digest_size:
-            return remembered.hex()
+        if re.fullmatch(rb"[0-9a-f]{64}", remembered):  # as text, so that zeroed bytes show
+            return remembered.decode()
     contents = hashlib.sha256()
     for name, file in files.items():
         contents.update(os.fsencode(f"{name}\0{file_digest(file)}\0"))
     if is_settled:
         with contextlib.suppress(OSError):  # a cache that cannot be written costs only time
-            write_atomic(cache_folder("digests") / memo.name, contents.digest())
+            write_atomic(cache_folder("digests") / memo.name, contents.hexdigest().encode())
     return contents.hexdigest()

@@ -176,4 +176,4 @@ def _slots_of(home: Path, launcher: str) -> dict[int, Slot]:
 
 @functools.lru_cache(maxsize=256)
 def _read_poll(path: str, _stamp: tuple[int, ...]) -> Poll:
-    return records.read(path, Poll) or Poll()
+    return records.read_if_whole(path, Poll) or Poll()
