@@ -19,7 +19,8 @@ from support.gated import Board
 
 pytestmark = pytest.mark.slow
 
-ENDLESS = {"train.steps": 10**7, "optim.schedule": "constant", "optim.lr": 0.001}
+# The nodes' GPUs are made up, and a recipe that was given one would fail.
+ENDLESS = {"train.steps": 10**7, "optim.schedule": "constant", "optim.lr": 0.001, "train.device": "cpu"}
 SAVES_SLOWLY = """
     import os, signal, subprocess, sys, time
     def save(*_):
