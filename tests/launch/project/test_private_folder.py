@@ -293,7 +293,7 @@ def test_a_queued_job_reads_a_small_ignored_file_as_submitted_and_sees_no_newer_
         runyard.write(name, "submitted\n")
     gate = tmp_path / "gate"
     line = f"until test -e {gate}; do sleep 0.05; done; cat local.json private/more.json"
-    runyard("run", "-d", "--", "sh", "-c", f"{line}; test ! -e newer.py")
+    runyard("run", "-d", "--", "sh", "-c", f"{line}; ! ls | grep newer")
     for name in ("local.json", "private/more.json"):
         runyard.write(name, "edited\n")
     gate.touch()

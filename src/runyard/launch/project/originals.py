@@ -95,7 +95,14 @@ class _Planner:
         self._survey()
         for folder in around.root.parents[1:] if looks_far else ():
             self._far.update(self._neighbours(folder, _MAX_FAR_NEIGHBOURS))
-        for path in (*self._code_folders, *self._wanted, *self._far, *self._aliases, *around.shared):
+        # One file that the job names must not have a crowded folder around it mirrored.
+        outermost = [
+            path
+            for path in self._wanted
+            if self._wanted.isdisjoint(path.parents)
+            or not set(around.runyards).isdisjoint([path, *path.parents])
+        ]
+        for path in (*self._code_folders, *outermost, *self._far, *self._aliases, *around.shared):
             while path != path.parent and path not in (steps := self._spine.setdefault(path.parent, set())):
                 steps.add(path)
                 path = path.parent
@@ -223,11 +230,12 @@ class _Planner:
         """As many as the budget allows: what the job names, the project's, then its neighbours'."""
         around, copies = self._around, self._isolation == "copies"
         budget = _COPIED_ENTRIES if copies else _MIRRORED_ENTRIES
-        tops = sorted(self._unopened, key=lambda path: path not in around.named)
+        named = {folder for path in around.named for folder in (path, *path.parents)}
+        tops = sorted(self._unopened, key=lambda path: path not in named)
         for is_first in (True, False):
             self._unopened.clear()
             self._unopened += [
-                path for path in tops if is_first == (path in around.named or around.root in path.parents)
+                path for path in tops if is_first == (path in named or around.root in path.parents)
             ]
             while self._unopened:
                 folder = self._unopened.popleft()
