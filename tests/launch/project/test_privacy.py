@@ -118,6 +118,12 @@ def test_a_secret_in_source_is_in_no_log_or_open_file_and_stops_a_pack(runyard, 
     assert not list(runyard.project.glob("*run.tar*"))
 
 
+def test_a_secret_in_a_script_that_runs_in_place_is_not_logged(runyard):
+    runyard.write("t.sh", f"# wandb login {KEY}\ncat t.sh")
+    assert "wandb login <secret:" in runyard("run", "--in-place", "--", "sh", "t.sh").stdout
+    assert not holding(runyard.home, KEY)
+
+
 def test_a_login_on_the_command_line_that_the_job_saves_stops_a_pack_until_it_is_gone(runyard):
     runyard.write("t.py", "import sys; print(sys.argv[2]); open('args.txt', 'w').write(sys.argv[2])")
     runyard("run", "--", "python", "t.py", "--user", "admin:pw")

@@ -10,7 +10,7 @@ from typing import IO
 
 from runyard.base.errors import UserError
 from runyard.base.files import file_stamp
-from runyard.data.cache import cached_folder
+from runyard.data.cache import cached_folder, readers_in_cache
 from runyard.data.formats.files import open_data
 from runyard.data.seals import stamp_of
 
@@ -68,4 +68,5 @@ def _unpacked(path: Path) -> Path:
         with open_data(path) as source, (draft / "tar").open("wb") as target:
             shutil.copyfileobj(source, target)
 
-    return cached_folder("images", ascii(("tar", path.resolve(), stamp_of(path))), unpack, str(path)) / "tar"
+    key = ascii(("tar", path.resolve(), stamp_of(path)))
+    return cached_folder("images", key, unpack, str(path), readers_in_cache([path])) / "tar"

@@ -1,10 +1,13 @@
 """The secrets that go with recorded code."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
 
 from runyard.base.errors import UserError
+from runyard.launch.project.fingerprints import named_paths
+from runyard.spec.job import Job
 from runyard.spec.secret_files import entries_of, is_secret_file, learn_from_secret_files, text_in, written_in
 from runyard.spec.secrets import MARKER, Secrets, marker
 from runyard.store.records import Code
@@ -44,6 +47,16 @@ def learn_secrets(run: Run, code: Code | None, secrets: Secrets, job_file: str |
             )
         revealed[path] = os.fsencode(secrets.reveal(text))
     return revealed
+
+
+def learn_secrets_in_place(job: Job, secrets: Secrets) -> None:
+    """Without a snapshot, those in the job's folder and in the scripts that its command names."""
+    folder, names = Path(job.directory), os.listdir(job.directory)
+    learn_from_secret_files(folder, names, secrets)
+    for path in {folder / name for name in (*names, *named_paths(job)) if is_source(name)}:
+        with contextlib.suppress(OSError):
+            for name, value in written_in(text_in(path.read_bytes())).values.items():
+                secrets.add(name, value)
 
 
 def has_secret_in_code(run: Run, code: Code | None) -> bool:
