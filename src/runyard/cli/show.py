@@ -14,7 +14,7 @@ from runyard.cli.plan import config_lines, job_facts
 from runyard.cli.ranking import print_ranking
 from runyard.launch.backend.interface import refresh
 from runyard.store.home import Home
-from runyard.store.metrics import history
+from runyard.store.metrics import attempt_rows, by_step, history
 from runyard.store.query.describe import describe_fully, describe_run
 from runyard.store.status import Summary, summarize, summarize_all
 from runyard.store.tickets import slot_of
@@ -60,11 +60,17 @@ def show(reference: str, as_json: bool) -> None:
 @run_argument
 @click.argument("names", metavar="[METRIC]...", nargs=-1)
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@click.option(
+    "--attempt", type=int, metavar="N", help="All that this attempt reported, even if it no longer counts."
+)
 @json_option
-def metrics(reference: str, names: tuple[str, ...], as_csv: bool, as_json: bool) -> None:
+def metrics(reference: str, names: tuple[str, ...], attempt: int | None, as_csv: bool, as_json: bool) -> None:
     """Print a run's metrics, one row a step: all of them, or those named."""
     run = Home.find().run(reference)
-    rows = history(run)
+    attempts = {one.number: one for one in run.attempts()}
+    if attempt is not None and attempt not in attempts:
+        raise UserError(f"run {run.id} has no attempt {attempt}; its last is {run.latest().number}.")
+    rows = history(run) if attempt is None else by_step(attempt_rows(attempts[attempt]))
     known = list(dict.fromkeys(name for row in rows for name in row if name != "step"))
     for name in names:
         if name not in known:

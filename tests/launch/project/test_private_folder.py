@@ -15,7 +15,6 @@ import pytest
 
 import runyard as package
 from runyard.launch.job.sandbox import has_landlock
-from runyard.store.metrics import attempt_rows
 from runyard.store.run import Run
 from runyard.store.run_files import written_files
 
@@ -282,7 +281,7 @@ def test_data_on_another_file_system_inside_the_project_is_private_too(runyard):
 
 
 def test_the_ranks_of_a_node_see_each_others_files(runyard):
-    line = "test -e ready || true; touch ready-$RANK; until test -e ready-$((1 - RANK)); do sleep 0.05; done"
+    line = "touch ready-$RANK; until test -e ready-$((1 - RANK)); do sleep 0.05; done"
     runyard("run", "resources.processes=2", "resources.cpus=1", "--", "sh", "-c", line, timeout=120)
     assert list(written(runyard, 1)) == ["ready-0", "ready-1"]
 
@@ -332,8 +331,7 @@ def test_a_retry_and_a_resume_start_clean_and_keep_the_earlier_files_and_metrics
     for attempt in (1, 2, 3):
         names = ["$RUNYARD_OUTPUT/best.pt", "best.pt", "history.txt"]
         assert written(runyard, 1, attempt) == dict.fromkeys(names, b"%d\n" % attempt)
-        rows = attempt_rows(Run(runyard.home / "1").attempts()[attempt - 1])
-        assert [row["loss"] for row in rows] == [attempt]
+        assert runyard.json("metrics", "1", "--attempt", attempt) == [{"step": 100, "loss": attempt}]
     assert written(runyard, 1) == written(runyard, 1, 3)
 
 
