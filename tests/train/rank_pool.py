@@ -104,6 +104,8 @@ def summed_elements(folder, recipe):
 
 
 def _serve():
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # some releases of Gloo print there
     for line in sys.stdin:
         rank, ranks, meeting, folder, os.environ["RUNYARD_CACHE"], name, arguments = json.loads(line)
         os.chdir(folder)
@@ -112,11 +114,11 @@ def _serve():
         try:
             result = getattr(__import__(module, fromlist=[function]), function)(*arguments)
         except Exception:
-            print(json.dumps({"error": traceback.format_exc()}), flush=True)
+            print(json.dumps({"error": traceback.format_exc()}), file=replies, flush=True)
             os._exit(1)  # which ends the others' waiting
         dist.barrier()
         dist.destroy_process_group()
-        print(json.dumps({"result": result}), flush=True)
+        print(json.dumps({"result": result}), file=replies, flush=True)
 
 
 if __name__ == "__main__":
