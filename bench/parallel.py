@@ -92,7 +92,7 @@ def _rank(rank: int, tokens: str, folder: Path, shard: bool) -> None:
     trainer = Trainer(recipe, hardware, Layout(recipe.config.parallel, RankGroup.everyone()))
     for step in range(2):
         trainer.step(step, 1e-4)
-    tensors = [*trainer.weights.values.values(), *(() if shard else trainer.model.parameters())]
+    tensors = [*trainer.weights.stored().values(), *(() if shard else trainer.model.parameters())]
     tensors += [moment for state in trainer.optimizer.state.values() for moment in state.values()]
     storages = {tensor.untyped_storage().data_ptr(): tensor.untyped_storage().nbytes() for tensor in tensors}
     peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -82,6 +82,67 @@ class RareBranch(Points):
         return Branching()
 
 
+class RareBranchInHalf(RareBranch):
+    bf16_weights, previews = True, Recipe.previews
+
+    def batch(self, draw, model):
+        batch = super().batch(draw, model)
+        return Batch({name: torch.tensor(x).bfloat16() for name, x in batch.inputs.items()}, batch.count)
+
+
+class Adapted(nn.Module):
+    """A frozen 16-bit layer in eval mode, and a float32 adapter beside it."""
+
+    def __init__(self):
+        super().__init__()
+        self.base = nn.Sequential(nn.Linear(2, 5), nn.Dropout(0.5)).bfloat16().requires_grad_(False).eval()
+        self.adapter = nn.Linear(2, 5)
+
+    def forward(self, x, labels):
+        scores = (self.base(x.bfloat16()).float() + self.adapter(x)).sum(-1)
+        return nn.functional.binary_cross_entropy_with_logits(scores, labels, reduction="sum")
+
+
+class Adapters(Points):
+    previews = Recipe.previews
+
+    def build_model(self):
+        return Adapted()
+
+
+class Narrow(Points):
+    def build_model(self):
+        return Classifier().bfloat16()
+
+
+class Routed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.blocks = nn.ModuleList(nn.Linear(2, 2) for _ in range(2))
+
+    def forward(self, x, labels):
+        return self.blocks[torch.distributed.get_rank()](x).square().sum()
+
+
+class EachRankItsBlock(Points):
+    def build_model(self):
+        return Routed()
+
+
+class Moving(Classifier):
+    """Before each pass its shards get new storage, as some releases of FSDP give a short one."""
+
+    def __call__(self, **inputs):
+        if hasattr(self, "unshard"):
+            self._apply(torch.clone)
+        return super().__call__(**inputs)
+
+
+class MovedShards(Points):
+    def build_model(self):
+        return Moving()
+
+
 class Normed(Points):
     def build_model(self):
         model = Classifier()

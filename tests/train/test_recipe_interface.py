@@ -241,3 +241,11 @@ def test_a_recipe_clips_by_group_brings_an_optimizer_logs_and_warns(new_run, cap
     assert row["grad_norm"] == pytest.approx(math.hypot(2, 39 / 40))
     assert row["twice"] == 2
     assert "warning: valid has ['loss', 'pull'] at 1" in capsys.readouterr().err
+
+
+def test_an_evaluation_that_counts_nothing_is_not_a_loss_of_zero():
+    recipe = Numbers(Numbers.Config())
+    rows = [{"loss": (3.0, 2), "none": (0.0, 0)}, {"loss": (1.0, 2), "late": (1.0, 4)}]
+    assert recipe.summarize(rows) == {"loss": 1.0, "late": 0.25}
+    with pytest.raises(UserError, match="'loss' has no mean"):
+        recipe.summarize([{"loss": (0.0, 0)}])

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,7 @@ from runyard.optim.muon import Muon
 from runyard.train.config import OptimConfig
 
 _PLAIN_NUMBER = ":number"  # marks state that was a Python number, such as a step count
+_OF_THE_GROUP = "group:"  # marks state that the optimizer keeps in the parameter's group
 
 
 def parameter_groups(
@@ -65,24 +67,44 @@ def build_optimizer(config: OptimConfig, groups: list[Group], precision: str) ->
             return Muon(groups, betas, config.epsilon, momentum=momentum, dtype=dtype)
 
 
-def optimizer_tensors(optimizer: Optimizer, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Keyed `parameter/moment`. Rates and other settings are left out: they always come from the config."""
+def optimizer_tensors(
+    optimizer: Optimizer, weights: Mapping[str, Tensor], settings: list[Group]
+) -> dict[str, Tensor]:
+    """Keyed `parameter/moment`. `settings` are its groups as they were built, which come from the config.
+
+    What it has changed in a group since, such as Prodigy's step size, goes with each of the group's weights,
+    because other layouts have other groups.
+    """
+    shared = {}
+    for group, built in zip(optimizer.param_groups, settings, strict=True):
+        shared |= dict.fromkeys(group["params"], _learned(group, built))
     tensors = {}
     for name, weight in weights.items():
-        for key, value in optimizer.state.get(weight, {}).items():
+        for key, value in (optimizer.state.get(weight, {}) | shared.get(weight, {})).items():
             if isinstance(value, Tensor):
                 tensors[f"{name}/{key}"] = value
             else:
-                dtype = torch.float64 if isinstance(value, float) else torch.int64
+                dtype = torch.float64 if torch.tensor(value).is_floating_point() else torch.int64
                 tensors[f"{name}/{key}{_PLAIN_NUMBER}"] = torch.tensor(value, dtype=dtype)
     return tensors
+
+
+def _learned(group: Group, built: Group) -> dict[str, Any]:
+    return {
+        _OF_THE_GROUP + key: value
+        for key, value in group.items()
+        if key != "lr"
+        and (isinstance(value, Tensor) or (isinstance(value, int | float) and value != built.get(key)))
+    }
 
 
 def restore_optimizer(
     optimizer: Optimizer, weights: Mapping[str, Tensor], tensors: Iterable[tuple[str, Tensor]]
 ) -> None:
+    groups = {weight: group for group in optimizer.param_groups for weight in group["params"]}
     for stored_name, tensor in tensors:
         name, _, key = stored_name.rpartition("/")
         if (weight := weights.get(name)) is not None:  # a fork may have frozen it
-            value = tensor.item() if key.endswith(_PLAIN_NUMBER) else tensor.to(weight.device, copy=True)
-            optimizer.state[weight][key.removesuffix(_PLAIN_NUMBER)] = value
+            value = tensor.tolist() if key.endswith(_PLAIN_NUMBER) else tensor.to(weight.device, copy=True)
+            place = groups[weight] if key.startswith(_OF_THE_GROUP) else optimizer.state[weight]
+            place[key.removeprefix(_OF_THE_GROUP).removesuffix(_PLAIN_NUMBER)] = value

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import json
 import math
+import random
 import shutil
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+import numpy as np
 
 from runyard.base.errors import UserError
 from runyard.data.files import fingerprint
@@ -28,6 +32,14 @@ if TYPE_CHECKING:
 
 C = TypeVar("C", bound=RecipeConfig)
 Row = dict[str, Any]
+
+
+def seed_for_reading() -> None:
+    """A shuffle of the data must be the same on every rank and attempt, and with any `train.seed`."""
+    random.seed(0)
+    np.random.seed(0)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(0)
 
 
 class Recipe(Generic[C]):
@@ -63,6 +75,7 @@ class Recipe(Generic[C]):
         for split in self.splits_to_read(splits):
             files = files_of_split(f"data.{split}", split_settings(self.config.data.patterns))
             fingerprints[f"data.{split}"] = fingerprint(files)
+            seed_for_reading()  # again, since `eval` reads only some splits
             self.samples[split] = self.read(files)
             if not self.size(split):
                 raise UserError(f"data.{split}: there are no samples in {files[0]}.")
@@ -176,10 +189,14 @@ class Recipe(Generic[C]):
 
     def summarize(self, rows: list[Row]) -> dict[str, float]:
         """A split's metrics from all of its rows, so that they need not add up batch by batch."""
-        return {
-            name: math.fsum(row[name][0] for row in rows) / (math.fsum(row[name][1] for row in rows) or 1)
-            for name in rows[0]
-        }
+        means = {}
+        for name in dict.fromkeys(name for row in rows for name in row):
+            totals, counts = zip(*(row[name] for row in rows if name in row), strict=True)
+            if any(counts):
+                means[name] = math.fsum(totals) / math.fsum(counts)
+            elif name == self.metric:
+                raise UserError(f"'{name}' has no mean: every batch of the evaluation has a count of 0.")
+        return means
 
     def logged(self, step: int) -> dict[str, float]:
         """More values for the row that is logged after `step` steps. They replace the trainer's own."""

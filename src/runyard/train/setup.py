@@ -12,7 +12,7 @@ from runyard.base.errors import UserError
 from runyard.spec.settings import validate
 from runyard.store.checkpoints import Checkpoint
 from runyard.train.progress import Progress
-from runyard.train.recipe import Recipe
+from runyard.train.recipe import Recipe, seed_for_reading
 from runyard.train.weights.source import PROGRESS, Source
 
 _MOST_EVALUATIONS = 10
@@ -33,6 +33,7 @@ def open_recipe(
             f"train.weight_rounding needs a model that runs wholly in 16 bits, and {recipe_class.__name__} "
             "does not say so (`bf16_weights`). Use train.weight_rounding=null."
         )
+    seed_for_reading()
     if checkpoint is not None:
         return recipe_class(config, Source.of(checkpoint, continued=continued))
     if not (train := config.train).init_from:

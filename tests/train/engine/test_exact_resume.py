@@ -1,10 +1,17 @@
 """A run that is stopped and continued is the run that was never stopped."""
 
+import random
+
+import numpy as np
 import pytest
+import torch
+from torch import nn
+from train.test_recipe_interface import Numbers
 from train.training import contents, ending, steps_saved, untimed
 
 from runyard.base.errors import UserError
 from runyard.store import checkpoints
+from runyard.train.recipe import Recipe
 
 MODERN = {
     "model.positions": "rotary",
@@ -103,3 +110,60 @@ def test_a_checkpoint_of_another_shape_is_refused_and_kept(new_run):
         run.train({"model.width": 32})
     assert contents(run.run.attempts()[0].path) == before
     assert run.run.latest().training() is None
+
+
+def test_random_features_that_no_checkpoint_holds_are_the_same_after_a_resume(new_run):
+    class Fourier(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.last = nn.Linear(8, 1)
+            self.register_buffer("frequencies", torch.randn(8), persistent=False)
+
+        def forward(self, x):
+            return self.last((x[:, None] * self.frequencies).sin()).square().sum()
+
+    class Features(Numbers):
+        def build_model(self):
+            return Fourier()
+
+    unbroken = new_run({"train.steps": 4}, Features).train()
+    assert ending(new_run({"train.steps": 4}, Features).train(stop_at=2).train().run) == ending(unbroken.run)
+
+
+@pytest.mark.parametrize(
+    "shuffle", [random.sample, lambda _, n: np.random.permutation(n), lambda _, n: torch.randperm(n)]
+)
+def test_a_shuffle_in_read_holds_back_the_same_samples_in_every_attempt_and_seed(new_run, tmp_path, shuffle):
+    class Shuffled(Numbers):
+        prepare, seen = Recipe.prepare, []
+
+        def read(self, files):
+            return [int(number) for number in shuffle(range(40), 40)]
+
+    settings = {"train.steps": 4, "data.train": str(tmp_path / "book.txt")}
+    run = new_run(settings, Shuffled)
+    held_back = run.train(stop_at=2).training.recipe.samples["valid"]
+    assert run.train().training.recipe.samples["valid"] == held_back
+    assert (
+        new_run({**settings, "train.seed": 1}, Shuffled).train().training.recipe.samples["valid"] == held_back
+    )
+
+
+def test_what_an_own_optimizer_keeps_in_its_groups_is_resumed(new_run):
+    class Slowing(torch.optim.Optimizer):
+        @torch.no_grad()
+        def step(self):
+            for group in self.param_groups:
+                group["updates"] += 1
+                for weight in group["params"]:
+                    recent = self.state[weight].setdefault("recent", [])
+                    recent.append(float(weight.grad))
+                    weight -= group["lr"] * sum(recent) / group["updates"]
+
+    class WithOwn(Numbers):
+        def optimizer(self, groups, precision):
+            return Slowing(groups, {"updates": 0})
+
+    unbroken = new_run({"train.steps": 4}, WithOwn).train()
+    broken = new_run({"train.steps": 4}, WithOwn).train(stop_at=1).train(stop_at=3).train()
+    assert ending(broken.run) == ending(unbroken.run)

@@ -72,6 +72,8 @@ def variables(
         env = {name: value for name, value in env.items() if name not in _RANK_VARIABLES}
     env |= network
     env["PYTHONUNBUFFERED"] = "1"  # so that logs and metrics are live
+    if job.recipe is not None:
+        env["PYTHONHASHSEED"] = "0"  # a vocabulary made from a set must be the same on every rank and attempt
     if start.threads is not None:
         env |= dict.fromkeys(_THREAD_VARIABLES, str(start.threads))
     if start.gpus is not None:

@@ -38,7 +38,7 @@ def call_worker(
     and writes `{"result": ...}` or `{"error": ..., "exit_code": ...}` to another.
     """
     secrets = secrets or Secrets.from_environment()
-    environment = {**os.environ, **secrets.reveal(dict(env or {}))}
+    environment = {**os.environ, "PYTHONHASHSEED": "0", **secrets.reveal(dict(env or {}))}
     if code_in is not None:
         environment["PYTHONPATH"] = search_path(str(code_in), environment.get("PYTHONPATH"))
     with tempfile.TemporaryFile() as asked, tempfile.TemporaryFile() as answered:

@@ -18,7 +18,6 @@ from runyard.store import checkpoints
 from runyard.store.checkpoints import StoredFile
 from runyard.store.run import Attempt
 from runyard.train.engine.trainer import Trainer
-from runyard.train.optimizers import optimizer_tensors
 from runyard.train.parallel.placement import Placement
 from runyard.train.progress import Progress
 from runyard.train.weights.files import read_tensors, stored_order, write_tensors
@@ -65,8 +64,7 @@ def restore(trainer: Trainer, progress: Progress) -> None:
 
 
 def _contents(trainer: Trainer) -> dict[str, dict[str, Tensor]]:
-    moments = optimizer_tensors(trainer.optimizer, trainer.updater.targets)
-    return {WEIGHTS: trainer.weights.stored(), OPTIMIZER: moments}
+    return {WEIGHTS: trainer.weights.stored(), OPTIMIZER: trainer.updater.stored()}
 
 
 def _write_parts(folder: Path, trainer: Trainer) -> dict[str, StoredFile]:
@@ -84,7 +82,7 @@ def _write_parts(folder: Path, trainer: Trainer) -> dict[str, StoredFile]:
                 if name == WEIGHTS
                 else trainer.updater.has_split_state(owner)
             )
-            and tensors[key].shape == trainer.weights.values[owner].shape
+            and tensors[key].shape == trainer.weights.value(owner).shape
         }
         written = _write_part(folder / part, tensors, owners, split, trainer.placement)
         own = msgspec.to_builtins(checkpoints.seal(folder / part)) if written else None

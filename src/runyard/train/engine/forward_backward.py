@@ -22,6 +22,7 @@ from runyard.train.parallel.pipeline import Pipeline
 from runyard.train.parallel.placement import Placement
 from runyard.train.recipe import Recipe
 from runyard.train.weights.masters import Weights
+from runyard.train.weights.modes import Modes
 
 if TYPE_CHECKING:
     from runyard.train.parallel.fsdp import Shards
@@ -61,6 +62,7 @@ class ForwardBackward:
     ) -> None:
         self._recipe, self._weights, self._placement, self._precision = recipe, weights, placement, precision
         self._model, self._shards, self._layout = weights.model, shards, placement.layout
+        self._modes = Modes(placement.skeleton)  # of the model that `Recipe.batch` gets
         self._pipeline = Pipeline(self._layout, weights.device) if self._layout.is_pipelined else None
         train = recipe.config.train
         replays = weights.device == "cuda" and recipe.fixed_shapes and self._layout.world.size == 1
@@ -88,6 +90,7 @@ class ForwardBackward:
                     self._through_model(work, index, None if is_trial else self._replayer)
                     xla.run_recorded()
         if self._shards is not None:
+            self._shards.check_calls()
             self._shards.drop_unreached()
             self._weights.take_sharded_gradients()
         return {name: torch.stack(shares).sum() for name, shares in work.shares.items()}, counts.count
@@ -136,6 +139,7 @@ class ForwardBackward:
                 pulse(self.phase)
                 seed_for(draw, "batch")
                 batches.append(self._recipe.batch(draw, model))
+                self._modes.restore()  # it may have generated in eval mode
             return batches
 
         def everyones(batches: list[Batch] | None) -> list[Any]:

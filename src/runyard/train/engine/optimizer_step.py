@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from runyard.data.order import derive_seed
-from runyard.train.optimizers import build_optimizer, parameter_groups, restore_optimizer
+from runyard.train.optimizers import build_optimizer, optimizer_tensors, parameter_groups, restore_optimizer
 from runyard.train.parallel.placement import Placement
 from runyard.train.recipe import Recipe
 from runyard.train.weights.masters import HALVES, Weights, placeholder, round_stochastically
@@ -41,8 +41,11 @@ class Updater:
             part=recipe.clip_group,
             decay_vectors=optim.decay_vectors,
         )
-        own = recipe.optimizer(groups, precision) if groups else None  # a stage may have no weights
+        with weights.lending_shards():  # an optimizer may note where its weights start
+            own = recipe.optimizer(groups, precision) if groups else None  # a stage may have no weights
+        self._is_own = own is not None
         self.optimizer = own or build_optimizer(optim, groups, precision)
+        self._settings = [dict(group) for group in self.optimizer.param_groups]
         shards = self._replicas.size if placement.layout.is_sharded else 1
         self._at_once = math.inf if own else _AT_ONCE * shards  # a recipe's optimizer may count its calls
         self._first_moment = HALVES.get(optim.first_moment, torch.float32)
@@ -51,21 +54,29 @@ class Updater:
     @torch.no_grad()
     def update(self, seed: int) -> None:
         """`seed` is for stochastic rounding."""
-        if self._is_direct:
-            self.optimizer.step()
-        else:
-            gradients = self._weights.take_gradients()
-            for names in self._portions([name for name in self._placement.owners if name in gradients]):
-                for name in names:
-                    self._open(name, gradients.pop(name))
+        with self._weights.lending_shards():
+            if self._is_direct:
                 self.optimizer.step()
-                for name in names:
-                    self._close(name, seed)
+            else:
+                self._step_in_portions(seed)
         self._weights.finish_update()
+
+    def _step_in_portions(self, seed: int) -> None:
+        gradients = self._weights.take_gradients()
+        for names in self._portions([name for name in self._placement.owners if name in gradients]):
+            for name in names:
+                self._open(name, gradients.pop(name))
+            self.optimizer.step()
+            for name in names:
+                self._close(name, seed)
 
     def has_split_state(self, name: str) -> bool:
         """Whether the moments of this weight that have its shape are divided as it is."""
         return self._placement.is_split(name) and name not in self._gathered
+
+    def stored(self) -> dict[str, Tensor]:
+        """This rank's part of the optimizer's state, keyed as in a checkpoint."""
+        return optimizer_tensors(self.optimizer, self.targets, self._settings)
 
     def restore(self, moments: Iterable[tuple[str, Tensor]]) -> None:
         """From whole tensors, keyed as in a checkpoint."""
@@ -78,7 +89,11 @@ class Updater:
                 continue
             if self.has_split_state(name) and tensor.shape == self._placement.shapes[name]:
                 tensor = self._replicas.own_rows(tensor)
-            yield stored_name, tensor.to(self._first_moment) if key in _FIRST_MOMENTS else tensor
+            if key in _FIRST_MOMENTS:
+                tensor = tensor.to(self._first_moment)
+            elif tensor.dtype in HALVES.values() and not self._is_own:  # 0.1.0 stored 16-bit weights' so
+                tensor = tensor.float()
+            yield stored_name, tensor
 
     def _portions(self, names: list[str]) -> Iterator[list[str]]:
         portion: list[str] = []
@@ -94,7 +109,7 @@ class Updater:
 
     def _open(self, name: str, gradient: Tensor | None) -> None:
         target = self.targets[name]
-        value: Tensor | None = self._weights.values[name].float()
+        value: Tensor | None = self._weights.value(name).float()
         if name in self._gathered:
             value, gradient = (
                 self._replicas.gather_rows(part, len(target), self._placement.owners[name])  # type: ignore[arg-type]

@@ -26,20 +26,23 @@ from runyard.train.parallel.pipeline import Stage
 from runyard.train.parallel.placement import Placement
 from runyard.train.progress import LossScale
 from runyard.train.recipe import Recipe, Row
-from runyard.train.weights.masters import HALVES, SkipInitialization, Weights, load_weights
+from runyard.train.weights.masters import HALVES, SkipInitialization, Weights, load_weights, widen
+from runyard.train.weights.modes import Modes, enter_train_mode
 
 if TYPE_CHECKING:
     from runyard.train.parallel.fsdp import Shards
 
 
-def initial_model(recipe: Recipe[Any]) -> nn.Module:
+def initial_model(recipe: Recipe[Any], *, runs_on_copies: bool = False) -> nn.Module:
     """On the CPU, so that a seed gives the same weights on any device; loaded if the recipe has a source."""
     seed_generators(derive_seed(recipe.config.train.seed, "model"))
-    if recipe.source is None:
-        return recipe.build_model()
-    with SkipInitialization():
+    # Skipping shifts later random draws, and a user's model may keep some that no checkpoint holds.
+    skips = recipe.source is not None and recipe.build_model.__module__.startswith("runyard.")
+    with SkipInitialization() if skips else contextlib.nullcontext():
         model = recipe.build_model()
-    load_weights(model, recipe.weights(recipe.source), recipe.source.name)
+    widen(model, frozen_too=not runs_on_copies)
+    if recipe.source is not None:
+        load_weights(model, recipe.weights(recipe.source), recipe.source.name)
     return model
 
 
@@ -54,9 +57,11 @@ class Trainer:
         self.recipe, self.hardware = recipe, hardware
         self.layout = layout = layout or Layout()
         self._precision = Precision(hardware, runs_in_half=recipe.bf16_weights)
-        self.model = initial_model(recipe)  # of a pipeline, only this stage remains
+        # Of a pipeline, only this stage remains.
+        self.model = initial_model(recipe, runs_on_copies=self._precision.half is not None)
         if not any(weight.requires_grad for weight in self.model.parameters()):
             raise UserError(f"the model of {type(recipe).__name__} has no parameters to train.")
+        enter_train_mode(self.model)
         self.placement = Placement(self.model, layout, hardware.device)
         self.is_compiled = train.compile is True or (
             train.compile == "auto"
@@ -208,11 +213,12 @@ class Trainer:
             self._precision.autocasting(),
             self._precision.products(),
         ):
+            modes = Modes(model)
             model.eval()
             try:
                 yield model
             finally:
-                model.train()
+                modes.restore()
 
 
 def warn_about(recipe: Recipe[Any], split: str, results: dict[str, float], step: int) -> None:

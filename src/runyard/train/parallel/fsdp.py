@@ -10,7 +10,10 @@ from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor
+from torch.utils._pytree import tree_leaves
 
+from runyard.base.errors import UserError
+from runyard.data.order import derive_seed
 from runyard.train.device.activation_checkpointing import blocks_of
 from runyard.train.parallel.group import RankGroup
 
@@ -21,7 +24,9 @@ class Shards:
     def __init__(self, model: nn.Module, replicas: RankGroup, device: str, dtype: torch.dtype | None) -> None:
         assert replicas.group is not None
         self._model, self._replicas = model, replicas
+        self._whole: dict[str, list[nn.Parameter]] = {}  # each unit's trained weights, as its passes see them
         self._watched: set[nn.Parameter] = set()
+        self._calls: list[str] = []
         self._reached: set[str] = set()
         options: dict[str, Any] = {
             "mesh": DeviceMesh.from_group(replicas.group, device),
@@ -35,14 +40,22 @@ class Shards:
             # Each loss is divided by the whole batch's count already, so gradients add up.
             unit.set_gradient_divide_factor(1.0)
             unit.set_force_sum_reduction_for_comms(True)
-            if hasattr(unit, "set_reduce_scatter_unused_params"):  # older releases lack it
-                # Otherwise ranks whose samples reach different weights exchange different things.
-                unit.set_reduce_scatter_unused_params(True, recurse=False)
             module.register_forward_pre_hook(functools.partial(self._watch, names[module]))
+            module.register_forward_hook(functools.partial(self._await_backward, names[module]))
 
     def before_backward(self, *, is_last: bool) -> None:
         """Gradients are exchanged in a step's last backward pass only."""
         cast(FSDPModule, self._model).set_requires_gradient_sync(is_last)
+
+    def check_calls(self) -> None:
+        """Ranks that gather different blocks of one shape get a blend of them, and no error."""
+        calls = self._replicas.gather(derive_seed(0, *self._calls))
+        self._calls.clear()
+        if len(set(calls)) > 1:
+            raise UserError(
+                "the replicas called different blocks in this step, which parallel.shard cannot follow. Call "
+                "the same blocks for every sample of a batch, or use parallel.shard=false."
+            )
 
     def drop_unreached(self) -> None:
         """A weight that no rank's samples reached has a gradient of zeros, which would still move it."""
@@ -55,10 +68,25 @@ class Shards:
 
     def _watch(self, prefix: str, unit: nn.Module, _inputs: Any) -> None:
         """FSDP has just put the unit's whole weights in place. They are the same objects each time."""
+        self._calls.append(prefix)
         for name, weight in unit.named_parameters(prefix):
             if weight.requires_grad and not isinstance(weight, DTensor) and weight not in self._watched:
                 self._watched.add(weight)
+                if weight.ndim:
+                    self._whole.setdefault(prefix, []).append(weight)
                 weight.register_post_accumulate_grad_hook(functools.partial(self._note, name))
+
+    def _await_backward(self, prefix: str, _unit: nn.Module, _inputs: Any, output: Any) -> None:
+        results = [leaf for leaf in tree_leaves(output) if isinstance(leaf, Tensor) and leaf.requires_grad]
+        torch.autograd.graph.register_multi_grad_hook(
+            results, functools.partial(self._start_gradients, prefix), mode="any"
+        )
+
+    def _start_gradients(self, prefix: str, _gradient: Any) -> None:
+        """FSDP exchanges only the gradients that exist, and each rank's samples may reach other weights."""
+        for weight in self._whole.get(prefix, ()):
+            if weight.grad is None:
+                weight.grad = torch.zeros_like(weight)
 
     def _note(self, name: str, _weight: Tensor) -> None:
         self._reached.add(name)

@@ -21,6 +21,7 @@ class Placement:
         self.layout, self._device = layout, device
         tensors = stored_tensors(model)
         self.shapes = {name: tensor.shape for name, tensor in tensors.items()}
+        self._dtypes = {name: tensor.dtype for name, tensor in tensors.items()}
         self.weight_names = [name for name, _ in model.named_parameters()]
         self.buffer_names = sorted(tensors.keys() - set(self.weight_names))
         self._split = {name for name in self.weight_names if layout.is_sharded and self.shapes[name]}
@@ -55,7 +56,9 @@ class Placement:
         own, tensors = weights.stored(), stored_tensors(self.skeleton)
         try:
             for name, tensor in tensors.items():
-                kind = dtype if dtype and isinstance(tensor, nn.Parameter) else tensor.dtype
+                kind = self._dtypes[name]
+                if dtype and isinstance(tensor, nn.Parameter) and kind.is_floating_point:
+                    kind = dtype
                 if name in own:
                     whole = own[name].detach().to(kind)
                 else:

@@ -1,7 +1,8 @@
 """A model's weights: loading them by name, and their float32 masters under 16-bit precision."""
 
+import contextlib
 import functools
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any
 
 import torch
@@ -48,6 +49,38 @@ def load_weights(model: nn.Module, tensors: Iterable[tuple[str, Tensor]], origin
         raise UserError(f"{origin} does not fit this model: it lacks '{missing[0]}'.")
 
 
+def widen(model: nn.Module, *, frozen_too: bool) -> None:
+    """Make trained 16-bit weights float32, since most updates are too small to move them.
+
+    With `frozen_too` the frozen ones follow, as they must if the model then computes on its own weights.
+    A model that trains only float32 weights, such as adapters on a 16-bit base, is left as it is.
+    """
+    narrow = {tensor for tensor in (*model.parameters(), *model.buffers()) if _is_half(tensor)}
+    trained = {tensor for tensor in narrow if tensor.requires_grad}
+    if not trained:
+        return
+    for tensor in narrow if frozen_too else trained:
+        tensor.data = tensor.data.float()
+    if frozen_too:
+        for module in model.modules():
+            if not narrow.isdisjoint(module.parameters(recurse=False)):
+                module.register_forward_pre_hook(_widen_inputs, with_kwargs=True)
+
+
+def _is_half(value: object) -> bool:
+    return isinstance(value, Tensor) and value.dtype in HALVES.values()
+
+
+def _widen_inputs(module: nn.Module, args: Any, kwargs: Any) -> tuple[Any, Any] | None:
+    """A model that was built in 16 bits may cast its inputs to suit."""
+    if torch.is_autocast_enabled(next(module.parameters()).device.type):
+        return None
+    return (
+        tuple(value.float() if _is_half(value) else value for value in args),
+        {name: value.float() if _is_half(value) else value for name, value in kwargs.items()},
+    )
+
+
 def placeholder(shape: torch.Size, device: str) -> Tensor:
     """A float32 tensor that takes no memory."""
     return torch.zeros((), device=device).expand(shape)
@@ -59,6 +92,8 @@ class Weights:
     With `half` the model computes on 16-bit copies. That is faster than autocast, which casts each weight in
     every pass and runs much else in float32. With `rounding` the model's own are 16-bit already, and are all
     that is kept.
+
+    FSDP may give a shard new storage whenever the model runs, so no view of one outlasts a call here.
     """
 
     def __init__(
@@ -73,29 +108,52 @@ class Weights:
     ) -> None:
         self.model, self._first_names = model.to(device), first_names
         self.device, self.rounding = device, rounding
-        self.values: dict[str, Tensor] = {}
-        self.trained: dict[str, Tensor] = {}  # the same tensors, but with `rounding` mere placeholders
-        self._copies: dict[Tensor, Tensor] = {}  # from each 16-bit parameter to its master
+        self._values: dict[str, Tensor] = {}
+        self.trained: dict[str, Tensor] = {}  # the same tensors, but if rounded or sharded mere placeholders
+        self._frozen: dict[str, Tensor] = {}
+        self._copies: dict[Tensor, Tensor] = {}  # from each trained 16-bit parameter to its master
         self._sharded: dict[Tensor, Tensor] = {}  # from each parameter of FSDP's to its entry in `trained`
         for own_name, parameter in model.named_parameters():
-            name, is_sharded = first_names[own_name], hasattr(parameter, "to_local")
-            value: Tensor = parameter
-            if is_sharded:
-                value = _own_rows(parameter.detach())
-            elif half and not rounding and parameter not in without_copy:
-                value = self._copies[parameter] = parameter.detach()
+            name = first_names[own_name]
+            self._values[name] = parameter
+            is_copied = not (rounding or _is_sharded(parameter) or parameter in without_copy)
+            if half and is_copied and parameter.is_floating_point():
+                self._values[name] = parameter.detach()
                 parameter.data = parameter.data.to(half)
-            self.values[name] = value
             if parameter.requires_grad:
-                self.trained[name] = trained = placeholder(value.shape, device) if rounding else value
-                if is_sharded:
-                    self._sharded[parameter] = trained
-                elif trained is not parameter:
-                    parameter.register_post_accumulate_grad_hook(functools.partial(_hand_over, trained))
+                self._train(name, parameter)
+            else:
+                self._frozen[name] = parameter
+
+    def _train(self, name: str, parameter: Tensor) -> None:
+        value = self.value(name)
+        is_lent = self.rounding or _is_sharded(parameter)
+        self.trained[name] = trained = placeholder(value.shape, self.device) if is_lent else value
+        if _is_sharded(parameter):
+            self._sharded[parameter] = trained
+        elif trained is not parameter:
+            parameter.register_post_accumulate_grad_hook(functools.partial(_hand_over, trained))
+            if not self.rounding:
+                self._copies[parameter] = trained
+
+    def value(self, name: str) -> Tensor:
+        """This rank's part of a weight. Do not keep it."""
+        tensor = self._values[name]
+        return _own_rows(tensor) if _is_sharded(tensor) else tensor
 
     def stored(self) -> dict[str, Tensor]:
         own = {self._first_names[name]: tensor for name, tensor in stored_tensors(self.model).items()}
-        return own | self.values
+        return own | {name: self.value(name) for name in self._values}
+
+    @contextlib.contextmanager
+    def lending_shards(self) -> Iterator[None]:
+        """Meanwhile `trained` holds the float32 shards themselves, for an optimizer to change in place."""
+        lent = {} if self.rounding else self._sharded
+        for parameter, trained in lent.items():
+            trained.data = _own_rows(parameter)
+        yield
+        for trained in lent.values():
+            trained.data = placeholder(trained.shape, self.device)
 
     def take_sharded_gradients(self) -> None:
         """Call after a step's last backward pass."""
@@ -110,24 +168,34 @@ class Weights:
         return gradients
 
     def assign(self, name: str, value: Tensor, seed: int) -> None:
-        kept = self.values[name]
+        kept = self.value(name)
         kept.copy_(round_stochastically(value, kept.dtype, seed) if self.rounding == "stochastic" else value)
 
     @torch.no_grad()
     def finish_update(self) -> None:
         """Call after the optimizer's step."""
         self.take_gradients()
+        if thawed := [name for name, parameter in self._frozen.items() if parameter.requires_grad]:
+            raise UserError(
+                f"'{thawed[0]}' was frozen when the model was built, so the optimizer does not have it. To "
+                "train it from some step on, fork the run there with a setting that leaves it unfrozen."
+            )
         if self._copies:
             torch._foreach_copy_(list(self._copies), list(self._copies.values()))
 
     def are_finite(self) -> bool:
         # A sum is NaN or infinite if any term is, and needs no tensor of flags.
-        sums = [self.values[name].detach().sum(dtype=torch.float32) for name in self.trained]
+        sums = [self.value(name).detach().sum(dtype=torch.float32) for name in self.trained]
         return not sums or bool(torch.stack(sums).isfinite().all())
 
 
+def _is_sharded(tensor: Tensor) -> bool:
+    """Whether it is a DTensor, whose module takes a second to import."""
+    return hasattr(tensor, "to_local")
+
+
+@torch.no_grad()
 def _own_rows(sharded: Any) -> Tensor:
-    """Of a DTensor, whose module takes a second to import."""
     return sharded.to_local().detach()
 
 
