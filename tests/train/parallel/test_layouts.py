@@ -7,7 +7,18 @@ from recipes.optimus import tiny_vae
 from recipes.umt import toy
 from recipes.vilbert import toy as tiny_vilbert
 from train.rank_pool import OnRanks, RankPool
-from train.small_recipes import Normed, OnePoint, Points, RareBranch, SelfTaught
+from train.small_recipes import (
+    Adapters,
+    EachRankItsBlock,
+    MovedShards,
+    Narrow,
+    Normed,
+    OnePoint,
+    Points,
+    RareBranch,
+    RareBranchInHalf,
+    SelfTaught,
+)
 from train.test_recipe_interface import PLAIN_SGD, Uneven
 from train.training import GPT2, TINY, InProcess, changed, ending, prose, tensors_of, untimed, weights_of
 
@@ -136,9 +147,18 @@ def test_umt_back_translates_as_on_one_process(new_run, tmp_path, settings):
 POINTS = {**STEADY, "train.steps": 4, "train.batch_size": 5, "train.micro_batch_size": 2, "optim.lr": 0.05}
 
 
-@pytest.mark.parametrize("recipe", [Points, SelfTaught, RareBranch])
+@pytest.mark.parametrize("recipe", [Points, SelfTaught, RareBranch, Adapters, Narrow])
 def test_a_users_recipe_trains_as_on_one_process(new_run, recipe):
     assert_like_one_process(new_run, [TWO, THREE_SHARDS], POINTS, recipe)
+
+
+def test_shards_that_get_new_storage_are_still_trained_and_saved(new_run):
+    assert_like_one_process(new_run, [SHARDED], {**POINTS, "train.micro_batch_size": 3}, MovedShards)
+
+
+def test_a_weight_that_only_some_passes_reach_is_sharded_in_bf16_too(new_run):
+    settings = {**POINTS, "train.precision": "bf16", "train.micro_batch_size": 1}
+    assert_like_one_process(new_run, [SHARDED], settings, RareBranchInHalf, tolerance=1e-3)
 
 
 def test_previews_are_those_of_one_process(new_run):
@@ -248,3 +268,9 @@ def test_an_export_of_shards_is_one_file_of_weights(new_run, tmp_path):
     settings = {**POINTS, "train.steps": 0, "train.init_from": str(folder)}
     (row,) = untimed(new_run(settings, Points, here=True).train().run)
     assert row["valid/loss"] == pytest.approx(untimed(run.run)[-1]["valid/loss"])
+
+
+def test_shards_that_call_different_blocks_fail_the_run(new_run):
+    """It comes last, since a failure ends the pool's processes."""
+    with pytest.raises(AssertionError, match="UserError: the replicas called different blocks"):
+        new_run({**POINTS, **SHARDED}, EachRankItsBlock).train()
