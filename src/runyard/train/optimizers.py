@@ -75,7 +75,7 @@ def optimizer_tensors(
     What it has changed in a group since, such as Prodigy's step size, goes with each of the group's weights,
     because other layouts have other groups.
     """
-    shared = {}
+    shared: dict[Tensor, dict[str, Any]] = {}
     for group, built in zip(optimizer.param_groups, settings, strict=True):
         shared |= dict.fromkeys(group["params"], _learned(group, built))
     tensors = {}
