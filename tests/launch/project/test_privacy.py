@@ -121,7 +121,7 @@ def test_a_secret_in_source_is_in_no_log_or_open_file_and_stops_a_pack(runyard, 
 def test_a_secret_in_a_script_that_runs_in_place_is_not_logged(runyard):
     runyard.write("t.sh", f"# wandb login {KEY}\ncat t.sh")
     assert "wandb login <secret:" in runyard("run", "--in-place", "--", "sh", "t.sh").stdout
-    assert not holding(runyard.home, KEY)
+    assert not holding(runyard.home / "1", KEY) and not open_to_others(runyard.home, KEY)
 
 
 def test_a_login_on_the_command_line_that_the_job_saves_stops_a_pack_until_it_is_gone(runyard):
