@@ -105,6 +105,27 @@ def test_apptainer_takes_a_folder_and_names_an_image_that_cannot_be_had(runyard,
     assert "could not fetch the image" in refusal
 
 
+@pytest.mark.slow
+def test_a_job_in_a_container_reads_data_in_place_and_changes_no_original(runyard, root):
+    with_target(runyard, "apptainer", "[--userns]")
+    runyard.write(".gitignore", "out/")
+    models = [runyard.write(name, "mine\n" * 500_000) for name in ("out/model.pt", "../results/model.pt")]
+    runyard.write(
+        "t.sh",
+        """
+        for folder in out ../results cache; do
+            test $folder = cache || { read word < $folder/model.pt; echo $word; echo no > $folder/model.pt; }
+            echo new > $folder/new.txt
+        done
+        """,
+    )
+    runyard.write("job.yaml", f"{{image: {root}, command: [sh, t.sh], shared: cache}}")
+    assert runyard("run", "job.yaml", "--on", "box").stdout.split().count("mine") == 2
+    for model in models:
+        assert model.read_text() == "mine\n" * 500_000 and not model.with_name("new.txt").exists()
+    assert (runyard.home / "1/work/results/new.txt").exists() and (runyard.project / "cache/new.txt").exists()
+
+
 def test_without_a_runtime_the_job_runs_here_and_says_so(runyard):
     runyard.write("job.yaml", "{image: example/none:1, command: 'true'}")
     assert "example/none:1 is not used" in runyard("run", "job.yaml").stderr
