@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import shlex
 import shutil
 from pathlib import Path
@@ -18,9 +19,10 @@ from runyard.launch.job.strict_shell import strictly
 from runyard.launch.job.variables import PYTHON_HOOK, place_of, search_path, variables
 from runyard.launch.job.worker import worker_command
 from runyard.launch.nodes.rendezvous import Rendezvous
-from runyard.launch.project.recorded_secrets import has_secret_in_code, learn_secrets, learn_secrets_in_place
+from runyard.launch.project.recorded_secrets import has_secret_in_code, learn_secrets
 from runyard.launch.project.workspace import Workspace, set_aside, shared_paths
 from runyard.spec.job import Command, Job
+from runyard.spec.secret_files import learn_from_secret_files
 from runyard.spec.secrets import MARKER, Secrets
 from runyard.spec.template import FIELD, env_of, render_command
 from runyard.store.privacy import close_files_with_secrets, close_outputs
@@ -41,7 +43,7 @@ class JobStart:
         self._workspace = Workspace.of(attempt.run, self._code)
         self._revealed = learn_secrets(attempt.run, self._code, secrets, self.record.file)
         if self._code is not None and self._workspace is None:
-            learn_secrets_in_place(job, secrets)
+            learn_from_secret_files(Path(job.directory), os.listdir(job.directory), secrets)
         self._isolator = Isolator(self._workspace, attempt, job) if self._workspace else None
         ran = [other for other in attempt.run.attempts()[:-1] if (other.path / "config.json").exists()]
         self._earlier = ran[-1] if ran else None

@@ -1,13 +1,10 @@
 """The secrets that go with recorded code."""
 
-import contextlib
 import os
 import re
 from pathlib import Path
 
 from runyard.base.errors import UserError
-from runyard.launch.project.fingerprints import named_paths
-from runyard.spec.job import Job
 from runyard.spec.secret_files import entries_of, is_secret_file, learn_from_secret_files, text_in, written_in
 from runyard.spec.secrets import MARKER, Secrets, marker
 from runyard.store.records import Code
@@ -17,10 +14,10 @@ from runyard.store.snapshots import Snapshots, is_source
 
 def learn_secrets(run: Run, code: Code | None, secrets: Secrets, job_file: str | None) -> dict[str, bytes]:
     """Take in those of the project's files. Returns each file that was stored with markers, revealed."""
-    if code is None or code.snapshot is None:
+    if code is None or code.stored is None:
         return {}
     store, root = Snapshots(run.path.parent), Path(code.root)
-    snapshot = store.read(code.snapshot)
+    snapshot = store.read(code.stored)
     left_out = list(filter(is_secret_file, snapshot.linked + snapshot.data))
     learn_from_secret_files(root, left_out, secrets)
     for path in snapshot.secret:
@@ -29,7 +26,7 @@ def learn_secrets(run: Run, code: Code | None, secrets: Secrets, job_file: str |
         ).values.items():
             secrets.add(name, value)
     revealed = {}
-    for path in snapshot.redacted:
+    for path in snapshot.redacted if code.snapshot else ():
         original = root / path
         stored = os.fsdecode(store.content(snapshot.files[path], original))
         today = os.fsdecode(original.read_bytes()) if os.path.isfile(original) else ""
@@ -49,20 +46,10 @@ def learn_secrets(run: Run, code: Code | None, secrets: Secrets, job_file: str |
     return revealed
 
 
-def learn_secrets_in_place(job: Job, secrets: Secrets) -> None:
-    """Without a snapshot, those in the job's folder and in the scripts that its command names."""
-    folder, names = Path(job.directory), os.listdir(job.directory)
-    learn_from_secret_files(folder, names, secrets)
-    for path in {folder / name for name in (*names, *named_paths(job)) if is_source(name)}:
-        with contextlib.suppress(OSError):
-            for name, value in written_in(text_in(path.read_bytes())).values.items():
-                secrets.add(name, value)
-
-
 def has_secret_in_code(run: Run, code: Code | None) -> bool:
-    if code is None or code.snapshot is None:
+    if code is None or code.stored is None:
         return False
-    snapshot = Snapshots(run.path.parent).read(code.snapshot)
+    snapshot = Snapshots(run.path.parent).read(code.stored)
     return bool(snapshot.secret or snapshot.redacted)
 
 
