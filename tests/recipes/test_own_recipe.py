@@ -79,3 +79,22 @@ def test_a_recipe_that_cannot_be_loaded_is_explained(tmp_path, monkeypatch, name
     with pytest.raises(UserError, match=message):
         recipe_class(name)
     sys.modules.pop("mine", None)
+
+
+@pytest.mark.slow
+def test_a_set_of_texts_has_one_order_in_training_and_in_eval(runyard):
+    shutil.copytree(EXAMPLE, runyard.project, dirs_exist_ok=True)
+    runyard.write(
+        "unordered.py",
+        """
+        import languages
+
+        class Unordered(languages.Languages):
+            def read(self, files):
+                return [text.split() for text in {" ".join(pair) for pair in super().read(files)}]
+        """,
+    )
+    runyard("run", "--recipe", "unordered:Unordered", "data.train=words.txt", "train.steps=1")
+    assert runyard.json("eval", 1)["valid/loss"] == pytest.approx(
+        ending(stored(runyard, 1))[1][-1]["valid/loss"]
+    )
