@@ -40,7 +40,7 @@ def test_rm_refuses_live_runs_follows_no_links_and_frees_no_number(runyard, tmp_
 @pytest.mark.slow
 def test_rm_of_a_sweep_spares_the_trials_that_another_has(runyard):
     for values in ("x=1", "x=1,2", "x=1,2,3"):
-        runyard("run", "--sweep", values, "--", "true", "x=0")
+        runyard("run", "inputs=[]", "--sweep", values, "--", "true", "x=0")
     runyard("rm", "s1", "s3")
     assert [run["id"] for run in runyard.json("ls")] == [1, 2]
     runyard("rm", "s2")
