@@ -89,15 +89,15 @@ def test_gc_frees_what_it_showed_and_keeps_what_matters(runyard, tmp_path):
 
 @pytest.mark.slow
 def test_a_packed_command_resumes_elsewhere_with_its_code_files_and_needs(runyard, colleague, tmp_path):
-    runyard.write("t.sh", '[ -e half ] || { touch half; exit 1; }; cat "$RUNYARD_NEED_FIRST/x" data.txt')
-    runyard.write(".gitignore", "data.txt")
-    runyard.write("data.txt", "mine")
+    runyard.write("t.sh", '[ -e half ] || { touch half; exit 1; }; cat "$RUNYARD_NEED_FIRST/x" .data')
+    runyard.write(".gitignore", ".data")
+    runyard.write(".data", "mine")
     runyard.write(
         "job.yaml",
         """
         jobs:
         - {name: first, command: 'echo x > $RUNYARD_OUTPUT/x'}
-        - {name: second, command: sh t.sh, needs: first}
+        - {name: second, command: sh t.sh, needs: first, resume: true}
         """,
     )
     runyard("run", "job.yaml", code=1)
@@ -106,7 +106,7 @@ def test_a_packed_command_resumes_elsewhere_with_its_code_files_and_needs(runyar
     shutil.rmtree(runyard.home)
     colleague("run", "--", "true")
     assert colleague("import", tmp_path / "run.tar.gz").stdout == "2\n3\n"
-    colleague.write("data.txt", "theirs")
+    colleague.write(".data", "theirs")
     assert colleague("resume", "3").stdout.endswith("x\ntheirs")
 
 

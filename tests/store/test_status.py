@@ -55,9 +55,9 @@ def test_a_home_shares_its_folder_with_what_was_there(runyard):
 @pytest.mark.slow
 def test_runs_follow_a_renamed_project(runyard):
     runyard.write(".gitignore", "data.txt")
-    runyard.write("data.txt", "found")
+    runyard.write("data.txt", "found" * 500_000)
     here = {"RUNYARD_HOME": None}
-    runyard("run", "--", "sh", "-c", "cat da*.txt", env=here)
+    runyard("run", "--", "sh", "-c", "head -c5 da*.txt", env=here)
     renamed = runyard.project.rename(runyard.project.with_name("renamed"))
     assert runyard("fork", "1", env=here, cwd=renamed).stdout == "found"
 

@@ -179,13 +179,13 @@ def test_retries_run_out(runyard):
 
 
 @pytest.mark.slow
-def test_a_command_without_resume_starts_over_and_is_told_so(runyard):
+def test_a_command_without_resume_starts_over_and_is_told_so(runyard, tmp_path):
     runyard(
         "run",
         "--",
         "sh",
         "-c",
-        "echo step=1 a=1; [ -e seen ] && exit; touch seen; echo step=2 a=2; exit 1",
+        f"echo step=1 a=1; [ -e {tmp_path}/seen ] && exit; touch {tmp_path}/seen; echo step=2 a=2; exit 1",
         code=1,
     )
     assert "starts over" in runyard("resume", "1").stdout

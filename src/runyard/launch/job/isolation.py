@@ -1,6 +1,7 @@
 """Keeps what a job writes through relative paths from the originals, by the best means at hand."""
 
 import contextlib
+import marshal
 import os
 import subprocess
 import sys
@@ -171,7 +172,7 @@ class Isolator:
                 raise _Unavailable(str(error)) from None
             for descriptor in held:
                 self._held.callback(os.close, descriptor)
-            said = helper.communicate(ascii(msgspec.to_builtins(plan, enc_hook=str)).encode())[0]
+            said = helper.communicate(marshal.dumps(msgspec.to_builtins(plan, enc_hook=str)))[0]
         if helper.returncode:
             raise _Unavailable(said.decode(errors="replace").strip())
         return [",".join(f"/proc/{os.getpid()}/fd/{descriptor}" for descriptor in held)]

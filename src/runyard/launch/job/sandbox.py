@@ -8,6 +8,7 @@ of that at once, and end the job before it had saved, so it is started with thos
 from __future__ import annotations
 
 import ctypes
+import marshal
 import os
 import signal
 import stat
@@ -49,15 +50,13 @@ def has_landlock() -> bool:
 
 
 def _mount() -> None:
-    import ast
-
     try:
         _call("unshare", _NEW_MOUNTS)
         print("unshared mnt", flush=True)
     except PermissionError:
         _call("unshare", _NEW_USERS | _NEW_MOUNTS)
         print("unshared user mnt", flush=True)
-    plan = ast.literal_eval(sys.stdin.read())  # it comes once this process has been given its ids
+    plan = marshal.loads(sys.stdin.buffer.read())  # it comes once this process has been given its ids
     _call("mount", None, "/", None, _RECURSIVE | _SLAVE, None)
     _call("mount", "tmpfs", plan["mounts"], "tmpfs", 0, "mode=700")
     os.mkdir(plan["view"])

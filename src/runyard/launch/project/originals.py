@@ -132,7 +132,8 @@ class _Planner:
         ]
         targets = [path for path in targets if path not in self._code]
         self._search(self._want([*data, *named, *targets]), _SEARCHED_IN_DATA)
-        self._want(tooling)
+        personal = [path for path in self._want(tooling) if not path.name.startswith(".")]
+        self._search(personal, _SEARCHED_IN_NEIGHBOURS)
         if self._isolation == "copies":
             return
         self._search(self._want(self._neighbours(root.parent, _MAX_NEIGHBOURS)), _SEARCHED_IN_NEIGHBOURS)
