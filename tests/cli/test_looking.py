@@ -100,7 +100,7 @@ def test_diff_shows_settings_code_data_and_results(runyard, tmp_path):
     for word, cpus in (("one", 0.5), ("two", 1)):
         runyard.write("t.sh", f"echo {word}\n")
         runyard.write("data.txt", word * 500_000)
-        runyard("run", f"resources.cpus={cpus}", "--", "sh", "t.sh", "data.txt")
+        runyard("run", f"resources.cpus={cpus}", "inputs=data.txt", "--", "sh", "t.sh", "data.txt")
     found = runyard.json("diff", "7", "8")
     assert [list(found[section]) for section in ("settings", "code", "data")] == [
         ["resources.cpus"],
