@@ -59,6 +59,7 @@ def wandb_rows(runyard):
 def offline(runyard):
     """W&B's client is kept off the network, whatever its mode."""
     isolated = [shutil.which("unshare") or "unshare", "--map-root-user", "--net"]
+    isolated += ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]  # older clients talk over loopback
     if not os.environ.get("CI") and (not shutil.which("unshare") or subprocess.call([*isolated, "true"])):
         pytest.skip("needs a network namespace")
     plain = runyard.command
