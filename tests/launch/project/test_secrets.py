@@ -22,8 +22,8 @@ ARRIVED = hashlib.sha256(f"{FLAG} {VARIABLE}".encode()).hexdigest()
 
 
 def is_private_code(runyard, path):
-    place = path.relative_to(runyard.home).parts[1:2]
-    return place in [("files",), ("work",), ("tree",)] and not path.stat().st_mode & 0o077
+    is_code = {"files", "work", "tree"} & set(path.relative_to(runyard.home).parts)
+    return is_code and not path.stat().st_mode & 0o077
 
 
 def leaks(runyard, *outputs):
