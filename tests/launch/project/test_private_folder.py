@@ -347,6 +347,20 @@ def test_a_command_that_continues_finds_its_folder_as_it_left_it(runyard, means)
     assert runyard("resume", "1").stdout == "notes.txt\nt.sh\nmine\n1\n"
 
 
+@pytest.mark.parametrize("means", MEANS[:2])
+def test_a_killed_attempt_leaves_nothing_on_loan_once_the_run_is_resumed(runyard, means):
+    use(runyard, means)
+    runyard.write(".gitignore", "out/")
+    for name in ("out/a.pt", "out/b.pt"):
+        runyard.write(name, "mine" * 500_000)
+    line = 'test "$RUNYARD_RESUMING" || { mv out/a.pt c.pt; kill -9 $RUNYARD_SUPERVISOR; sleep 600; }'
+    runyard("run", "resume=true", "--", "sh", "-c", line, code=1)
+    runyard("resume", "1")
+    assert written(runyard, 1) == {"c.pt": b"mine" * 500_000}
+    odd = [path for path in runyard.home.rglob("*") if path.is_char_device() or path.is_symlink()]
+    assert odd == [runyard.home / "1/work"] and not list(runyard.home.glob("1/*/overlay"))
+
+
 @pytest.mark.parametrize("resume", ["true", "false"])
 def test_an_edit_of_the_runs_copy_never_runs_as_the_recorded_code(runyard, resume):
     script = runyard.write("t.py", "raise ValueError('broken')")

@@ -23,6 +23,7 @@ from runyard.store.run import Attempt
 from runyard.store.run_files import Isolation, WorkFolder
 
 ISOLATION_VARIABLE = "RUNYARD_ISOLATION"
+_SCRATCH = "overlay"  # in an attempt's folder, for the kernel
 _MEANS: tuple[Isolation, ...] = get_args(Isolation)
 _SEPARATORS = str.maketrans(dict.fromkeys("=,:;'\"()<>|&\n\t", " "))
 
@@ -54,6 +55,8 @@ class Isolator:
         self._linked: list[Path] | None = None
 
     def lead(self, revealed: dict[str, bytes]) -> None:
+        for earlier in self._attempt.run.attempts():
+            remove_tree(earlier.path / _SCRATCH)  # one that was killed may have left half a copy there
         for path in self._shared:
             if self._workspace.root.is_relative_to(path) or Path(self._job.directory).is_relative_to(path):
                 raise UserError(f"`shared` names {path}, which holds the job's own folder; use --in-place.")
@@ -147,7 +150,7 @@ class Isolator:
     def _make_namespace(self, loan: Loan) -> list[str]:
         """All ranks of a node enter the same one. It lasts as long as this process holds it open."""
         self._mounts.mkdir(exist_ok=True)
-        scratch = self._attempt.path / "overlay"
+        scratch = self._attempt.path / _SCRATCH
         if loan.overlays:
             self._held.callback(remove_tree, scratch)
         # The job may have put a file or a link where a folder was.
