@@ -41,6 +41,7 @@ _SIGNATURE = re.compile(r"[?&](?:sig|Signature|X-(?:Amz|Goog)-Signature)=([\w%+/
 _LONGEST_WORD = 12
 _VALUE = r"""(?P<value>"[^"\n]*"|'[^'\n]*'|[^\s"';&|,)}]+)"""
 _NAMED = [
+    re.compile(r"\b(?P<name>[Tt]oken|[Pp]assword|[Ss]ecret):? (?P<value>(?:[a-z]+_)?[A-Za-z0-9]{20,})\b"),
     re.compile(rf"(?<![\w.-])(?=(?P<name>[\w.-]{{1,80}})={_VALUE})"),
     re.compile(rf"(?<![\w-])(?=--?(?P<name>[\w.-]{{1,80}})[ \t]+(?!-){_VALUE})"),
     re.compile(rf"""(?=["'](?P<name>[\w.-]{{1,80}})["']\s*:\s*{_VALUE})"""),
