@@ -169,8 +169,10 @@ def _main(step: str, argv: list[str]) -> None:
         reason = f"could not start {command[0]}: {error.strerror}"
         print(reason, file=sys.stderr)
         if failure_path is not None:
+            import json
+
             with open(failure_path, "w", encoding="utf-8", errors="replace") as file:
-                file.write(reason)
+                json.dump({"message": reason, "failure": "program"}, file, ensure_ascii=False)  # a Complaint
         sys.exit(127)
 
 
