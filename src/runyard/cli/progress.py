@@ -10,7 +10,7 @@ from typing import Any, Self
 from runyard.base.console import notice
 from runyard.base.units import format_duration
 from runyard.cli.output import cell, visible
-from runyard.store.metrics import LOGGED, SCRAPED, Row, RowReader
+from runyard.store.metrics import AttemptReader, Row
 from runyard.store.run import Attempt, Run
 
 _REFRESH_SECONDS = 0.2
@@ -26,12 +26,11 @@ class _Bar:
     total: int | None = None
 
     def __post_init__(self) -> None:
-        self.readers = [RowReader(self.attempt.path / name) for name in (SCRAPED, LOGGED)]
+        self.reader = AttemptReader(self.attempt)
 
     def advance(self) -> None:
-        for reader in self.readers:
-            for row in reader.read():
-                self.values |= row
+        for row in self.reader.read():
+            self.values |= row
         if self.total is None and (training := self.attempt.training()) is not None:
             self.total = training.total_steps
             self.values.setdefault("step", training.start_step)

@@ -1,5 +1,6 @@
 """Metrics as JSON lines: one appending writer a file, and one reader that joins a run's attempts."""
 
+import functools
 import math
 import numbers
 import os
@@ -13,17 +14,21 @@ import msgspec
 from runyard.spec.values import flatten
 from runyard.store.records import Values
 from runyard.store.run import Attempt, Run, counted_steps
+from runyard.store.sources import FILES as FILES
+from runyard.store.sources import LOGGED as LOGGED
+from runyard.store.sources import SCRAPED as SCRAPED
+from runyard.store.sources import Declaration, Sources, declare
 
 Row = dict[str, Any]
 
-LOGGED = "metrics.jsonl"  # by the trainer, or by runyard.log()
-SCRAPED = "metrics-scraped.jsonl"  # by the supervisor, from what a command prints and writes
-FILES = (SCRAPED, LOGGED)  # what was logged comes last, to win over a rounded copy that the job printed
 TIME = "_time"  # when a row was written, in Unix seconds; older runs' rows lack it
 
 
 class MetricsWriter:
-    def __init__(self, attempt: Attempt, name: str = LOGGED) -> None:
+    def __init__(self, attempt: Attempt, name: str = LOGGED, source: str = "") -> None:
+        """With a `source`, each name is declared as that source's, so that worse sources give way."""
+        self._attempt, self._source = attempt, source
+        self._declared = {"step"}
         self._path = attempt.path / name
         self._file = self._path.open("ab")
 
@@ -32,6 +37,10 @@ class MetricsWriter:
 
     def write_rows(self, rows: list[Row]) -> None:
         now = round(time.time(), 3)
+        if self._source and (new := {name for row in rows for name in row} - self._declared):
+            source, file = self._source, self._path.name
+            declare(self._attempt, (Declaration(name=name, source=source, file=file) for name in sorted(new)))
+            self._declared |= new
         try:
             self._file.write(msgspec.json.Encoder().encode_lines([{**row, TIME: now} for row in rows]))
             self._file.flush()
@@ -91,9 +100,45 @@ def is_value(value: Any) -> bool:
     return value is None or type(value) is float or (type(value) is int and abs(value) < 1e308)
 
 
+class AttemptReader:
+    """Reads the rows that an attempt's sources have added, without what a better source gives."""
+
+    def __init__(self, attempt: Attempt, *, timed: bool = False) -> None:
+        self._sources = Sources(attempt)
+        self._readers = {name: RowReader(attempt.path / name, timed=timed) for name in FILES}
+
+    def read(self) -> Iterator[Row]:
+        self._sources.refresh()
+        for name, reader in self._readers.items():
+            yield from _joined(reader.read(), self._sources, name)
+
+
+def _joined(rows: Iterator[Row], sources: Sources, file: str) -> Iterator[Row]:
+    if not sources.may_hide(file):
+        yield from rows
+        return
+    counts = functools.cache(lambda name: name in ("step", TIME) or sources.counts(file, name))
+    for row in rows:
+        kept = {name: value for name, value in row.items() if counts(name)}
+        if len(kept) == len(row) or kept.keys() - {"step", TIME}:
+            yield kept
+
+
 def attempt_rows(attempt: Attempt, *, timed: bool = False) -> Iterator[Row]:
-    for name in FILES:
-        yield from RowReader(attempt.path / name, timed=timed).read()
+    return AttemptReader(attempt, timed=timed).read()
+
+
+def sources_of(attempts: Iterable[Attempt]) -> dict[str, str]:
+    """Where each metric came from, in the last of these attempts that has it."""
+    found = {}
+    for attempt in attempts:
+        sources = Sources(attempt)
+        usual = {SCRAPED: "printed", LOGGED: "recipe" if attempt.request().job.recipe else "runyard.log"}
+        for file in FILES:
+            rows = _joined(RowReader(attempt.path / file).read(), sources, file)
+            for name in dict.fromkeys(name for row in rows for name in row if name != "step"):
+                found[name] = sources.source_of(file, name) or usual.get(file, "")
+    return found
 
 
 def counted_rows(run: Run, *, timed: bool = False) -> Iterator[Row]:
@@ -125,6 +170,7 @@ class LastValues:
 
     def __init__(self) -> None:
         self._tails: dict[int, list[_Tail]] = {}  # by attempt
+        self._sources: dict[int, Sources] = {}
 
     def __call__(self, run: Run) -> Values:
         attempts = run.attempts()
@@ -142,8 +188,12 @@ class LastValues:
 
     def _read(self, attempt: Attempt, limit: float) -> list["_Tail"]:
         tails = self._tails.get(attempt.number)
-        if tails is None or tails[0].limit != limit:
-            tails = self._tails[attempt.number] = [_Tail(attempt.path / name, limit) for name in FILES]
+        sources = self._sources[attempt.number] = self._sources.get(attempt.number) or Sources(attempt)
+        known = sources.bytes_read
+        sources.refresh()
+        if tails is None or tails[0].limit != limit or sources.bytes_read != known:
+            tails = [_Tail(attempt.path / name, sources, limit) for name in FILES]
+            self._tails[attempt.number] = tails
         for tail in tails:
             tail.advance()
         return tails
@@ -152,13 +202,13 @@ class LastValues:
 class _Tail:
     """The last values in one file, of the rows up to a step."""
 
-    def __init__(self, path: Path, limit: float) -> None:
-        self._reader = RowReader(path)
+    def __init__(self, path: Path, sources: Sources, limit: float) -> None:
+        self._reader, self._sources, self._file = RowReader(path), sources, path.name
         self.limit, self.lowest, self.highest = limit, math.inf, 0
         self.values: Values = {}
 
     def advance(self) -> None:
-        for row in self._reader.read():
+        for row in _joined(self._reader.read(), self._sources, self._file):
             step = row["step"]
             self.lowest = min(self.lowest, step)
             if step <= self.limit:
@@ -170,11 +220,16 @@ def step_limits(attempts: list[Attempt], first_step: Callable[[Attempt], float])
     """For each attempt, the last step whose rows count. `first_step` is infinite for one without rows."""
     if len(attempts) < 2 or attempts[-1].request().job.recipe is not None:
         return counted_steps(attempts)
-    # A command does not say where it continued: its first step does, and without `resume:` it started over.
     limits = [math.inf]
     for attempt in reversed(attempts[1:]):
-        starts_over = attempt.request().job.resume is None and attempt.log_path.exists()
-        limits.append(-math.inf if starts_over else min(limits[-1], first_step(attempt) - 1))
+        sources = Sources(attempt)
+        if sources.after_step is not None:
+            kept: float = sources.after_step
+        elif attempt.request().job.resume is None and attempt.log_path.exists() and not sources.continues:
+            kept = -math.inf  # it started over
+        else:  # most commands do not say where they continued, but their first step does
+            kept = first_step(attempt) - 1
+        limits.append(min(limits[-1], kept))
     return limits[::-1]
 
 

@@ -44,7 +44,6 @@ class Columns:
         self._known: _KnownNames | None = None
         self.bytes_read = 0
         self.size = 0  # in points
-        self.first_step = math.inf
 
     def names(self) -> list[str]:
         return list(self._parts)
@@ -63,7 +62,6 @@ class Columns:
             for name, points in found.items():
                 self._parts.setdefault(name, []).append(points)
                 self.size += len(points.steps)
-                self.first_step = min(self.first_step, points.steps.min())
             if len(self._parts) > known:
                 self._known = None
                 with contextlib.suppress(ValueError):  # a struct's names cannot hold a quote or a backslash

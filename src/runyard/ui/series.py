@@ -7,6 +7,7 @@ import numpy as np
 
 from runyard.store.metrics import FILES, step_limits
 from runyard.store.run import Attempt, Run
+from runyard.store.sources import Sources
 from runyard.ui.columns import Columns, Floats, Points
 from runyard.ui.containment import check_contained
 
@@ -20,6 +21,7 @@ class Series:
     def __init__(self, run: Run) -> None:
         self.run = run
         self._files: dict[int, list[Columns]] = {}  # by attempt
+        self._sources: dict[int, Sources] = {}
         self._attempts: list[tuple[Attempt, float]] = []  # each with the last step that counts
         self._version: object = None
         self._joined: dict[str, Points] = {}
@@ -35,15 +37,18 @@ class Series:
             files = self._files.setdefault(attempt.number, [Columns(attempt.path / name) for name in FILES])
             for file in files:
                 file.advance()
-        limits = step_limits(attempts, lambda one: min(file.first_step for file in self._files[one.number]))
-        version = limits, [file.bytes_read for files in self._files.values() for file in files]
+            self._sources[attempt.number] = self._sources.get(attempt.number) or Sources(attempt)
+            self._sources[attempt.number].refresh()
+        limits = step_limits(attempts, self._first_step)
+        sizes = [file.bytes_read for files in self._files.values() for file in files]
+        version = limits, sizes, [sources.bytes_read for sources in self._sources.values()]
         if version != self._version:
             self._version, self._attempts = version, list(zip(attempts, limits, strict=True))
             self._joined, self._clocks = {}, self._clock_offsets()
 
     def names(self) -> list[str]:
-        counted = (self._files[attempt.number] for attempt, limit in self._attempts if limit > -math.inf)
-        return list(dict.fromkeys(name for files in counted for file in files for name in file.names()))
+        counted = (attempt for attempt, limit in self._attempts if limit > -math.inf)
+        return list(dict.fromkeys(name for attempt in counted for _, name in self._columns(attempt)))
 
     def points(self, name: str) -> Points:
         """One point a step, in order. Times are seconds of running, without waits or work that was redone."""
@@ -76,8 +81,19 @@ class Series:
         reports = (points.times[points.steps <= step] for points in map(self.points, self.names()))
         return max((float(np.fmax.reduce(times, initial=0)) for times in reports), default=0.0)
 
+    def _columns(self, attempt: Attempt) -> list[tuple[Columns, str]]:
+        """Each file's names, without those that a better source gives."""
+        sources, files = self._sources[attempt.number], zip(FILES, self._files[attempt.number], strict=True)
+        return [(file, name) for kind, file in files for name in file.names() if sources.counts(kind, name)]
+
+    def _first_step(self, attempt: Attempt) -> float:
+        return min((file.points(name).steps.min() for file, name in self._columns(attempt)), default=math.inf)
+
     def _counted(self, attempt: Attempt, limit: float, name: str) -> list[Points]:
-        found = [file.points(name) for file in self._files[attempt.number] if name in file.names()]
+        sources, files = self._sources[attempt.number], zip(FILES, self._files[attempt.number], strict=True)
+        found = [
+            file.points(name) for kind, file in files if name in file.names() and sources.counts(kind, name)
+        ]
         return found if limit == math.inf else [points.where(points.steps <= limit) for points in found]
 
     def _clock_offsets(self) -> dict[int, float]:

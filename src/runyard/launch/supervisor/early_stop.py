@@ -2,7 +2,7 @@
 
 import math
 
-from runyard.store.metrics import LOGGED, SCRAPED, RowReader
+from runyard.store.metrics import AttemptReader, by_step
 from runyard.store.run import Attempt
 from runyard.store.sweeps import Halving, Sweep, SweepRecord
 
@@ -13,7 +13,7 @@ class EarlyStopper:
         self._run = attempt.run
         self._sweep = sweep
         self._rules = rules
-        self._readers = [RowReader(attempt.path / name) for name in (LOGGED, SCRAPED)]
+        self._reader = AttemptReader(attempt)
         self._steps = earlier_steps
         self._rung = 0
         while (
@@ -26,7 +26,7 @@ class EarlyStopper:
     def verdict(self) -> str | None:
         """Look at the new values of the metric. Returns why the trial should stop, if it should."""
         metric, halving, target = self._rules.metric or "", self._rules.early_stop, self._rules.target
-        for row in (row for reader in self._readers for row in reader.read() if metric in row):
+        for row in by_step(row for row in self._reader.read() if metric in row):
             if target is not None and self._rules.cost(row[metric]) <= self._rules.cost(target):
                 self._sweep.target_path.touch()
             if halving is None or (self._steps and row["step"] <= self._steps[-1]):

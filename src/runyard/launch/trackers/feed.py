@@ -9,7 +9,7 @@ from typing import Any
 
 from runyard.base.errors import UserError
 from runyard.launch.trackers import Report, Tracker, open_tracker
-from runyard.store.metrics import FILES, TIME, Row, RowReader, by_step, counted_rows
+from runyard.store.metrics import TIME, AttemptReader, Row, by_step, counted_rows
 from runyard.store.privacy import secret_check
 from runyard.store.run import Attempt, Run
 from runyard.store.samples import samples
@@ -74,10 +74,10 @@ class Mirrors:
 
 def follow(attempt: Attempt, names: Sequence[str], wait_for_end: Callable[[], str | None]) -> Report:
     """Mirror a run while this attempt goes on. `wait_for_end` pauses, or gives the final status."""
-    readers = [RowReader(attempt.path / name, timed=True) for name in FILES]
+    reader = AttemptReader(attempt, timed=True)
 
     def new_rows() -> list[Row]:
-        return [row for reader in readers for row in reader.read()]
+        return list(reader.read())
 
     # Only an attempt's first row settles which rows of the earlier ones still count.
     ended, rows = None, new_rows()
