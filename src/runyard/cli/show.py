@@ -18,6 +18,7 @@ from runyard.store.metrics import attempt_rows, by_step, history
 from runyard.store.query.describe import describe_fully, describe_run
 from runyard.store.status import Summary, summarize, summarize_all
 from runyard.store.tickets import slot_of
+from runyard.store.usage import Usage, joined, run_usage
 
 
 @click.command()
@@ -129,6 +130,8 @@ def _facts(summary: Summary, described: dict[str, Any]) -> list[tuple[str, str]]
             *hardware["gpus"],
         ]
         facts.append(("hardware", ", ".join(parts)))
+    if samples := run_usage(summary.run):
+        facts.append(("used", _usage_line(joined(samples))))
     return [
         *facts,
         (
@@ -140,6 +143,13 @@ def _facts(summary: Summary, described: dict[str, Any]) -> list[tuple[str, str]]
         ("tags", ", ".join(summary.tags)),
         *(("note", note) for note in summary.notes),
     ]
+
+
+def _usage_line(whole: Usage) -> str:
+    line = f"{whole.cpus:.1f} CPUs on average, {format_size(whole.memory)} of memory at most"
+    if whole.gpu_percent is not None and whole.gpu_memory is not None:
+        line += f"; GPUs {whole.gpu_percent:.0f}% busy, {format_size(whole.gpu_memory)} at most"
+    return line
 
 
 def _attempt_line(attempt: dict[str, Any]) -> tuple[str, ...]:

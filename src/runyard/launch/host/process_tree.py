@@ -64,17 +64,19 @@ class ProcessTree:
         self._guard.stdin.write(b"%d\n" % root.pid)
         return root
 
-    def members(self) -> list[psutil.Process]:
-        """The job's living processes. Those that have ended and fallen to this process are reaped."""
+    def listed(self) -> list[psutil.Process]:
+        """The job's processes, with those that have ended and are not yet reaped. Any thread may ask."""
         others = {self._guard.pid, self._spared}
         if self._spared is not None:
             with contextlib.suppress(psutil.Error):
                 others.update(child.pid for child in psutil.Process(self._spared).children(recursive=True))
+        return [process for process in psutil.Process().children(recursive=True) if process.pid not in others]
+
+    def members(self) -> list[psutil.Process]:
+        """The job's living processes. Those that have ended and fallen to this process are reaped."""
         living, roots = [], {root.pid for root in self._roots}
-        for process in psutil.Process().children(recursive=True):
+        for process in self.listed():
             with contextlib.suppress(psutil.Error, ChildProcessError):
-                if process.pid in others:
-                    continue
                 if process.status() != psutil.STATUS_ZOMBIE:
                     living.append(process)
                 elif process.pid not in roots:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from runyard.base.errors import RunyardError
 from runyard.base.files import file_stamp
+from runyard.base.processes import visible_gpus
 from runyard.base.pulse import WATCH_VARIABLE, PulseReader
 from runyard.base.units import format_duration
 from runyard.launch.host.exits import Verdict, failure_of, oom_kills_so_far, verdict_of_exit
@@ -28,6 +29,7 @@ from runyard.launch.supervisor.early_stop import EarlyStopper
 from runyard.launch.supervisor.leftovers import Leftovers
 from runyard.launch.supervisor.mpi_shell import RemoteCommands
 from runyard.launch.supervisor.scraper import Scraper
+from runyard.launch.supervisor.usage import UsageSampler
 from runyard.launch.watchdog.blame import cut_link
 from runyard.launch.watchdog.monitor import COMMAND_GRACE_SECONDS, Watchdog
 from runyard.spec.job import Command
@@ -38,6 +40,7 @@ from runyard.store.metrics import FILES, FIRST_STEP_VARIABLE, counted_rows, last
 from runyard.store.records import Complaint, RankState, Start
 from runyard.store.run import Attempt
 from runyard.store.sweeps import Sweep
+from runyard.store.usage import UsageWriter
 
 _TICK_SECONDS = 0.2
 _TRICKLE_BYTES = 4096
@@ -77,6 +80,7 @@ class Execution:
         self._node = peers.node
         self._start = JobStart(attempt, start, secrets)
         self._job = self._start.job
+        self._gpus = list(visible_gpus() or ()) if start.gpus is None else start.gpus
         self._runtime = attempt.request().target.container
         log.hide(secrets)
         self._scraper: Scraper | None = None
@@ -149,6 +153,8 @@ class Execution:
                 return self._launch(tree, go, number, logs.get(number, self._log), command)
 
             ranks = list(map(launch, self._node.ranks(self._job)))
+            usage = UsageWriter(self._attempt, self._node.rank)
+            stack.callback(UsageSampler(tree, usage, self._gpus).close)
             remote = None
             if not ranks:
                 number = self._node.rank
