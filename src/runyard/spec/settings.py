@@ -46,6 +46,15 @@ class FreeOnResume:
     """Marks a setting, or a whole section, that a resume may change because the run stays the same run."""
 
 
+def _known_encoding(encoding: str) -> str:
+    try:
+        "a".encode(encoding)
+    except (LookupError, ValueError):
+        raise ValueError(f"'{encoding}' is not an encoding such as utf-8, cp1252 or latin-1") from None
+    return encoding
+
+
+Encoding = Annotated[str, pydantic.AfterValidator(_known_encoding)]
 PathText = Annotated[str, IsPath()]
 """A path, glob or URL."""
 PathOrName = Annotated[str, IsPath(if_exists=True)]

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -21,16 +20,6 @@ from runyard.spec.settings import FreeOnResume, NamesARun, PathOrName, PathText,
 from runyard.spec.values import Tree
 from runyard.train.memory import Estimate
 
-
-def _known_encoding(encoding: str) -> str:
-    try:
-        "a".encode(encoding)
-    except (LookupError, ValueError):
-        raise ValueError(f"'{encoding}' is not an encoding such as utf-8, cp1252 or latin-1") from None
-    return encoding
-
-
-Encoding = Annotated[str, AfterValidator(_known_encoding)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 OptimizerName = Literal["sgd", "adam", "adamw", "adafactor", "muon"]
 PatienceRule = Literal["no_better", "worse"]

@@ -4,8 +4,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from runyard.spec.settings import Settings
-from runyard.train.config import DataConfig, Encoding
+from runyard.spec.settings import Encoding, Settings
+from runyard.train.config import DataConfig
 
 
 class ImageData(DataConfig):

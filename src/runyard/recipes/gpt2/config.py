@@ -7,8 +7,8 @@ from pydantic import Field, PositiveInt, model_validator
 
 from runyard.nn.architecture import Activation, Architecture, Norm, Positions
 from runyard.recipes.gpt2.estimate import parameter_count, peak_memory
-from runyard.spec.settings import Settings
-from runyard.train.config import DataConfig, Encoding, Fraction, ModelConfig, RecipeConfig
+from runyard.spec.settings import Encoding, Settings
+from runyard.train.config import DataConfig, Fraction, ModelConfig, RecipeConfig
 from runyard.train.memory import Estimate
 
 BPE_SIZE = 4096

@@ -5,10 +5,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from runyard.optim.schedules import Schedule
-from runyard.spec.settings import PathOrName, Settings
+from runyard.spec.settings import Encoding, PathOrName, Settings
 from runyard.train.config import (
     DataConfig,
-    Encoding,
     Fraction,
     ModelConfig,
     OptimConfig,

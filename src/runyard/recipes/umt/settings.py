@@ -16,10 +16,9 @@ from pydantic import (
 
 from runyard.recipes.umt.optimizer_strings import parse_optimizer
 from runyard.recipes.umt.schedules import Weight, weight_points
-from runyard.spec.settings import IsPath, PathText, Settings
+from runyard.spec.settings import Encoding, IsPath, PathText, Settings
 from runyard.train.config import (
     DataConfig,
-    Encoding,
     Fraction,
     ModelConfig,
     OptimConfig,

@@ -5,10 +5,9 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from runyard.spec.settings import PathOrName, PathText, Settings
+from runyard.spec.settings import Encoding, PathOrName, PathText, Settings
 from runyard.train.config import (
     DataConfig,
-    Encoding,
     Fraction,
     ModelConfig,
     OptimConfig,
