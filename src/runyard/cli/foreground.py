@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from runyard.base.console import notice
 from runyard.base.units import count, format_duration
+from runyard.cli.files import what_it_wrote
 from runyard.cli.logs import LogFollower, last_lines
 from runyard.cli.output import cell, print_json, visible
 from runyard.cli.piped_input import REMEDY, input_is_waiting
@@ -151,6 +152,8 @@ class _OneRun(_Watcher):
             self._display.remove_run(run)
             summary = summarize(run)
             self._display.say(ending(summary))
+            if not self._is_recipe and (wrote := what_it_wrote(run)):
+                self._display.say(wrote)
             if summary.state.status in ("interrupted", "lost"):
                 self._display.say(f"To continue it: runyard resume {run.id}")
 

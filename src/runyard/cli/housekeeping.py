@@ -166,7 +166,7 @@ def pack(references: tuple[str, ...], output: Path | None, with_data: bool) -> N
         raise UserError(f"there is no folder {output.parent}.")
     for summary in summarize_all(runs):
         if summary.state.status not in LIVE and (workspace := Workspace.of(summary.run, summary.record.code)):
-            workspace.detach_excluded()  # a killed attempt leaves lent data and revealed secrets behind
+            workspace.detach_excluded()  # a killed attempt leaves attached data and revealed secrets behind
     packed = write_pack(runs, sweeps, output, with_data=with_data)
     notice(f"Packed {count(len(packed), 'run')}, {format_size(output.stat().st_size)}.")
     print(output)

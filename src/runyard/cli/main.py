@@ -28,6 +28,7 @@ _SECTIONS = {
         "show": ("show:show", "Show a run's or a sweep's record."),
         "logs": ("logs:logs", "Print or follow a run's log."),
         "metrics": ("show:metrics", "Print a run's metrics, one row a step."),
+        "files": ("files:files", "List the files that a run wrote."),
         "diff": ("diff:diff", "Show how two runs differ."),
         "why": ("why:why", "Explain how a run ended, or read a log for faults."),
         "table": ("table:table", "Make a table of results, averaged over seeds."),

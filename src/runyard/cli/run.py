@@ -136,6 +136,7 @@ class _ForkCommand(JobCommand):
 @click.option(
     "--sweep", "sweeps", multiple=True, metavar="KEY=A,B", help="A fork for each value. May be repeated."
 )
+@click.option("--with-files", is_flag=True, help="Start among copies of the files that a command wrote.")
 @_code_option
 @on_option("where it last ran")
 @_detach_option
@@ -144,6 +145,7 @@ def fork(
     words: tuple[str, ...],
     at: str | None,
     sweeps: tuple[str, ...],
+    with_files: bool,
     code: str,
     on: str | None,
     detach: bool,
@@ -168,7 +170,9 @@ def fork(
     parent, added = home.run(references[0]), click.get_current_context().meta["command"]
     refuse_piped_input([parent.record().job])
     submission = Submission(home, secrets, target_of([parent], on))
-    fork_run(submission, parent, overrides, added, at=at, current_code=code == "current")
+    fork_run(
+        submission, parent, overrides, added, at=at, current_code=code == "current", with_files=with_files
+    )
     return carry_out(submission, detached=detach, as_json=as_json)
 
 

@@ -16,6 +16,7 @@ from runyard.base.errors import UserError
 from runyard.base.files import claim_folder, file_digest, link_or_copy, replacing, sync, walk_files
 from runyard.base.places import is_url, locations_in
 from runyard.base.readers import Readers, readers_of, restrict
+from runyard.spec.file_references import with_runs_renamed
 from runyard.spec.job import Job
 from runyard.spec.values import flatten, map_text
 from runyard.store import records
@@ -253,6 +254,7 @@ def _renumber(
 ) -> None:
     record, labels = run.record(), run.labels()
     job = record.job.but(config=map_text(record.job.config, lambda text: moved.get(text, text)))
+    job = with_runs_renamed(job, {str(old): str(new) for old, new in numbers.items()})
     parent = record.parent
     note = f"Imported from {source.name}, where it was run {record.id}"
     if parent is not None and parent.id not in numbers:

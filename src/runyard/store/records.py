@@ -57,6 +57,7 @@ class Code(Record, kw_only=True):
 class Parent(Record, kw_only=True):
     id: int
     step: int | None = None  # None for a fork that starts afresh
+    with_files: bool = False  # it starts among copies of what the parent wrote
 
 
 class Trial(Record, kw_only=True):

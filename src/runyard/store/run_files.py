@@ -1,5 +1,6 @@
 """What a command wrote: the files in its working folder that runyard did not put there, and its output."""
 
+import fnmatch
 import os
 import stat
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from runyard.base.errors import UserError, did_you_mean
 from runyard.base.files import file_digest, file_stamp, walk_files
 from runyard.store import records
 from runyard.store.records import Record
@@ -25,7 +27,7 @@ class WorkContents(Record, kw_only=True):
     project: str  # the copy of the project's root, relative to `work`
     filled: int | None = None  # the modification time, in seconds, that copies of the code are given
     isolation: Isolation | None = None  # of the last attempt
-    # What is on loan:
+    # What is attached for the length of an attempt:
     links: dict[str, str] = {}  # their targets
     read_only: dict[str, str] = {}  # those of the targets that show an original, and that original
     copies: dict[str, tuple[int, int]] = {}  # their sizes and modification times
@@ -92,6 +94,32 @@ def written_files(run: Run, attempt: Attempt | None = None) -> list[WrittenFile]
         snapshot = Snapshots(run.path.parent).read(contents.snapshot)
         named += [(os.path.relpath(path, start), path) for path in _own_files(folder, contents, snapshot)]
     return [WrittenFile(name, file_stamp(path)[0], path) for name, path in sorted(named)]
+
+
+def find_written(run: Run, pattern: str) -> Path:
+    """Where the file or folder with that path is. Of a glob's matches, the one that was written last."""
+    times: dict[str, tuple[int, Path]] = {}
+    for file in written_files(run):
+        name, location, time = file.path, file.location, file.location.lstat().st_mtime_ns
+        while name and os.path.basename(name) != "..":  # a folder is as new as its newest file
+            times[name] = max(times.get(name, (0, location)), (time, location))
+            name, location = os.path.dirname(name), location.parent
+    wanted = os.path.normpath(pattern)
+    for one in (wanted, os.path.normpath(f"{OUTPUT}/{wanted}")):
+        if matches := [one] if one in times else [name for name in times if _fits(name, one)]:
+            return times[max(matches, key=lambda name: (times[name][0], len(name), name))][1]
+    hint = did_you_mean(wanted, times) or f"To list its files: runyard files {run.id}"
+    raise UserError(f"run {run.id} wrote no {pattern}. {hint}")
+
+
+def _fits(name: str, pattern: str) -> bool:
+    """As in a shell, `*` stops at a slash; `**` stands for any folders."""
+    folder, stars, rest = pattern.partition("**/")
+    if stars:
+        parts, depth = name.split("/"), folder.count("/")
+        ends = ("/".join([*parts[:depth], *parts[at:]]) for at in range(depth, len(parts)))
+        return any(_fits(end, folder + rest) for end in ends)
+    return name.count("/") == pattern.count("/") and fnmatch.fnmatchcase(name, pattern)
 
 
 def is_as_recorded(copy: Path, sha256: str, filled: int | None) -> bool:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from runyard.base.processes import ProcessId
 from runyard.launch.host.process_tree import end_leftovers
+from runyard.spec.file_references import PREFIX
 from runyard.store.home import Home
 from runyard.store.records import Cause, DamagedRecord, Ending, Failure, Outcome, RunRecord, Start
 from runyard.store.run import Attempt, Run
@@ -66,7 +67,9 @@ def unmet_need_by(status_of: Callable[[int], str], record: RunRecord) -> UnmetNe
     """Why the run can never start, if one that it needs has ended without success."""
     for name, numbers in record.needs.items():
         for number in numbers:
-            if (status := status_of(number)) not in (*LIVE, *SETTLED):
+            status = status_of(number)
+            # A file that a `run:` reference names is of use however its run ended.
+            if status == "gone" or not (status in (*LIVE, *SETTLED) or name.startswith(PREFIX)):
                 return UnmetNeed(f"it needs {name}, and run {number} is {status}", number)
     return None
 

@@ -14,6 +14,12 @@ from runyard.base.errors import RunyardError
 from runyard.base.files import write_atomic
 from runyard.launch.job.isolation import Isolator
 from runyard.launch.job.mounts import with_mounts
+from runyard.launch.job.needed_files import (
+    ReferencedFiles,
+    copy_parents_files,
+    files_of_needs,
+    has_files_to_continue,
+)
 from runyard.launch.job.process import JobLog
 from runyard.launch.job.strict_shell import strictly
 from runyard.launch.job.variables import PYTHON_HOOK, place_of, search_path, variables
@@ -21,6 +27,7 @@ from runyard.launch.job.worker import worker_command
 from runyard.launch.nodes.rendezvous import Rendezvous
 from runyard.launch.project.recorded_secrets import has_secret_in_code, learn_secrets
 from runyard.launch.project.workspace import Workspace, set_aside, shared_paths
+from runyard.spec.file_references import in_command, in_settings
 from runyard.spec.job import Command, Job
 from runyard.spec.secret_files import learn_from_secret_files
 from runyard.spec.secrets import MARKER, Secrets
@@ -44,10 +51,16 @@ class JobStart:
         self._revealed = learn_secrets(attempt.run, self._code, secrets, self.record.file)
         if self._code is not None and self._workspace is None:
             learn_from_secret_files(Path(job.directory), os.listdir(job.directory), secrets)
-        self._isolator = Isolator(self._workspace, attempt, job) if self._workspace else None
+        self._notes: list[str] = []
+        self._isolator = None
+        if self._workspace is not None:
+            given = files_of_needs(attempt.run, self.record, self._notes.append)
+            self._isolator = Isolator(self._workspace, attempt, job, given)
+        view = self._isolator.view_of if self._isolator else lambda path: None
+        self._referenced = ReferencedFiles(attempt, self.record, view)
         ran = [other for other in attempt.run.attempts()[:-1] if (other.path / "config.json").exists()]
         self._earlier = ran[-1] if ran else None
-        self.continues = bool(ran) and job.continues
+        self.continues = bool(ran) and job.continues and has_files_to_continue(attempt.run, job)
 
     def prepare(self, rendezvous: Rendezvous, log: JobLog) -> None:
         job, attempt = self.job, self._attempt
@@ -55,8 +68,9 @@ class JobStart:
             left.detach_excluded()  # from an attempt that was killed
         if self._earlier is not None and not self.continues:
             set_aside(self._earlier)
+            lacks = "has yet to write the file that `resume:` names" if job.resume else "has no `resume:`"
             log.say(
-                "the job has no `resume:`, so its command starts over. "
+                f"the job {lacks}, so its command starts over. "
                 f"The files that it wrote are kept in {self._earlier.folder}."
             )
         attempt.run.output_dir.mkdir(exist_ok=True)
@@ -68,17 +82,24 @@ class JobStart:
                     "and resume with --code current."
                 )
             self._workspace.fill(shared_paths(job))
+            if self.record.parent and self.record.parent.with_files and not self.continues:
+                copy_parents_files(attempt.run, self.record, self._workspace)
+        for note in self._notes:
+            log.say(note)
         is_given_secret = MARKER.search(msgspec.json.encode(self._recorded_job).decode())
         if is_given_secret or has_secret_in_code(attempt.run, self._code):
             close_outputs(attempt.run)
         if self._isolator is not None:
             self._isolator.lead(self._revealed)
+        if job.recipe is None:
+            self._command()  # a file that it names may be missing, or have to be copied
         if job.resources.launcher:
             write_atomic(attempt.hostfile_path, rendezvous.host_file(job).encode())
 
     def commit(self) -> None:
         """From here on, later attempts count this one as having run."""
-        (self._attempt.path / "config.json").write_bytes(msgspec.json.encode(self._recorded_job.config))
+        config = in_settings(self._recorded_job.config, self._referenced.path_of)
+        (self._attempt.path / "config.json").write_bytes(msgspec.json.encode(config))
 
     def tidy(self) -> None:
         if self._isolator is not None:
@@ -88,6 +109,7 @@ class JobStart:
                 self._workspace.note_changes()
             self._workspace.detach_excluded()
         if self._attempt.is_newest():
+            self._referenced.remove_copies()
             close_files_with_secrets(self._attempt, self._secrets)
 
     def leave(self) -> None:
@@ -114,6 +136,7 @@ class JobStart:
                 env["PYTHONPATH"] = search_path(str(cwd), env["PYTHONPATH"])
         else:
             command = command or self._command()
+            env |= in_settings({name: env[name] for name in job.env}, self._referenced.path_of)
             argv = [shutil.which("bash") or "/bin/sh", "-c", command] if isinstance(command, str) else command
             if self.continues:
                 env["RUNYARD_RESUMING"] = "1"
@@ -126,13 +149,14 @@ class JobStart:
         return self._isolator.wrap(argv, cwd, env, rank), cwd, env
 
     def _command(self) -> Command:
-        config = self.job.spelled_config()
+        config = in_settings(self.job.spelled_config(), self._referenced.path_of)
         resume = self.job.resume if self.continues else None
         template = (resume and resume.command) or self.job.command
         if template is None:
             raise RunyardError("the job has no command.")
-        command = render_command(template, config)
-        if extra := list(render_command(resume.args, config)) if resume else []:
+        command = in_command(render_command(template, config), self._referenced.path_of)
+        if resume is not None and resume.args:
+            extra = list(in_command(render_command(resume.args, config), self._referenced.path_of))
             command = (
                 f"{command.rstrip()} {shlex.join(extra)}" if isinstance(command, str) else command + extra
             )

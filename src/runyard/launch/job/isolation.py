@@ -15,7 +15,7 @@ from runyard.base.errors import RunyardError, UserError
 from runyard.base.files import remove_tree
 from runyard.launch.job import sandbox
 from runyard.launch.project.fingerprints import named_paths
-from runyard.launch.project.originals import Loan, plan_loan
+from runyard.launch.project.originals import Attachments, plan_attachments
 from runyard.launch.project.workspace import Workspace, shared_paths
 from runyard.spec.job import Job
 from runyard.spec.template import command_of, env_of, words_of
@@ -43,8 +43,9 @@ def means_for(job: Job) -> tuple[Isolation, ...]:
 class Isolator:
     """One on each node. Node 0 calls `lead`, which also chooses the means for the others."""
 
-    def __init__(self, workspace: Workspace, attempt: Attempt, job: Job) -> None:
-        self._workspace, self._attempt, self._job = workspace, attempt, job
+    def __init__(self, workspace: Workspace, attempt: Attempt, job: Job, given: dict[Path, Path]) -> None:
+        self._workspace, self._attempt, self._job, self._given = workspace, attempt, job, given
+        self._viewed: list[Path] = []
         self._is_container = job.image is not None and bool(attempt.request().target.container)
         self._mounts = attempt.run.path / "mounts"  # empty but for the job, in its own namespace
         self._view = self._mounts / "originals"
@@ -63,10 +64,11 @@ class Isolator:
             if not os.path.lexists(path):
                 os.makedirs(path, exist_ok=True)
         for isolation in filter(self._may_work, means_for(self._job)):
-            loan = self._plan(isolation)
+            self._workspace.make_room_for(self._given)
+            attachments = self._plan(isolation)
             try:
-                self._workspace.lend(loan, isolation, revealed)
-                self._set_up(isolation, loan)
+                self._workspace.attach_excluded(attachments, isolation, revealed)
+                self._set_up(isolation, attachments)
                 return
             except _Unavailable:
                 self._held.close()
@@ -74,10 +76,10 @@ class Isolator:
             self._workspace.fill(self._shared)
 
     def hook_variables(self) -> dict[str, str]:
-        """For `python_hook/runyard_writes.py`, where originals are lent as links."""
+        """For `python_hook/runyard_writes.py`, where originals are attached as links."""
         if self._workspace.isolation not in ("links", "landlock"):
             return {}
-        return {"RUNYARD_PROJECT_LOANS": str(WorkFolder(self._attempt.run.path.resolve()).state_path)}
+        return {"RUNYARD_PROJECT_ATTACHMENTS": str(WorkFolder(self._attempt.run.path.resolve()).state_path)}
 
     def wrap(self, argv: list[str], cwd: Path, env: dict[str, str], rank: int) -> list[str]:
         """The arguments that run `argv` with its writes kept private. `env` gets what that needs."""
@@ -85,7 +87,7 @@ class Isolator:
             isolation = self._workspace.isolation
             assert isolation is not None
             try:
-                self._set_up(isolation, self._plan(isolation) if isolation == "landlock" else Loan())
+                self._set_up(isolation, self._plan(isolation) if isolation == "landlock" else Attachments())
             except _Unavailable as error:
                 raise RunyardError(
                     f"this node cannot protect the project as node 0 does ({error}). "
@@ -93,6 +95,13 @@ class Isolator:
                 ) from None
         env |= self._variables
         return [*self._step, str(cwd), str(self._attempt.failure_of(rank)), *argv] if self._step else argv
+
+    def view_of(self, path: Path) -> Path | None:
+        """Where the job sees `path` read-only, if its means has such a view."""
+        if self._workspace.isolation not in ("overlay", "links"):
+            return None
+        self._viewed.append(path)
+        return self._view / path.relative_to("/")
 
     def read_only_binds(self) -> dict[Path, Path]:
         """For a container: the originals that its runtime must show, by where."""
@@ -104,6 +113,7 @@ class Isolator:
         near = {
             root.parent if len(root.parts) > 2 else root,
             *self._linked,
+            *self._viewed,
         }  # few mounts, rather than exact ones
         tops = [path for path in near if near.isdisjoint(path.parents) and os.path.exists(path)]
         binds = {self._view / path.relative_to("/"): path for path in tops}
@@ -126,7 +136,7 @@ class Isolator:
             return sandbox.has_landlock() and not self._job.mounts
         return isolation == "links" or self._job.resources.nodes == 1  # two kernels cannot share an overlay
 
-    def _plan(self, isolation: Isolation) -> Loan:
+    def _plan(self, isolation: Isolation) -> Attachments:
         job = self._job
         text = " ".join(["", *words_of(command_of(job)), *env_of(job).values(), str(job.config), ""])
         named = named_paths(job)
@@ -134,27 +144,27 @@ class Isolator:
         absolute = [path for path in named if f" {path} " in text]
         inputs = [os.path.normpath(os.path.join(job.directory, path)) for path in job.inputs or ()]
         relative = [path for path in (*named, *inputs) if path not in absolute]
-        around = self._workspace.surroundings(relative, absolute, self._shared)
+        around = self._workspace.surroundings(relative, absolute, self._shared, self._given)
         has_view = isolation in ("overlay", "links")
         view = self._view if has_view else None
-        return plan_loan(around, isolation, view, looks_far=has_view and not self._is_container)
+        return plan_attachments(around, isolation, view, looks_far=has_view and not self._is_container)
 
-    def _set_up(self, isolation: Isolation, loan: Loan) -> None:
+    def _set_up(self, isolation: Isolation, attachments: Attachments) -> None:
         if isolation == "copies" or self._is_container:
             self._step = []
         elif isolation == "landlock":
-            self._step = [*sandbox.STEP, "confine", self._write_rules(loan)]
+            self._step = [*sandbox.STEP, "confine", self._write_rules(attachments)]
         else:
-            self._step = [*sandbox.STEP, "enter", *self._make_namespace(loan)]
+            self._step = [*sandbox.STEP, "enter", *self._make_namespace(attachments)]
 
-    def _make_namespace(self, loan: Loan) -> list[str]:
+    def _make_namespace(self, attachments: Attachments) -> list[str]:
         """All ranks of a node enter the same one. It lasts as long as this process holds it open."""
         self._mounts.mkdir(exist_ok=True)
         scratch = self._attempt.path / _SCRATCH
-        if loan.overlays:
+        if attachments.overlays:
             self._held.callback(remove_tree, scratch)
         # The job may have put a file or a link where a folder was.
-        overlays = [one for one in loan.overlays if one.upper.is_dir() and not one.upper.is_symlink()]
+        overlays = [one for one in attachments.overlays if one.upper.is_dir() and not one.upper.is_symlink()]
         plan = {"mounts": self._mounts, "view": self._view, "scratch": scratch, "overlays": overlays}
         with subprocess.Popen(
             [*sandbox.STEP, "mount"],
@@ -180,10 +190,10 @@ class Isolator:
             raise _Unavailable(said.decode(errors="replace").strip())
         return [",".join(f"/proc/{os.getpid()}/fd/{descriptor}" for descriptor in held)]
 
-    def _write_rules(self, loan: Loan) -> str:
+    def _write_rules(self, attachments: Attachments) -> str:
         """Landlock takes what is allowed, so that is everything beside the way to each original."""
         home = self._attempt.run.path.parent.resolve()
-        guarded = {self._workspace.root.resolve(), *loan.linked}
+        guarded = {self._workspace.root.resolve(), *attachments.linked}
         above = {folder for path in guarded for folder in path.parents}
         above = {folder for folder in above if guarded.isdisjoint([folder, *folder.parents])}
         if Path(tempfile.gettempdir()).resolve() in above:

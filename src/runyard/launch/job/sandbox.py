@@ -93,18 +93,45 @@ def _mount_overlay(overlay: dict[str, Any], mask: str, scratch: str) -> None:
         original = overlay["lower"] + folder[len(mask) :]
         os.chmod(folder, os.stat(original).st_mode & 0o077 | 0o700 if os.path.exists(original) else 0o700)
     os.makedirs(scratch)
-    # By descriptor, since a comma or a colon in a path would be read as syntax.
-    layers = (mask, overlay["lower"], overlay["upper"], scratch)
-    descriptors = [os.open(path, os.O_PATH) for path in layers]
-    options = "lowerdir={}:{},upperdir={},workdir={},userxattr,index=off".format(
-        *(f"/proc/self/fd/{descriptor}" for descriptor in descriptors)
-    )
-    _call("mount", "overlay", overlay["upper"], "overlay", 0, options)
-    for descriptor in descriptors:
-        os.close(descriptor)
+    given = [_mount_given(overlay["given"], f"{scratch}-given", f"{mask}-given")] if overlay["given"] else []
+    lower = [*given, mask, overlay["lower"]]
+    _mount_layers(overlay["upper"], {"lowerdir": lower, "upperdir": [overlay["upper"]], "workdir": [scratch]})
     if os.statvfs(overlay["upper"]).f_flag & os.ST_RDONLY:
         raise OSError(f"an overlay cannot write to {overlay['upper']}")
     os.chmod(f"{scratch}/work", 0o700)  # the kernel gives it no permissions, which would stop `rm`
+
+
+def _mount_given(files: dict[str, str], folder: str, point: str) -> str:
+    """A layer of hard links. It is an overlay itself, since one layer may not lie inside another."""
+    for name, source in files.items():
+        _make_folders_like(os.path.dirname(source), os.path.dirname(f"{folder}/{name}"))
+        try:
+            os.link(source, f"{folder}/{name}", follow_symlinks=False)
+        except PermissionError:  # another user's file
+            import shutil
+
+            shutil.copy2(source, f"{folder}/{name}")
+    os.makedirs(f"{point}/empty")
+    _mount_layers(point, {"lowerdir": [folder, f"{point}/empty"]})
+    return point
+
+
+def _make_folders_like(original: str, folder: str) -> None:
+    if not os.path.isdir(folder):
+        _make_folders_like(os.path.dirname(original), os.path.dirname(folder))
+        os.mkdir(folder, os.stat(original).st_mode & 0o077 | 0o700)
+
+
+def _mount_layers(point: str, layers: dict[str, list[str]]) -> None:
+    """By descriptor, since a comma or a colon in a path would be read as syntax."""
+    opened = {path: os.open(path, os.O_PATH) for paths in layers.values() for path in paths}
+    options = [
+        f"{name}=" + ":".join(f"/proc/self/fd/{opened[path]}" for path in paths)
+        for name, paths in layers.items()
+    ]
+    _call("mount", "overlay", point, "overlay", 0, ",".join([*options, "userxattr", "index=off"]))
+    for descriptor in opened.values():
+        os.close(descriptor)
 
 
 def _enter(argv: list[str]) -> list[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from runyard.base.errors import UserError
 from runyard.base.units import parse_duration
 from runyard.launch.project.workspace import Workspace, shared_paths
+from runyard.spec.file_references import PREFIX
 from runyard.spec.job import Job
 from runyard.spec.secrets import HANDOVER
 from runyard.spec.template import env_of
@@ -79,6 +80,8 @@ def variables(
     if start.gpus is not None:
         env["CUDA_VISIBLE_DEVICES"] = ",".join(start.gpus)
     for name, numbers in record.needs.items():
+        if name.startswith(PREFIX):
+            continue
         outputs = [str(needed.output_dir) for needed in home.existing(numbers)]
         env[f"RUNYARD_NEED_{re.sub(r'[^A-Z0-9]+', '_', name.upper())}"] = search_path(*outputs)
     return {

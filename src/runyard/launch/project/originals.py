@@ -42,21 +42,23 @@ class Surroundings:
     shared: list[Path]
     deleted: set[Path]  # by the job, in earlier attempts
     runyards: list[Path]  # the home and the cache
+    given: dict[Path, Path]  # where the files that its needs wrote are, by where the job looks for them
 
 
 @dataclass
 class Overlay:
-    """The last three are relative to `lower`, and make a layer between it and `upper`."""
+    """The last four are relative to `lower`, and make layers between it and `upper`."""
 
     lower: Path
     upper: Path
     hidden: list[str] = field(default_factory=list)
     links: dict[str, str] = field(default_factory=dict)
     folders: list[str] = field(default_factory=list)
+    given: dict[str, Path] = field(default_factory=dict)
 
 
 @dataclass
-class Loan:
+class Attachments:
     """The first three are by their places in the working folder."""
 
     folders: dict[Path, Path] = field(default_factory=dict)  # their originals, outer ones first
@@ -67,7 +69,9 @@ class Loan:
     linked: list[Path] = field(default_factory=list)  # all that a write through a link could reach
 
 
-def plan_loan(around: Surroundings, isolation: Isolation, view: Path | None, *, looks_far: bool) -> Loan:
+def plan_attachments(
+    around: Surroundings, isolation: Isolation, view: Path | None, *, looks_far: bool
+) -> Attachments:
     """`view` is where the job will see `/` read-only. Without one, links lead to the originals.
 
     `looks_far` adds the neighbours of every folder above the project, named or not.
@@ -79,7 +83,7 @@ class _Planner:
     def __init__(self, around: Surroundings, isolation: Isolation, view: Path | None) -> None:
         self._around, self._isolation, self._view = around, isolation, view
         root, snapshot = around.root, around.snapshot
-        self._loan = Loan()
+        self._attachments = Attachments()
         self._code_folders = {root, *(root / folder for folder in snapshot.folders)}
         self._code = {*self._code_folders, *(root / path for path in (*snapshot.files, *snapshot.links))}
         self._wanted: set[Path] = set()  # shown with all that they hold
@@ -90,7 +94,7 @@ class _Planner:
         self._unopened: collections.deque[Path] = collections.deque()
         self._holds_mounts = _folders_with_mounts() if isolation == "overlay" else set()
 
-    def plan(self, looks_far: bool) -> Loan:
+    def plan(self, looks_far: bool) -> Attachments:
         around = self._around
         self._survey()
         for folder in around.root.parents[1:] if looks_far else ():
@@ -102,7 +106,14 @@ class _Planner:
             if self._wanted.isdisjoint(path.parents)
             or not set(around.runyards).isdisjoint([path, *path.parents])
         ]
-        for path in (*self._code_folders, *outermost, *self._far, *self._aliases, *around.shared):
+        for path in (
+            *self._code_folders,
+            *outermost,
+            *self._far,
+            *self._aliases,
+            *around.shared,
+            *around.given,
+        ):
             while path != path.parent and path not in (steps := self._spine.setdefault(path.parent, set())):
                 steps.add(path)
                 path = path.parent
@@ -115,8 +126,8 @@ class _Planner:
         self._place(around.top, is_whole=False)
         self._open_folders()
         # A link that the job has renamed still leads to its original.
-        self._loan.linked += [path for path in around.deleted if os.path.isdir(path)]
-        return self._loan
+        self._attachments.linked += [path for path in around.deleted if os.path.isdir(path)]
+        return self._attachments
 
     def _survey(self) -> None:
         around, root = self._around, self._around.root
@@ -203,18 +214,20 @@ class _Planner:
 
     def _place(self, path: Path, *, is_whole: bool) -> None:
         around = self._around
-        if path in around.shared or around.mirror_of(path) in self._loan.links:
+        if path in around.shared or around.mirror_of(path) in self._attachments.links:
             return
-        if path in around.deleted and path not in self._code_folders:
+        if path in around.deleted and path not in self._code_folders and path not in around.given:
             return
-        if path in self._aliases:
+        if path in around.given:
+            self._give(path, around.given[path])
+        elif path in self._aliases:
             self._link(path, self._way_to(path))
         elif self._fits_overlay(path):
             self._overlay(path)
         elif path in self._spine or path in self._code_folders:
             self._open(path, is_whole=is_whole or path in self._wanted or path in self._far)
         elif path in self._far or path.is_symlink() or not os.path.isdir(path):
-            self._lend(path)
+            self._attach(path)
         else:
             self._unopened.append(path)
 
@@ -251,21 +264,31 @@ class _Planner:
                 else:
                     self._link_whole(folder)
 
-    def _lend(self, path: Path) -> None:
+    def _attach(self, path: Path) -> None:
         if self._isolation != "copies":
             self._link_whole(path)
         elif os.path.isfile(path) and os.access(path, os.R_OK):
-            self._loan.copies[self._around.mirror_of(path)] = path
+            self._attachments.copies[self._around.mirror_of(path)] = path
         elif path.is_symlink():
             self._link(path, self._way_to(path))
+
+    def _give(self, path: Path, source: Path) -> None:
+        if self._isolation == "copies":
+            self._attachments.copies[self._around.mirror_of(path)] = source
+            return
+        home, target = self._around.runyards[0], f"{self._view or ''}{source}"
+        if (its_run := home / source.relative_to(home).parts[0]) not in self._attachments.linked:
+            self._attachments.linked.append(its_run)
+        self._attachments.read_only[target] = source
+        self._link(path, target)
 
     def _link_whole(self, path: Path) -> None:
         self._link(path, self._seen_at(_real(path) if path.is_symlink() else path))
 
     def _seen_at(self, path: Path) -> str:
-        self._loan.linked.append(path)
+        self._attachments.linked.append(path)
         target = f"{self._view or ''}{path}"
-        self._loan.read_only[target] = path
+        self._attachments.read_only[target] = path
         return target
 
     def _way_to(self, link: Path) -> str:
@@ -280,13 +303,13 @@ class _Planner:
     def _link(self, path: Path, target: str) -> None:
         if path.is_relative_to(self._around.top):
             self._make_folder(path.parent)
-            self._loan.links[self._around.mirror_of(path)] = target
+            self._attachments.links[self._around.mirror_of(path)] = target
 
     def _make_folder(self, folder: Path) -> None:
-        if (mirror := self._around.mirror_of(folder)) not in self._loan.folders:
+        if (mirror := self._around.mirror_of(folder)) not in self._attachments.folders:
             if folder != self._around.top:
                 self._make_folder(folder.parent)
-            self._loan.folders[mirror] = folder
+            self._attachments.folders[mirror] = folder
 
     def _fits_overlay(self, folder: Path) -> bool:
         """The kernel shows no mount through an overlay, so each file system gets one of its own."""
@@ -315,13 +338,14 @@ class _Planner:
         def shown(paths: Iterable[Path]) -> list[Path]:
             return [path for path in inside(paths) if path not in hidden and hidden.isdisjoint(path.parents)]
 
-        self._loan.overlays.append(
+        self._attachments.overlays.append(
             Overlay(
                 lower,
                 around.mirror_of(lower),
                 hidden=[str(path.relative_to(lower)) for path in hidden if hidden.isdisjoint(path.parents)],
                 links={str(link.relative_to(lower)): self._way_to(link) for link in shown(self._aliases)},
                 folders=[str(folder.relative_to(lower)) for folder in shown(self._foreign)],
+                given={str(path.relative_to(lower)): around.given[path] for path in inside(around.given)},
             )
         )
 

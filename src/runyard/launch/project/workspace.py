@@ -1,14 +1,11 @@
-"""A run's working folder: a copy of the snapshot, what is lent to it, and all that the job writes."""
+"""A run's working folder: a copy of the snapshot, what is attached to it, and all that the job writes."""
 
 import contextlib
-import ctypes
-import fcntl
 import functools
 import os
 import re
 import shutil
 import stat
-import sys
 import time
 from pathlib import Path
 
@@ -16,7 +13,8 @@ from msgspec.structs import replace
 
 from runyard.base.files import file_digest, file_stamp, replacing, walk_files
 from runyard.base.places import cache_dir
-from runyard.launch.project.originals import Loan, Surroundings, too_much_to_copy
+from runyard.base.reflinks import clone, clone_or_copy
+from runyard.launch.project.originals import Attachments, Surroundings, too_much_to_copy
 from runyard.spec.job import Command, Job
 from runyard.spec.shell_quoting import quote_after
 from runyard.store import records
@@ -26,7 +24,6 @@ from runyard.store.run_files import Isolation, WorkContents, WorkFolder, is_as_r
 from runyard.store.snapshots import Snapshot, Snapshots, is_source
 
 _COPIED_BYTES = 256 << 20  # where nothing else keeps the originals safe
-_FICLONE = 0x40049409
 
 
 def shared_paths(job: Job) -> list[str]:
@@ -120,7 +117,16 @@ class Workspace:
                 edited.append(path)
         return edited
 
-    def surroundings(self, named: list[str], absolute: list[str], shared: list[str]) -> Surroundings:
+    def make_room_for(self, given: dict[Path, Path]) -> None:
+        """What a need wrote is newer than a recorded data file of the same name."""
+        root = self.root.resolve()
+        for path in self._snapshot.files if given else ():
+            if root / path in given and not is_source(path) and self._is_untouched(path, self._snapshot):
+                (self.project / path).unlink()
+
+    def surroundings(
+        self, named: list[str], absolute: list[str], shared: list[str], given: dict[Path, Path]
+    ) -> Surroundings:
         assert self._contents is not None
         root, top = self.root.resolve(), self._folder.top
         depth = min(len(self.project.relative_to(top).parts), len(root.parents))
@@ -138,14 +144,17 @@ class Workspace:
             shared=list(map(real, shared)),
             deleted={real(top / name, self.project) for name in self._contents.deleted},
             runyards=[self._run.path.parent.resolve(), cache_dir().resolve()],
+            given=given,
         )
 
-    def lend(self, loan: Loan, isolation: Isolation, revealed: dict[str, bytes]) -> None:
-        """The loan is recorded first, so that it can be taken back after a kill at any moment."""
+    def attach_excluded(
+        self, attachments: Attachments, isolation: Isolation, revealed: dict[str, bytes]
+    ) -> None:
+        """They are recorded first, so that they can be detached after a kill at any moment."""
         assert self._contents is not None
         for name, destination in self._snapshot.links.items():
             link = self.project / name
-            if link in loan.links and link.is_symlink() and os.readlink(link) == destination:
+            if link in attachments.links and link.is_symlink() and os.readlink(link) == destination:
                 link.unlink()
         folders: dict[Path, Path] = {}
 
@@ -153,11 +162,11 @@ class Workspace:
             has_room = path.parent in folders or (path.parent.is_dir() and not path.parent.is_symlink())
             return has_room and not os.path.lexists(path)
 
-        for path, original in loan.folders.items():
+        for path, original in attachments.folders.items():
             if is_free(path):
                 folders[path] = original
-        links = {path: target for path, target in loan.links.items() if is_free(path)}
-        copies = {path: original for path, original in loan.copies.items() if is_free(path)}
+        links = {path: target for path, target in attachments.links.items() if is_free(path)}
+        copies = {path: original for path, original in attachments.copies.items() if is_free(path)}
         stamps = {path: file_stamp(original) for path, original in copies.items()}
         for name, content in revealed.items():
             if self._is_untouched(name, self._snapshot):
@@ -171,7 +180,7 @@ class Workspace:
                 isolation=isolation,
                 changed=None,
                 links={inside(path): target for path, target in links.items()},
-                read_only={target: str(original) for target, original in loan.read_only.items()},
+                read_only={target: str(original) for target, original in attachments.read_only.items()},
                 copies={inside(path): stamp for path, stamp in stamps.items()},
                 folders=list(map(inside, folders)),
             )
@@ -182,14 +191,14 @@ class Workspace:
             path.symlink_to(target)
         budget = _COPIED_BYTES
         for path, original in copies.items():
-            if not _clone(original, path):
+            if not clone(original, path):
                 budget -= stamps[path][0]
                 if budget < 0:
                     raise too_much_to_copy(original, self.root.resolve())
                 shutil.copy2(original, path)
 
     def detach_excluded(self) -> None:
-        """Remove what was lent and is still as it was."""
+        """Remove what was attached and is still as it was."""
         if (contents := self._contents) is None:
             return
         top, deleted = self._folder.top, set(contents.deleted)
@@ -207,12 +216,11 @@ class Workspace:
             if (top / name).is_symlink() and os.readlink(top / name) == target:
                 (top / name).unlink()
         for path in walk_files(top) if contents.read_only else ():
-            # The job has renamed a file that was lent, which makes it the run's.
+            # The job has renamed a file that was attached, which makes it the run's.
             original = contents.read_only.get(os.readlink(path)) if path.is_symlink() else None
             if original is not None and os.path.isfile(original):
                 with replacing(path) as draft:
-                    if not _clone(Path(original), draft):
-                        shutil.copy2(original, draft)
+                    clone_or_copy(original, draft)
         for name, stamp in contents.copies.items():
             if not (top / name).is_symlink() and file_stamp(top / name) == stamp:
                 (top / name).unlink(missing_ok=True)
@@ -304,18 +312,3 @@ def _make_like(folder: Path, original: Path) -> None:
     except OSError:
         mode = 0
     folder.mkdir(mode=mode & 0o055 | 0o700, exist_ok=True)
-
-
-def _clone(original: Path, copy: Path) -> bool:
-    """Share the bytes until either file is written, as APFS, Btrfs and XFS can."""
-    if sys.platform == "darwin":
-        return bool(ctypes.CDLL(None).clonefile(os.fsencode(original), os.fsencode(copy), 0) == 0)
-    copy.touch(mode=0o600)
-    try:
-        with original.open("rb") as source, copy.open("wb") as target:
-            fcntl.ioctl(target, _FICLONE, source.fileno())
-    except OSError:
-        copy.unlink()
-        return False
-    shutil.copystat(original, copy)
-    return True

@@ -24,8 +24,9 @@ from runyard.spec.job_file import draft_of
 from runyard.spec.template import fields_in
 from runyard.spec.values import assign, flatten, merge
 from runyard.store import checkpoints
-from runyard.store.records import Parent
+from runyard.store.records import Parent, RunRecord
 from runyard.store.run import Run
+from runyard.store.status import LIVE, state_of
 
 
 def fork_run(
@@ -36,6 +37,7 @@ def fork_run(
     *,
     at: str | None,
     current_code: bool,
+    with_files: bool,
 ) -> None:
     """`words` are added to its command. Overrides of `sweep` make it a sweep of forks."""
     origin = recall(parent, submission.secrets)
@@ -44,8 +46,10 @@ def fork_run(
     if at is not None and origin.job.recipe is None:
         raise UserError(
             f"run {parent.id} is a command, whose checkpoints runyard cannot read, so --at does not apply. "
-            f"Fork it afresh, and point a setting of its own at a file under {parent.folder}."
+            f"Fork it --with-files, or name a file in a setting, as in ckpt=run:{parent.id}/out/last.pt"
         )
+    if with_files:
+        _check_has_files(parent, origin)
     template = _with_words(origin.job, submission.secrets.conceal(words)) if words else origin.job
     if model_dir := model_dir_of(template):
         notice(f"note: {model_dir} stays run {parent.id}'s; train.model_dir=... gives the fork its own.")
@@ -67,7 +71,7 @@ def fork_run(
     inherited = Inheritance(
         *code_for(submission, parent, origin, job, current=current_code),
         code_of=code_of,
-        parent=Parent(id=parent.id, step=checkpoint.step if checkpoint else None),
+        parent=Parent(id=parent.id, step=checkpoint.step if checkpoint else None, with_files=with_files),
         checkpoint=checkpoint,
         threads=parent.latest().request().threads if keeps_threads else None,
         pinned=PinnedRuns.of([parent], renewed),
@@ -80,6 +84,17 @@ def fork_run(
     changed = changed_inputs(origin.data, checked.reads[0].data)
     if changed := [key for key in changed if key not in renewed]:
         notice(f"note: {', '.join(changed)} changed since run {parent.id} was made; the fork reads today's.")
+
+
+def _check_has_files(parent: Run, origin: RunRecord) -> None:
+    if origin.job.recipe is not None:
+        raise UserError(f"run {parent.id} is a recipe's. To go on from its checkpoint, give --at last.")
+    if origin.code is None or origin.code.snapshot is None:
+        raise UserError(
+            f"run {parent.id} ran in place, so its forks start among its files without --with-files."
+        )
+    if state_of(parent).status in LIVE:
+        raise UserError(f"run {parent.id}'s files may still change. First: runyard wait {parent.id}")
 
 
 def _with_words(job: Job, words: list[str]) -> Job:

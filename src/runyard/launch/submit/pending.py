@@ -12,10 +12,12 @@ from runyard.base.errors import UserError
 from runyard.base.version import VERSION
 from runyard.launch.job.pins import PinnedRuns
 from runyard.launch.job.prepare import Reads, needs_code, prerequisite_of, with_starting_run
+from runyard.launch.submit.references import Needs, ReferenceChecker
 from runyard.launch.submit.reuse import identity, knows_its_inputs
 from runyard.launch.submit.submission import Submission
 from runyard.plan.blueprint import Blueprint
 from runyard.plan.planner import Group
+from runyard.spec.file_references import PREFIX
 from runyard.spec.job import Job
 from runyard.spec.job_file import draft_of
 from runyard.spec.secrets import MARKER
@@ -38,6 +40,7 @@ class Inheritance:
     checkpoint: Checkpoint | None = None  # the parent's
     threads: int | None = None
     pinned: PinnedRuns = field(default_factory=PinnedRuns)
+    needs: Needs = field(default_factory=dict)  # of the trials so far
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +60,9 @@ class PendingJobs:
     def check(self, submission: Submission, *, in_place: bool = False) -> "CheckedJobs":
         """Refuse what cannot run, prepare a recipe's data, and capture the code."""
         holding = list(map(self.inherited.pinned.hold, self.group.jobs, self.group.trials))
-        jobs = [with_starting_run(job, submission.home) for job, _ in holding]
+        references = ReferenceChecker(submission.home, self.inherited.needs)
+        referring = [references.check(job) for job, _ in holding]
+        jobs = [with_starting_run(job, submission.home) for job, _ in referring]
         for job in jobs:
             submission.check(job)
         self._check_needed_runs(submission)
@@ -70,7 +75,9 @@ class PendingJobs:
         # A fork must find the image tokenizer that its parent had, whatever has been installed since.
         surroundings = [None if self.is_implied else submission.surroundings(job) for job in jobs]
         prerequisites = self._check_prerequisites(submission, jobs)
-        return CheckedJobs(self, jobs, reads, surroundings, code, patch, prerequisites)
+        return CheckedJobs(
+            self, jobs, reads, surroundings, code, patch, prerequisites, [needs for _, needs in referring]
+        )
 
     def _check_needed_runs(self, submission: Submission) -> None:
         for name, needs in self.needs.items():
@@ -125,7 +132,7 @@ RunsOf = Mapping[PendingJobs, Sequence[Run]]
 
 @dataclass(frozen=True, eq=False)
 class CheckedJobs:
-    """`jobs`, `reads`, `surroundings` and `prerequisites` have an entry for each trial."""
+    """Each sequence has an entry for each trial."""
 
     pending: PendingJobs
     jobs: Sequence[Job]
@@ -134,6 +141,7 @@ class CheckedJobs:
     code: Code | None
     patch: str
     prerequisites: Sequence["CheckedJobs | None"]  # as the job's settings imply
+    referenced: Sequence[Needs]  # the runs whose files it names
 
     def records(self, runs_of: RunsOf, first_slot: int = 0) -> list[RunRecord]:
         """Without their own or their sweep's numbers. All that these jobs need must be in `runs_of`."""
@@ -146,6 +154,8 @@ class CheckedJobs:
             parent=self.pending.inherited.parent,
             needs={name: _numbers(found, runs_of) for name, found in self.pending.needs.items()},
         )
+        if shared.parent is not None and shared.parent.with_files:
+            shared.needs[f"{PREFIX}{shared.parent.id}"] = [shared.parent.id]
         return [self._record(shared, index, first_slot + index, runs_of) for index in range(len(self.jobs))]
 
     def _record(self, shared: RunRecord, index: int, slot: int, runs_of: RunsOf) -> RunRecord:
@@ -157,7 +167,11 @@ class CheckedJobs:
             shared = msgspec.structs.replace(shared, needs=needs)
         reads = self.reads[index]
         shared = msgspec.structs.replace(
-            shared, data=reads.data, weights=reads.pins.weights, revisions=reads.pins.revisions
+            shared,
+            needs={**shared.needs, **self.referenced[index]},
+            data=reads.data,
+            weights=reads.pins.weights,
+            revisions=reads.pins.revisions,
         )
         circumstances: list[object] = [VERSION, shared.needs, self.surroundings[index]]
         circumstances += [shared.data, shared.weights, shared.revisions]

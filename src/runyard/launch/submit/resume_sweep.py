@@ -47,9 +47,9 @@ def resume_sweep(
     if values := _missing_trials(blueprint, existing, earlier.method):
         model = existing[0] if existing else None
         inherited = _inheritance(submission, earlier, model, current_code=options.current_code)
-        inherited = dataclasses.replace(inherited, pinned=PinnedRuns.of(existing))
+        recorded = {name: numbers for run in existing for name, numbers in run.record().needs.items()}
+        inherited = dataclasses.replace(inherited, pinned=PinnedRuns.of(existing), needs=recorded)
         jobs = make_jobs(blueprint, values, own_recipe_jobs(submission.secrets, inherited.code_of))
-        recorded = model.record().needs if model else {}
         needs = {name: recorded[name] for name in jobs[0].needs if name in recorded}
         pending = PendingJobs(Group(blueprint, values, jobs), earlier.file, inherited=inherited, needs=needs)
         checked = pending.check(submission)

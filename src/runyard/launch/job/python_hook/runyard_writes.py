@@ -1,4 +1,4 @@
-"""Where originals are lent as read-only links, gives a file that Python writes a copy in the link's place.
+"""Where originals are behind read-only links, gives a file that Python writes a copy in the link's place.
 
 The kernel keeps the originals safe. This only spares the job the error, and it runs in any version of Python.
 """
@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 _MAX_LINKS = 40
 
 
-def _lent_link(path: str) -> str | None:
-    """The link on loan that `path` ends in, if it does."""
-    state = os.environ.get("RUNYARD_PROJECT_LOANS")
+def _attached_link(path: str) -> str | None:
+    """The attached link that `path` ends in, if it does."""
+    state = os.environ.get("RUNYARD_PROJECT_ATTACHMENTS")
     for _ in range(_MAX_LINKS):
         if not state or not os.path.islink(path):
             break
@@ -41,7 +41,7 @@ def _read_only_targets(state: str) -> set[str]:
 
 
 def _make_own(path: Any, *, keeps_content: bool) -> None:
-    link = _lent_link(os.fsdecode(path)) if isinstance(path, (str, bytes, os.PathLike)) else None
+    link = _attached_link(os.fsdecode(path)) if isinstance(path, (str, bytes, os.PathLike)) else None
     if link is None:
         return
     import shutil
