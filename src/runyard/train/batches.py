@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -47,6 +48,9 @@ class Draw:
 
     def parts(self, size: int) -> Iterator[Draw]:
         return (self._between(start, start + size) for start in range(0, len(self), size))
+
+    def split(self, sizes: Sequence[int]) -> list[Draw]:
+        return [self._between(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(sizes)])]
 
     def share(self, index: int, of: int) -> Draw:
         """One of `of` parts that differ by at most one sample. It may have none."""

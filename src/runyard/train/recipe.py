@@ -7,7 +7,7 @@ import math
 import random
 import shutil
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 C = TypeVar("C", bound=RecipeConfig)
 Row = dict[str, Any]
+Infer = Callable[[Sequence[Draw], Callable[[Draw, Any], list[Row]]], list[Row]]
+"""Shares draws among the ranks, calls a function like `evaluate` on each, and gives all rows to all ranks."""
 
 
 def seed_for_reading() -> None:
@@ -113,6 +115,10 @@ class Recipe(Generic[C]):
         ids = shuffled_ids(positions, self.size("train"), derive_seed(seed, objective))
         return Draw(objective, ids, positions, seed, step)
 
+    def micro_batches(self, draw: Draw, size: int) -> list[Draw]:
+        """A replica's samples, cut into training passes of at most `size`."""
+        return list(draw.parts(size))
+
     def drawn(self, draw: Draw) -> list[Any]:
         """The samples that a draw names."""
         samples = self.samples["train" if draw.training else draw.stream]
@@ -123,6 +129,15 @@ class Recipe(Generic[C]):
         raise self._missing("batch")
 
     # Model
+
+    def use_hardware(self, device: str, precision: str) -> None:
+        """What `train.device` and `train.precision` came to. The trainer says so before `build_model`."""
+
+    def before_training(self, infer: Infer, steps: range) -> None:
+        """Each rank calls it once an attempt, with the weights loaded. `steps` are those still to come."""
+
+    def before_evaluating(self, infer: Infer) -> None:
+        """`runyard eval` calls it in place of `before_training`."""
 
     def build_model(self) -> nn.Module:
         """A model that takes a batch's inputs and returns its summed loss, or a dict of named sums."""

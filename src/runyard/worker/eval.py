@@ -35,6 +35,7 @@ def handle(request: dict[str, Any]) -> dict[str, float]:
     trainer = Trainer(recipe, hardware)
     if recipe.config.train.micro_batch_size in ("auto", None):  # the run may have had many replicas
         trainer.micro_batch_size = min(choices.get("micro_batch_size", 1), recipe.config.train.batch_size)
+    recipe.before_evaluating(trainer.infer)
     results = {}
     for split in splits:
         results.update(found := trainer.evaluate(split) or {})

@@ -30,10 +30,11 @@ def call_worker(
     code_in: Path | None = None,
     env: Mapping[str, str] | None = None,
     secrets: Secrets | None = None,
+    stdout: int = 2,
 ) -> Any:
     """Run `operation` and return its result. `code_in` is the folder with the user's own recipe.
 
-    What the worker prints goes to standard error.
+    What the worker prints goes to the descriptor `stdout`.
     The worker reads the request from one file descriptor, which has no name because it can hold secrets,
     and writes `{"result": ...}` or `{"error": ..., "exit_code": ...}` to another.
     """
@@ -47,7 +48,7 @@ def call_worker(
         descriptors = (asked.fileno(), answered.fileno())
         command = worker_command(operation, *map(str, descriptors))
         code = subprocess.run(
-            command, cwd=code_in, env=environment, stdout=2, pass_fds=descriptors
+            command, cwd=code_in, env=environment, stdout=stdout, pass_fds=descriptors
         ).returncode
         answered.seek(0)
         content = answered.read()
@@ -63,11 +64,11 @@ def call_worker(
 
 
 def call_worker_for(
-    run: Run, operation: str, request: Mapping[str, Any], secrets: Secrets | None = None
+    run: Run, operation: str, request: Mapping[str, Any], secrets: Secrets | None = None, stdout: int = 2
 ) -> Any:
     """Call the worker with the variables and the code that `run` itself has."""
     record = run.record()
     code_in, env = place_of(record.job, Workspace.of(run, record.code)) if record.code else (None, {})
     return call_worker(
-        operation, request, code_in=code_in, env={**env_of(record.job), **env}, secrets=secrets
+        operation, request, code_in=code_in, env={**env_of(record.job), **env}, secrets=secrets, stdout=stdout
     )

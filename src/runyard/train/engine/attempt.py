@@ -83,6 +83,7 @@ class TrainingAttempt:
         self._check_memory()
         self.trainer = Trainer(self.recipe, self.hardware, layout, reusable.get("compile", True))
         restore(self.trainer, self.progress)
+        self.recipe.before_training(self.trainer.infer, range(self.progress.step, self.total_steps))
         if train.micro_batch_size == "auto":
             self.trainer.micro_batch_size = reusable.get("micro_batch_size") or self._fitting_micro_batch()
         is_anothers = checkpoint is None or checkpoint.is_inherited

@@ -1,7 +1,6 @@
 """This rank's share of an update: its micro-batches, each taken forward and backward."""
 
 import functools
-import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -75,10 +74,10 @@ class ForwardBackward:
     ) -> tuple[Sums, float]:
         """Adds to the gradients. Returns this rank's part of each sum's mean, and the whole batch's count."""
         replicas = self._layout.replicas
-        draws = list(draw.share(replicas.index, replicas.size).parts(size))
+        draws = self._recipe.micro_batches(draw.share(replicas.index, replicas.size), size)
         counted = len(draws)
         if self._layout.is_sharded:  # a replica with fewer passes must still join each all-gather
-            draws += [next(draw.parts(1))] * (math.ceil(len(draw) / (replicas.size * size)) - counted)
+            draws += [next(draw.parts(1))] * (max(replicas.gather(counted)) - counted)
         with self._precision.products():
             batches, counts = self._batches(draws, counted)
             work = _Work(objective, draws, batches, counted, counts, loss_scale)

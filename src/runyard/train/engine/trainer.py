@@ -2,7 +2,7 @@
 
 import contextlib
 import gc
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -57,6 +57,7 @@ class Trainer:
         self.recipe, self.hardware = recipe, hardware
         self.layout = layout = layout or Layout()
         self._precision = Precision(hardware, runs_in_half=recipe.bf16_weights)
+        recipe.use_hardware(hardware.device, hardware.precision)
         # Of a pipeline, only this stage remains.
         self.model = initial_model(recipe, runs_on_copies=self._precision.half is not None)
         if not any(weight.requires_grad for weight in self.model.parameters()):
@@ -180,6 +181,23 @@ class Trainer:
         world, everything = self.layout.world, range(self.recipe.size(split))
         # The seed is fixed, so that runs with different seeds sit the same test.
         draws = list(Draw(split, everything, everything, seed=0).parts(self.micro_batch_size))
+        if (rows := self._rows(draws, self.recipe.evaluate, interrupted)) is None:
+            return None
+        return world.from_first(
+            lambda: {f"{split}/{name}": float(value) for name, value in self.recipe.summarize(rows).items()}
+        )
+
+    def infer(self, draws: Sequence[Draw], function: Callable[[Draw, nn.Module], list[Row]]) -> list[Row]:
+        return self._rows(draws, function, lambda: False) or []
+
+    def _rows(
+        self,
+        draws: Sequence[Draw],
+        function: Callable[[Draw, nn.Module], list[Row]],
+        interrupted: Callable[[], bool],
+    ) -> list[Row] | None:
+        """In the order of the draws, which the ranks take in turn. None if any rank was interrupted."""
+        world = self.layout.world
         own: list[list[Row]] = []
         with self._evaluating() as model:
             for draw in draws[world.index :: world.size]:
@@ -187,14 +205,11 @@ class Trainer:
                     break
                 pulse("evaluate")
                 seed_for(draw, "evaluate")
-                own.append(self.recipe.evaluate(draw, model))
+                own.append(function(draw, model))
         found = world.gather(own)
         if sum(map(len, found)) < len(draws):
             return None
-        rows = [row for at in range(len(draws)) for row in found[at % world.size][at // world.size]]
-        return world.from_first(
-            lambda: {f"{split}/{name}": float(value) for name, value in self.recipe.summarize(rows).items()}
-        )
+        return [row for at in range(len(draws)) for row in found[at % world.size][at // world.size]]
 
     def previews(self) -> Mapping[str, str | bytes]:
         """On the leader. With the same seed each time, they differ only by what the model has learned."""
