@@ -62,7 +62,7 @@ def test_tags_and_notes(runyard):
 @pytest.mark.slow
 def test_table_gives_mean_deviation_count_and_failed_seeds(runyard):
     markdown = runyard("table", "s1", "-m", "val_loss", "--digits", "2").stdout
-    cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in markdown.splitlines()]
+    cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in markdown.splitlines()[:4]]
     assert [cells[0], *cells[2:]] == [
         ["lr", "val_loss", "n", "failed"],
         ["1", "12.00 ± 1.00", "3", "0"],

@@ -14,7 +14,7 @@ from runyard.cli.selection import Selection, selects_runs
 from runyard.spec.values import flatten
 from runyard.store.home import Home
 from runyard.store.query.describe import describe_run, remark, timestamp, varying_settings
-from runyard.store.query.seeds import headline_metrics, metric_names
+from runyard.store.query.results import has_diverged, headline_metrics, metric_names
 from runyard.store.query.select import check_key, sort_by, value_of
 from runyard.store.status import Summary, summarize_all
 
@@ -55,10 +55,13 @@ def ls(
     as_csv: bool,
     as_json: bool,
 ) -> None:
-    """List runs, with the settings that differ among them and their last metrics."""
+    """List runs, with the settings that differ among them and their metrics."""
 
     def arranged(summaries: list[Summary], *, checked: bool = True) -> list[Summary]:
-        summaries = selection.among(summaries, checked=checked)
+        results = selection.among(summaries, [*filter(None, [sort]), *columns], checked=checked)
+        summaries = results.summaries
+        if checked and results.best is not None:
+            notice(f"Showing {visible(results.taken)}.")
         for key in (*columns, *filter(None, [sort])) if checked else ():
             check_key(key, summaries)
         if sort or reverse:
@@ -95,7 +98,7 @@ def _table(summaries: list[Summary], keys: tuple[str, ...], sort: str | None) ->
         "id": [str(summary.run.id) for summary in summaries],
         "name": [summary.record.job.name for summary in summaries],
         "status": [summary.state.status for summary in summaries],
-        "why": [remark(summary.state) for summary in summaries],
+        "why": ["diverged" if has_diverged(one) else remark(one.state) for one in summaries],
         "sweep": [summary.record.trial and f"s{summary.record.trial.sweep}" for summary in summaries],
         "age": [_age(now - summary.record.created) for summary in summaries],
         "time": [
@@ -107,13 +110,14 @@ def _table(summaries: list[Summary], keys: tuple[str, ...], sort: str | None) ->
         settings = list(varying_settings(summaries).items())[:_MOST_SETTINGS]
         columns |= {f"config.{key}" if key in columns else key: values for key, values in settings}
         columns |= {
-            name: [summary.metrics.get(name) for summary in summaries]
+            name: [_metric(summary, name) for summary in summaries]
             for name in headline_metrics(summaries, _MOST_METRICS)
         }
     for key in [
         key for key in (*keys, sort) if key and key not in columns and key not in ("created", "seconds")
     ]:
-        columns[key] = [value_of(summary, key) for summary in summaries]
+        values = ((summary, value_of(summary, key)) for summary in summaries)
+        columns[key] = [_metric(summary, key) if value is None else value for summary, value in values]
     columns["tags"] = [",".join(summary.tags) or None for summary in summaries]
     shown = {key: values for key, values in columns.items() if any(value is not None for value in values)}
     cells = [list(map(cell, values)) for values in shown.values()]
@@ -121,6 +125,11 @@ def _table(summaries: list[Summary], keys: tuple[str, ...], sort: str | None) ->
         if key != "name" and max(map(len, texts)) > _LONGEST_CELL:
             texts[:] = map(_clipped, texts)
     return format_table(list(shown), list(zip(*cells, strict=True)))
+
+
+def _metric(summary: Summary, name: str) -> Any:
+    value = summary.metrics.get(name)
+    return "nan" if value is None and name in summary.metrics else value
 
 
 def _print_everything(summaries: list[Summary]) -> None:

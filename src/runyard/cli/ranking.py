@@ -1,39 +1,47 @@
 """The ranked table that a sweep ends with."""
 
-from collections import Counter
+import shlex
+from collections.abc import Mapping
 
 from runyard.base.console import notice
 from runyard.base.errors import did_you_mean
 from runyard.cli.output import cell, format_table
+from runyard.spec.goals import Goal
 from runyard.store.home import Home
-from runyard.store.query.seeds import RunGroup, Statistic, metric_names, rank
+from runyard.store.query.ranking import rank
+from runyard.store.query.results import metric_names
+from runyard.store.query.seeds import RunGroup, Statistic
 from runyard.store.status import summarize_all
 from runyard.store.sweeps import Sweep
 
 _MOST_ROWS = 50
 
 
-def print_ranking(sweep: Sweep) -> None:
+def print_ranking(sweep: Sweep, at: str | None = None, goals: Mapping[str, Goal] | None = None) -> None:
     rules = sweep.record()
     summaries = summarize_all(Home(sweep.home).existing(rules.runs))
     if rules.metric and rules.metric not in (names := metric_names(summaries)) and names:
         notice(f"warning: no trial reported {rules.metric}. {did_you_mean(rules.metric, names)}")
-    metric, maximize, keys, groups = rank(rules, summaries)
+    ranking = rank(rules, summaries, at=at, goals=goals)
+    metric, keys, groups = ranking.metric, ranking.keys, ranking.groups
     rows = [
         [
-            str(place) if group.result(metric) else "-",
+            str(place) if ranking.goal and group.result(metric) else "-",
             *(cell(group.settings[key]) for key in keys),
             *([format_statistic(group.result(metric))] if metric else []),
-            _statuses(group),
+            _statuses(group, metric),
             ",".join(str(run.run.id) for run in group.runs[:8]) + (",..." if len(group.runs) > 8 else ""),
         ]
         for place, group in enumerate(groups[:_MOST_ROWS], start=1)
     ]
-    by = f", {'highest' if maximize else 'lowest'} {cell(metric)} first" if metric else ""
-    print(f"\nsweep {sweep.label} ({cell(rules.name)}){by}")
+    print(f"\nsweep {sweep.label} ({cell(rules.name)}), {cell(ranking.caption)}")
     print(format_table(["rank", *keys, *([metric] if metric else []), "status", "runs"], rows))
     if len(groups) > _MOST_ROWS:
         print(f"... and {len(groups) - _MOST_ROWS:,} more: runyard table {sweep.label}")
+    if metric and ranking.goal is None:
+        notice(
+            cell(f"To rank them: runyard show {sweep.label} --goal {shlex.quote(f'{metric}=max')} (or =min)")
+        )
 
 
 def format_statistic(found: Statistic | None) -> str:
@@ -42,8 +50,8 @@ def format_statistic(found: Statistic | None) -> str:
     return cell(found.mean) if found.deviation is None else f"{cell(found.mean)} ± {found.deviation:.2g}"
 
 
-def _statuses(group: RunGroup) -> str:
-    counts = Counter(run.state.status for run in group.runs)
+def _statuses(group: RunGroup, metric: str | None) -> str:
+    counts = group.verdicts(metric)
     return ", ".join(
         f"{number} {status}" if len(group.runs) > 1 else status for status, number in counts.items()
     )

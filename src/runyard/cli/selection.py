@@ -3,7 +3,7 @@
 import fnmatch
 import functools
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,9 @@ import click
 
 from runyard.cli.completion import runs_argument
 from runyard.launch.backend.interface import refresh
+from runyard.spec.goals import Goal
 from runyard.store.home import Home
+from runyard.store.query.results import Results, read_goals, read_results
 from runyard.store.query.select import condition_test
 from runyard.store.records import Status
 from runyard.store.run import Run
@@ -28,27 +30,53 @@ class Selection:
     tags: tuple[str, ...]
     name: str | None
     conditions: tuple[str, ...]
+    at: str | None
+    goals: dict[str, Goal]
 
     def runs(self) -> list[Run]:
         """Asks a cluster's scheduler for news first."""
         refresh(self.home)
         return self.home.select(self.references) if self.references else self.home.runs()
 
-    def summaries(self) -> list[Summary]:
-        return self.among(summarize_all(self.runs()))
+    def results(self, metrics: Sequence[str] = ()) -> Results:
+        return self.among(summarize_all(self.runs()), metrics)
 
-    def among(self, summaries: list[Summary], *, checked: bool = True) -> list[Summary]:
+    def among(
+        self, summaries: list[Summary], metrics: Sequence[str] = (), *, checked: bool = True
+    ) -> Results:
         """Unless `checked`, a condition may name a metric that no run has reported yet."""
-        tests = [condition_test(condition, summaries if checked else []) for condition in self.conditions]
+        tests: list[Callable[[Summary], bool]] = []
         if self.statuses:
             tests.append(lambda summary: summary.state.status in self.statuses)
         if self.tags:
             tests.append(lambda summary: set(self.tags) <= set(summary.tags))
         if (name := self.name) is not None:
             tests.append(lambda summary: fnmatch.fnmatchcase(summary.record.job.name, name))
-        for test in tests:
-            summaries = list(filter(test, summaries))
-        return summaries
+        chosen = [summary for summary in summaries if all(test(summary) for test in tests)]
+        sweep = self.home.sweep(self.references[0]) if len(self.references) == 1 else None
+        rules = sweep.record() if sweep else None
+        results = read_results(chosen, self.at, metrics=metrics, goals=self.goals, sweep=rules)
+        chosen = results.summaries
+        for condition in self.conditions:  # on the values that are shown
+            chosen = list(filter(condition_test(condition, summaries if checked else []), chosen))
+        return results._replace(summaries=chosen)
+
+
+def takes_values(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds `--at` and `--goal`, and passes the function `at` and `goals` for `read_results`."""
+    function = click.option(
+        "--goal",
+        "goals",
+        multiple=True,
+        metavar="METRIC=max|min",
+        callback=lambda _context, _option, words: read_goals(words),
+        help="Which end of a metric is best, where its name does not say.",
+    )(function)
+    return click.option(
+        "--at",
+        metavar="last|best|best:METRIC",
+        help="Take each run's last values, or those at the step where a validation metric was best.",
+    )(function)
 
 
 def selects_runs(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -72,6 +100,7 @@ def selects_runs(function: Callable[..., Any]) -> Callable[..., Any]:
         metavar="CONDITION",
         help="Only runs that meet this, such as optim.lr=3e-4 or 'valid/loss<2'.",
     )
+    @takes_values
     @functools.wraps(function)
     def with_runs(
         references: tuple[str, ...],
@@ -79,8 +108,12 @@ def selects_runs(function: Callable[..., Any]) -> Callable[..., Any]:
         tags: tuple[str, ...],
         name: str | None,
         conditions: tuple[str, ...],
+        at: str | None,
+        goals: dict[str, Goal],
         **rest: Any,
     ) -> Any:
-        return function(Selection(Home.find(), references, statuses, tags, name, conditions), **rest)
+        return function(
+            Selection(Home.find(), references, statuses, tags, name, conditions, at, goals), **rest
+        )
 
     return with_runs

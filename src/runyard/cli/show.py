@@ -12,10 +12,13 @@ from runyard.cli.completion import run_argument
 from runyard.cli.output import cell, format_table, json_option, print_csv, print_json, visible
 from runyard.cli.plan import config_lines, job_facts
 from runyard.cli.ranking import print_ranking
+from runyard.cli.selection import takes_values
 from runyard.launch.backend.interface import refresh
+from runyard.spec.goals import Goal
 from runyard.store.home import Home
 from runyard.store.metrics import attempt_rows, by_step, history
 from runyard.store.query.describe import describe_fully, describe_run
+from runyard.store.query.results import has_diverged, read_results
 from runyard.store.status import Summary, summarize, summarize_all
 from runyard.store.tickets import slot_of
 from runyard.store.usage import Usage, joined, run_usage
@@ -23,19 +26,21 @@ from runyard.store.usage import Usage, joined, run_usage
 
 @click.command()
 @run_argument
+@takes_values
 @json_option
-def show(reference: str, as_json: bool) -> None:
+def show(reference: str, at: str | None, goals: dict[str, Goal], as_json: bool) -> None:
     """Show what a run is, how it went, and where its files are; or a sweep's ranking."""
     refresh(home := Home.find())
     if (sweep := home.sweep(reference)) is not None:
         if as_json:
-            print_json(
-                [describe_run(summary) for summary in summarize_all(home.existing(sweep.record().runs))]
-            )
+            rules = sweep.record()
+            trials = read_results(summarize_all(home.existing(rules.runs)), at, goals=goals, sweep=rules)
+            print_json([describe_run(summary) for summary in trials.summaries])
         else:
-            print_ranking(sweep)
+            print_ranking(sweep, at, goals)
         return
-    summary = summarize(home.run(reference))
+    results = read_results([summarize(home.run(reference))], at, goals=goals)
+    (summary,) = results.summaries
     described = describe_fully(summary)
     if as_json:
         print_json(described)
@@ -43,13 +48,16 @@ def show(reference: str, as_json: bool) -> None:
     state = summary.state
     print(
         f"run {summary.run.id} ({visible(described['name'])}): {state.status}"
-        + (f", {visible(state.reason)}" if state.reason else "")
+        + (f", {visible(state.reason)}" if state.reason else ", diverged" * has_diverged(summary))
     )
     sections: dict[str, Sequence[Sequence[str]]] = {
         "": job_facts(summary.record.job)
         + [(label, visible(text)) for label, text in _facts(summary, described) if text],
         "config": config_lines(described["config"]),
-        "metrics": [(visible(name), cell(value) or "nan") for name, value in summary.metrics.items()],
+        f"metrics ({visible(results.taken)})": [
+            (visible(name), cell(value) or "nan") for name, value in summary.metrics.items()
+        ],
+        "evaluations": [_evaluation_line(evaluation) for evaluation in described["evaluations"]],
         "attempts": [_attempt_line(attempt) for attempt in described["attempts"]],
     }
     for title, lines in sections.items():
@@ -150,6 +158,14 @@ def _usage_line(whole: Usage) -> str:
     if whole.gpu_percent is not None and whole.gpu_memory is not None:
         line += f"; GPUs {whole.gpu_percent:.0f}% busy, {format_size(whole.gpu_memory)} at most"
     return line
+
+
+def _evaluation_line(evaluation: dict[str, Any]) -> tuple[str, ...]:
+    changes, values = (
+        " ".join(f"{visible(name)}={cell(value) or 'nan'}" for name, value in evaluation[part].items())
+        for part in ("changes", "metrics")
+    )
+    return f"step {evaluation['step']}", changes, values
 
 
 def _attempt_line(attempt: dict[str, Any]) -> tuple[str, ...]:

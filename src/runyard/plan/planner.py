@@ -173,6 +173,11 @@ def trial_values(blueprint: Blueprint, plan: Plan) -> list[Tree]:
     if limit is None and sweep.method != "grid":
         plan.missing.append(f"a trial limit, since a {sweep.method} sweep has no end: --max-trials N.")
         limit = 1
+    if sweep.acts_on_results and sweep.settled_goal is None:
+        plan.missing.append(
+            f"a goal, since the name {sweep.metric} does not say which end is best: "
+            "sweep.goal=maximize or sweep.goal=minimize."
+        )
     if sweep.method == "bayes":
         plan.notes.append("A Bayesian sweep picks each trial's values when it starts; a plan shows examples.")
     try:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from runyard.base.errors import UserError
+from runyard.spec.goals import Goal, goal_of_name, read_goal
 from runyard.spec.settings import Locate, Settings, located, validate
 from runyard.spec.values import Tree, plain
 
@@ -132,8 +133,7 @@ def _early_stop(value: Any) -> Any:
 
 
 def _goal(value: Any) -> Any:
-    spellings = {"min": "minimize", "minimise": "minimize", "max": "maximize", "maximise": "maximize"}
-    return spellings.get(value, value) if isinstance(value, str) else value
+    return read_goal(value) or value if isinstance(value, str) else value
 
 
 class SweepSettings(Settings):
@@ -142,9 +142,11 @@ class SweepSettings(Settings):
     parameters: dict[str, Any]
     """By config key: a list of values, or a distribution such as `{low: 1e-5, high: 1e-2, log: true}`."""
     metric: str | None = None
-    """What ranks the trials, by its last value. Without one, the ranking names the metric that it chose."""
-    goal: Annotated[Literal["minimize", "maximize"], BeforeValidator(_goal)] = "minimize"
-    """Which end of the metric is best."""
+    """What ranks the trials. Without one, the ranking names the metric that it chose."""
+    goal: Annotated[Goal | None, BeforeValidator(_goal)] = None
+    """Which end of the metric is best. Null leaves that to the script, and then to the metric's name."""
+    at: str = "last"
+    """Which value counts: `last`, `best`, or `best:METRIC` for the one at another metric's best step."""
     target: float | None = None
     """No further trial starts once one has reached this value."""
     max_trials: PositiveInt | None = None
@@ -165,11 +167,27 @@ class SweepSettings(Settings):
         users = {
             "method: bayes": self.method == "bayes",
             "early_stop": self.early_stop,
-            "target": self.target,
+            "target": self.target is not None,
+            "at: best": self.at == "best",
         }
         if self.metric is None and (user := next((name for name, on in users.items() if on), None)):
             raise ValueError(f"{user} needs sweep.metric, such as valid/loss")
+        kind, _, other = self.at.partition(":")
+        if self.at != "last" and kind != "best":
+            raise ValueError(f"at is last, best or best:METRIC, not '{self.at}'")
+        if other and other != self.metric and goal_of_name(other) is None:
+            raise ValueError(f"at: the name {other} does not say which end of it is best")
         return self
+
+    @property
+    def acts_on_results(self) -> bool:
+        """Whether the direction must be known before any trial has run."""
+        is_search = self.method == "bayes" or self.early_stop is not None or self.target is not None
+        return is_search or self.at in ("best", "best:", f"best:{self.metric}")
+
+    @property
+    def settled_goal(self) -> Goal | None:
+        return self.goal or (goal_of_name(self.metric or "") if self.acts_on_results else None)
 
 
 class _Weighted(Settings):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from runyard.base.console import notice
+from runyard.store.evaluations import with_evaluations
 from runyard.store.launchers import Launcher, is_fresh, waiting_reason
 from runyard.store.metrics import last_values
 from runyard.store.records import Cause, DamagedRecord, Failure, Outcome, RunRecord, Start, Status, Values
@@ -71,6 +72,7 @@ class Summary(NamedTuple):
     metrics: Values
     tags: list[str]
     notes: list[str]
+    ending: Values | None = None  # the last values, where `metrics` are those of another step
 
 
 def state_of(run: Run) -> State:
@@ -119,6 +121,9 @@ def summarize(run: Run, latest: Callable[[Run], Values] = last_values) -> Summar
         while not attempt.is_newest():  # quicker than listing the folder, and they have no gaps
             attempt = Attempt(run, attempt.number + 1)
         state = attempt_state(attempt)
+        if attempt.number > 1:
+            earlier = sum(_seconds_run(Attempt(run, number)) for number in range(1, attempt.number))
+            state = state._replace(seconds=earlier + (state.seconds or 0) or None)
         labels = run.labels() if os.access(f"{run.folder}/labels.json", os.F_OK) else None
     except OSError as error:
         raise DamagedRecord(f"{run.folder} cannot be read: {error.strerror}.") from None
@@ -126,8 +131,21 @@ def summarize(run: Run, latest: Callable[[Run], Values] = last_values) -> Summar
     if metrics is None:
         is_new = state.status == "queued" and attempt.number == 1 and record.parent is None
         metrics = {} if is_new else latest(run)
+    if record.job.recipe is not None:
+        metrics = with_evaluations(run, metrics)
     tags, notes = (labels.tags, labels.notes) if labels else (record.job.tags, [])
     return Summary(run, record, state, metrics, tags, notes)
+
+
+def _seconds_run(attempt: Attempt) -> float:
+    """One that was lost ran until its last heartbeat."""
+    try:
+        if (outcome := attempt.outcome()) is not None:
+            return outcome.seconds
+        start = attempt.start()
+        return max(0.0, attempt.heartbeat_path.stat().st_mtime - start.time) if start else 0.0
+    except (DamagedRecord, OSError):
+        return 0.0
 
 
 def summarize_all(runs: Iterable[Run]) -> list[Summary]:

@@ -32,7 +32,8 @@ class SweepRecord(Record, kw_only=True):
     method: str
     keys: list[str]
     metric: str | None = None
-    goal: str = "minimize"
+    goal: str | None = "minimize"  # None leaves it to the metric; a search always has one
+    at: str = "last"
     target: float | None = None
     parallel: int | None = None
     early_stop: Halving | None = None
@@ -40,6 +41,13 @@ class SweepRecord(Record, kw_only=True):
     blueprint: dict[str, Any]
     code: Code | None = None
     file: str | None = None
+
+    @property
+    def declared_goal(self) -> str | None:
+        """0.1.0 stored `minimize` even for a sweep that named neither a metric nor a goal."""
+        written = self.blueprint.get("draft", {}).get("data", {}).get("sweep") or {}
+        is_default = self.metric is None and self.goal == "minimize" and "goal" not in written
+        return None if is_default else self.goal
 
     def cost(self, value: float | None) -> float:
         """A value of the metric, signed so that lower is better. A missing or NaN one is worst."""

@@ -6,7 +6,8 @@ from runyard.base.errors import UserError, did_you_mean
 from runyard.spec.values import as_text
 from runyard.store.home import Home
 from runyard.store.query.describe import settings_of, varying_keys
-from runyard.store.query.seeds import by_interest, is_seed
+from runyard.store.query.results import by_interest
+from runyard.store.query.seeds import is_seed
 from runyard.store.records import DamagedRecord
 from runyard.store.run import Run
 from runyard.store.status import LIVE, Summary, summarize

@@ -11,7 +11,7 @@ from runyard.base.errors import UserError
 from runyard.store.home import Home
 from runyard.store.query.describe import describe_run, remark, varying_keys
 from runyard.store.query.live import Followed
-from runyard.store.query.seeds import headline_metrics, metric_names
+from runyard.store.query.results import headline_metrics, metric_names
 from runyard.store.query.select import condition_test, sort_by, value_of
 from runyard.store.status import LIVE, Summary
 

@@ -8,7 +8,7 @@ import numpy as np
 from runyard.spec.values import flatten
 from runyard.store.query.describe import describe_fully, settings_of, varying_keys
 from runyard.store.query.diff import changed_files, code_patch, differences
-from runyard.store.query.seeds import headline_metrics
+from runyard.store.query.results import headline_metrics
 from runyard.store.records import DamagedRecord
 from runyard.store.samples import Sample, samples
 from runyard.store.snapshots import Snapshots

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from runyard.store.query.describe import timestamp
-from runyard.store.query.seeds import RunGroup, metric_names, rank
+from runyard.store.query.ranking import rank
+from runyard.store.query.results import metric_names
+from runyard.store.query.seeds import RunGroup
 from runyard.store.records import DamagedRecord
 from runyard.store.status import LIVE, Summary
 from runyard.store.sweeps import Sweep, SweepRecord
@@ -37,7 +39,7 @@ def sweep_view(
     return {
         **_facts(sweep, rules, trials),
         "metric": ranking.metric,
-        "maximize": ranking.maximize,
+        "maximize": ranking.goal == "maximize",
         "metrics": metric_names(trials),
         "keys": ranking.keys,
         "groups": [_group(group, ranking.metric) for group in ranking.groups[:_MOST_GROUPS]],

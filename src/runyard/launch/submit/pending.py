@@ -187,7 +187,7 @@ class CheckedJobs:
             trial = Trial(sweep=0, slot=slot, values=None)
             circumstances += [slot, sweep.model_dump(exclude={"max_trials", "parallel"})]
         elif sweep is not None and sweep.early_stop is not None:
-            circumstances.append(sweep.model_dump(include={"metric", "goal", "early_stop"}))
+            circumstances.append(sweep.model_dump(include={"metric", "goal", "at", "early_stop"}))
         runs_in_place = self.code is not None and self.code.snapshot is None  # among files of any kind
         sweeps_a_secret = MARKER.search(as_text(values)) is not None  # so equal markers may hide other values
         # Nor is it known what a Bayesian trial's later values will make it read.

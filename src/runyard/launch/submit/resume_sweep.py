@@ -41,6 +41,8 @@ def resume_sweep(
                 f"sweep {sweep.label} already has {len(existing)} trials; --max-trials cannot lower that."
             )
         growth.append(Override("job.sweep.max_trials", max_trials))
+    if earlier.declared_goal is not None:  # its trials were judged by it, whatever the metric's name says
+        growth.append(Override("job.sweep.goal", earlier.declared_goal))
     draft, changes = apply_job_overrides(before.draft, [*growth, *options.overrides])
     blueprint = Blueprint(draft, before.overrides + changes, before.typed_in)
     checked = None

@@ -153,7 +153,8 @@ def _sweep_record(checked: CheckedJobs) -> SweepRecord:
         blueprint=blueprint.to_json(),
         code=checked.code,
         file=pending.file,
-        **settings.model_dump(include={"method", "metric", "goal", "target", "parallel"}),
+        goal=settings.settled_goal,
+        **settings.model_dump(include={"method", "metric", "at", "target", "parallel"}),
     )
 
 

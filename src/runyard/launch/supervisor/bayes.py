@@ -20,9 +20,10 @@ from runyard.spec.sweep import Choice, Parameter, Range
 from runyard.spec.values import Tree, plain
 from runyard.store import records
 from runyard.store.home import Home
+from runyard.store.query.results import has_diverged, read_results
 from runyard.store.records import RunRecord
 from runyard.store.run import Attempt
-from runyard.store.status import LIVE, SETTLED, summarize
+from runyard.store.status import LIVE, SETTLED, summarize_all
 from runyard.store.sweeps import Sweep
 
 _QUANTILES = 256
@@ -39,12 +40,13 @@ def settle_trial(attempt: Attempt, record: RunRecord, secrets: Secrets) -> None:
     rules = Sweep(home.path, record.trial.sweep).record()
     blueprint = Blueprint.from_json(rules.blueprint)
     history: list[Observation] = []
-    for other in map(summarize, home.existing(rules.runs)):
+    for other in read_results(summarize_all(home.existing(rules.runs)), sweep=rules).summaries:
         if other.record.trial is not None and (values := other.record.trial.values) is not None:
             if other.state.status in LIVE:
                 history.append((values, None))
             elif other.state.status in (*SETTLED, "failed"):
-                result = other.metrics.get(rules.metric or "") if other.state.status in SETTLED else None
+                has_result = other.state.status in SETTLED and not has_diverged(other, [rules.metric or ""])
+                result = other.metrics.get(rules.metric or "") if has_result else None
                 history.append((values, rules.cost(result)))
     assert blueprint.file.sweep is not None
     seed = random.Random(f"{blueprint.file.sweep.seed}/{record.trial.slot}").getrandbits(32)

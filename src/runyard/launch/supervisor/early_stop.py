@@ -3,6 +3,7 @@
 import math
 
 from runyard.store.metrics import AttemptReader, by_step
+from runyard.store.query.results import trial_value
 from runyard.store.run import Attempt
 from runyard.store.sweeps import Halving, Sweep, SweepRecord
 
@@ -38,6 +39,8 @@ class EarlyStopper:
 
     def _check(self, halving: Halving, value: float | None) -> str | None:
         while self._position(halving) >= self._milestone(halving):
+            if self._rules.at != "last" and value is not None:  # one that has diverged stays the worst
+                value = trial_value(self._rules, self._run, self._steps[-1])
             costs = sorted(map(self._rules.cost, self._sweep.report_rung(self._rung, self._run.id, value)))
             self._rung += 1
             passing = max(1, math.floor(len(costs) / halving.factor))

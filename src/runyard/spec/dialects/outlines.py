@@ -93,7 +93,7 @@ def native(has_recipe: bool) -> Outline:
         shared=_WORDS,
         config={**sections, "optim": {"name": None, **_SETTINGS}} if has_recipe else _SETTINGS,
         sweep=_keys(
-            "method metric goal target max_trials keep parallel seed",
+            "method metric goal at target max_trials keep parallel seed",
             parameters={ANY: (_WORDS, distribution)},
             early_stop=(None, _keys("min_step max_step factor unit method")),
         ),

@@ -209,7 +209,7 @@ def _sweep(top: Section, method: str, leaves: list[_Leaf]) -> Tree | None:
         "method": method,
         "parameters": swept or {".".join(leaves[0].path): [leaves[0].value]},
         "metric": metric.text("name"),
-        "goal": metric.one_of("goal", ("minimize", "maximize")),
+        "goal": metric.one_of("goal", ("minimize", "maximize")) or (metric.text("name") and "minimize"),
         "target": metric.number("target"),
         "max_trials": top.whole("run_cap", 1),
         "early_stop": _hyperband(top.section("early_terminate")),

@@ -1,17 +1,26 @@
 """A run as plain data, for `--json` and for notebooks."""
 
 import datetime
+import functools
+import itertools
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
 
-from runyard.spec.template import command_of, env_of
-from runyard.spec.values import flatten
+from runyard.spec.job import Job, Resources
+from runyard.spec.template import command_of, env_of, fields_in
+from runyard.spec.values import as_text, flatten
 from runyard.store.checkpoints import checkpoints
+from runyard.store.evaluations import evaluations
+from runyard.store.query.results import has_diverged
 from runyard.store.run import Attempt
 from runyard.store.status import State, Summary, attempt_state
 from runyard.store.tickets import job_of
+
+_PROGRAM = "program"
+_NO_RESOURCES = Resources()
 
 
 def describe_run(summary: Summary) -> dict[str, Any]:
@@ -20,6 +29,7 @@ def describe_run(summary: Summary) -> dict[str, Any]:
         "id": summary.run.id,
         "name": record.job.name,
         "status": state.status,
+        "diverged": has_diverged(summary),
         "exit_code": state.exit_code,
         "reason": state.reason,
         "path": summary.run.folder,
@@ -59,36 +69,81 @@ def describe_fully(summary: Summary) -> dict[str, Any]:
             "inexact_because": trainings[-1].inexact if trainings else [],
             "choices": trainings[-1].choices if trainings else {},
             "checkpoints": [found.step for found in checkpoints(run)],
+            "evaluations": evaluations(run),
             "attempts": [_describe_attempt(attempt) for attempt in attempts],
         }
     )
 
 
 def settings_of(summary: Summary) -> dict[str, Any]:
-    """The config by dotted key, and the job's own variables as `env.NAME`."""
-    job = summary.record.job
-    settings = flatten(job.config)
-    if job.env:
-        settings |= {f"env.{name}": text for name, text in job.env.items() if "{" not in text}
+    """The config by dotted key, and then the rest of the job as `job_settings` names it."""
+    settings = flatten(summary.record.job.config)
+    for key, value in job_settings(summary.record.job).items():
+        settings[f"job.{key}" if key in settings else key] = value
     return settings
 
 
+def job_settings(job: Job) -> dict[str, Any]:
+    """Its variables as `env.NAME`, its command's switches such as `--amp`, and the keys that it sets."""
+    settings: dict[str, Any] = {}
+    if job.env:
+        settings |= {f"env.{name}": text for name, text in job.env.items() if "{" not in text}
+    if job.command is not None:
+        settings |= _fixed_words(job.command if isinstance(job.command, str) else tuple(job.command))
+    else:
+        settings[_PROGRAM] = job.recipe
+    if job.resources != _NO_RESOURCES:
+        settings |= _resources(job.resources)
+    if job.retries or job.hang_timeout or job.image:
+        settings |= {
+            key: getattr(job, key) for key in ("retries", "hang_timeout", "image") if getattr(job, key)
+        }
+    return settings
+
+
+@functools.lru_cache(maxsize=1024)
+def _fixed_words(command: str | tuple[str, ...]) -> dict[str, Any]:
+    """What a command says besides its settings: each switch, and its other words as the program."""
+    words = command.split() if isinstance(command, str) else command
+    switches, program = {}, []
+    for word, following in itertools.zip_longest(words, words[1:], fillvalue="-"):
+        is_flag = word.startswith("-")
+        if fields_in([word]) or (is_flag and fields_in([following]) and not following.startswith("-")):
+            continue
+        if is_flag and following.startswith("-"):
+            switches[word] = True
+        else:
+            program.append(word)
+    return {**switches, _PROGRAM: " ".join(program)}
+
+
+@functools.lru_cache(maxsize=1024)
+def _resources(resources: Resources) -> dict[str, Any]:
+    given = msgspec.structs.asdict(resources).items()
+    return {f"resources.{key}": value for key, value in given if value != getattr(_NO_RESOURCES, key)}
+
+
 def varying_settings(summaries: Sequence[Summary]) -> dict[str, list[Any]]:
-    """Each setting whose value differs among the runs that have it, with every run's value or None."""
+    """Each of `varying_keys`, with every run's value or None."""
     configs = [settings_of(summary) for summary in summaries]
     return {key: [config.get(key) for config in configs] for key in varying_keys(configs)}
 
 
 def varying_keys(configs: Iterable[dict[str, Any]]) -> list[str]:
+    """The settings that differ among the runs that have them, or that only some runs of a program have."""
     # Most configs have the same keys, and whole columns compare many times faster than single values.
-    alike: dict[tuple[str, ...], list[Iterable[Any]]] = {}
+    alike: dict[tuple[Any, tuple[str, ...]], list[Iterable[Any]]] = {}
     for config in configs:
-        alike.setdefault(tuple(config), []).append(config.values())
+        alike.setdefault((as_text(config.get(_PROGRAM, "")), tuple(config)), []).append(config.values())
     columns: dict[str, list[Any]] = {}
-    for keys, rows in alike.items():
+    kinds = Counter(program for program, _ in alike)
+    holders = Counter((program, key) for program, keys in alike for key in keys)
+    for (program, keys), rows in alike.items():
         for key, column in zip(keys, zip(*rows, strict=True), strict=True):
             columns.setdefault(key, []).extend(column)
-    return [key for key, values in columns.items() if _differ(values)]
+            if holders[program, key] < kinds[program]:
+                columns[key].append(None)
+    return sorted((key for key, values in columns.items() if _differ(values)), key=_PROGRAM.__eq__)
 
 
 def _differ(values: list[Any]) -> bool:

@@ -16,7 +16,10 @@ from runyard.store.status import Summary
 
 Pairs = dict[str, tuple[Any, Any]]
 
-_JOB_KEYS = ("recipe", "command", "env", "resources", "mounts", "image", "inputs", "needs", "resume")
+_JOB_KEYS = (
+    "recipe command env resources mounts image inputs shared needs resume retries hang_timeout "
+    "metric_patterns track"
+).split()
 
 
 def differences(first: Summary, second: Summary) -> dict[str, Pairs]:

@@ -1,31 +1,28 @@
-"""Groups runs that differ only in their seeds, and ranks the groups by their results."""
+"""Groups runs that differ only in their seeds."""
 
+import functools
 import hashlib
-import itertools
 import re
 import statistics
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from runyard.spec.values import as_text, flatten
+from runyard.spec.values import as_text
 from runyard.store.query.describe import settings_of
 from runyard.store.query.diff import data_of
+from runyard.store.query.results import has_diverged, verdict
 from runyard.store.status import Summary
-from runyard.store.sweeps import SweepRecord
 
 _SEED = re.compile(r"(?:.*[._-])?seeds?|.*[a-z]Seed", re.IGNORECASE)
-_USUAL_METRICS = (
-    "valid/loss",
-    "val/loss",
-    "val_loss",
-    "valid_loss",
-    "eval_loss",
-    "eval/loss",
-    "loss",
-    "train/loss",
+# Where a run writes or what it is called, and how it is looked after.
+_INCIDENTAL = re.compile(
+    r"(?:.*\.)?(?:(?:out|outputs?|save|log|logs|logging|work|run|results?|exp|experiment|default_root)"
+    r"[_-]?(?:dir|path|folder|file)|out|output|(?:run|exp|experiment|job|wandb)[_-](?:name|id)|master_port)"
+    r"|retries|hang_timeout|resources\.(?:time|memory|cpus)",
+    re.IGNORECASE,
 )
-_GAUGES = {"lr", "grad_norm", "tokens_per_s", "tokens", "epoch", "seconds", "loss_scale", "skipped_updates"}
 
 
 class Statistic(NamedTuple):
@@ -42,9 +39,22 @@ class RunGroup:
     def having(self, *statuses: str) -> list[Summary]:
         return [run for run in self.runs if run.state.status in statuses]
 
-    def statistic(self, metric: str, statuses: Sequence[str] = ("done",)) -> Statistic | None:
+    def failed(self) -> list[Summary]:
+        return [run for run in self.having("failed", "lost") if not has_diverged(run)]
+
+    def diverged(self, metrics: Sequence[str] = ()) -> list[Summary]:
+        return [run for run in self.runs if has_diverged(run, metrics)]
+
+    def verdicts(self, metric: str | None = None) -> Counter[str]:
+        """How many of its runs have each status, with `diverged` as one."""
+        return Counter(verdict(run, [metric] if metric else []) for run in self.runs)
+
+    def counted(self, metric: str, statuses: Sequence[str] = ("done",)) -> list[Summary]:
         """Only finished runs count, since a failed one's last value is not a result."""
-        values = [value for run in self.having(*statuses) if (value := run.metrics.get(metric)) is not None]
+        return [run for run in self.having(*statuses) if run.metrics.get(metric) is not None]
+
+    def statistic(self, metric: str, statuses: Sequence[str] = ("done",)) -> Statistic | None:
+        values = [run.metrics[metric] or 0 for run in self.counted(metric, statuses)]
         if not values:
             return None
         return Statistic(
@@ -56,19 +66,75 @@ class RunGroup:
         return self.statistic(metric or "") or self.statistic(metric or "", ["stopped"])
 
 
+@functools.cache
 def is_seed(key: str) -> bool:
     return _SEED.fullmatch(key) is not None
+
+
+def seed_of(summary: Summary) -> str:
+    """Its seeds as text, which is empty if it has none."""
+    seeds = {key: value for key, value in settings_of(summary).items() if is_seed(key) and value is not None}
+    return "/".join(as_text(seeds[key]) for key in sorted(seeds))
+
+
+def telling_keys(summaries: Sequence[Summary], keys: Sequence[str]) -> list[str]:
+    """`keys` without the seeds, and without what only goes along with them, such as an output folder."""
+    keys = [key for key in keys if not is_seed(key)]
+    settings = [settings_of(summary) for summary in summaries]
+    seeds = list(map(seed_of, summaries))
+
+    def holds_the_seed(key: str) -> bool:
+        """As `out/s1` and `out/s2` do."""
+        return all(
+            isinstance(own.get(key), str) and set(seed.split("/")) & set(_numbers_in(own[key]))
+            for own, seed in zip(settings, seeds, strict=True)
+        )
+
+    def repeats(names: Sequence[str]) -> int:
+        """How many finished runs a grouping by `names` would count as another's settings and seed."""
+        done = [
+            as_text([seed, *map(own.get, names)])
+            for summary, own, seed in zip(summaries, settings, seeds, strict=True)
+            if summary.state.status == "done"
+        ]
+        return len(done) - len(set(done))
+
+    def is_the_same_but_for_seeds(key: str, others: Sequence[str]) -> bool:
+        shapes: dict[str, list[str]] = {}
+        for own, seed in zip(settings, seeds, strict=True):
+            parts = [part for part in re.split(r"(\d+)", own[key]) if not part.isdecimal()]
+            parts += sorted(Counter(_numbers_in(own[key])) - Counter(seed.split("/")[:1]))
+            if shapes.setdefault(as_text(list(map(own.get, others))), parts) != parts:
+                return False
+        return True
+
+    suspects = [key for key in keys if _INCIDENTAL.fullmatch(key) or holds_the_seed(key)]
+    plain = [key for key in keys if key not in suspects]
+    for key in suspects:
+        others = [other for other in keys if other != key]
+        is_idle = _INCIDENTAL.fullmatch(key) or is_the_same_but_for_seeds(key, plain)
+        if is_idle and repeats(others) == repeats(keys):
+            keys = others
+    return keys
+
+
+def _numbers_in(text: str) -> list[str]:
+    return [digits.lstrip("0") or "0" for digits in re.findall(r"\d+", text)]
 
 
 def group_runs(summaries: Sequence[Summary], keys: Sequence[str]) -> list[RunGroup]:
     groups: dict[str, RunGroup] = {}
     for summary in summaries:
-        known = {"name": summary.record.job.name, **settings_of(summary)}
+        known = {"name": summary.record.job.name, "recipe": summary.record.job.recipe, **settings_of(summary)}
         if summary.record.trial is not None:  # a swept key need not be a leaf of the config
             known = {**(summary.record.trial.values or {}), **known}
-        settings = {key: _LABELS[key](summary) if key in _LABELS else known.get(key) for key in keys}
+        settings = {key: _LABELS[key](summary) if key in _LABELS else _setting(known, key) for key in keys}
         groups.setdefault(as_text(settings), RunGroup(settings, [])).runs.append(summary)
     return list(groups.values())
+
+
+def _setting(known: dict[str, Any], key: str) -> Any:
+    return known[key] if key in known else known.get(key.removeprefix("config."))
 
 
 def with_origins(summaries: Sequence[Summary], keys: Sequence[str]) -> list[str]:
@@ -105,50 +171,3 @@ def _data_label(summary: Summary) -> str:
 
 
 _LABELS = {"(code)": _code_label, "(data)": _data_label}
-
-
-def by_interest(names: Iterable[str]) -> list[str]:
-    """Each name once: the usual measures of quality first, and the trainer's gauges last."""
-    places = {
-        **dict.fromkeys(_GAUGES, 1),
-        **{name: at - len(_USUAL_METRICS) for at, name in enumerate(_USUAL_METRICS)},
-    }
-    return sorted(dict.fromkeys(names), key=lambda name: places.get(name, 0))
-
-
-def metric_names(summaries: Sequence[Summary]) -> list[str]:
-    names = by_interest(itertools.chain.from_iterable(summary.metrics for summary in summaries))
-    return [name for name in names if name != "step"]
-
-
-def headline_metrics(summaries: Sequence[Summary], most: int) -> list[str]:
-    """The metrics worth a column: no echoes of settings, and none of the trainer's gauges."""
-    settings = {key for summary in summaries[:100] for key in flatten(summary.record.job.config)}
-    return [name for name in metric_names(summaries) if name not in settings | _GAUGES][:most]
-
-
-_HIGHER_IS_BETTER = re.compile(r"acc|bleu|f1|auc|reward|score|recall|precision|rouge", re.IGNORECASE)
-
-
-class Ranking(NamedTuple):
-    metric: str | None
-    maximize: bool
-    keys: list[str]
-    groups: list[RunGroup]
-
-
-def rank(
-    rules: SweepRecord, summaries: Sequence[Summary], metric: str | None = None, goal: str | None = None
-) -> Ranking:
-    """By the sweep's own metric and goal, unless others are given. With no goal, the name suggests one."""
-    metric = metric or rules.metric or next(iter(headline_metrics(summaries, 1)), None)
-    if goal is None and (metric == rules.metric or (rules.metric is None and rules.goal == "maximize")):
-        goal = rules.goal
-    maximize = goal == "maximize" if goal else bool(_HIGHER_IS_BETTER.search(metric or ""))
-    keys = with_origins(summaries, [key for key in rules.keys if not is_seed(key)])
-
-    def order(group: RunGroup) -> tuple[bool, bool, float]:
-        found = group.result(metric)
-        return found is None, not group.having("done"), found.mean * (-1 if maximize else 1) if found else 0
-
-    return Ranking(metric, maximize, keys, sorted(group_runs(summaries, keys), key=order))

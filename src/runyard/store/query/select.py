@@ -6,7 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from runyard.base.errors import UserError, did_you_mean
-from runyard.spec.values import as_text, flatten, has_key, lookup, parse_scalar, plain
+from runyard.spec.values import as_text, has_key, lookup, parse_scalar, plain
+from runyard.store.query.describe import settings_of
+from runyard.store.query.results import last_metrics
 from runyard.store.status import Summary
 
 _CONDITION = re.compile(r"(.+?)\s*(<=|>=|!=|==|=|<|>)\s*(.*)", re.DOTALL)
@@ -32,14 +34,14 @@ def value_of(summary: Summary, key: str) -> Any:
         return lookup(config, setting)
     if setting.startswith("env."):
         return summary.record.job.env.get(setting.removeprefix("env."))
-    return summary.metrics.get(key.removeprefix("metrics."))
+    if key in summary.metrics or key.startswith("metrics."):
+        return summary.metrics.get(key.removeprefix("metrics."))
+    return settings_of(summary).get(setting)
 
 
 def check_key(key: str, summaries: list[Summary]) -> None:
     if summaries and key not in _FIELDS and all(value_of(summary, key) is None for summary in summaries):
-        known = {
-            name for summary in summaries for name in (*flatten(summary.record.job.config), *summary.metrics)
-        }
+        known = {name for summary in summaries for name in (*settings_of(summary), *last_metrics(summary))}
         if not known & {key, key.removeprefix("config."), key.removeprefix("metrics.")}:
             raise UserError(
                 f"no run has a setting or metric '{key}'. {did_you_mean(key, {*known, *_FIELDS})}"
@@ -59,6 +61,10 @@ def sort_key(value: Any) -> tuple[float, str]:
     return (value, "") if isinstance(value, int | float) else (float("inf"), as_text(value))
 
 
+def is_written_as(value: Any, text: str) -> bool:
+    return value == plain(parse_scalar(text)) or as_text(value) == text
+
+
 def condition_test(condition: str, summaries: list[Summary]) -> Callable[[Summary], bool]:
     if not (match := _CONDITION.fullmatch(condition)):
         raise UserError(f"'{condition}' is not a condition such as optim.lr=3e-4 or 'valid/loss<2'.")
@@ -66,9 +72,7 @@ def condition_test(condition: str, summaries: list[Summary]) -> Callable[[Summar
     check_key(key, summaries)
     wanted = plain(parse_scalar(text))
     if sign not in _ORDERINGS:
-        return lambda summary: (
-            ((value := value_of(summary, key)) == wanted or as_text(value) == text) == (sign != "!=")
-        )
+        return lambda summary: is_written_as(value_of(summary, key), text) == (sign != "!=")
     if not isinstance(wanted, int | float):
         raise UserError(f"'{condition}' compares with {text!r}, which is not a number.")
     return lambda summary: (
