@@ -57,7 +57,8 @@ def chattering(command, folder):
     However long the command takes to start or to exit, its only silence is the one that it chooses.
     """
     silence = f'export SILENCE="{folder}/silence-$TORCHELASTIC_RESTART_COUNT-$RANK"'
-    return f'{silence}; while sleep 0.2; do [ -e "$SILENCE" ] || echo; done & exec {command}'
+    loop = 'while sleep 0.2 && kill -0 $$ 2>&-; do [ -e "$SILENCE" ] || echo; done'
+    return f"{silence}; {loop} & exec {command}"
 
 
 def stretched(seconds):

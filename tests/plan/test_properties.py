@@ -150,6 +150,7 @@ def test_the_three_ways_to_write_a_setting_become_config_keys():
         "tag": "y",
         "fast": False,
         "sizes": [3, 4, 5],
+        "in": ["a", "b"],
     }
     assert (
         " ".join(command_of(job))

@@ -35,7 +35,9 @@ def carry_out(submission: Submission, *, detached: bool, as_json: bool) -> int:
     with ProgressDisplay() as display:
         alone = len(submission.runs) == 1 and not submission.sweeps and bool(active)
         listener = (
-            _OneRun(active[0], display, as_json) if alone else _ManyRuns(submission, len(active), display)
+            _OneRun(active[0], display, as_json, submission.terminal is not None)
+            if alone
+            else _ManyRuns(submission, len(active), display)
         )
         received = backend.follow(handover, listener)
         if received and not backend.runs_in_foreground:
@@ -44,7 +46,7 @@ def carry_out(submission: Submission, *, detached: bool, as_json: bool) -> int:
                 f"The cluster goes on. To follow: runyard wait {names}. To stop: runyard cancel {names}"
             )
             return 128 + received
-    if input_is_waiting():
+    if submission.terminal is None and input_is_waiting():
         notice(f"warning: runyard's standard input holds data that no job has read. {REMEDY}")
     succeeded = conclude(submission.runs, submission.sweeps, as_json=as_json)
     return 128 + received if received else int(not succeeded)
@@ -123,8 +125,9 @@ class _Watcher(Listener):
 class _OneRun(_Watcher):
     """Shows the run's log as it grows. A command's output is the result, so it goes to standard output."""
 
-    def __init__(self, run: Run, display: ProgressDisplay, as_json: bool) -> None:
+    def __init__(self, run: Run, display: ProgressDisplay, as_json: bool, has_terminal: bool) -> None:
         super().__init__(display)
+        self._has_terminal = has_terminal  # so the job prints there itself
         self._is_recipe = run.record().job.recipe is not None
         self._stream = sys.stderr if as_json or self._is_recipe else sys.stdout
         self._follower = LogFollower(run, run.latest().number)
@@ -132,11 +135,11 @@ class _OneRun(_Watcher):
 
     def started(self, run: Run) -> None:
         self._display.say(f"run {run.id} ({visible(run.record().job.name)}) in {_short(run.folder)}")
-        if self._is_recipe:
+        if self._is_recipe and not self._has_terminal:
             self._display.add_run(run)
 
     def tick(self) -> None:
-        for chunk in self._follower.read():
+        for chunk in () if self._has_terminal else self._follower.read():
             if self._is_recipe and self._display.is_live:
                 *lines, self._partial = (self._partial + chunk).split(b"\n")
                 for line in lines:

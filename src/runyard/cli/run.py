@@ -39,9 +39,18 @@ _code_option = click.option(
 @takes_a_plan
 @click.option("--again", is_flag=True, help="Repeat trials that have already succeeded.")
 @click.option("--in-place", is_flag=True, help="Run in the project's own folder, not in a private copy.")
+@click.option("--interactive", "-i", is_flag=True, help="Give the job this terminal, for pdb and prompts.")
 @_detach_option
 @json_option
-def run(made: "Plan", target: "Target", again: bool, in_place: bool, detach: bool, as_json: bool) -> int:
+def run(
+    made: "Plan",
+    target: "Target",
+    again: bool,
+    in_place: bool,
+    interactive: bool,
+    detach: bool,
+    as_json: bool,
+) -> int:
     """Run a job file, a packaged example, or the command after `--`.
 
     KEY is a config key such as optim.lr, or a job key such as resources.gpus. `runyard settings` lists
@@ -58,11 +67,24 @@ def run(made: "Plan", target: "Target", again: bool, in_place: bool, detach: boo
     from runyard.launch.submit.submission import Submission
     from runyard.store.home import Home
 
+    terminal = _terminal_for(made, target, detach) if interactive else None
     refuse_piped_input(made.jobs)
-    submission = Submission(Home.find(), made.secrets, target)
+    submission = Submission(Home.find(), made.secrets, target, terminal)
     refresh(submission.home)
     submit(submission, pending_in_order(submission, made, again=again), in_place=in_place)
     return carry_out(submission, detached=detach, as_json=as_json)
+
+
+def _terminal_for(made: "Plan", target: "Target", detach: bool) -> str:
+    if detach or not target.is_local:
+        raise UserError("--interactive runs a job here and now, so it cannot go with --detach or a cluster.")
+    if len(made.jobs) > 1 or made.jobs[0].needs or made.groups[0].is_sweep:
+        raise UserError(
+            "--interactive gives the terminal to one job, so it cannot go with a sweep or `needs`."
+        )
+    if not os.isatty(0):
+        raise UserError("--interactive needs a terminal, and standard input is not one.")
+    return os.ttyname(0)
 
 
 @click.command()

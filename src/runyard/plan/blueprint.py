@@ -7,6 +7,7 @@ from typing import Any
 
 from runyard import recipes
 from runyard.base.errors import UserError, did_you_mean
+from runyard.plan.flags import with_flags_fitted
 from runyard.plan.mounts import with_local_paths
 from runyard.plan.overrides import Override, from_here
 from runyard.plan.recipe_config import complete, nested, set_setting
@@ -53,6 +54,7 @@ class Blueprint:
         settings = [*values.items(), *((override.key, override.value) for override in self.overrides)]
         if job.recipe is None:
             job = self._with_free_config(job, settings, job.directory)
+            job = with_flags_fitted(job, written(self.draft, "config"), self.typed_keys)
         elif self.draft.original is not None:
             return self._translated(job, settings, config_class or self._built_in_config_class)
         else:

@@ -44,6 +44,11 @@ def check_typed_keys(job: Job, written_config: Tree, keys: Iterable[str]) -> Non
         if key in used:
             continue
         if not has_key(written_config, key):
+            if sum(word.partition("=")[0] == f"--{key}" for word in words_of(job.command)) > 1:
+                raise UserError(
+                    f"--{key} is in several places of the command, so it is not clear which to change. "
+                    f"Run the command with them side by side, as in: --{key} A --{key} B"
+                )
             known = set(flatten(written_config))
             hint = did_you_mean(key, known) if known else "The command has no settings."
             raise UserError(

@@ -10,6 +10,7 @@ from typing import Any
 
 from runyard.base.errors import UserError
 from runyard.base.places import absolute
+from runyard.plan import hydra
 from runyard.spec.draft import COMMAND_LINE, Draft
 from runyard.spec.job_file import JobFile, written
 from runyard.spec.values import Spelled, as_text, assign, flatten, has_key, parse_scalar
@@ -38,15 +39,12 @@ def parse_overrides(words: Sequence[str]) -> list[Override]:
 
 
 def parse_sweep(word: str) -> Override:
-    """`KEY=A,B`, or `KEY={low: 1e-5, high: 1e-2, log: true}`."""
+    """`KEY=A,B`, `KEY={low: 1e-5, high: 1e-2, log: true}`, or `KEY=range(0,3)` as Hydra has it."""
     key, text = _split(word)
-    items, start, depth = [], 0, 0
-    for match in _ITEM_END.finditer(text):
-        depth += (match[0] in "[{") - (match[0] in "]}")
-        if match[0] == "," and depth <= 0:
-            items.append(text[start : match.start()])
-            start = match.end()
-    items.append(text[start:])
+    by_function = hydra.swept_by_function(key, text, lambda listed: parse_sweep(f"{key}={listed}").value)
+    if by_function is not None:
+        return Override(key, by_function)
+    items = _items(text)
     if "" in items:
         raise UserError(f"--sweep {key}: a value is empty; write {key}=A,B.")
     if len(items) == 1 and (flow := parse_flow(text)) is not None:
@@ -57,8 +55,49 @@ def parse_sweep(word: str) -> Override:
     )
 
 
+def _items(text: str) -> list[str]:
+    items, start, depth = [], 0, 0
+    for match in _ITEM_END.finditer(text):
+        depth += (match[0] in "[{") - (match[0] in "]}")
+        if match[0] == "," and depth <= 0:
+            items.append(text[start : match.start()])
+            start = match.end()
+    items.append(text[start:])
+    return items
+
+
+def _is_swept(value: Any) -> bool:
+    """As Hydra would read it."""
+    if not isinstance(value, str):
+        return False
+    return len(_items(value)) > 1 or hydra.swept_by_function("KEY", value, str) is not None
+
+
+def _is_hydra_sweep(override: Override, draft: Draft) -> bool:
+    might_be = isinstance(override.value, str) and ("," in override.value or "(" in override.value)
+    return might_be and hydra.is_hydra_job(draft) and _is_swept(override.value)
+
+
+def _with_multirun_as_sweep(draft: Draft) -> Draft:
+    single = hydra.without_multirun(draft) if draft.dialect == COMMAND_LINE else None
+    for key, value in flatten(single.data["config"]).items() if single else ():
+        if single is not None and _is_swept(value):
+            data = _with_parameter(single, key, parse_sweep(f"{key}={value}").value)
+            single = dataclasses.replace(single, data=data)
+    return single or draft
+
+
 def apply_job_overrides(draft: Draft, overrides: Sequence[Override]) -> tuple[Draft, list[Override]]:
     """Set the job keys, such as `resources.gpus`. Returns the other overrides, which are the config's."""
+    draft = _with_multirun_as_sweep(draft)
+    for override in overrides:
+        job_key = _job_key(override.key, draft)
+        if job_key is None and _is_hydra_sweep(override, draft):
+            word = f"{override.key}={override.value}"
+            raise UserError(f"Hydra would read {word} as a sweep. For a run of each value: --sweep '{word}'")
+        if job_key is None or job_key.startswith("sweep.parameters."):
+            typed = override.key if job_key is None else job_key.split(".", 2)[2]
+            draft = hydra.with_key(draft, typed, config_key(typed, draft))
     data, places, remaining = draft.data, dict(draft.places), []
     for override in overrides:
         key = _job_key(override.key, draft)

@@ -143,9 +143,12 @@ def _words(field: Field, value: Any) -> list[str]:
     bare = plain(value)
     if field.format == "python":
         return [as_text(value) if type(bare) in (int, float) else str(bare)]
-    if field.format == "words":
+    if field.format in ("words", "each"):
         items = value.value if isinstance(value, Spelled) else value
-        return [as_text(item) for item in (items if isinstance(items, list) else [value])]
+        words = [as_text(item) for item in (items if isinstance(items, list) else [value])]
+        return (
+            words if field.format == "words" else [one for word in words for one in (f"--{field.key}", word)]
+        )
     if field.format == "flag":
         if isinstance(bare, bool):
             return [f"--{field.key}"] if bare else []

@@ -93,6 +93,7 @@ class Request(Record, kw_only=True):
     launcher: str  # names a file in the home's `launchers` folder
     threads: int | None = None  # of each rank; None leaves the choice to the supervisor or the program
     target: Target = LOCAL
+    terminal: str | None = None  # the device that an interactive job reads and prints to
     retries_used: int = 0
 
     @property

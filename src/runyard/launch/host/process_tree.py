@@ -48,14 +48,20 @@ class ProcessTree:
             bufsize=0,
         )
 
-    def start(self, argv: list[str], cwd: Path, env: Mapping[str, str]) -> subprocess.Popen[bytes]:
-        """`env` must name `folder` in WATCH_VARIABLE, by which the guard finds strays."""
+    def start(
+        self, argv: list[str], cwd: Path, env: Mapping[str, str], terminal: tuple[int, int] | None = None
+    ) -> subprocess.Popen[bytes]:
+        """`env` must name `folder` in WATCH_VARIABLE, by which the guard finds strays.
+
+        `terminal` has the descriptors of its input and its output, in place of nothing and a pipe.
+        """
+        stdin, stdout = terminal or (subprocess.DEVNULL, subprocess.PIPE)
         root = subprocess.Popen(
             argv,
             cwd=cwd,
             env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
+            stdin=stdin,
+            stdout=stdout,
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from runyard.base.pulse import PulseReader
+from runyard.launch.job.terminal import Terminal
 from runyard.spec.secret_stream import SecretStream
 from runyard.spec.secrets import Secrets
 
@@ -66,11 +67,20 @@ _STEP = re.compile(r"""\b(?:global_)?(?:step|iter(?:ation)?)["']?\s*[=: ]\s*(\d{
 
 class RankProcess:
     def __init__(
-        self, number: int, process: subprocess.Popen[bytes], log: JobLog, pulse: PulseReader
+        self,
+        number: int,
+        process: subprocess.Popen[bytes],
+        log: JobLog,
+        pulse: PulseReader,
+        terminal: Terminal | None = None,
     ) -> None:
-        assert process.stdout is not None
         self.number, self.process, self.log, self.pulse = number, process, log, pulse
-        self.output = process.stdout.fileno()
+        self._terminal = terminal
+        if terminal is None:
+            assert process.stdout is not None
+            self.output = process.stdout.fileno()
+        else:
+            self.output = terminal.reading
         self.printed_at = time.monotonic()
         self._tail = b""
         os.set_blocking(self.output, False)
@@ -91,6 +101,8 @@ class RankProcess:
         if not chunk:
             return None
         self.printed_at = time.monotonic()
+        if self._terminal is not None:
+            self._terminal.show(chunk)
         logged = self.log.write(chunk)
         self._tail = (self._tail + logged[-_TAIL_BYTES:])[-_TAIL_BYTES:]
         return self.log.for_metrics(chunk)

@@ -35,10 +35,11 @@ from runyard.store.sweeps import Sweep
 class Submission:
     """What one `run`, `resume` or `fork` has asked for."""
 
-    def __init__(self, home: Home, secrets: Secrets, target: Target) -> None:
+    def __init__(self, home: Home, secrets: Secrets, target: Target, terminal: str | None = None) -> None:
         self.home: Final = home
         self.secrets: Final = secrets
         self.target: Final = target
+        self.terminal: Final = terminal
         self._attempts: list[Attempt] = []
         self._watched: list[Run] = []
         self._runs: list[Run] = []
@@ -204,6 +205,7 @@ class Submission:
             launcher=self.launcher().token,
             threads=threads,
             target=self.target,
+            terminal=self.terminal,
         )
 
     def _describe(self, job: Job, patch: str, attempt_folder: Path) -> list[Path]:

@@ -20,6 +20,7 @@ from runyard.launch.host.process_tree import ProcessTree
 from runyard.launch.host.signals import Signals
 from runyard.launch.job.command import JobStart
 from runyard.launch.job.process import JobLog, RankProcess
+from runyard.launch.job.terminal import Terminal
 from runyard.launch.job.variables import grace_of
 from runyard.launch.nodes.messages import Exit, Go, Stop
 from runyard.launch.nodes.peers import Peers
@@ -89,6 +90,7 @@ class Execution:
         self._outputs: dict[int, RankProcess] = {}  # by descriptor, until each closes
         self._survivors: set[int] = set()  # of SIGKILL, once the log has named them
         self._leftovers: Leftovers | None = None
+        self._terminal: Terminal | None = None
         self._oom_kills = oom_kills_so_far()
 
     def lead(self, *, enforces_time: bool) -> Verdict:
@@ -96,7 +98,7 @@ class Execution:
         job, attempt, start = self._job, self._attempt, self._start
         first_step = int(last_values(attempt.run).get("step") or 0) + 1 if start.continues else 1
         self._time_limit = job.resources.time if enforces_time else None
-        self._stopper = self._trial_referee()
+        self._stopper = self._early_stopper()
         holder, port = reserve_port(self._peers.interfaces[0].address, job)
         go = Go(port, first_step)
         with holder, contextlib.ExitStack() as stack:
@@ -146,6 +148,8 @@ class Execution:
                 )
                 for number in self._node.ranks(self._job)[1:]
             }
+            if (device := self._attempt.request().terminal) is not None:
+                self._terminal = stack.enter_context(contextlib.closing(Terminal(device)))
             stack.callback(self._drain)
             tree = stack.enter_context(contextlib.closing(ProcessTree(spared)))
 
@@ -176,8 +180,10 @@ class Execution:
         }
         argv, cwd, env = self._start.process(self._rendezvous(go), number, more, command)
         pulse = PulseReader(tree.folder, number)
+        terminal = self._terminal if number == 0 else None
         try:
-            rank = RankProcess(number, tree.start(argv, cwd, env), log, pulse)
+            process = tree.start(argv, cwd, env, (terminal.users, terminal.writing) if terminal else None)
+            rank = RankProcess(number, process, log, pulse, terminal)
         except OSError as error:
             raise CannotStart(f"could not start {argv[0]}: {error.strerror}") from None
         self._outputs[rank.output] = rank
@@ -340,7 +346,7 @@ class Execution:
             return Verdict("failed", self._log.failure, 0, failure=failure_of(self._log.failure))
         return verdict
 
-    def _trial_referee(self) -> EarlyStopper | None:
+    def _early_stopper(self) -> EarlyStopper | None:
         if (trial := self._start.record.trial) is None:
             return None
         sweep = Sweep(self._attempt.run.path.parent, trial.sweep)
