@@ -42,7 +42,7 @@ def test_wrong_requests_write_nothing(runyard):
         ("plot 1 -m los", "Did you mean 'loss'?"),
         ("plot 10", "nothing to draw"),
         ("plot 1 -x tokens", "no metric 'tokens'"),
-        ("plot 1 -o a.jpg", "must end in .png or .svg"),
+        ("plot 1 -o a.jpg", "must end in .pdf or .svg or .png"),
         ("report 1 -o gone/a.html", "no folder gone"),
         ("report 1 -m los", "Did you mean 'loss'?"),
         ("ls --watch --json", "without"),

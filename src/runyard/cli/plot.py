@@ -22,6 +22,7 @@ from runyard.store.home import Home
 from runyard.store.run import Run
 from runyard.ui.chart import MOST_SMOOTHING, Chart, Curves, Entry, Options
 from runyard.ui.curves import check_metrics
+from runyard.ui.figure import KINDS, Look, legend_labels, read_range, read_size
 from runyard.ui.palette import x_unit
 from runyard.ui.reader import Reader
 
@@ -67,20 +68,50 @@ def _draws_curves(function: Callable[..., Any]) -> Callable[..., Any]:
 @click.command()
 @runs_argument(required=False)
 @_draws_curves
-@click.option("--output", "-o", type=_output_path, metavar="FILE", help="Write a .png or .svg file instead.")
-def plot(references: tuple[str, ...], options: Options, log: bool, output: Path | None) -> None:
+@click.option("--output", "-o", type=_output_path, metavar="FILE", help="Write a .pdf, .svg or .png instead.")
+@click.option("--title", help="A heading for the figure.")
+@click.option("--xlabel", "x_label", metavar="TEXT", help="The name of the horizontal axis.")
+@click.option("--ylabel", "y_label", metavar="TEXT", help="The name of the vertical axis.")
+@click.option("--xlim", default=":", metavar="LOW:HIGH", help="The steps, seconds or tokens to show.")
+@click.option("--ylim", default=":", metavar="LOW:HIGH", help="The values to show. Either end may be empty.")
+@click.option("--size", metavar="WxH", help="The file's size: 3.3x2.5 in inches, or 8.5x6cm.")
+@click.option("--legend", metavar="TEMPLATE", help="Name the lines by settings, as in '{method}, lr {lr}'.")
+@click.option(
+    "--label", "names", multiple=True, metavar="TEXT", help="Name the next line. Repeat it for each one."
+)
+@click.option("--legend-title", metavar="TEXT", help="A heading for the legend.")
+def plot(
+    references: tuple[str, ...],
+    options: Options,
+    log: bool,
+    output: Path | None,
+    xlim: str,
+    ylim: str,
+    size: str | None,
+    legend: str | None,
+    names: tuple[str, ...],
+    **texts: str | None,
+) -> None:
     """Draw the curves of runs, by default the last one's, in the terminal or to a file."""
     if output is not None:
-        _check_output(output, ".png", ".svg")
+        _check_output(output, *(f".{kind}" for kind in KINDS))
+    elif size is not None:
+        raise UserError("--size is that of a file, so it needs -o.")
+    shown: dict[str, Any] = {name: text and visible(text) for name, text in texts.items()}
+    look = Look(
+        size=read_size(size) if size else None, x_range=read_range(xlim), y_range=read_range(ylim), **shown
+    )
     home = Home.find()
-    found = _curves(home, _runs(home, references or ("last",)), options)
+    runs = _runs(home, references or ("last",))
+    found = _curves(home, runs, dataclasses.replace(options, span=look.x_range))
+    labels = legend_labels(found, Reader(home).summaries(runs) if legend is not None else {}, legend, names)
     if output is None:
-        print(_in_text(found, log=log))
+        print(_in_text(found, labels, look, log=log))
         return
     from runyard.ui import picture
 
-    labels = [visible(entry.label) for entry in found.legend]
-    write_atomic(output, picture.draw(found, labels, output.suffix[1:].lower(), log=log))
+    content = picture.draw(found, labels, output.suffix[1:].lower(), log=log, look=look)
+    write_atomic(output, content, narrowest(readers_of(run.path, output) for run in runs))
     notice(f"Wrote {output}.")
 
 
@@ -119,7 +150,7 @@ def losses_in_text(run: Run) -> str:
         line.entry = entry
     found.legend = [Entry(chart.metric, [run.id]) for chart in found.charts]
     found.charts = [Chart("loss", lines)]
-    return _in_text(found, log=False)
+    return _in_text(found, legend_labels(found, {}), Look(), log=False)
 
 
 def _runs(home: Home, references: tuple[str, ...]) -> list[Run]:
@@ -148,7 +179,7 @@ def _curves(home: Home, runs: list[Run], options: Options) -> Curves:
     return found
 
 
-def _in_text(found: Curves, *, log: bool) -> str:
+def _in_text(found: Curves, labels: list[str], look: Look, *, log: bool) -> str:
     from runyard.ui.terminal import draw
 
     columns, rows = shutil.get_terminal_size()
@@ -157,10 +188,10 @@ def _in_text(found: Curves, *, log: bool) -> str:
         max(12, min(20, (rows - 2) // len(found.charts) - len(found.legend) - 2)),
     )
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    labels = [visible(entry.label) for entry in found.legend]
-    return "\n\n".join(
-        draw(chart, labels, x_unit(found), size, log=log, colour=colour) for chart in found.charts
-    )
+    charts = [
+        draw(one, labels, x_unit(found), size, log=log, colour=colour, look=look) for one in found.charts
+    ]
+    return "\n\n".join([*filter(None, [look.title]), *charts])
 
 
 def _check_output(path: Path, *suffixes: str) -> None:

@@ -1,9 +1,11 @@
-"""Draws charts as one PNG or SVG picture."""
+"""Draws charts as one PDF, SVG or PNG figure."""
 
 import io
 import math
+import textwrap
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -12,44 +14,95 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import AutoLocator, LogLocator, NullLocator
 
+from runyard.base.errors import UserError
 from runyard.ui.chart import Curves, Line
-from runyard.ui.palette import colour, x_unit
+from runyard.ui.figure import Look, Range
+from runyard.ui.palette import COLOURS, colour, x_unit
 
 _MOST_LABELS, _LONGEST_LABEL = 20, 70
+_PANEL = (6.4, 3.6)  # inches
+_LETTER, _KEY, _LINE = 0.07, 0.6, 0.2  # inches in a legend: a letter's width, a key's, and a line's height
+_DASHES: tuple[Any, ...] = ("-", "--", "-.")  # for when the colours have run out
+_UNDATED: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
 _STYLE = {
     "text.parse_math": False,  # a `$` in a name is text
     "svg.fonttype": "none",
+    "svg.hashsalt": "runyard",  # so that the same curves give the same file
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
-    "axes.titlelocation": "left",
     "grid.color": "#e5e7eb",
     "font.size": 9,
 }
 
 
-def draw(found: Curves, labels: Sequence[str], kind: str, *, log: bool) -> bytes:
+def draw(found: Curves, labels: Sequence[str], kind: str, *, log: bool, look: Look | None = None) -> bytes:
+    """`kind` is one of `figure.KINDS`. Matplotlib's settings are global, so draw in one thread at a time."""
+    look = look or Look()
+    if log and any(-math.inf < end <= 0 for end in look.y_range):
+        raise UserError("the range of a logarithmic scale must be above 0.")
     across = min(len(found.charts), 2)
     down, (unit, divisor) = math.ceil(len(found.charts) / across), x_unit(found)
-    shown = [
-        label if len(label) <= _LONGEST_LABEL else f"{label[:_LONGEST_LABEL]}…"
-        for label in labels[:_MOST_LABELS]
-    ]
-    legend_across = across * (2 if max(map(len, shown)) < 45 else 1)
+    width = look.size[0] if look.size else _PANEL[0] * across
+    keys, shown, columns = _legend(found, labels, width)
+    height = look.size[1] if look.size else _PANEL[1] * down + _LINE * math.ceil(len(shown) / columns)
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.simplefilter("ignore", UserWarning)  # of letters that the font lacks
-        height = 3.6 * down + 0.2 * math.ceil(len(shown) / legend_across)
-        figure = Figure(figsize=(6.4 * across, height), layout="constrained")
+        figure = Figure(figsize=(width, height), layout="constrained")
         for place, chart in enumerate(found.charts, start=1):
-            axes = figure.add_subplot(down, across, place, title=chart.metric, xlabel=unit)
+            axes = figure.add_subplot(down, across, place)
+            axes.set_xlabel(unit if look.x_label is None else look.x_label)
+            axes.set_ylabel(chart.metric if look.y_label is None else look.y_label)
+            if look.y_label is not None and len(found.charts) > 1:
+                axes.set_title(chart.metric)
             for line in chart.lines:
                 _draw_line(axes, line, divisor)
             if log:
-                _use_log_scale(axes)
-        keys = [Line2D([], [], color=colour(entry)) for entry in range(len(shown))]
-        figure.legend(keys, shown, loc="outside lower center", ncols=legend_across, frameon=False)
-        figure.savefig(output := io.BytesIO(), format=kind, dpi=150)
+                axes.set_yscale("log", nonpositive="mask")
+            axes.set_xlim(*_limits(look.x_range, divisor))
+            axes.set_ylim(*_limits(look.y_range))
+            if found.axis == "step":
+                axes.locator_params("x", integer=True)
+            if log:
+                _use_log_ticks(axes)
+        if look.title:
+            figure.suptitle(look.title, wrap=True)
+        if shown:
+            title = _explanation(found) if look.legend_title is None else look.legend_title
+            figure.legend(keys, shown, loc="outside lower center", ncols=columns, frameon=False, title=title)
+        output = io.BytesIO()
+        figure.savefig(output, format=kind, dpi=300 if look.size else 150, metadata=_UNDATED[kind])
     return output.getvalue()
+
+
+def _legend(found: Curves, labels: Sequence[str], width: float) -> tuple[list[Line2D], list[str], int]:
+    """The keys and texts of the lines that are drawn and have a label, and how many columns fit."""
+    drawn = sorted({line.entry for chart in found.charts for line in chart.lines if labels[line.entry]})
+    entries = drawn[:_MOST_LABELS]
+    keys = [Line2D([], [], color=colour(entry), linestyle=_dashes(entry)) for entry in entries]
+    letters = int((width - _KEY) / _LETTER)
+    texts = [textwrap.fill(_clipped(labels[entry]), letters) for entry in entries]
+    if len(drawn) > len(entries):
+        keys.append(Line2D([], [], linestyle=""))
+        texts.append(f"and {len(drawn) - len(entries)} more")
+    widest = _KEY + _LETTER * max(map(len, texts), default=0)
+    return keys, texts, max(1, min(len(texts), int(width / widest)))
+
+
+def _clipped(label: str) -> str:
+    return label if len(label) <= _LONGEST_LABEL else f"{label[:_LONGEST_LABEL]}…"
+
+
+def _explanation(found: Curves) -> str:
+    """What is drawn besides plain curves, for a figure that stands alone."""
+    lines = [line for chart in found.charts for line in chart.lines]
+    parts = {
+        "mean and range over seeds": any(line.band for line in lines),
+        "smoothed": any(line.raw for line in lines),
+        "×: not finite": any(line.gaps for line in lines),
+    }
+    return "; ".join(text for text, applies in parts.items() if applies)
 
 
 def _draw_line(axes: Axes, line: Line, divisor: float) -> None:
@@ -61,7 +114,7 @@ def _draw_line(axes: Axes, line: Line, divisor: float) -> None:
     for trace, style in (
         (line.raw, {"alpha": 0.25, "linewidth": 0.8}),
         (line.trunk, {"linestyle": ":"}),
-        (line.trace, {}),
+        (line.trace, {"linestyle": _dashes(line.entry)}),
     ):
         if trace:
             marker = "." if trace is line.trace and len(trace.x) < 30 else ""
@@ -75,9 +128,17 @@ def _draw_line(axes: Axes, line: Line, divisor: float) -> None:
         )
 
 
-def _use_log_scale(axes: Axes) -> None:
+def _dashes(entry: int) -> Any:
+    return _DASHES[entry // len(COLOURS) % len(_DASHES)]
+
+
+def _limits(span: Range, divisor: float = 1) -> tuple[float | None, float | None]:
+    low, high = (end / divisor if math.isfinite(end) else None for end in span)
+    return low, high
+
+
+def _use_log_ticks(axes: Axes) -> None:
     """A loss seldom spans a power of ten, which would leave the usual ticks out of sight."""
-    axes.set_yscale("log", nonpositive="mask")
     low, high = axes.get_ylim()
     subs = (1, 2, 5) if high < 1e3 * low else (1,)
     axes.yaxis.set_major_locator(AutoLocator() if high < 10 * low else LogLocator(subs=subs))

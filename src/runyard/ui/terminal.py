@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import plotext
 
 from runyard.ui.chart import Chart, Trace
+from runyard.ui.figure import Look, Range
 
 _COLOURS = (33, 208, 35, 197, 99, 38, 178, 130, 245, 106)  # of the 256, readable on light and on dark
 _MARKS = "•ox+*#@%=~"
@@ -21,6 +22,7 @@ def draw(
     *,
     log: bool,
     colour: bool,
+    look: Look,
 ) -> str:
     """Lines differ in colour, or without colour in their marks. `labels` must be safe for a terminal."""
     plotext.clear_figure()
@@ -40,7 +42,7 @@ def draw(
             points = [
                 (x / unit[1], math.log10(y) if log else y)
                 for x, y in zip(trace.x, trace.y, strict=True)
-                if y > 0 or not log
+                if (y > 0 or not log) and _within(x, look.x_range) and _within(y, look.y_range)
             ]
             if points:
                 plotext.plot(*zip(*points, strict=True), marker=marker, color=tint)
@@ -57,8 +59,13 @@ def draw(
         y_ticks = _round_numbers(min(ys), max(ys), max(2, size[1] // 4))
         plotext.yticks(y_ticks, [f"{10**y:.3g}" if log else _short(y) for y in y_ticks])
         picture = "\n".join(line.rstrip() for line in plotext.build().rstrip().splitlines())
-    text = "\n".join([f"{chart.metric} by {unit[0]}{', log scale' if log else ''}", picture, *legend])
+    heading = f"{look.y_label or chart.metric} by {look.x_label or unit[0]}{', log scale' if log else ''}"
+    text = "\n".join([heading, picture, *filter(None, [look.legend_title]), *legend])
     return text if colour else "\n".join(line.rstrip() for line in plotext.uncolorize(text).splitlines())
+
+
+def _within(value: float, span: Range) -> bool:
+    return span[0] <= value <= span[1]
 
 
 def _round_numbers(low: float, high: float, most: int) -> list[float]:

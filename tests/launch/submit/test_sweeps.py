@@ -127,6 +127,7 @@ def test_no_trial_starts_once_the_target_is_reached(runyard):
         "--sweep",
         "x=5,1,4",
         "sweep.metric=x",
+        "sweep.goal=minimize",
         "sweep.target=2",
         "sweep.parallel=1",
         "--",
