@@ -35,6 +35,11 @@ def diagnose_run(run: Run) -> Diagnosis:
     return Diagnosis(f"Run {run.id} {ending.headline()}", findings, [*ending.notes, *notes])
 
 
+def diagnose_attempt(attempt: Attempt) -> list[Finding]:
+    """Also of one that a retry has followed."""
+    return _Ending(attempt).findings()
+
+
 def _told(attempt: Attempt) -> str:
     state = attempt_state(attempt)
     status = "was lost" if state.status in ("lost", "running") else f"ended as {state.status}"

@@ -69,8 +69,7 @@ def secret_check(runs: list[Run]) -> SecretCheck:
 def check_pack(runs: list[Run], members: dict[Path, str], target: Path) -> Readers:
     """Stop if one of the files, given with their checksums, holds a secret. Returns who may read them all."""
     check, store = secret_check(runs), Snapshots(runs[0].path.parent)
-    notes = (attempt.path / _SECRET_FILES for run in runs for attempt in run.attempts())
-    noted = {checksum for note in notes for checksum in records.read(note, list[str]) or []}
+    noted = _noted_checksums(runs)
     readers = {readers_of(path, target) for path in members}
     searched = set()
     for manifest in (path for path in members if path.parent == store.path):
@@ -90,6 +89,17 @@ def check_pack(runs: list[Run], members: dict[Path, str], target: Path) -> Reade
             searched.add(checksum)
     check.refuse_any("nothing was packed")
     return narrowest(readers)
+
+
+def is_noted_as_secret(run: Run, path: Path) -> bool:
+    """Whether the file held one of the job's secrets when an attempt ended."""
+    noted = _noted_checksums([run])
+    return bool(noted) and path.stat().st_size <= _LARGEST_SEARCHED and file_digest(path) in noted
+
+
+def _noted_checksums(runs: list[Run]) -> set[str]:
+    notes = (attempt.path / _SECRET_FILES for run in runs for attempt in run.attempts())
+    return {checksum for note in notes for checksum in records.read(note, list[str]) or []}
 
 
 def _folders_of_the_job(run: Run) -> list[Path]:
