@@ -74,7 +74,7 @@ def _message(item: Any, what: str) -> Message:
         content, calls = "", content
     if content is None and not calls:
         raise BadRow(f"{what} has no 'content' or 'value'.")
-    message = {"role": _ROLES[speaker], "content": _content(content, what)}
+    message: Message = {"role": _ROLES[speaker], "content": _content(content, what)}
     if calls:
         calls = parsed(calls, f"the tool call in {what}")
         message["tool_calls"] = [
