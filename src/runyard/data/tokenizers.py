@@ -1,4 +1,4 @@
-"""Characters, bytes and byte-level BPE, behind one interface."""
+"""Characters, bytes and any tokenizer of the `tokenizers` library, behind one interface."""
 
 import hashlib
 import json
@@ -22,9 +22,11 @@ FILE = "tokenizer.json"
 OWN_FILE = "runyard-tokenizer.json"  # in an export, whose FILE is for other programs
 GPT2 = "openai-community/gpt2"
 END_OF_TEXT = "<|endoftext|>"
+_ENDS = (END_OF_TEXT, "<|end_of_text|>", "<eos>", "</s>", "[SEP]")  # as model families spell it
 
 # GPT-2's pattern never joins a word to the white space or punctuation after it, so text can be cut there.
 _SAFE_CUT = re.compile(r'(?<=\S)[ \n]|(?<=[^\W_])[,.;:!?"。，、]')
+_BETWEEN_WORDS = re.compile(r"(?<=\w) (?=\w)")
 _PIECE_CHARACTERS = 2**14
 
 
@@ -112,15 +114,39 @@ class Characters(Tokenizer):
         return inner
 
 
-class BytePairs(Tokenizer):
-    """GPT-2's kind of tokenizer. Its file is in the format of the `tokenizers` library."""
+class Subwords(Tokenizer):
+    """Any tokenizer whose file is in the format of the `tokenizers` library."""
 
     def __init__(self, inner: tokenizers.Tokenizer) -> None:
         inner.no_padding()
         inner.no_truncation()
         self._inner = inner
         self.size = inner.get_vocab_size()
-        self.separator = inner.token_to_id(END_OF_TEXT)
+        self.separator = next((found for end in _ENDS if (found := inner.token_to_id(end)) is not None), None)
+
+    def encode(self, text: str) -> Ids:
+        return np.array(self._inner.encode(text, add_special_tokens=False).ids, np.int32)
+
+    def encode_stream(self, texts: Iterable[str]) -> Iterator[Ids]:
+        """Some mark the start of a text, so each piece but the first is read after the word before it."""
+        before = ""
+        for pieces in _recut(texts, _BETWEEN_WORDS):
+            for piece in pieces:
+                yield self.encode(before + piece)[len(self.encode(before)) :]
+                before = piece[-64:]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._inner.decode(list(ids), skip_special_tokens=False)
+
+    def to_json(self) -> str:
+        return self._inner.to_str()
+
+    def portable(self) -> tokenizers.Tokenizer:
+        return self._inner
+
+
+class BytePairs(Subwords):
+    """GPT-2's kind of tokenizer, whose pieces can be encoded side by side."""
 
     @classmethod
     def fit(cls, texts: Iterable[str], size: int) -> Self:
@@ -134,20 +160,8 @@ class BytePairs(Tokenizer):
         inner.train_from_iterator((piece for pieces in _recut(texts) for piece in pieces), trainer)
         return cls(inner)
 
-    def encode(self, text: str) -> Ids:
-        return self._encode_pieces([text])
-
     def encode_stream(self, texts: Iterable[str]) -> Iterator[Ids]:
         return map(self._encode_pieces, _recut(texts))
-
-    def decode(self, ids: Sequence[int]) -> str:
-        return self._inner.decode(list(ids), skip_special_tokens=False)
-
-    def to_json(self) -> str:
-        return self._inner.to_str()
-
-    def portable(self) -> tokenizers.Tokenizer:
-        return self._inner
 
     def _encode_pieces(self, pieces: list[str]) -> Ids:
         encodings = self._inner.encode_batch_fast(pieces, add_special_tokens=False)
@@ -168,7 +182,7 @@ def load(path: Path) -> Tokenizer:
     splitter = inner.pre_tokenizer
     is_byte_level = isinstance(splitter, tokenizers.pre_tokenizers.ByteLevel)
     if not is_byte_level or splitter.add_prefix_space or not splitter.use_regex or inner.normalizer:
-        raise UserError(f"{path} does not split text as GPT-2's tokenizer does; no other kind is supported.")
+        return Subwords(inner)
     return BytePairs(inner)
 
 
@@ -209,13 +223,13 @@ def _code_points(text: str) -> NDArray[np.uint32]:
     return np.frombuffer(text.encode("utf-32-le"), "<u4")
 
 
-def _recut(texts: Iterable[str]) -> Iterator[list[str]]:
+def _recut(texts: Iterable[str], safe_cut: re.Pattern[str] = _SAFE_CUT) -> Iterator[list[str]]:
     """The same text as batches of short pieces, cut only where no token can cross."""
     rest = ""
     for text in texts:
         searched, rest = len(rest), rest + text
         pieces, start = [], 0
-        while cut := _SAFE_CUT.search(rest, max(searched, start + _PIECE_CHARACTERS)):
+        while cut := safe_cut.search(rest, max(searched, start + _PIECE_CHARACTERS)):
             pieces.append(rest[start : cut.start()])
             start = cut.start()
         rest = rest[start:]

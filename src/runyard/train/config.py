@@ -53,6 +53,8 @@ class TrainConfig(Settings):
     """`auto` is cuda if there is one, else cpu."""
     compile: Annotated[bool | Literal["auto"], FreeOnResume()] = "auto"
     """Compiles each block. `auto` does so on a GPU, from 5M parameters, if the recipe's shapes are fixed."""
+    deterministic: Annotated[bool, FreeOnResume()] = True
+    """`false` allows GPU operations that have no repeatable version, and records the run as inexact."""
     log_every: PositiveInt = 10
     """Steps between metric rows."""
     eval_every: PositiveInt | Literal["auto", "epoch"] | None = "auto"

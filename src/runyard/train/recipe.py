@@ -22,7 +22,16 @@ from runyard.train.batches import Batch, Draw, Objective
 from runyard.train.config import SPLITS, RecipeConfig
 from runyard.train.sampling import SampleOptions
 from runyard.train.sampling import Sampling as Sampling
-from runyard.train.weights.source import ASSETS, OPTIMIZER, PROGRESS, WEIGHTS, ForeignState, Source, index_of
+from runyard.train.weights.source import (
+    ASSETS,
+    BASES,
+    OPTIMIZER,
+    PROGRESS,
+    WEIGHTS,
+    ForeignState,
+    Source,
+    index_of,
+)
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -55,6 +64,8 @@ class Recipe(Generic[C]):
     # Whether every training pass runs the same kernels on the same shapes, and never reads a tensor's value.
     # It is then compiled and replayed on a GPU.
     fixed_shapes: ClassVar[bool] = False
+    # Whether `build_model` itself loads a `train.init_from` that is not a checkpoint.
+    loads_pretrained: ClassVar[bool] = False
 
     def __init__(self, config: C, source: Source | None = None) -> None:
         """`source` holds the weights that will be loaded. No data may be read yet: `sample` has none."""
@@ -146,8 +157,26 @@ class Recipe(Generic[C]):
     def weights(self, source: Source) -> Iterator[tuple[str, Tensor]]:
         """The source's tensors, under this model's names."""
         from runyard.train.weights.files import read_tensors
+        from runyard.train.weights.pretrained import borrowed_tensors
 
-        return read_tensors(source.weight_files())
+        yield from read_tensors(source.weight_files())
+        yield from borrowed_tensors(source)
+
+    def bases(self, model: nn.Module) -> Sequence[str]:
+        """Hub names or folders that will last. Checkpoints leave out the frozen weights that these hold."""
+        from runyard.train.weights.pretrained import hub_models_in
+
+        reads_own_files = type(self).weights is not Recipe.weights or type(self).export is not Recipe.export
+        return [] if reads_own_files else hub_models_in(model)
+
+    def rebuilds_frozen(self) -> bool:
+        """True saves no frozen weight, for a recipe whose `weights` finds them in its own base."""
+        return False
+
+    def source_to_load(self) -> Source | None:
+        """The source, unless `build_model` loads it."""
+        is_loaded = self.loads_pretrained and self.source is not None and not self.source.is_checkpoint
+        return None if is_loaded else self.source
 
     def check_source(self, source: Source) -> None:
         """Refuse, before any run is made, weights that do not fit."""
@@ -155,7 +184,8 @@ class Recipe(Generic[C]):
 
         with SkipInitialization():
             model = self.build_model()
-        load_weights(model, self.weights(source), source.name)
+        if self.source_to_load():
+            load_weights(model, self.weights(source), source.name, only_checks=True)
 
     def foreign_state(self, source: Source) -> ForeignState:
         """For `train.restore=everything`, from a checkpoint that another program wrote."""
@@ -234,13 +264,13 @@ class Recipe(Generic[C]):
 
     def export(self, source: Source, folder: Path) -> None:
         """Write the checkpoint's weights, and what loading them needs, into an empty folder."""
-        left_out = {MANIFEST, PROGRESS, index_of(OPTIMIZER), index_of(WEIGHTS)}
+        left_out = {MANIFEST, PROGRESS, BASES, index_of(OPTIMIZER), index_of(WEIGHTS)}
         left_out |= {file.name for file in source.tensor_files(OPTIMIZER)}
-        if source.file(WEIGHTS) is None:  # several ranks wrote them
-            from runyard.train.weights.files import read_tensors, write_tensors
+        if source.file(WEIGHTS) is None or source.file(BASES):  # they are in several places
+            from runyard.train.weights.files import write_tensors
 
-            write_tensors(folder / WEIGHTS, dict(read_tensors(parts := source.weight_files())))
-            left_out |= {file.name for file in parts}
+            write_tensors(folder / WEIGHTS, dict(Recipe.weights(self, source)))
+            left_out |= {file.name for file in source.weight_files()}
         for file in Path(source.location).iterdir():
             if file.name not in left_out:
                 (shutil.copytree if file.is_dir() else shutil.copyfile)(file, folder / file.name)

@@ -31,7 +31,7 @@ def handle(request: dict[str, Any]) -> dict[str, float]:
     trainings = [training for attempt in run.attempts() if (training := attempt.training()) is not None]
     choices = trainings[-1].choices if trainings else {}
     hardware = choose_hardware(recipe.config.train, None, choices)
-    hardware.activate()
+    hardware.activate(deterministic=recipe.config.train.deterministic)
     trainer = Trainer(recipe, hardware)
     if recipe.config.train.micro_batch_size in ("auto", None):  # the run may have had many replicas
         trainer.micro_batch_size = min(choices.get("micro_batch_size", 1), recipe.config.train.batch_size)

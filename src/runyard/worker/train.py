@@ -6,7 +6,7 @@ import os
 import signal
 
 from runyard.base.console import notice
-from runyard.base.errors import OutOfMemory, RunyardError
+from runyard.base.errors import OutOfMemory, RunyardError, UserError
 from runyard.launch.host.exits import failure_of
 from runyard.recipes import recipe_class
 from runyard.spec.secrets import Secrets
@@ -45,6 +45,10 @@ def train(folder: str) -> int:
             raise  # a recipe's own, for which the traceback is the best report
         return _fail(attempt, RunyardError(f"could not use {error.filename}: {error.strerror}."))
     except (MemoryError, RuntimeError) as error:
+        operation, is_unrepeatable, _ = str(error).partition(" does not have a deterministic implementation")
+        if is_unrepeatable:
+            remedy = "To train all the same, without exact resume, add train.deterministic=false."
+            return _fail(attempt, UserError(f"{operation} has no repeatable version here. {remedy}"))
         if not memory.is_out_of_memory(error):
             raise
         return _fail(attempt, OutOfMemory(f"out of memory. {memory.REMEDY}"))

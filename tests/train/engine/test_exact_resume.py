@@ -167,3 +167,8 @@ def test_what_an_own_optimizer_keeps_in_its_groups_is_resumed(new_run):
     unbroken = new_run({"train.steps": 4}, WithOwn).train()
     broken = new_run({"train.steps": 4}, WithOwn).train(stop_at=1).train(stop_at=3).train()
     assert ending(broken.run) == ending(unbroken.run)
+
+
+def test_a_run_that_allows_unrepeatable_operations_is_recorded_as_inexact(new_run):
+    run = new_run({"train.deterministic": False, "train.steps": 4}).train(stop_at=2).train()
+    assert run.run.latest().training().inexact == ["train.deterministic is false"]

@@ -274,3 +274,31 @@ def test_shards_that_call_different_blocks_fail_the_run(new_run):
     """It comes last, since a failure ends the pool's processes."""
     with pytest.raises(AssertionError, match="UserError: the replicas called different blocks"):
         new_run({**POINTS, **SHARDED}, EachRankItsBlock).train()
+
+
+@pytest.mark.parametrize(("recipe", "dtype"), [("Whole", torch.bfloat16), ("OnItsBase", torch.float32)])
+def test_a_model_of_transformers_trains_and_generates_in_shards(new_run, tmp_path, recipe, dtype):
+    from train import pretrained_recipes
+
+    base, recipe = (
+        pretrained_recipes.save_base(tmp_path / "base", dtype=dtype),
+        getattr(pretrained_recipes, recipe),
+    )
+    settings = {**STEADY, "train.steps": 3, "train.batch_size": 4, "data.train": base}
+    expected = new_run(settings, recipe, here=True).train()
+    run = new_run({**settings, **SHARDED, "train.activation_checkpointing": True}, recipe)
+    assert_same(run.train(stop_at=1).train(), expected)
+    [found], [wanted] = (samples(each.run) for each in (run, expected))
+    assert found.path.read_text() == wanted.path.read_text()
+
+
+def test_shards_are_evaluated_with_one_block_whole_at_a_time(new_run, tmp_path):
+    from train.pretrained_recipes import Watched, save_base
+
+    settings = {
+        **SHARDED,
+        "train.steps": 1,
+        "train.batch_size": 4,
+        "data.train": save_base(tmp_path / "base"),
+    }
+    assert untimed(new_run(settings, Watched).train().run)[-1]["valid/whole_blocks"] == 1

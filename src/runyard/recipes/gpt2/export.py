@@ -41,7 +41,7 @@ def write_model(folder: Path, source: Source, shape: Architecture, settings: dic
 
 def write_tokenizer(folder: Path, tokenizer: Tokenizer, context: int) -> None:
     (folder / tokenizers.FILE).write_text(tokenizer.portable().to_str(), encoding="utf-8")
-    if not isinstance(tokenizer, tokenizers.BytePairs):
+    if not isinstance(tokenizer, tokenizers.Subwords):
         (folder / tokenizers.OWN_FILE).write_text(tokenizer.to_json(), encoding="utf-8")
     config = {
         "tokenizer_class": "PreTrainedTokenizerFast",
@@ -52,7 +52,7 @@ def write_tokenizer(folder: Path, tokenizer: Tokenizer, context: int) -> None:
     ends = (
         {}
         if tokenizer.separator is None
-        else dict.fromkeys(("bos_token", "eos_token"), tokenizers.END_OF_TEXT)
+        else dict.fromkeys(("bos_token", "eos_token"), tokenizer.portable().id_to_token(tokenizer.separator))
     )
     _write_json(folder / "tokenizer_config.json", config | ends)
 

@@ -62,7 +62,7 @@ def kind_for_tokens(vocab_size: int) -> str | None:
 
 
 def _kind_of(tokenizer: Tokenizer) -> str:
-    if isinstance(tokenizer, tokenizers.BytePairs):
+    if isinstance(tokenizer, tokenizers.Subwords):
         return "gpt2" if tokenizer.size == Architecture.vocab_size else "bpe"
     return "bytes" if isinstance(tokenizer, tokenizers.Bytes) else "chars"
 

@@ -11,8 +11,24 @@ from runyard.base.errors import UserError
 
 
 def blocks_of(model: nn.Module) -> set[nn.Module]:
-    """The `blocks` of the model and of each of its parts."""
-    return {block for module in model.modules() for block in getattr(module, "blocks", ())}
+    """The `blocks` of the model and of each of its parts, and the layers that `transformers` marks."""
+    named = {block for module in model.modules() for block in getattr(module, "blocks", ())}
+    kinds = {kind for module in model.modules() for kind in getattr(module, "_no_split_modules", None) or ()}
+    lists = (module for module in model.modules() if isinstance(module, nn.ModuleList))
+    marked = {
+        layer
+        for layers in lists
+        for layer in layers
+        if type(layer).__name__.removeprefix("FSDP") in kinds or _is_a(layer, "GradientCheckpointingLayer")
+    }
+    return named | marked.difference(*(block.modules() for block in named))
+
+
+def _is_a(value: object, name: str) -> bool:
+    """Whether it is of this class of `transformers`, which need not be installed."""
+    return any(
+        kind.__name__ == name and kind.__module__.startswith("transformers.") for kind in type(value).__mro__
+    )
 
 
 def recompute_blocks(model: nn.Module, *, half: torch.dtype | None) -> set[Tensor]:
@@ -44,7 +60,17 @@ def _recomputed(block: _Plain, half: torch.dtype | None, /, *args: Any, **kwargs
     forward = functools.partial(_in_half, block, half) if half else block.forward
     if not torch.is_grad_enabled():
         return forward(*args, **kwargs)
-    return checkpoint(forward, *args, use_reentrant=False, **kwargs)
+    kwargs = {name: _unless_cache(value) for name, value in kwargs.items()}
+    return checkpoint(forward, *map(_unless_cache, args), use_reentrant=False, **kwargs)
+
+
+def _unless_cache(value: Any) -> Any:
+    """`transformers` keeps keys and values by default, and a block that runs twice would add them twice."""
+    if not hasattr(value, "get_seq_length"):
+        return value
+    if value.get_seq_length():
+        raise UserError("train.activation_checkpointing cannot be used with past_key_values.")
+    return None
 
 
 def _in_half(block: _Plain, half: torch.dtype, /, *args: Any, **kwargs: Any) -> Any:

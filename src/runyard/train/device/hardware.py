@@ -31,13 +31,13 @@ class Hardware:
     precision: str
     threads: int
 
-    def activate(self, *, saves_memory: bool = False) -> None:
+    def activate(self, *, saves_memory: bool = False, deterministic: bool = True) -> None:
         torch.set_num_threads(self.threads)
         if self.device == "cpu":
             return_freed_memory() if saves_memory else keep_freed_memory()
         elif self.device == "cuda":
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # read when cuBLAS starts
-            torch.use_deterministic_algorithms(True)
+            torch.use_deterministic_algorithms(deterministic)
             torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
             kernels.load()
         elif self.device == "xla":

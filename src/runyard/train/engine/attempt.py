@@ -35,6 +35,7 @@ from runyard.train.setup import changed_data, evaluation_interval, open_recipe, 
 from runyard.train.starts import find_starts
 
 _PATIENCE_AFTER_A_SIGNAL_SECONDS = 20.0
+_NOT_DETERMINISTIC = "train.deterministic is false"
 _HOPELESS = 1.5  # an estimate this many times the memory is beyond its error
 
 
@@ -79,7 +80,10 @@ class TrainingAttempt:
             and not self.recipe.size("valid")
         ):
             notice("warning: train.patience has no effect without validation data; add data.valid.")
-        self.hardware.activate(saves_memory=train.activation_checkpointing or layout.is_sharded)
+        self.hardware.activate(
+            saves_memory=train.activation_checkpointing or layout.is_sharded,
+            deterministic=train.deterministic,
+        )
         self._check_memory()
         self.trainer = Trainer(self.recipe, self.hardware, layout, reusable.get("compile", True))
         restore(self.trainer, self.progress)
@@ -217,6 +221,8 @@ class TrainingAttempt:
             ]
             if self.trainer.is_compiled and not self.recipe.fixed_shapes:
                 inexact.append(f"blocks were compiled again for other shapes at step {self.progress.step}")
+        if not self.recipe.config.train.deterministic and _NOT_DETERMINISTIC not in inexact:
+            inexact.append(_NOT_DETERMINISTIC)
         return Training(
             start_step=self.progress.step,
             total_steps=self.total_steps,

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from runyard.base.console import notice
+from runyard.base.errors import UserError
 from runyard.base.pulse import pulse
 from runyard.store import checkpoints
 from runyard.store.checkpoints import StoredFile
@@ -21,25 +22,31 @@ from runyard.train.engine.trainer import Trainer
 from runyard.train.parallel.placement import Placement
 from runyard.train.progress import Progress
 from runyard.train.weights.files import read_tensors, stored_order, write_tensors
-from runyard.train.weights.source import OPTIMIZER, PROGRESS, WEIGHTS, index_of
+from runyard.train.weights.pretrained import Base
+from runyard.train.weights.source import BASES, OPTIMIZER, PROGRESS, WEIGHTS, index_of
 
 
 def publish(attempt: Attempt, trainer: Trainer, progress: Progress, score: float | None) -> None:
     """Every rank calls it. The leader completes the checkpoint once all have written their files."""
     layout = trainer.layout
+    if not layout.is_leader and not layout.is_divided:
+        return
+    bases = _unchanged(trainer)
+    contents = _contents(trainer, bases)
     if not layout.is_leader:
-        if layout.is_divided:
-            with checkpoints.contributing(attempt, progress.step) as folder:
-                _write_parts(folder, trainer)
+        with checkpoints.contributing(attempt, progress.step) as folder:
+            _write_parts(folder, trainer, contents)
         return
     sealed: dict[str, StoredFile] = {}
     with checkpoints.publishing(attempt, progress.step, score, sealed) as folder:
         if layout.is_divided:
-            sealed |= _write_parts(folder, trainer)
+            sealed |= _write_parts(folder, trainer, contents)
         else:
-            for name, tensors in _contents(trainer).items():
+            for name, tensors in contents.items():
                 pulse("save")
                 write_tensors(folder / name, tensors)
+        if bases:
+            (folder / BASES).write_bytes(msgspec.json.encode(bases))
         # The standard library's JSON keeps a side metric that is infinite; msgspec's would make it null.
         (folder / PROGRESS).write_text(json.dumps(msgspec.to_builtins(progress), indent=1))
         trainer.recipe.save_assets(folder)
@@ -63,15 +70,44 @@ def restore(trainer: Trainer, progress: Progress) -> None:
         trainer.updater.restore(trainer.recipe.foreign_state(source).moments)
 
 
-def _contents(trainer: Trainer) -> dict[str, dict[str, Tensor]]:
-    return {WEIGHTS: trainer.weights.stored(), OPTIMIZER: trainer.updater.stored()}
+def _unchanged(trainer: Trainer) -> list[Base]:
+    """The bases, each with those weights that its files still give on every rank."""
+    layout, bases = trainer.layout, []
+    for base in trainer.bases:
+        try:
+            differing = [name for name, is_same in _compared(base, trainer) if not is_same]
+        except UserError as error:
+            notice(f"warning: {error} The checkpoint therefore holds the frozen weights too.")
+            differing = list(base.weights)
+        changed = set().union(*(layout.world.gather(differing) if layout.is_divided else [differing]))
+        if weights := {name: weight for name, weight in base.weights.items() if name not in changed}:
+            bases.append(msgspec.structs.replace(base, weights=weights))
+    return bases
 
 
-def _write_parts(folder: Path, trainer: Trainer) -> dict[str, StoredFile]:
+def _compared(base: Base, trainer: Trainer) -> Iterator[tuple[str, bool]]:
+    own, tensors = trainer.weights.stored(), base.tensors()
+    for name in own.keys() & base.weights.keys():
+        pulse("save")
+        theirs = base.weights[name].read(tensors)
+        if trainer.placement.is_split(name):
+            theirs = trainer.layout.replicas.own_rows(theirs)
+        yield name, torch.equal(own[name], theirs.to(own[name]))
+
+
+def _contents(trainer: Trainer, bases: list[Base]) -> dict[str, dict[str, Tensor]]:
+    borrowed = trainer.rebuilt.union(*(base.weights for base in bases))
+    weights = {name: tensor for name, tensor in trainer.weights.stored().items() if name not in borrowed}
+    return {WEIGHTS: weights, OPTIMIZER: trainer.updater.stored()}
+
+
+def _write_parts(
+    folder: Path, trainer: Trainer, contents: Mapping[str, Mapping[str, Tensor]]
+) -> dict[str, StoredFile]:
     """Returns the sizes and checksums of every rank's files."""
     world = trainer.layout.world
     sealed: dict[str, StoredFile] = {}
-    for name, tensors in _contents(trainer).items():
+    for name, tensors in contents.items():
         part = f"{Path(name).stem}-{world.index + 1:05}-of-{world.size:05}.safetensors"
         owners = {key: key if name == WEIGHTS else key.rpartition("/")[0] for key in tensors}
         split = {

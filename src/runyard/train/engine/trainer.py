@@ -26,24 +26,38 @@ from runyard.train.parallel.pipeline import Stage
 from runyard.train.parallel.placement import Placement
 from runyard.train.progress import LossScale
 from runyard.train.recipe import Recipe, Row
-from runyard.train.weights.masters import HALVES, SkipInitialization, Weights, load_weights, widen
+from runyard.train.weights.masters import HALVES, SkipInitialization, Weights, cast, load_weights, widening
 from runyard.train.weights.modes import Modes, enter_train_mode
+from runyard.train.weights.pretrained import find_bases
 
 if TYPE_CHECKING:
     from runyard.train.parallel.fsdp import Shards
 
 
-def initial_model(recipe: Recipe[Any], *, runs_on_copies: bool = False) -> nn.Module:
-    """On the CPU, so that a seed gives the same weights on any device; loaded if the recipe has a source."""
+def initial_model(recipe: Recipe[Any]) -> nn.Module:
+    """Loaded, if the recipe has a source."""
+    model = _built(recipe)
+    cast(widening(model, frozen_too=True))
+    _load(model, recipe)
+    return model
+
+
+def _built(recipe: Recipe[Any]) -> nn.Module:
+    """On the CPU, so that a seed gives the same weights on any device."""
     seed_generators(derive_seed(recipe.config.train.seed, "model"))
     # Skipping shifts later random draws, and a user's model may keep some that no checkpoint holds.
-    skips = recipe.source is not None and recipe.build_model.__module__.startswith("runyard.")
+    skips = recipe.source_to_load() and recipe.build_model.__module__.startswith("runyard.")
     with SkipInitialization() if skips else contextlib.nullcontext():
-        model = recipe.build_model()
-    widen(model, frozen_too=not runs_on_copies)
-    if recipe.source is not None:
-        load_weights(model, recipe.weights(recipe.source), recipe.source.name)
-    return model
+        return recipe.build_model()
+
+
+def _load(model: nn.Module, recipe: Recipe[Any]) -> None:
+    if source := recipe.source_to_load():
+        load_weights(model, recipe.weights(source), source.name)
+
+
+def _has_rows(model: nn.Module) -> bool:
+    return any(weight.ndim for weight in model.parameters())
 
 
 class Trainer:
@@ -59,17 +73,29 @@ class Trainer:
         self._precision = Precision(hardware, runs_in_half=recipe.bf16_weights)
         recipe.use_hardware(hardware.device, hardware.precision)
         # Of a pipeline, only this stage remains.
-        self.model = initial_model(recipe, runs_on_copies=self._precision.half is not None)
+        self.model = _built(recipe)
         if not any(weight.requires_grad for weight in self.model.parameters()):
             raise UserError(f"the model of {type(recipe).__name__} has no parameters to train.")
         enter_train_mode(self.model)
-        self.placement = Placement(self.model, layout, hardware.device)
+        kept_as = widening(self.model, frozen_too=self._precision.half is None)
+        # Weights that are mapped from files, or not yet written, take no memory. So shards are cut first.
+        is_cut_first = layout.is_sharded and not layout.is_pipelined and _has_rows(self.model)
+        if is_cut_first:
+            cast({buffer: kept_as.pop(buffer) for buffer in self.model.buffers() if buffer in kept_as})
+        else:
+            cast(kept_as)
+            kept_as.clear()
+            _load(self.model, recipe)
+        self.bases = find_bases(self.model, recipe.bases(self.model))
+        frozen = {name for name, weight in self.model.named_parameters() if not weight.requires_grad}
+        self.rebuilt = frozen if recipe.rebuilds_frozen() else set()
+        self.placement = Placement(self.model, layout, hardware.device, kept_as)
         self.is_compiled = train.compile is True or (
             train.compile == "auto"
             and may_compile
             and compiling_pays(self.model, hardware.device, fixed_shapes=recipe.fixed_shapes)
         )
-        self.weights, shards = self._arrange_model()
+        self.weights, shards = self._arrange_model(kept_as, is_loaded=not is_cut_first)
         self._forward_backward = ForwardBackward(
             recipe, self.weights, self.placement, self._precision, shards
         )
@@ -84,11 +110,15 @@ class Trainer:
             1 if wanted == "auto" else wanted or layout.config.default_micro_batch(train.batch_size)
         )
 
-    def _arrange_model(self) -> "tuple[Weights, Shards | None]":
+    def _arrange_model(
+        self, kept_as: dict[Tensor, torch.dtype], *, is_loaded: bool
+    ) -> "tuple[Weights, Shards | None]":
         train, layout, device = self.recipe.config.train, self.layout, self.hardware.device
         if train.weight_rounding:
-            for weight in self.model.parameters():
-                weight.data = weight.data.to(HALVES[self.hardware.precision])
+            kept_as.update(dict.fromkeys(self.model.parameters(), HALVES[self.hardware.precision]))
+        if is_loaded:
+            cast(kept_as)
+            kept_as.clear()
         cast_on_use: set[Tensor] = set()
         if train.activation_checkpointing:
             # The compiler cannot follow weights that are swapped in for a call. FSDP has its own copies.
@@ -101,10 +131,12 @@ class Trainer:
             cast_on_use &= set(self.model.parameters())
             gc.collect()  # a recomputed or compiled block refers to itself, and most are now other stages'
         shards = None
-        if layout.is_sharded and any(weight.ndim for weight in self.model.parameters()):
+        if layout.is_sharded and _has_rows(self.model):
             from runyard.train.parallel.fsdp import Shards
 
-            shards = Shards(self.model, layout.replicas, device, self._precision.half)
+            shards = Shards(self.model, layout.replicas, device, self._precision.half, kept_as)
+        if not is_loaded:
+            _load(self.model, self.recipe)
         weights = Weights(
             self.model,
             device,
@@ -112,6 +144,7 @@ class Trainer:
             half=self._precision.half,
             rounding=train.weight_rounding,
             without_copy=cast_on_use,
+            without_master=self.rebuilt.union(*(base.weights for base in self.bases)),
         )
         return weights, shards
 
@@ -223,7 +256,7 @@ class Trainer:
     def _evaluating(self) -> Iterator[nn.Module]:
         pulse("evaluate")
         with (
-            self.placement.gathered(self.weights, self._precision.half) as model,
+            self.placement.streamed(self.weights, self._precision.half) as model,
             torch.no_grad(),
             self._precision.autocasting(),
             self._precision.products(),

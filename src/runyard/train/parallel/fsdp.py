@@ -1,6 +1,7 @@
 """FSDP2: each replica keeps some rows of every weight, and a block is whole only while it runs."""
 
 import functools
+import itertools
 import warnings
 from collections import Counter
 from typing import Any, cast
@@ -16,12 +17,21 @@ from runyard.base.errors import UserError
 from runyard.data.order import derive_seed
 from runyard.train.device.activation_checkpointing import blocks_of
 from runyard.train.parallel.group import RankGroup
+from runyard.train.weights import masters
 
 
 class Shards:
     """Shards `model` in place. Passes run on copies in `dtype`, if one is given."""
 
-    def __init__(self, model: nn.Module, replicas: RankGroup, device: str, dtype: torch.dtype | None) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        replicas: RankGroup,
+        device: str,
+        dtype: torch.dtype | None,
+        kept_as: dict[Tensor, torch.dtype],
+    ) -> None:
+        """The tensors of `kept_as` are cast, and taken out of it, a block at a time: all may not fit."""
         assert replicas.group is not None
         self._model, self._replicas = model, replicas
         self._whole: dict[str, list[nn.Parameter]] = {}  # each unit's trained weights, as its passes see them
@@ -36,6 +46,8 @@ class Shards:
         warnings.filterwarnings("ignore", "FSDP2-wrapped module .* returned a view")  # advice for its callers
         names = {module: name for name, module in model.named_modules()}
         for module in [*_separate_blocks(model), model]:
+            own = itertools.chain(module.parameters(), module.buffers())
+            masters.cast({tensor: kept_as.pop(tensor) for tensor in own if tensor in kept_as})
             unit = fully_shard(module, **options)
             # Each loss is divided by the whole batch's count already, so gradients add up.
             unit.set_gradient_divide_factor(1.0)

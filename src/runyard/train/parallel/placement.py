@@ -2,26 +2,32 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from runyard.base.errors import UserError
+from runyard.train.device.activation_checkpointing import blocks_of
 from runyard.train.parallel.layout import Layout
 from runyard.train.parallel.pipeline import Stage
+from runyard.train.parallel.streaming import Streaming
 from runyard.train.weights.masters import Weights, placeholder, stored_tensors
 
 
 class Placement:
     """Tensors go by their first names in the whole model, as in a checkpoint."""
 
-    def __init__(self, model: nn.Module, layout: Layout, device: str) -> None:
+    def __init__(
+        self, model: nn.Module, layout: Layout, device: str, kept_as: Mapping[Tensor, torch.dtype]
+    ) -> None:
+        """`kept_as` has the types that some weights are yet to be given."""
         self.layout, self._device = layout, device
         tensors = stored_tensors(model)
         self.shapes = {name: tensor.shape for name, tensor in tensors.items()}
-        self._dtypes = {name: tensor.dtype for name, tensor in tensors.items()}
+        self._dtypes = {name: kept_as.get(tensor, tensor.dtype) for name, tensor in tensors.items()}
         self.weight_names = [name for name, _ in model.named_parameters()]
         self.buffer_names = sorted(tensors.keys() - set(self.weight_names))
         self._split = {name for name in self.weight_names if layout.is_sharded and self.shapes[name]}
@@ -56,16 +62,7 @@ class Placement:
         own, tensors = weights.stored(), stored_tensors(self.skeleton)
         try:
             for name, tensor in tensors.items():
-                kind = self._dtypes[name]
-                if dtype and isinstance(tensor, nn.Parameter) and kind.is_floating_point:
-                    kind = dtype
-                if name in own:
-                    whole = own[name].detach().to(kind)
-                else:
-                    whole = torch.empty(tensor.shape, dtype=kind, device=self._device)
-                if name in own and self.is_split(name):
-                    whole = self.layout.replicas.gather_rows(whole, len(tensor))  # type: ignore[assignment]
-                tensor.data = whole
+                tensor.data = self._whole(own, dtype, name)
             for stage in range(self.layout.stages.size):
                 from_there = (tensor for name, tensor in tensors.items() if self.stages_of[name][0] == stage)
                 self.layout.stages.broadcast(stage, (tensor.data for tensor in from_there))
@@ -73,6 +70,50 @@ class Placement:
         finally:
             for name in self.weight_names:
                 tensors[name].data = placeholder(self.shapes[name], self._device)
+
+    @contextlib.contextmanager
+    def streamed(self, weights: Weights, dtype: torch.dtype | None) -> Iterator[nn.Module]:
+        """Like `gathered`, but of a sharded model's blocks only those in use are whole."""
+        if self.layout.is_pipelined or not self.layout.is_sharded or not (blocks := self._blocks()):
+            with self.gathered(weights, dtype) as model:
+                yield model
+            return
+        gather = functools.partial(self._whole, weights.stored(), dtype)
+        tensors, in_blocks = stored_tensors(self.skeleton), {name for block in blocks for name in block}
+        try:
+            for name, tensor in tensors.items():
+                absent = placeholder(tensor.shape, self._device, self._kind(name, dtype))
+                tensor.data = absent if name in in_blocks else gather(name)
+            with Streaming(blocks, gather, self.layout.replicas) as streaming:
+                yield self.skeleton
+            streaming.serve_others()
+        finally:
+            for name in self.weight_names:
+                tensors[name].data = placeholder(self.shapes[name], self._device)
+
+    def _blocks(self) -> list[dict[str, Tensor]]:
+        """The skeleton's weights by block, in the same order on every rank."""
+        blocks = blocks_of(self.skeleton)
+        names = {weight: name for name, weight in self.skeleton.named_parameters()}
+        inner_first = reversed([module for module in self.skeleton.modules() if module in blocks])
+        found = [
+            {names.pop(each): each for each in block.parameters() if each in names} for block in inner_first
+        ]
+        return [dict(block) for block in found if block]
+
+    def _kind(self, name: str, dtype: torch.dtype | None) -> torch.dtype:
+        kept = self._dtypes[name]
+        return dtype if dtype and kept.is_floating_point and name not in self.buffer_names else kept
+
+    def _whole(self, own: Mapping[str, Tensor], dtype: torch.dtype | None, name: str) -> Tensor:
+        """Another stage's tensor is left to be filled."""
+        shape, kind = self.shapes[name], self._kind(name, dtype)
+        if name not in own:
+            return torch.empty(shape, dtype=kind, device=self._device)
+        part = own[name].detach().to(kind)
+        whole = self.layout.replicas.gather_rows(part, shape[0]) if self.is_split(name) else part
+        assert whole is not None
+        return whole
 
     def _cut(self, model: nn.Module) -> dict[str, tuple[int, ...]]:
         layers = self.layout.config.stages or []

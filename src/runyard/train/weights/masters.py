@@ -34,8 +34,10 @@ class SkipInitialization(TorchFunctionMode):
 
 
 @torch.no_grad()
-def load_weights(model: nn.Module, tensors: Iterable[tuple[str, Tensor]], origin: str) -> None:
-    """Every tensor of the model must be given, in its shape, and no other."""
+def load_weights(
+    model: nn.Module, tensors: Iterable[tuple[str, Tensor]], origin: str, *, only_checks: bool = False
+) -> None:
+    """Every tensor of the model must be given, in its shape, and no other. A shard takes its own rows."""
     targets = model.state_dict(keep_vars=True)
     loaded = set()
     for name, tensor in tensors:
@@ -44,13 +46,35 @@ def load_weights(model: nn.Module, tensors: Iterable[tuple[str, Tensor]], origin
         if tensor.shape != targets[name].shape:
             shapes = f"{list(tensor.shape)} there and {list(targets[name].shape)} here"
             raise UserError(f"{origin} does not fit this model: the shape of '{name}' is {shapes}.")
-        loaded.add(targets[name].copy_(tensor))
+        loaded.add(targets[name])
+        if not only_checks:
+            _copy(tensor, targets[name])
     if missing := [name for name, target in targets.items() if target not in loaded]:
         raise UserError(f"{origin} does not fit this model: it lacks '{missing[0]}'.")
 
 
-def widen(model: nn.Module, *, frozen_too: bool) -> None:
-    """Make trained 16-bit weights float32, since most updates are too small to move them.
+def _copy(whole: Tensor, target: Any) -> None:
+    if _is_sharded(target):
+        mesh, target = target.device_mesh, _own_rows(target)
+        start = mesh.get_local_rank() * -(-len(whole) // mesh.size())
+        whole = whole[start : start + len(target)]
+    # `from_pretrained` maps its files, and writing to a mapped page would give each process its own.
+    if not (target.device == whole.device and target.dtype == whole.dtype and _same_bits(target, whole)):
+        target.copy_(whole)
+
+
+def _same_bits(first: Tensor, second: Tensor) -> bool:
+    first, second = (each.contiguous().view(-1).view(torch.uint8) for each in (first, second))
+    return torch.equal(first, second)
+
+
+def cast(dtypes: Mapping[Tensor, torch.dtype]) -> None:
+    for tensor, dtype in dtypes.items():
+        tensor.data = tensor.data.to(dtype)
+
+
+def widening(model: nn.Module, *, frozen_too: bool) -> dict[Tensor, torch.dtype]:
+    """What to `cast`: trained 16-bit weights to float32, since most updates are too small to move them.
 
     With `frozen_too` the frozen ones follow, as they must if the model then computes on its own weights.
     A model that trains only float32 weights, such as adapters on a 16-bit base, is left as it is.
@@ -58,13 +82,12 @@ def widen(model: nn.Module, *, frozen_too: bool) -> None:
     narrow = {tensor for tensor in (*model.parameters(), *model.buffers()) if _is_half(tensor)}
     trained = {tensor for tensor in narrow if tensor.requires_grad}
     if not trained:
-        return
-    for tensor in narrow if frozen_too else trained:
-        tensor.data = tensor.data.float()
+        return {}
     if frozen_too:
         for module in model.modules():
             if not narrow.isdisjoint(module.parameters(recurse=False)):
                 module.register_forward_pre_hook(_widen_inputs, with_kwargs=True)
+    return dict.fromkeys(narrow if frozen_too else trained, torch.float32)
 
 
 def _is_half(value: object) -> bool:
@@ -81,9 +104,9 @@ def _widen_inputs(module: nn.Module, args: Any, kwargs: Any) -> tuple[Any, Any] 
     )
 
 
-def placeholder(shape: torch.Size, device: str) -> Tensor:
-    """A float32 tensor that takes no memory."""
-    return torch.zeros((), device=device).expand(shape)
+def placeholder(shape: torch.Size, device: str, dtype: torch.dtype = torch.float32) -> Tensor:
+    """A tensor that takes no memory."""
+    return torch.zeros((), device=device, dtype=dtype).expand(shape)
 
 
 class Weights:
@@ -105,6 +128,7 @@ class Weights:
         half: torch.dtype | None,
         rounding: str | None,
         without_copy: Set[Tensor] = frozenset(),
+        without_master: Set[str] = frozenset(),
     ) -> None:
         self.model, self._first_names = model.to(device), first_names
         self.device, self.rounding = device, rounding
@@ -118,7 +142,8 @@ class Weights:
             self._values[name] = parameter
             is_copied = not (rounding or _is_sharded(parameter) or parameter in without_copy)
             if half and is_copied and parameter.is_floating_point():
-                self._values[name] = parameter.detach()
+                if name not in without_master:
+                    self._values[name] = parameter.detach()
                 parameter.data = parameter.data.to(half)
             if parameter.requires_grad:
                 self._train(name, parameter)

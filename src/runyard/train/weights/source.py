@@ -27,6 +27,7 @@ ASSETS = "assets.json"
 WEIGHTS = "model.safetensors"
 OPTIMIZER = "optimizer.safetensors"
 PROGRESS = "progress.json"
+BASES = "bases.json"  # the pretrained models that hold the weights which WEIGHTS leaves out
 
 
 def index_of(name: str) -> str:
@@ -56,8 +57,12 @@ class Source:
     def named(cls, init_from: str, *, continued: bool = False) -> Self:
         """From `train.init_from`. A run's folder may end in `@last`, `@best` or `@STEP`."""
         name = f"train.init_from ({shown(init_from)})"
-        folder = folder_of(init_from, name)
-        return cls(folder, name, any(Path(folder, mark).is_file() for mark in (MANIFEST, ASSETS)), continued)
+        return cls.at(folder_of(init_from, name), name, continued=continued)
+
+    @classmethod
+    def at(cls, location: str, name: str = "", *, continued: bool = False) -> Self:
+        is_checkpoint = any(Path(location, mark).is_file() for mark in (MANIFEST, ASSETS))
+        return cls(location, name or location, is_checkpoint, continued)
 
     @property
     def is_tensorflow(self) -> bool:
