@@ -74,10 +74,13 @@ def sample(
 )
 @_json
 def evaluate(run: str, overrides: tuple[str, ...], at: str, stride: int | None, as_json: bool) -> None:
-    """Evaluate a run's model, on its own data or, as with data.valid=other.txt, on other data."""
+    """Evaluate a run's model, on its own data or, as with data.valid=other.txt, on other data.
+
+    The results are stored with the run, for `table`, `ls` and `show`.
+    """
     from runyard.cli.output import print_json
 
-    results = _ask("eval", run, at, [*overrides, *([f"eval.stride={stride}"] if stride else [])])
+    results = _evaluate(run, at, [*overrides, *([f"eval.stride={stride}"] if stride else [])])
     if as_json:
         print_json(results)
         return
@@ -95,6 +98,23 @@ def export(run: str, folder: str, at: str) -> None:
         raise UserError(f"FOLDER must be local, not {folder}. Write it here and then upload it.")
     step = _ask("export", run, at, [], folder=os.path.realpath(folder))
     click.echo(f"{folder}: the model at step {step}")
+
+
+def _evaluate(reference: str, at: str, assignments: list[str]) -> dict[str, Any]:
+    import msgspec
+
+    from runyard.plan.overrides import parse_overrides
+    from runyard.plan.planner import conceal
+    from runyard.spec.secrets import Secrets
+    from runyard.spec.values import plain
+    from runyard.store.evaluations import Evaluation, store_evaluations
+    from runyard.store.home import Home
+
+    run = Home.find().run(reference)
+    found = msgspec.convert(_ask("eval", str(run.id), at, assignments), list[Evaluation])
+    overrides = conceal(parse_overrides(assignments), Secrets.from_environment())
+    store_evaluations(run, found, {item.key.removeprefix("config."): plain(item.value) for item in overrides})
+    return {name: value for evaluation in found for name, value in evaluation.metrics.items()}
 
 
 def _ask(operation: str, reference: str, at: str, assignments: list[str], /, **request: Any) -> Any:

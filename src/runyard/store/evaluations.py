@@ -4,12 +4,16 @@ import os
 import time
 from typing import Any, NamedTuple
 
-from runyard.spec.values import as_text
+from msgspec.structs import replace
+
+from runyard.base.console import notice
+from runyard.spec.values import as_text, flatten
 from runyard.store import records
 from runyard.store.records import Record, Values
 from runyard.store.run import Run
 
 _FOLDER = "evaluations"
+_SPEED_KEYS = ("train.batch_size", "train.micro_batch_size", "train.device", "train.compile")
 
 
 class Evaluation(Record, kw_only=True):
@@ -17,7 +21,7 @@ class Evaluation(Record, kw_only=True):
     split: str
     data: str = ""  # the split's fingerprint
     changes: dict[str, Any] = {}  # the settings that were not the run's own and can change a result
-    adds_split: bool = False  # its one change gave data to a split that had none
+    adds_split: bool = False  # the run itself had no data for the split
     metrics: Values
 
 
@@ -26,10 +30,26 @@ class Evaluated(NamedTuple):
     evaluation: Evaluation
 
 
-def store_evaluation(run: Run, evaluation: Evaluation) -> None:
-    (run.path / _FOLDER).mkdir(exist_ok=True)
-    records.write(run.path / _FOLDER / f"{time.time_ns()}-{os.getpid()}.json", evaluation)
-    os.utime(run.path)  # the page reads an ended run again only if its folder has changed
+def store_evaluations(run: Run, found: list[Evaluation], typed: dict[str, Any]) -> None:
+    """`typed` are the settings that the user gave for them."""
+    record = run.record()
+    config = flatten(record.job.config)
+    try:
+        (run.path / _FOLDER).mkdir(exist_ok=True)
+        for evaluation in found:
+            key = f"data.{evaluation.split}"
+            idle = {*_SPEED_KEYS, "data.valid", "data.test"}
+            if record.data.get(key) != evaluation.data:
+                idle.discard(key)
+            changes = {
+                name: value for name, value in typed.items() if name not in idle and value != config.get(name)
+            }
+            is_new = evaluation.split == "test" and not config.get(key)
+            path = run.path / _FOLDER / f"{time.time_ns()}-{os.getpid()}.json"
+            records.write(path, replace(evaluation, changes=changes, adds_split=is_new))
+        os.utime(run.path)  # the page reads an ended run again only if its folder has changed
+    except OSError as error:  # such as in a colleague's home
+        notice(f"warning: the results are not stored with run {run.id}: {error.strerror}.")
 
 
 def evaluations(run: Run) -> list[Evaluation]:

@@ -7,6 +7,7 @@ from runyard.base.errors import UserError
 from runyard.data.hub import pin_revisions
 from runyard.recipes import recipe_class
 from runyard.store import checkpoints
+from runyard.store.evaluations import Evaluation
 from runyard.store.run import Run
 from runyard.train.device.hardware import choose_hardware
 from runyard.train.engine.trainer import Trainer, warn_about
@@ -15,13 +16,15 @@ from runyard.train.setup import changed_data, open_recipe
 _SPLITS = ("valid", "test")
 
 
-def handle(request: dict[str, Any]) -> dict[str, float]:
+def handle(request: dict[str, Any]) -> list[Evaluation]:
+    """One for each split. The launcher stores them, since settings here have their secrets written out."""
     run = Run(request["run"])
     checkpoint = checkpoints.choose(run, request["at"])
     record = run.record()
     pin_revisions(record.revisions)
     recipe = open_recipe(recipe_class(request["recipe"]), request["config"], checkpoint, continued=False)
-    for key in changed_data(record.data, recipe.prepare(_SPLITS)):
+    fingerprints = recipe.prepare(_SPLITS)
+    for key in changed_data(record.data, fingerprints):
         split = key.removeprefix("data.")
         if request["config"]["data"].get(split) == record.job.config["data"].get(split):
             notice(f"warning: {key} has changed since run {run.id} was made.")
@@ -36,8 +39,10 @@ def handle(request: dict[str, Any]) -> dict[str, float]:
     if recipe.config.train.micro_batch_size in ("auto", None):  # the run may have had many replicas
         trainer.micro_batch_size = min(choices.get("micro_batch_size", 1), recipe.config.train.batch_size)
     recipe.before_evaluating(trainer.infer)
-    results = {}
+    results = []
     for split in splits:
-        results.update(found := trainer.evaluate(split) or {})
+        found = trainer.evaluate(split) or {}
+        data = fingerprints.get(f"data.{split}", fingerprints.get("data.train", ""))
+        results.append(Evaluation(step=checkpoint.step, split=split, data=data, metrics=dict(found)))
         warn_about(recipe, split, found, checkpoint.step)
     return results

@@ -32,6 +32,8 @@ def test_a_model_is_evaluated_sampled_and_built_on_without_its_data(runyard):
     shutil.rmtree(runyard.env["RUNYARD_CACHE"])
 
     assert runyard.json("eval", 1, "data.valid=other.txt")["valid/loss"] == logged["test/loss"]
+    cells = runyard.json("table", "-m", "valid/loss", "-m", "valid/loss@other.txt")[0]["metrics"]
+    assert [one["mean"] for one in cells.values()] == [logged["valid/loss"], logged["test/loss"]]
     assert "no effect" in runyard.refuses("eval", 1, "optim.lr=1")
     samples = runyard.json("sample", 1, "--prompt", "the ", "--length", 30, "--count", 2, "--top-p", 0.9)
     assert [(text[:4], len(text)) for text in samples] == [("the ", 34)] * 2

@@ -53,12 +53,18 @@ class Goals:
 
     def _find(self, metric: str) -> Goal | None:
         declared = {read_goal(rules.goal) for rules in self.sweeps if rules.metric == metric and rules.goal}
-        if not declared:
-            having = (one.run for one in self._summaries if metric in last_metrics(one))
-            declared = {goal for run in having if (goal := declared_goal(run, metric))}
+        declared = declared or set(self.by_scripts(metric))
         if declared:  # runs that disagree leave it open
             return declared.pop() if len(declared) == 1 else None
         return goal_of_name(metric)
+
+    def by_scripts(self, metric: str) -> Iterator[Goal]:
+        """What each run's script or recipe declared. An evaluation's `NAME@DATA` goes by its NAME."""
+        for summary in self._summaries:
+            if metric in last_metrics(summary):
+                name = metric.partition("@")[0] if summary.record.job.recipe else metric
+                if goal := declared_goal(summary.run, name):
+                    yield goal
 
     @functools.cached_property
     def sweeps(self) -> list[SweepRecord]:
@@ -105,7 +111,7 @@ def read_results(
         return Results(list(summaries), directions, None)
     if not best and is_sweeps_own and sweep is not None:
         best = sweep.metric or ""
-    best = best or _metric_for_best(known, metrics, directions)
+    best = best or _metric_for_best(_logged_names(summaries) or known, metrics, directions)
     if not is_sweeps_own:  # whose trials may not have reported it yet
         check_metrics([best], known)
     goal = directions.of(best)
@@ -116,14 +122,16 @@ def read_results(
 
 def _metric_for_best(known: list[str], asked: Sequence[str], goals: Goals) -> str:
     """Never a test metric, since choosing a step by it would overstate the result."""
+    measures = [measure_of(name) for name in asked]
     asked = [name for name in asked if name in known]
     validation = [name for name in known if split_of(name) == "valid"]
-    measures = [measure_of(name) for name in asked]
+    validation.sort(key=lambda name: measure_of(name) not in measures)
     swept = {rules.metric for rules in goals.sweeps if rules.metric}
 
     def candidates() -> Iterator[str]:
         yield from (name for name in asked if name in validation)
         yield from swept if len(swept) == 1 else ()
+        yield from (name for name in validation if any(goals.by_scripts(name)))
         yield from (name for name in validation if measure_of(name) in measures)
         yield from (name for name in asked if split_of(name) is None)
         yield from filter(goals.of, validation)
@@ -134,6 +142,13 @@ def _metric_for_best(known: list[str], asked: Sequence[str], goals: Goals) -> st
     if found is None:
         raise UserError(f"name the metric that picks the step, as in --at best:{(validation or known)[0]}.")
     return found
+
+
+def _logged_names(summaries: Sequence[Summary]) -> list[str]:
+    """Those that have a curve, unlike a stored evaluation's."""
+    logged = (one.state.outcome.metrics if one.state.outcome else None for one in summaries)
+    names = {name for one, own in zip(summaries, logged, strict=True) for name in own or last_metrics(one)}
+    return [name for name in metric_names(summaries) if name in names]
 
 
 def _at_best(summary: Summary, metric: str, goal: Goal) -> Summary:

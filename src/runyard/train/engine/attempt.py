@@ -22,6 +22,7 @@ from runyard.store.metrics import MetricsWriter
 from runyard.store.pins import Pins
 from runyard.store.records import Training
 from runyard.store.run import Attempt
+from runyard.store.sources import Declaration, Goal, declare
 from runyard.train import memory
 from runyard.train.config import ParallelConfig
 from runyard.train.device.hardware import choose_hardware
@@ -99,6 +100,9 @@ class TrainingAttempt:
         training, is_leader = self._training(), self.layout.is_leader
         if is_leader:
             self.attempt.write_training(training)
+            goal: Goal = "maximize" if self.recipe.higher_is_better else "minimize"
+            names = (f"{split}/{self.recipe.metric}" for split in ("valid", "test"))
+            declare(self.attempt, (Declaration(name=name, goal=goal) for name in names))
         self._introduce(training)
         writer = MetricsWriter if is_leader else lambda _: contextlib.nullcontext()
         with self._mirrored(interrupted) as mirror, writer(self.attempt) as metrics:
