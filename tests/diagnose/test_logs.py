@@ -227,11 +227,13 @@ def test_the_first_exception_is_told_from_its_echoes(diagnose, prefix):
     assert "/work/train.py:12" in found.remedy and "loss.backward()" in found.evidence
 
 
-def test_of_chained_exceptions_the_last_counts(diagnose):
+def test_of_chained_exceptions_the_last_and_the_first_are_named(diagnose):
     log = (
         traceback("KeyError: 'a'") + "\nDuring handling of the above exception...\n\n" + traceback("Stop: b")
     )
-    assert [found.cause for found in diagnose(log).findings] == ["An exception: Stop: b"]
+    assert [found.cause for found in diagnose(log).findings] == [
+        "An exception: Stop: b. It began with KeyError: 'a'"
+    ]
 
 
 @pytest.mark.parametrize(
@@ -312,3 +314,13 @@ def test_standard_input_and_what_is_not_a_log(runyard):
     assert "cannot be unpacked" in runyard.refuses("why", "cut.gz")
     assert "no file missing.log" in runyard.refuses("why", "missing.log")
     assert "is a folder" in runyard.refuses("why", ".")
+
+
+def test_an_exception_that_other_words_follow_is_quoted_after_them(diagnose):
+    (found,) = diagnose(traceback("ModuleNotFoundError: No module named 'apex'") + "no data\n").findings
+    assert found.cause.startswith("Its last words were: no data. Before them came an exception: Module")
+
+
+def test_a_handled_exception_does_not_hide_a_later_lack_of_memory(diagnose):
+    log = traceback("ImportError: apex") + "loading\n" + traceback("RuntimeError: CUDA out of memory.")
+    assert [found.cause for found in diagnose(log).findings] == [causes.GPU_MEMORY.text]

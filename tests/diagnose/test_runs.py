@@ -140,3 +140,60 @@ def test_a_recipe_that_diverges_is_told_to_fork_with_a_lower_rate(runyard):
     runyard("run", tiny_job(runyard, {"optim.lr": 1e30, "optim.name": "sgd", "optim.clip": None}), code=1)
     found = first_finding(runyard)
     assert "diverged" in found.cause and "runyard fork 1 optim.lr=1e+29" in found.remedy
+
+
+HANDLED = "import traceback\ntry: import apex\nexcept ImportError: traceback.print_exc()\n"
+STATE_DICT = "Error(s) in loading state_dict for Net:\\n\\tsize mismatch for a\\n\\tsize mismatch for b"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("script", "cause", "evidence", "never"),
+    [
+        ("print('best_val_loss=inf'); exit('validation file not found')", ["file not found"], [], "NaN"),
+        ("print('step=1 loss=nan'); exit('validation file not found')", ["file not found"], [], "NaN"),
+        ("print('CUDA out of memory; halving'); {}['k']", ["KeyError"], [], "memory"),
+        (HANDLED + "exit('dataset folder is empty')", ["dataset folder is empty"], [], "apex"),
+        (HANDLED + "1 / 0", ["ZeroDivisionError"], [], "apex"),
+        (
+            "try: {}['k']\nexcept KeyError as e: raise OSError('x') from e",
+            ["OSError", "KeyError"],
+            [],
+            "words",
+        ),
+        ("try: {}['k']\nfinally: 1 / 0", ["ZeroDivisionError", "KeyError: 'k'"], [], "words"),
+        (
+            "import subprocess, sys\nsubprocess.run([sys.executable, '-c', '1 / 0'], check=True)",
+            ["ZeroDivisionError"],
+            ["CalledProcessError"],
+            "words",
+        ),
+        (
+            "import subprocess\nsubprocess.run(['ls', 'absent'], check=True)",
+            ["CalledProcessError"],
+            ["No such file"],
+            "words",
+        ),
+        (f"raise RuntimeError('{STATE_DICT}')", ["size mismatch for a"], ["size mismatch for b"], "words"),
+        (
+            "import atexit\natexit.register(print, 'bye')\nraise OSError('no model.\\nLog in first.')",
+            ["An exception: OSError"],
+            ["Log in first.", "bye"],
+            "words",
+        ),
+        ("x = (1,\ndef f(:", ["SyntaxError"], ['File "train.py"'], "exit code"),
+    ],
+)
+def test_it_starts_from_what_ended_the_job(runyard, script, cause, evidence, never):
+    runyard.write("train.py", script)
+    runyard("run", "--", "python", "train.py", code=1)
+    (found,) = diagnose_run(Run(runyard.home / "1")).findings
+    assert [text for text in cause if text not in found.cause] == []
+    assert [text for text in evidence if text not in found.evidence] == []
+    assert never not in found.cause + found.remedy.replace(str(runyard.project), "")
+
+
+@pytest.mark.slow
+def test_a_breakpoint_is_told_to_ask_for_a_terminal(runyard):
+    runyard("run", "--", "python", "-c", "breakpoint()\nprint(1)", code=1)
+    assert "--interactive" in first_finding(runyard).remedy

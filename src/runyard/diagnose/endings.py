@@ -7,9 +7,10 @@ from pathlib import Path
 from runyard.base.units import count, format_duration, format_size
 from runyard.diagnose import causes
 from runyard.diagnose.causes import Cause
+from runyard.diagnose.exceptions import last_words, read_uncaught
 from runyard.diagnose.findings import Diagnosis, Finding, finding
 from runyard.diagnose.logs import LogScan
-from runyard.diagnose.reading import Line, LogReader
+from runyard.diagnose.reading import Line, LogReader, quoted
 from runyard.diagnose.working_folder import with_working_folder
 from runyard.store.checkpoints import checkpoints
 from runyard.store.metrics import counted_rows
@@ -168,7 +169,10 @@ class _Ending:
         if failure == "signal":
             return self._signalled(self._state.signal)
         if failure == "code":
-            return self._in_logs() or self._divergence() or [self._exit(self._state.exit_code)]
+            found = self._in_logs()
+            if not any(one.cause.startswith(causes.NAN.text) for one in found):
+                self.notes += [_sentence(f"Its {one.evidence.splitlines()[0]}") for one in self._divergence()]
+            return found or [self._exit(self._state.exit_code)]
         if failure == "leftover":
             what, _, remedy = reason.rpartition(". ")
             return [self._plain(what[0].upper() + what[1:], remedy)]
@@ -198,8 +202,11 @@ class _Ending:
         meaning, remedy = {
             126: (", a shell's code for a program that cannot be executed", "Make it executable (chmod +x)."),
             127: (", a shell's code for a command that is not found", "Check its name, and the job's PATH."),
-        }.get(code or 0, ("", f"The program's own output should say why: runyard logs {self._id}"))
-        return self._plain(f"It ended with exit code {code}{meaning}", remedy)
+        }.get(code or 0, ("", f"Start from what it printed last: runyard logs {self._id}"))
+        log = self._attempt.log_of(self._culprit or 0)
+        said = last_words(self._reader(log).last_lines())[-1:] if log.exists() else []
+        words = "".join(f". Its last words were: {quoted(line.text)}" for line in said)
+        return self._plain(f"It ended with exit code {code}{meaning}{words}", remedy)
 
     def _full_disk(self) -> Finding:
         room = f"{format_size(_free_bytes(self._attempt.path))} are free now under {self._attempt.run.path}"
@@ -229,7 +236,9 @@ class _Ending:
         if self._culprit in logs and self._incident is not None and self._incident.kind == "exit":
             logs = {self._culprit: logs[self._culprit]}
         paths = [*logs.values(), *self._launchers_logs()]
-        scan = LogScan(map(self._reader, paths))
+        scan = LogScan(
+            map(self._reader, paths), read_uncaught(self._attempt.path) if self._state.outcome else None
+        )
         findings, notes = scan.weigh()
         # Such as the watchdog's, about a quiet command that has no hang_timeout.
         warnings = [line for tail in scan.tails.values() for line in tail if _WARNING in line.text]

@@ -7,19 +7,19 @@ from pathlib import Path
 
 from runyard.diagnose import causes, nccl_setup, symptoms, tracebacks
 from runyard.diagnose.causes import Cause
+from runyard.diagnose.exceptions import Chain, Uncaught, last_words
 from runyard.diagnose.findings import Diagnosis, Finding, finding, listing, ranks_named
 from runyard.diagnose.nccl_setup import NcclSetup
 from runyard.diagnose.reading import Line, LogReader, Place, quoted
 from runyard.diagnose.symptoms import Symptom, symptom_in
-from runyard.diagnose.tracebacks import Traceback, rank_of, read_traceback
+from runyard.diagnose.tracebacks import SYNTAX_ERRORS, Traceback, rank_of, read_syntax_error, read_traceback
 
-_WORDS = {*symptoms.WORDS, *nccl_setup.WORDS, tracebacks.HEADER, " nranks ", "(local_rank: "}
+_WORDS = {*symptoms.WORDS, *nccl_setup.WORDS, tracebacks.HEADER, *SYNTAX_ERRORS, " nranks ", "(local_rank: "}
 _TRAINING = re.compile(
     r"(?i)(?:\b|_)(?:loss|epoch|step|iter(?:ation)?)['\"]?\s*[=:#\[]?\s*\d|\d(?:it/s|s/it)"
 )
-_RELAYED = re.compile(
-    r"ChildFailedError|SignalException|ProcessRaisedException|KeyboardInterrupt|Horovod det"
-)
+# A job can print these and go on, or end for another reason.
+_SURVIVABLE = (causes.GPU_MEMORY, causes.HOST_MEMORY, causes.DISK_FULL, causes.NAN)
 _KEPT = 3  # messages as evidence of each symptom
 _RECOVERED = 3  # lines of training after an exception
 _MOST_RANKS = 100_000
@@ -35,11 +35,13 @@ class _Sightings:
 class LogScan:
     """One pass over the logs of one job."""
 
-    def __init__(self, readers: Iterable[LogReader]) -> None:
+    def __init__(self, readers: Iterable[LogReader], uncaught: list[Uncaught] | None = None) -> None:
+        """`uncaught` is given for a run that has ended, whose exit code shows that something ended it."""
+        self._uncaught = uncaught
         self.setup = NcclSetup()
         self.tails: dict[str, list[Line]] = {}
         self._seen: dict[Symptom, _Sightings] = {}  # in order of appearance
-        self._tracebacks: dict[tuple[str, int | None], Traceback] = {}  # each process's last
+        self._chains: dict[tuple[str, int | None], Chain] = {}  # each process's last
         self._waiting: set[int] = set()
         self._missing: set[int] = set()
         self._world = 0
@@ -55,14 +57,11 @@ class LogScan:
         for symptom, seen in self._seen.items():
             if self._got_past(symptom, seen.last):
                 notes.append(f"The job got past this: {seen.lines[0]}")
+            elif symptom.cause in _SURVIVABLE and not self._is_last_error(symptom, seen.last):
+                notes.append(f"Earlier in the log: {seen.lines[0]}")
             else:
                 standing.setdefault(symptom.cause, []).extend(seen.lines)
-        exceptions = list(self._tracebacks.values())
-        if not any(cause.may_echo for cause in standing):
-            handled = [one for one in exceptions if self._training_after(one.lines[-1]) >= _RECOVERED]
-            notes += [f"The job got past this: {one.lines[-1]}" for one in handled[:_KEPT]]
-            exceptions = [one for one in exceptions if one not in handled]
-        findings = [_exception(exceptions)] if exceptions else []
+        findings = self._exceptions(notes, has_echoes=any(cause.may_echo for cause in standing))
         findings += self._setup_faults(standing, notes)
         if causes.HOST_MEMORY in standing:
             standing[causes.HOST_MEMORY] += standing.pop(causes.KILLED, [])
@@ -80,6 +79,44 @@ class LogScan:
         ]
         return findings, notes
 
+    def _exceptions(self, notes: list[str], *, has_echoes: bool) -> list[Finding]:
+        """The first process's, of those that an exception ended."""
+        uncaught = self._uncaught or []
+        for chain in self._chains.values():
+            if not chain.own or symptom_in(chain.own[-1].error):
+                continue
+            tail, error = self.tails[chain.end.file], chain.own[-1].lines[-1]
+            is_one_of_several = has_echoes or len(self._chains) > 1 or chain.own[-1].rank is not None
+            later = chain.followed_by(tail, uncaught)
+            if not has_echoes and later and self._training_after(chain.end) >= _RECOVERED:
+                notes.append(f"The job got past this: {error}")
+            elif not later or is_one_of_several:
+                return [chain.found(tail, uncaught)]
+            elif self._uncaught is None or chain.noted(uncaught):
+                found = chain.found(tail, uncaught)
+                cause = f"Its last words were: {quoted(later[-1].text).rstrip('.')}. Before them came"
+                remedy = f"Start from its last words. If they follow from the exception: {found.remedy}"
+                return [Finding(f"{cause} a{found.cause[1:]}", found.evidence, remedy)]
+            else:
+                notes.append(f"Earlier in the log, and perhaps handled: {error}")
+        return []
+
+    def _is_last_error(self, symptom: Symptom, line: Line) -> bool:
+        """Whether the line is part of the log's last exception, or else what the job printed last."""
+        chains = [chain for (file, _), chain in self._chains.items() if file == line.file]
+        if any(line.number == link.lines[-1].number for chain in chains for link in chain.links):
+            chains = [chain for chain in chains if chain.end.number >= line.number]
+            return self._uncaught is None or not all(
+                chain.followed_by(self.tails[line.file], self._uncaught) and not chain.noted(self._uncaught)
+                for chain in chains
+            )
+        if any(chain.own and chain.own[-1].lines[-1].number > line.number for chain in chains):
+            return False
+        later = last_words(other for other in self.tails[line.file] if other.number > line.number)
+        is_reported = any(other.cause.may_echo or other.cause is causes.KILLED for other in self._seen)
+        is_the_systems = not symptom.passes_after or is_reported
+        return not later or is_the_systems or (self._uncaught is None and symptom.cause is not causes.NAN)
+
     @property
     def ends_in_training(self) -> bool:
         return any(_TRAINING.search(line.text) for tail in self.tails.values() for line in tail)
@@ -94,9 +131,10 @@ class LogScan:
         if "exitcode  :" in line.text and "Root Cause" not in place.previous(5):
             return  # torchrun itself kills the other ranks
         if tracebacks.HEADER in line.text:
-            traceback = read_traceback(place)
-            if traceback and not (_RELAYED.search(traceback.error) or symptom_in(traceback.error)):
-                self._keep(traceback)
+            self._keep(read_traceback(place))
+        elif any(name in line.text for name in SYNTAX_ERRORS):
+            if not any(chain.end == line for chain in self._chains.values()):
+                self._keep(read_syntax_error(place))
         elif (symptom := symptom_in(line.text)) is not None:
             seen = self._seen.setdefault(symptom, _Sightings(line))
             seen.last, seen.count = line, seen.count + 1
@@ -105,9 +143,13 @@ class LogScan:
                 more += [after for after in place.following(symptom.more) if after.text.strip()]
                 seen.lines += [line, *more]
 
-    def _keep(self, traceback: Traceback) -> None:
-        if len(self._tracebacks) < _MOST_RANKS:
-            self._tracebacks[traceback.lines[-1].file, traceback.rank] = traceback
+    def _keep(self, traceback: Traceback | None) -> None:
+        if traceback is None or len(self._chains) >= _MOST_RANKS:
+            return
+        # Ranks whose lines have no prefix look like one process, and one's lost peer must not hide its error.
+        if (symptom := symptom_in(traceback.error)) is None or symptom.cause in _SURVIVABLE:
+            process = (traceback.lines[-1].file, traceback.rank)
+            self._chains[process] = Chain.after(self._chains.get(process), traceback)
 
     def _note_ranks(self, place: Place) -> list[Line]:
         """Who waits and who is waited for. Returns the further lines that say so."""
@@ -201,13 +243,3 @@ def _next_test(setup: NcclSetup) -> str:
     if any(host.transport.startswith("IB") for host in setup.hosts.values()):
         return "If the job did hang here, NCCL_IB_DISABLE=1 tests whether InfiniBand is the reason."
     return "If the job did hang here, check that the hosts can reach each other's ephemeral TCP ports."
-
-
-def _exception(tracebacks: list[Traceback]) -> Finding:
-    first = tracebacks[0]
-    where = "" if first.rank is None else f" on rank {first.rank}"
-    if module := re.match(r"ModuleNotFoundError: No module named '([\w.]+)'", first.error):
-        remedy = f"Install what provides {module[1]} for the Python that runs the job, or correct the import."
-    else:
-        remedy = f"Correct the code or its input at {quoted(first.place)}."
-    return finding(f"An exception{where}: {quoted(first.error)}", first.lines, remedy)

@@ -46,6 +46,12 @@ class Place:
     def previous(self, lines: int = 1) -> str:
         return "\n".join(self.block[max(0, self.start - _REACH) : self.start].splitlines()[-lines:])
 
+    def preceding(self, lines: int) -> list[Line]:
+        texts = self.block[max(0, self.start - _REACH) : self.start].split("\n")[:-1][-lines:]
+        return [
+            Line(self.line.file, self.line.number + at, text) for at, text in enumerate(texts, -len(texts))
+        ]
+
     def following(self, lines: int) -> list[Line]:
         texts = self.block[self.end : self.end + _AHEAD].split("\n", lines + 1)[1 : lines + 1]
         return [Line(self.line.file, self.line.number + at, text) for at, text in enumerate(texts, 1)]

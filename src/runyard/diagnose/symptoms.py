@@ -26,7 +26,10 @@ def _in_setup(cause: Cause, words: str, pattern: str = "") -> Symptom:
 
 
 _LOOPBACK_PEER = r"(?:remote=|connect )\[(?:127\.[\d.]+|::1)\]"
-_NAN_LOSS = r"(?i)loss\w*['\"]?(?: is|\s*[=:])?\s*(?:tensor\()?[-+]?(?:nan|inf)\b"
+_NAN_LOSS = (
+    r"(?i)^(?!.*(?:best|min|lowest)[ _]\w{0,12} ?loss)"  # which starts at infinity
+    r".*loss\w*['\"]?(?: is|\s*[=:])?\s*(?:tensor\()?[-+]?(?:nan|inf)\b"
+)
 _SIGNAL = r"(?:exited on signal |exitcode\s*: -|terminated with signal )"
 
 # The first that fits a line counts, so the particular comes before the general.

@@ -6,13 +6,18 @@ from dataclasses import dataclass
 from runyard.diagnose.reading import Line, Place
 
 HEADER = "Traceback (most recent call last):"
+SYNTAX_ERRORS = ("SyntaxError: ", "IndentationError: ", "TabError: ")  # in a script, these get no header
 
 # PyTorch's `[rank3]:`, mpirun's `[1,3]<stderr>:`, horovodrun's `[3]<stderr>:`, `[Rank 3]`, and srun's `3: `
 _RANK = re.compile(r"\[[Rr]ank ?(\d+)\]|\[(?:\d+,)?(\d+)\]<std(?:out|err)>|^ *(\d+): ")
 _RAISED = re.compile(r"[A-Za-z_][\w.<>]*(?:: .*|:?$)")
 _FRAME = re.compile(r'\s*File "(.*)", line (\d+)')
 _SURVIVED = ("Exception ignored", "--- Logging error ---")
+_CHAINED = re.compile(
+    "During handling of the above exception|was the direct cause of the following exception"
+)
 _LONGEST = 600  # lines
+_AROUND = 40  # lines kept after an error, for the rest of its message
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,10 @@ class Traceback:
     error: str  # such as `KeyError: 'lr'`
     place: str  # the innermost frame that is not a library's
     lines: list[Line]  # that frame, its source, and the error
+    before: list[Line]  # the header
+    after: list[Line]  # the error, from the same rank
+    indent: int = 0  # the length of a launcher's prefix
+    is_chained: bool = False  # Python says that the one before led to it
 
 
 def rank_of(text: str) -> int | None:
@@ -46,7 +55,25 @@ def read_traceback(header: Place) -> Traceback | None:
         elif frames and _RAISED.match(text) and not text[0].isspace() and _is_class(text):
             own = [frame for frame in frames if not re.search(r"-packages/|/lib/python3|^<frozen", frame[0])]
             place, shown = (own or frames)[-1]
-            return Traceback(rank, text, place, [*shown, line])
+            nearby = header.previous(3 if rank is None else _AROUND)  # other ranks print in between
+            is_chained = bool(_CHAINED.search(nearby)) or prefix.endswith("Original ")
+            after = lines[at + 1 : at + 1 + _AROUND]
+            return Traceback(
+                rank, text, place, [*shown, line], header.preceding(3), after, indent, is_chained
+            )
+    return None
+
+
+def read_syntax_error(error: Place) -> Traceback | None:
+    text = error.line.text
+    indent = min(text.index(name) for name in SYNTAX_ERRORS if name in text)
+    before = error.preceding(3)
+    for at, line in enumerate(before):
+        if frame := _FRAME.match(line.text[indent:]):
+            lines = [*before[at : at + 2], error.line]
+            return Traceback(
+                rank_of(text[:indent]), text[indent:], f"{frame[1]}:{frame[2]}", lines, [], [], indent
+            )
     return None
 
 

@@ -30,6 +30,7 @@ def with_working_folder(attempt: Attempt, findings: list[Finding]) -> list[Findi
     copy, resume = f"{folder.project(contents).resolve()}/", f"runyard resume {attempt.run.id} --code current"
 
     def in_project(found: Finding) -> Finding:
+        found = replace(found, cause=found.cause.replace(copy, ""), evidence=found.evidence.replace(copy, ""))
         if copy not in found.remedy:
             return found
         remedy = found.remedy.replace(copy, f"{code.root}/")

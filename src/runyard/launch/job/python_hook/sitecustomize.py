@@ -44,6 +44,7 @@ def _run_the_hook_that_this_hides() -> None:
 if "WANDB_SWEEP_PARAM_PATH" in os.environ:
     __import__("runyard_wandb").install()
 __import__("runyard_pipes").install()
+__import__("runyard_uncaught").install()
 if "RUNYARD_PROJECT_ATTACHMENTS" in os.environ:
     __import__("runyard_writes").install()
 if "RUNYARD_WATCH" in os.environ:
