@@ -23,6 +23,7 @@ import psutil
 
 HOSTS = ("login", "node1", "node2")
 NODES = HOSTS[1:]
+OUTSIDE = ("jump", "laptop")  # the engine `ssh` adds these
 ENGINES = ("slurm", "ray")  # cluster_NAME.py has start(cluster, **options), which returns variables
 
 _BECOME_HOST = """
@@ -92,7 +93,7 @@ class Cluster:
     @staticmethod
     def address(host):
         """On the interface eth0."""
-        return f"10.77.0.{HOSTS.index(host) + 10}"
+        return "10.78.0.2" if host == "laptop" else f"10.77.0.{(*HOSTS, *OUTSIDE).index(host) + 10}"
 
     def command(self, host, *words):
         """The words, made to run on a host. The process keeps its pid, so signals reach it."""
@@ -146,23 +147,28 @@ class Cluster:
         finally:
             self.run(host, "nft", "delete", "table", "inet", "cut")
 
+    def add_host(self, host):
+        """With no interface yet. Returns the pid by which `ip` knows its network."""
+        holder = subprocess.Popen(
+            ["unshare", "--net", "--uts", "--mount", "sh", "-c", _BECOME_HOST, host, self.folder],
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        with holder.stdout:
+            assert (said := holder.stdout.readline()) == b"ready\n", said
+        self._state["holders"][host] = [holder.pid, _born(psutil.Process(holder.pid))]
+        self._save()
+        return holder.pid
+
     def _make_hosts(self):
         self.folder.mkdir(parents=True, exist_ok=True)
-        names = "".join(f"{self.address(host)} {host}\n" for host in HOSTS)
+        names = "".join(f"{self.address(host)} {host}\n" for host in (*HOSTS, *OUTSIDE))
         (self.folder / "hosts").write_text(f"127.0.0.1 localhost\n{names}")
         for host in HOSTS:
-            holder = subprocess.Popen(
-                ["unshare", "--net", "--uts", "--mount", "sh", "-c", _BECOME_HOST, host, self.folder],
-                cwd="/",
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
-            with holder.stdout:
-                assert (said := holder.stdout.readline()) == b"ready\n", said
-            self._state["holders"][host] = [holder.pid, _born(psutil.Process(holder.pid))]
-            self._save()
+            self.add_host(host)
         switch = ["link add eth0 type bridge"]
         for node in NODES:
             switch.append(f"link add {node} type veth peer name eth0 netns {self._holder(node).pid}")
@@ -205,7 +211,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("action", choices=["start", "run", "stop"])
     parser.add_argument("folder")
-    parser.add_argument("--host", choices=HOSTS, default="login", help="where `run` runs its command")
+    parser.add_argument(
+        "--host", choices=(*HOSTS, *OUTSIDE), default="login", help="where `run` runs its command"
+    )
     for engine in ENGINES:
         parser.add_argument(f"--{engine}", action="store_true", help="start this engine (default: both)")
     arguments = parser.parse_args(sys.argv[1:split])

@@ -79,6 +79,8 @@ def doctor(words: tuple[str, ...], on: str | None, as_json: bool) -> int:
 def _run_survey(words: tuple[str, ...], target: "Target", home: "Home") -> "Run":
     from runyard.cli.foreground import carry_out
     from runyard.launch.job.own_recipe import own_recipe_jobs
+    from runyard.launch.ssh.manage import bring_home
+    from runyard.launch.ssh.submit import start
     from runyard.launch.submit.run import pending_in_order, submit
     from runyard.launch.submit.submission import Submission
     from runyard.plan.planner import Invocation, make_plan
@@ -86,17 +88,21 @@ def _run_survey(words: tuple[str, ...], target: "Target", home: "Home") -> "Run"
 
     gpus = dict(word.split("=", 1) for word in words).get("resources.gpus", "")
     defaults = [f"resources.processes={gpus}"] if gpus.isdecimal() and int(gpus) else []
-    defaults += [] if target.is_local else ["resources.nodes=2"]
+    defaults += [] if target.backend == "local" else ["resources.nodes=2"]
     home.create()
     with tempfile.TemporaryDirectory() as scratch:
         (file := Path(scratch, "doctor.json")).write_text(json.dumps({**_JOB, "directory": str(home.path)}))
         invocation = Invocation(spec=str(file), overrides=[*defaults, *words])
         plan = make_plan(invocation, own_recipe_jobs(Secrets()))
         submission = Submission(home, plan.secrets, target)
-        submit(submission, pending_in_order(submission, plan, again=True), in_place=True)
+        if target.is_remote:
+            start(submission, plan, again=True, in_place=True)
+        else:
+            submit(submission, pending_in_order(submission, plan, again=True), in_place=True)
     with contextlib.redirect_stdout(sys.stderr):
         if (code := carry_out(submission, detached=False, as_json=False)) > 1:
             sys.exit(code)  # by a signal
+    bring_home([submission.runs[0]])
     return submission.runs[0]
 
 

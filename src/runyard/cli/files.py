@@ -9,6 +9,7 @@ from runyard.base.units import count, format_size
 from runyard.cli.completion import complete_runs
 from runyard.cli.output import format_table, json_option, print_json, visible
 from runyard.store.home import Home
+from runyard.store.remote_homes import RemoteHome
 from runyard.store.run import Run
 from runyard.store.run_files import written_files
 
@@ -29,6 +30,10 @@ def files(reference: str, attempt: int | None, as_json: bool) -> None:
     if attempt is not None and not chosen:
         raise click.BadParameter(f"run {run.id} has no attempt {attempt}.", param_hint="--attempt")
     written = written_files(run, *chosen)
+    if not chosen and (remote := RemoteHome.holding(run.latest())):
+        from runyard.launch.ssh.manage import files_of
+
+        written = files_of(remote, run) or written
     if as_json:
         print_json([{"path": one.path, "size": one.size, "location": str(one.location)} for one in written])
     elif written:

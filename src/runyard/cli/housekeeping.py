@@ -13,6 +13,7 @@ from runyard.base.places import absolute, cache_dir
 from runyard.base.units import count, format_size
 from runyard.cli.completion import complete_runs, runs_argument
 from runyard.cli.output import format_table, json_option, print_json, visible
+from runyard.launch.backend.interface import refresh
 from runyard.launch.host.process_tree import processes_of
 from runyard.launch.project.fingerprints import named_paths
 from runyard.launch.project.workspace import Workspace
@@ -23,6 +24,7 @@ from runyard.store.home import Home
 from runyard.store.pack import pack as write_pack
 from runyard.store.pack import unpack
 from runyard.store.records import DamagedRecord, RunRecord
+from runyard.store.remote_homes import remote_homes
 from runyard.store.run import Run
 from runyard.store.status import LIVE, state_of, summarize_all
 from runyard.store.sweeps import Sweep
@@ -36,7 +38,7 @@ _ARCHIVES = (".tar", ".gz", ".tgz", ".zip", ".pack", ".runyard")
 @click.option("--force", "-f", is_flag=True, help="Also remove runs whose files other runs read.")
 def rm(references: tuple[str, ...], yes: bool, force: bool) -> None:
     """Remove runs for good. A live run is refused, links are never followed, and forks are unharmed."""
-    home = Home.find()
+    refresh(home := Home.find())
     sweeps = [sweep for reference in references if (sweep := home.sweep(reference))]
     doomed = {run.id: run for run in home.select(word for word in references if home.sweep(word) is None)}
     doomed |= {run.id: run for run in _only_in(sweeps, home)}
@@ -51,6 +53,10 @@ def rm(references: tuple[str, ...], yes: bool, force: bool) -> None:
             )
     if len(doomed) > 1 and not (yes or force) and sys.stdin.isatty():
         click.confirm(f"Remove {count(len(doomed), 'run')} for good?", abort=True, err=True)
+    if remote_homes(home.path):
+        from runyard.launch.ssh.manage import remove
+
+        remove(home.path, list(doomed.values()), sweeps, force=force)
     for path in [*(run.path for run in doomed.values()), *(sweep.path for sweep in sweeps)]:
         remove_tree(path)
     notice(f"Removed {count(len(doomed), 'run')}.")
@@ -158,6 +164,10 @@ def pack(references: tuple[str, ...], output: Path | None, with_data: bool) -> N
         references, output = references[:-1], Path(references[-1])
     home = Home.find()
     runs = home.select(references)
+    if remote_homes(home.path):
+        from runyard.launch.ssh.manage import bring_home
+
+        bring_home(runs)
     sweeps = list(dict.fromkeys(filter(None, map(home.sweep, references))))
     output = output or Path(f"run-{runs[0].id}.tar")
     if output.exists():

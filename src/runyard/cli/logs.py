@@ -34,7 +34,8 @@ _TAIL_BYTES_A_LINE = 2000
 )
 def logs(reference: str, follow: bool, lines: int | None, rank: str) -> None:
     """Print what a run has printed, over all its attempts."""
-    run = (home := Home.find()).run(reference)
+    refresh(home := Home.find())
+    run = home.run(reference)
     followers = [LogFollower(run, 1, number) for number in _ranks_named(rank, run)]
     for follower in followers if lines is not None else ():
         follower.skip_to_last(lines or 0)

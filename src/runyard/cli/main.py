@@ -44,6 +44,7 @@ _SECTIONS = {
     "Manage": {
         "wait": ("manage:wait", "Wait for runs to end."),
         "cancel": ("manage:cancel", "End queued or running runs."),
+        "pull": ("pull:pull", "Fetch the files of a run on another machine."),
         "tag": ("manage:tag", "Add or remove a run's tags."),
         "note": ("manage:note", "Add a note to a run."),
         "rm": ("housekeeping:rm", "Remove runs."),

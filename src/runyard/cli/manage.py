@@ -8,12 +8,13 @@ from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.cli.completion import complete_runs, runs_argument
 from runyard.cli.output import json_option, visible
-from runyard.launch.backend.interface import backend_of, refresh
+from runyard.launch.backend.interface import refresh
 from runyard.spec.secret_files import redact
 from runyard.spec.secrets import Secrets
 from runyard.store import records
 from runyard.store.home import Home
 from runyard.store.records import Labels
+from runyard.store.remote_homes import remote_homes
 from runyard.store.status import LIVE, state_of, summarize, summarize_all
 
 _POLL_SECONDS = 0.1
@@ -56,19 +57,15 @@ def wait(references: tuple[str, ...], timeout: float | None, as_json: bool) -> i
 @runs_argument(required=True)
 def cancel(references: tuple[str, ...]) -> None:
     """End queued or running runs, and wait until their processes are gone. A recipe saves first."""
-    from runyard.launch.backend.cancel import request_cancel
+    from runyard.launch.backend.wait import cancel_and_wait
 
-    runs = (home := Home.find()).select(references)
+    runs = here = (home := Home.find()).select(references)
     live = [run for run in runs if state_of(run).status in (*LIVE, "lost")]
-    remaining = live[::-1]  # the queued ones first, so that none starts in the place of one that ends
-    while remaining:
-        going = [run for run in remaining if request_cancel(run)]
-        ended = set(remaining) - set(going)
-        for target in {(found := run.latest().request().target).backend: found for run in ended}.values():
-            backend_of(target).cancel(list(ended))
-        if remaining := going:
-            time.sleep(_POLL_SECONDS)
-            refresh(home)
+    if remote_homes(home.path):
+        from runyard.launch.ssh import manage
+
+        here = manage.cancel(runs)
+    cancel_and_wait(home, here)
     for run in live or runs[:20]:
         notice(f"run {run.id} {'is' if live else 'had already ended:'} {state_of(run).status}")
 

@@ -14,6 +14,7 @@ from runyard.cli.output import json_option
 from runyard.cli.plan import JobCommand, takes_a_plan
 from runyard.cli.targets import on_option, target_of
 from runyard.launch.backend.interface import refresh
+from runyard.store.remote_homes import remote_homes
 from runyard.store.repair import repair, repaired
 from runyard.store.status import SETTLED, state_of
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from runyard.spec.secrets import Secrets
     from runyard.spec.target import Target
     from runyard.store.home import Home
+    from runyard.store.run import Run
 
 _detach_option = click.option(
     "--detach", "-d", is_flag=True, help="Return at once; the runs go on without this terminal."
@@ -70,8 +72,18 @@ def run(
     terminal = _terminal_for(made, target, detach) if interactive else None
     refuse_piped_input(made.jobs)
     submission = Submission(Home.find(), made.secrets, target, terminal)
-    refresh(submission.home)
-    submit(submission, pending_in_order(submission, made, again=again), in_place=in_place)
+    if target.is_remote:
+        from runyard.launch.ssh.submit import start
+
+        start(submission, made, again=again, in_place=in_place)
+    else:
+        refresh(submission.home)
+        in_order = pending_in_order(submission, made, again=again)
+        if remote_homes(submission.home.path):
+            from runyard.launch.ssh.submit import bring_named_runs
+
+            bring_named_runs(submission.home, in_order)
+        submit(submission, in_order, in_place=in_place)
     return carry_out(submission, detached=detach, as_json=as_json)
 
 
@@ -120,8 +132,8 @@ def resume(
     """
     from runyard.cli.foreground import carry_out
     from runyard.cli.piped_input import refuse_piped_input
-    from runyard.launch.submit.resume import ResumeOptions, resume_runs
-    from runyard.launch.submit.resume_sweep import resume_sweep
+    from runyard.launch.submit.resume import ResumeOptions
+    from runyard.launch.submit.resume_sweep import resume_all
     from runyard.launch.submit.submission import Submission
 
     references, home, secrets, overrides = _begin(words)
@@ -140,10 +152,13 @@ def resume(
     unfinished = [run for run in (*runs, *trials) if state_of(run).status not in SETTLED]
     refuse_piped_input(run.record().job for run in unfinished or runs)
     submission = Submission(home, secrets, target_of(unfinished or runs or trials[-1:], on))
-    for sweep in sweeps:
-        resume_sweep(submission, sweep, options, max_trials, added)
-    taken = {run.id for run in submission.runs}
-    resume_runs(submission, [run for run in runs if run.id not in taken], options)
+    if submission.target.is_remote:
+        from runyard.launch.ssh.submit import resume as resume_there
+
+        resume_there(submission, runs, sweeps, options, max_trials, added)
+    else:
+        _bring_home(home, [*runs, *trials])
+        resume_all(submission, runs, sweeps, options, max_trials, added)
     return carry_out(submission, detached=detach, as_json=as_json)
 
 
@@ -192,10 +207,28 @@ def fork(
     parent, added = home.run(references[0]), click.get_current_context().meta["command"]
     refuse_piped_input([parent.record().job])
     submission = Submission(home, secrets, target_of([parent], on))
-    fork_run(
-        submission, parent, overrides, added, at=at, current_code=code == "current", with_files=with_files
-    )
+    is_current = code == "current"
+    if submission.target.is_remote:
+        from runyard.launch.ssh.submit import fork as fork_there
+
+        fork_there(
+            submission, parent, overrides, added, at=at, current_code=is_current, with_files=with_files
+        )
+    else:
+        _bring_home(home, [parent], only_needs=at is None and not with_files)
+        fork_run(submission, parent, overrides, added, at=at, current_code=is_current, with_files=with_files)
     return carry_out(submission, detached=detach, as_json=as_json)
+
+
+def _bring_home(home: "Home", runs: list["Run"], *, only_needs: bool = False) -> None:
+    """Those that are behind ssh, and what they need, to go on from here."""
+    if remote_homes(home.path):
+        from runyard.launch.ssh.manage import bring_home
+
+        needed = home.existing(
+            {one for run in runs for found in run.record().needs.values() for one in found}
+        )
+        bring_home(needed + [run for run in runs if not only_needs or run.record().weights])
 
 
 def _brought_home(reference: str, home: "Home") -> str:

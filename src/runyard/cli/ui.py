@@ -1,11 +1,19 @@
 """`ui`."""
 
+import contextlib
 import os
 import socket
+import threading
+import time
+from typing import TYPE_CHECKING
 
 import click
 
 from runyard.base.console import notice
+from runyard.base.errors import RunyardError
+
+if TYPE_CHECKING:
+    from runyard.store.home import Home
 
 
 @click.command()
@@ -27,4 +35,15 @@ def ui(port: int | None) -> None:
         tunnel = f"ssh -N -L {server.port}:{HOST}:{server.port} {socket.gethostname()}"
         notice(f"From your own computer, first: {tunnel}")
     print(server.address, flush=True)
+    threading.Thread(target=_keep_fresh, args=(home,), daemon=True).start()
     server.serve()
+
+
+def _keep_fresh(home: "Home") -> None:
+    """The page only reads, so the news of clusters is fetched beside it."""
+    from runyard.launch.backend.interface import refresh
+
+    while True:
+        with contextlib.suppress(OSError, RunyardError):
+            refresh(home)
+        time.sleep(0.5)

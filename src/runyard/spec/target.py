@@ -29,6 +29,17 @@ class RaySettings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     ray_resources: dict[str, float] = {}  # per node
 
 
+class SshSettings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """In front of any backend. docs/ssh.md describes each setting."""
+
+    destination: str = ""  # `ssh:` in runyard.yaml
+    folder: str = "~/.local/share/runyard"
+    paths: dict[str, str] = {}  # where data of this machine is to be found there
+    send_env: list[str] = []
+    max_upload: int = 1 << 30
+    sync_interval: float = 2.0
+
+
 class BackendTraits(NamedTuple):
     """What a reader of records must know of a backend, which it never loads."""
 
@@ -43,9 +54,9 @@ _TRAITS: dict[BackendName, BackendTraits] = {
     "ray": BackendTraits("Ray", "launcher"),
 }
 # Each is a field of `Target`. A backend's own section has the backend's name.
-_SECTIONS: dict[str, type[msgspec.Struct]] = {"slurm": SlurmSettings, "ray": RaySettings}
+_SECTIONS: dict[str, type[msgspec.Struct]] = {"slurm": SlurmSettings, "ray": RaySettings, "ssh": SshSettings}
 _SECTION_OF = {key: name for name, section in _SECTIONS.items() for key in section.__struct_fields__}
-_ONLY_ON_CLUSTERS = ("python", "setup", "gpu_type")
+_ONLY_ON_CLUSTERS = ("python", "setup")
 
 
 # Unknown fields are how `records.read` recognises a target that was stored without sections.
@@ -63,10 +74,16 @@ class Target(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forb
     gpu_type: str | None = None
     slurm: SlurmSettings = SlurmSettings()
     ray: RaySettings = RaySettings()
+    ssh: SshSettings = SshSettings()
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether the backend is behind ssh, with a home of its own."""
+        return bool(self.ssh.destination)
 
     @property
     def is_local(self) -> bool:
-        return self.backend == "local"
+        return self.backend == "local" and not self.is_remote
 
     @property
     def traits(self) -> BackendTraits:
@@ -74,6 +91,10 @@ class Target(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forb
 
     def takes(self, key: str, value: object) -> bool:
         """Whether a setting of runyard.yaml means anything on this backend."""
+        if _SECTION_OF.get(key) == "ssh":
+            return self.is_remote
+        if key == "gpu_type":
+            return self.backend != "local"
         if key in _SECTION_OF:
             return _SECTION_OF[key] == self.backend
         if (key, value) == ("container", "pyxis"):
@@ -87,6 +108,8 @@ LOCAL = Target()
 def in_sections(flat: dict[str, Any]) -> dict[str, Any]:
     """`Target`'s fields, from the flat keys of runyard.yaml or of a record of 0.1.0."""
     fields = {key: value for key, value in flat.items() if key in Target.__struct_fields__}
+    if isinstance(fields.get("ssh"), str):
+        fields["ssh"] = {"destination": fields["ssh"]}
     for key, value in flat.items():
         if section := _SECTION_OF.get(key):
             fields[section] = {**fields.get(section, {}), key: value}

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import stat
 from pathlib import Path
 from typing import Annotated, Any, get_args
@@ -16,7 +17,7 @@ from runyard.spec.job_file import Duration, Several
 from runyard.spec.pasted import read_text
 from runyard.spec.secrets import Secrets
 from runyard.spec.settings import Settings, located, validate
-from runyard.spec.target import BackendName, Runtime, Target, in_sections
+from runyard.spec.target import BackendName, Runtime, SshSettings, Target, in_sections
 from runyard.spec.values import as_text
 from runyard.spec.yaml_tree import LinedDict, load_yaml, places_of
 
@@ -27,6 +28,11 @@ _BACKENDS = get_args(BackendName)
 def _one_line(text: str) -> str:
     if not text.strip() or not text.isprintable():
         raise ValueError(f"{text!r} is not one line of text")
+    return text
+
+
+def _ssh_words(text: str) -> str:
+    shlex.split(text)  # refuses an open quote
     return text
 
 
@@ -59,16 +65,25 @@ class TargetSettings(Settings):
     address: Line | None = None
     autoscaling: bool | None = None
     ray_resources: dict[str, Annotated[float, Field(gt=0)]] | None = None
+    ssh: Annotated[Line, AfterValidator(_ssh_words)] | None = None
+    folder: Line | None = None
+    paths: dict[str, Line] | None = None
+    send_env: Annotated[list[Line] | None, Several] = None
+    max_upload: Memory | None = None
+    sync_interval: Duration | None = None
 
 
 def find_target(name: str, near: Path | None = None, recorded: Target | None = None) -> Target:
     """The project's settings win over the user's, key by key. `recorded` serves if no file has the name."""
     known: dict[str, dict[str, Any]] = {}
+    folders: dict[str, Path] = {}  # of the file that gave each of this target's settings
     places: dict[str, str] = {}
     for path in filter(None, (_user_file(), _project_file(near))):
         for found, settings, where in _read(path):
             known[found] = {**known.get(found, {}), **settings}
-            places |= where if found == name else {}
+            if found == name:
+                places |= where
+                folders |= dict.fromkeys(settings, path.parent)
     if name not in known and name not in _BACKENDS:
         if recorded is not None:
             return recorded
@@ -77,6 +92,8 @@ def find_target(name: str, near: Path | None = None, recorded: Target | None = N
     settings = {**({"backend": name} if name in _BACKENDS else {}), **known.get(name, {})}
     if "backend" not in settings:
         raise UserError(located(places[""], f"the target {name} needs a backend: {', '.join(_BACKENDS)}."))
+    if "/" in settings.get("python", "") and "ssh" not in settings:
+        settings["python"] = absolute(settings["python"], folders["python"])
     target = msgspec.convert(in_sections({"name": name, **settings}), Target)
     for key, value in settings.items():
         if problem := _problem(target, key, value):
@@ -86,9 +103,13 @@ def find_target(name: str, near: Path | None = None, recorded: Target | None = N
 
 def _problem(target: Target, key: str, value: Any) -> str | None:
     if not target.takes(key, value):
+        if key in SshSettings.__struct_fields__:
+            return f"{key} has no meaning without `ssh:`"
         return f"{key}: {as_text(value)} has no meaning on the {target.backend} backend"
     if key == "memory" and value < 2**20:
         return f"memory: {value} needs a unit, as in 16G"
+    if key == "paths" and (odd := [far for far in value.values() if not far.startswith(("/", "~/"))]):
+        return f"paths: '{odd[0]}' is on the other machine, so it starts with / or ~/"
     if key == "runs_at_once" and value > target.slurm.runs_per_job:
         return f"runs_at_once is more than runs_per_job, which is {target.slurm.runs_per_job}"
     if key == "sbatch" and (odd := [line for line in value if not line.startswith("-")]):
@@ -141,8 +162,8 @@ def _read_target(name: str, tree: Any, path: Path, line: int) -> tuple[str, dict
         raise UserError(f"{places['']}: the target {name} is a mapping, with keys such as `backend:`.")
     checked = validate(TargetSettings, tree or {}, lambda key: places.get(key.split(".")[0], places[""]))
     settings = checked.model_dump(exclude_none=True)
-    if "/" in settings.get("python", ""):
-        settings["python"] = absolute(settings["python"], path.parent)
+    if "paths" in settings:
+        settings["paths"] = {absolute(near, path.parent): far for near, far in settings["paths"].items()}
     for point, source in settings.get("mounts", {}).items():
         local, mode = re.split(r"(?=:r[ow]$)|$", source, maxsplit=1)
         settings["mounts"][point] = absolute(local, path.parent) + mode

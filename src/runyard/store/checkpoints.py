@@ -13,6 +13,7 @@ from runyard.base.errors import RunyardError, UserError
 from runyard.base.files import file_digest, link_or_copy, remove_tree, sync, walk_files
 from runyard.store import records
 from runyard.store.records import FORMAT, DamagedRecord, Record
+from runyard.store.remote_homes import report_of
 from runyard.store.run import Attempt, Run, counted_steps
 
 MANIFEST = "manifest.json"
@@ -148,7 +149,8 @@ def choose(run: Run, at: str) -> Checkpoint:
     """The verified checkpoint that `last`, `best` or a step number names."""
     stored = checkpoints(run)
     if not stored:
-        raise UserError(f"run {run.id} has no checkpoint.")
+        there = f" here. First: runyard pull {run.id}" if report_of(run.latest()) else "."
+        raise UserError(f"run {run.id} has no checkpoint{there}")
     if at == "last":
         candidates = stored[::-1]
     elif at == "best":

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from runyard.base.console import notice
+from runyard.base.units import format_duration
 from runyard.store.evaluations import with_evaluations
-from runyard.store.launchers import Launcher, is_fresh, waiting_reason
+from runyard.store.launchers import STALE_SECONDS, Launcher, is_fresh, waiting_reason
 from runyard.store.metrics import last_values
 from runyard.store.records import Cause, DamagedRecord, Failure, Outcome, RunRecord, Start, Status, Values
+from runyard.store.remote_homes import RemoteHome, Report, report_of
 from runyard.store.run import Attempt, Run
 from runyard.store.tickets import Sighting, Slot, slot_of
 
@@ -47,6 +49,7 @@ class State(NamedTuple):
     seconds: float | None = None
     outcome: Outcome | None = None
     news: JobNews | None = None  # where the reason ends with it
+    remark: str = ""  # of a run behind ssh: its reason in a few words
 
     @property
     def cause(self) -> Cause:
@@ -170,7 +173,21 @@ def _is_held(attempt: Attempt) -> bool:
     return request.target.traits.requeued_by == "launcher" and launcher.is_alive()
 
 
+def _reported_state(attempt: Attempt, report: Report) -> State:
+    """As its machine last told it, and how long ago if that may no longer hold."""
+    seconds = report.started and time.time() - report.started
+    contact = RemoteHome(attempt.run.path.parent, report.remote).contact()
+    age = time.time() - contact.answered
+    if report.status not in LIVE or not contact.answered or not (contact.silence or age > STALE_SECONDS):
+        return State(report.status, report.reason, seconds, remark=report.remark)
+    remark = f"as of {format_duration(round(age))} ago"
+    reason = "; ".join(filter(None, [report.reason, remark, contact.silence]))
+    return State(report.status, reason, seconds and seconds - age, remark=remark)
+
+
 def _unfinished_state(attempt: Attempt) -> State:
+    if (report := report_of(attempt)) is not None:
+        return _reported_state(attempt, report)
     if (start := attempt.start()) is None:
         # In this order, since a launcher ends only after it has handed its runs over or started them.
         has_launcher = Launcher(attempt.run.path.parent, attempt.request().launcher).is_alive()

@@ -13,6 +13,7 @@ from runyard.spec.target import Target
 from runyard.store.home import Home
 from runyard.store.launchers import Launcher
 from runyard.store.records import DamagedRecord
+from runyard.store.remote_homes import remote_homes
 from runyard.store.run import Attempt, Run
 from runyard.store.tickets import Ticket, open_tickets
 
@@ -23,6 +24,7 @@ _PLACES = {
     "local": "runyard.launch.local.backend:LocalBackend",
     "slurm": "runyard.launch.slurm.backend:SlurmBackend",
     "ray": "runyard.launch.ray.backend:RayBackend",
+    "ssh": "runyard.launch.ssh.backend:SshBackend",  # in front of any of those
 }
 
 
@@ -105,12 +107,12 @@ class Backend(abc.ABC):
 
 
 def backend_of(target: Target) -> Backend:
-    module, _, name = _PLACES[target.backend].partition(":")
+    module, _, name = _PLACES["ssh" if target.is_remote else target.backend].partition(":")
     return getattr(importlib.import_module(module), name)(target)
 
 
 def refresh(home: Home) -> None:
-    """Call this before looking at statuses, as often as you like. It is free if no ticket is open."""
+    """Call this before looking at statuses, as often as you like. It is free if no cluster has a run."""
     targets = {}
     for ticket in open_tickets(home.path):
         with contextlib.suppress(OSError, DamagedRecord):  # as in a home that is another user's
@@ -118,6 +120,9 @@ def refresh(home: Home) -> None:
             targets[target.backend] = target
     for target in targets.values():
         backend_of(target).poll(home)
+    with contextlib.suppress(OSError, DamagedRecord):
+        if due := next((remote for remote in remote_homes(home.path) if remote.is_due()), None):
+            backend_of(due.record().target).poll(home)
 
 
 @functools.cache

@@ -2,7 +2,8 @@
 
 import time
 
-from runyard.launch.backend.interface import Listener, refresh
+from runyard.launch.backend.cancel import request_cancel
+from runyard.launch.backend.interface import Listener, backend_of, refresh
 from runyard.launch.host.signals import Signals
 from runyard.store.home import Home
 from runyard.store.records import DamagedRecord
@@ -40,12 +41,25 @@ def follow(home: Home, runs: list[Run], listener: Listener) -> int | None:
     return signals.received
 
 
+def cancel_and_wait(home: Home, runs: list[Run]) -> None:
+    """The queued ones come first, so that none starts in the place of one that ends."""
+    remaining = [run for run in reversed(runs) if state_of(run).status in (*LIVE, "lost")]
+    while remaining:
+        going = [run for run in remaining if request_cancel(run)]
+        ended = set(remaining) - set(going)
+        for target in {(found := run.latest().request().target).backend: found for run in ended}.values():
+            backend_of(target).cancel(list(ended))
+        if remaining := going:
+            time.sleep(_POLL_SECONDS / 2)
+            refresh(home)
+
+
 def _waiting_for(state: State) -> str:
     """Without the job's id, which differs from trial to trial."""
     if state.status != "queued":
         return ""
     if (news := state.news) is None:
-        return state.reason
+        return f"for its cluster ({state.remark})" if state.remark else state.reason
     return f"for {news.scheduler}, where it is {news.condition()}" if news.is_pending else ""
 
 

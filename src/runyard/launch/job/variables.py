@@ -16,6 +16,7 @@ from runyard.store.records import RunRecord, Start
 from runyard.store.run import ATTEMPT_VARIABLE, Attempt
 
 PYTHON_HOOK = str(Path(__file__).parent / "python_hook")
+SOURCE = "RUNYARD_SOURCE"  # where runyard is behind ssh, which a job's own PYTHONPATH must not hide
 _NODE_TIMEOUT_SECONDS = 20.0
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "RUNYARD_LEADER")
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS")
@@ -51,6 +52,7 @@ def duration_of(job: Job, variable: str) -> float | None:
 def place_of(job: Job, workspace: Workspace | None, *, fills: bool = True) -> tuple[Path, dict[str, str]]:
     """The folder that the job starts in, made if need be, and the variables that point Python at it."""
     hooked = search_path(PYTHON_HOOK, env_of(job).get("PYTHONPATH", os.environ.get("PYTHONPATH")))
+    hooked = search_path(hooked, os.environ.get(SOURCE))
     if workspace is None:
         return Path(job.directory), {"PYTHONPATH": hooked}
     if fills:

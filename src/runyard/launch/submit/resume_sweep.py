@@ -27,6 +27,20 @@ from runyard.store.run import Run
 from runyard.store.sweeps import Sweep, SweepRecord
 
 
+def resume_all(
+    submission: Submission,
+    runs: list[Run],
+    sweeps: list[Sweep],
+    options: ResumeOptions,
+    max_trials: int | None,
+    added: Sequence[str],
+) -> None:
+    for sweep in sweeps:
+        resume_sweep(submission, sweep, options, max_trials, added)
+    taken = {run.id for run in submission.runs}
+    resume_runs(submission, [run for run in runs if run.id not in taken], options)
+
+
 def resume_sweep(
     submission: Submission, sweep: Sweep, options: ResumeOptions, max_trials: int | None, added: Sequence[str]
 ) -> None:

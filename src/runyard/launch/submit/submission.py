@@ -62,6 +62,10 @@ class Submission:
     def sweeps(self) -> Sequence[Sweep]:
         return self._sweeps
 
+    def add_attempts(self, attempts: Iterable[Attempt]) -> None:
+        """Those that another machine has queued for it."""
+        self._attempts += attempts
+
     def add_runs(self, runs: Iterable[Run]) -> None:
         self._runs += runs
 

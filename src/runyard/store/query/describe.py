@@ -182,6 +182,8 @@ def _describe_attempt(attempt: Attempt) -> dict[str, Any]:
 
 def remark(state: State) -> str | None:
     """In a few words: why a run waits, or that its cluster refused it. `show` has the whole reason."""
+    if state.remark:
+        return state.remark
     if state.status != "queued":
         return "not submitted" if state.cause == "unsubmitted" else None
     news = state.news

@@ -1,0 +1,104 @@
+"""Moves a run's files and checkpoints between this machine and the other."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+from runyard.base.errors import RunyardError
+from runyard.base.files import file_stamp, remove_tree, sync, walk_files
+from runyard.launch.ssh.messages import Adopt, Done, ListFiles, Listing, Receive, SweepNews
+from runyard.launch.ssh.mirror import is_mirrored, sweep_files
+from runyard.launch.ssh.paths import Paths, record_kind
+from runyard.launch.ssh.session import Session
+from runyard.store import records
+from runyard.store.run import Run
+from runyard.store.sweeps import Sweep
+
+_THE_JOBS = ("tree", "output")
+
+
+def pull(link: Session, run: Run, wanted: Sequence[str] = ()) -> tuple[list[Path], int]:
+    """Returns where the wanted files are, and the bytes that had to come.
+
+    Each file arrives beside the run first, so a cut leaves no half of one in it, and loses no progress.
+    """
+    with link.remote.turn(f"pull-{run.id}"):
+        found = link.ask(ListFiles(run.id, list(wanted)), Listing)
+        for name in (*found.files, *found.links, *found.folders):
+            _check_inside(name, found)
+        due = [name for name, stamp in found.files.items() if not _is_same(run.path / name, stamp)]
+        incoming = link.remote.path / "incoming" / str(run.id)
+        if due:
+            incoming.mkdir(parents=True, exist_ok=True)
+            far = f"{link.base}/runs/{run.id}"
+            link.connection.copy(incoming, far, due, upward=False, options=["--partial", "--ignore-times"])
+        if not wanted:
+            _remove_stale(run, found)
+        for name in found.folders:
+            _make_folder(run, name)
+        # A checkpoint's manifest comes last, as it did there.
+        for name in sorted(due, key=lambda name: name.endswith("manifest.json")):
+            if (incoming / name).is_file():
+                sync(incoming / name)
+                if (incoming / name).stat().st_size == found.files[name][0]:
+                    os.utime(incoming / name, ns=(found.files[name][1],) * 2)
+                (incoming / name).replace(_make_room(run, name))
+        for name, target in found.links.items():
+            (path := _make_room(run, name)).unlink(missing_ok=True)
+            path.symlink_to(target)
+        remove_tree(incoming)
+    return [run.path / name for name in found.named], sum(found.files[name][0] for name in due)
+
+
+def push(link: Session, run: Run, moved: list[str]) -> None:
+    """Give the other machine a copy of a run that is not live, under the same number."""
+    link.ask(Receive(run.id), Done)
+    options = ["-rl", "--partial", "--delete", "--exclude=/mounts", f"--link-dest=../../runs/{run.id}"]
+    link.connection.copy(run.path, f"{link.base}/incoming/{run.id}", [""], upward=True, options=options)
+    link.ask(Adopt(run.id, str(run.path.parent), moved), Done)
+
+
+def push_sweep(link: Session, sweep: Sweep, paths: Paths) -> None:
+    files = {}
+    for name, path in sweep_files(sweep).items():
+        kind = record_kind(name)
+        files[name] = (
+            records.encode(paths.outward(records.require(path, kind))) if kind else path.read_bytes()
+        )
+    link.ask(SweepNews(sweep.number, files), Done)
+
+
+def _is_same(path: Path, stamp: tuple[int, int]) -> bool:
+    return not path.is_symlink() and file_stamp(path) == stamp
+
+
+def _check_inside(name: str, found: Listing) -> None:
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts or (name in found.files and is_mirrored(name)):
+        raise RunyardError(f"the other machine named {name!r}, which is none of the run's files.")
+
+
+def _make_folder(run: Run, name: str) -> None:
+    """No link is followed, so nothing is written outside the run."""
+    folder = run.path
+    for part in PurePosixPath(name).parts:
+        folder /= part
+        if folder.is_symlink() or folder.is_file():
+            folder.unlink()
+        folder.mkdir(exist_ok=True)
+
+
+def _make_room(run: Run, name: str) -> Path:
+    _make_folder(run, os.path.dirname(name))
+    if (path := run.path / name).is_dir() and not path.is_symlink():
+        remove_tree(path)
+    return path
+
+
+def _remove_stale(run: Run, found: Listing) -> None:
+    """What the job has since deleted, or an earlier attempt wrote, is not among its files."""
+    for top in _THE_JOBS:
+        for path in [] if (run.path / top).is_symlink() else list(walk_files(run.path / top)):
+            name = str(path.relative_to(run.path))
+            if name not in found.files and name not in found.links:
+                path.unlink()
