@@ -1,6 +1,7 @@
 """What a script can ask of its run. Outside a run, each function does something harmless."""
 
 import functools
+import json
 import os
 import signal
 import threading
@@ -20,14 +21,14 @@ _stop_signalled = threading.Event()
 
 def config(defaults: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """The run's config, laid over `defaults`. Outside a run, the defaults alone."""
-    attempt = _attempt()
-    given = Secrets.from_environment().reveal(attempt.request().job.config) if attempt else {}
-    return merge(defaults or {}, given)
+    path = os.environ.get("RUNYARD_CONFIG")  # a restored run has this too
+    given = json.loads(Path(path).read_bytes()) if path and os.path.isfile(path) else {}
+    return merge(defaults or {}, Secrets.from_environment().reveal(given))
 
 
 def output_dir() -> Path:
     """The run's own folder for results, which is kept across attempts. Outside a run, the current folder."""
-    return attempt.run.output_dir if (attempt := _attempt()) else Path.cwd()
+    return Path(os.environ.get("RUNYARD_OUTPUT") or Path.cwd())
 
 
 def log(values: Mapping[str, Any] | None = None, /, step: int | None = None, **more: Any) -> None:

@@ -50,6 +50,7 @@ _SECTIONS = {
         "rm": ("housekeeping:rm", "Remove runs."),
         "gc": ("housekeeping:gc", "Free the space of old checkpoints, snapshots and caches."),
         "pack": ("housekeeping:pack", "Write a run, with its code, to one file."),
+        "restore": ("restore:restore", "Write a run's code, command and requirements to a folder."),
         "track": ("track:track", "Copy runs to TensorBoard or Weights & Biases."),
         "import": ("housekeeping:import_", "Add a packed run, or an UnsupervisedMT log, to your runs."),
         "data": ("data:data", "Convert, inspect and make data files."),

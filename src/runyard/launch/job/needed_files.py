@@ -1,5 +1,6 @@
 """The files that a job gets from other runs: those of its needs, of its parent, and that `run:` names."""
 
+import hashlib
 import os
 import shutil
 from collections import Counter
@@ -93,7 +94,14 @@ def has_files_to_continue(run: Run, job: Job) -> bool:
 class ReferencedFiles:
     """Gives each `run:` reference a path through which the other run's file cannot be changed."""
 
-    def __init__(self, attempt: Attempt, record: RunRecord, view: Callable[[Path], Path | None]) -> None:
+    def __init__(
+        self,
+        attempt: Attempt,
+        record: RunRecord,
+        view: Callable[[Path], Path | None],
+        copies: Path | None = None,
+    ) -> None:
+        self._copies = copies or attempt.path / _COPIES
         self._attempt, self._record, self._view = attempt, record, view
         self._paths: dict[Reference, str] = {}
 
@@ -121,7 +129,7 @@ class ReferencedFiles:
         return runs[0]
 
     def _copy(self, run: Run, location: Path) -> Path:
-        copy = self._attempt.path / _COPIES / str(run.id) / location.relative_to(run.path)
+        copy = self._copies / str(run.id) / _short_digest(location) / location.name
         if not copy.exists():  # node 0 makes it, before any other node asks
             copy.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             if location.is_dir():
@@ -129,3 +137,8 @@ class ReferencedFiles:
             else:
                 clone_or_copy(location, copy)
         return copy
+
+
+def _short_digest(path: Path) -> str:
+    """Tells apart files of one name, and is the same on every node."""
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:8]
