@@ -38,6 +38,7 @@ NodeName=node[1-2] CPUs=4 RealMemory=4000 Gres=gpu:fake:2 Features=test
 PartitionName=main Nodes=ALL Default=YES
 PartitionName=graceful Nodes=ALL GraceTime=120
 PartitionName=urgent Nodes=ALL PriorityTier=2
+PartitionName=cpus-by-gpu Nodes=ALL DefCpuPerGPU=2
 PartitionName=closed Nodes=ALL State=DOWN
 """
 

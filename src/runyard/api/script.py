@@ -33,7 +33,7 @@ def output_dir() -> Path:
 
 def log(values: Mapping[str, Any] | None = None, /, step: int | None = None, **more: Any) -> None:
     """Record numbers, which may be one-element tensors. Without `step`, it advances when a name repeats."""
-    if (attempt := _attempt()) is None or os.environ.get("RANK", "0") != "0":
+    if (attempt := _attempt()) is None or os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0")) != "0":
         return
     given = {name: _unwrapped(value) for name, value in flatten({**(values or {}), **more}).items()}
     found = numbers_in(given)

@@ -33,6 +33,13 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def revalidate(*folders: str | Path) -> None:
+    """NFS remembers for up to a minute that a file was missing, unless its folder is opened again."""
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            os.close(os.open(folder, os.O_RDONLY))
+
+
 @contextlib.contextmanager
 def replacing(path: Path, readers: Readers = "all") -> Iterator[Path]:
     """Yield a temporary path to write, which then takes the place of `path` whole or not at all."""

@@ -91,6 +91,7 @@ def takes_a_plan(function: Callable[..., Any]) -> Callable[..., Any]:
     ) -> Any:
         from runyard.plan.planner import Invocation, make_plan
         from runyard.spec.secrets import Secrets
+        from runyard.spec.target_file import default_notify
 
         has_spec = bool(words) and ("=" not in words[0] or os.path.isfile(words[0]))
         target = target_named(on or "local", Path(words[0]).parent if has_spec else None)
@@ -101,6 +102,7 @@ def takes_a_plan(function: Callable[..., Any]) -> Callable[..., Any]:
             sweeps=sweeps,
             max_trials=max_trials,
             recipe=recipe,
+            notify=default_notify(Path(words[0]).parent if has_spec else None),
             may_fetch=click.get_current_context().command.name == "run",
             configs=[name for names in configs for name in names.split(",")],
             mounts=[*(f"{path}={local}" for path, local in target.mounts.items()), *mounts],
@@ -116,6 +118,8 @@ def takes_a_plan(function: Callable[..., Any]) -> Callable[..., Any]:
         unused = [
             f"The image {image} is not used: the job runs in the current environment." for image in images
         ]
+        if target.backend != "slurm" and (options := made.jobs[0].sbatch):
+            unused.append(f"Only Slurm takes {' '.join(options)}.")
         for note in [*made.notes, *unused]:
             notice(f"note: {visible(note)}")
         return function(made, target, **rest)
@@ -192,6 +196,8 @@ def job_facts(job: Job) -> list[tuple[str, str]]:
         *(("env", f"{name}={value}") for name, value in env_of(job).items()),
         *(("mount", f"{path} {_holding(mount)}") for path, mount in job.mounts.items()),
         ("image", job.image or ""),
+        ("sbatch", " ".join(job.sbatch)),
+        *(("notify", entry) for entry in job.notify),
         ("needs", ", ".join(job.needs)),
     ]
     return [(label, visible(text)) for label, text in facts if text]

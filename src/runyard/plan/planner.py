@@ -40,6 +40,7 @@ class Invocation:
     recipe: str | None = None
     configs: Sequence[str] = ()  # the named configs to take from the file
     mounts: Sequence[str] = ()  # PATH=LOCAL
+    notify: object = None  # runyard.yaml's, for the jobs that have none
     may_fetch: bool = False  # `run` fetches a config that a file names by URL; `plan` does not
 
 
@@ -81,6 +82,8 @@ def make_plan(invocation: Invocation, own_recipe_jobs: OwnRecipeJobs) -> Plan:
     plan = Plan()
     overrides = conceal(_all_overrides(invocation), plan.secrets)
     plan.file, drafts = _read(invocation, overrides, plan.secrets)
+    if notify := plan.secrets.conceal(invocation.notify, "notify"):
+        drafts = [dataclasses.replace(draft, data={"notify": notify, **draft.data}) for draft in drafts]
     total = 0
     wanted = [
         override for override in overrides if any(_has_setting(draft, override.key) for draft in drafts)
@@ -103,7 +106,7 @@ def make_plan(invocation: Invocation, own_recipe_jobs: OwnRecipeJobs) -> Plan:
         plan.groups.append(Group(blueprint, values, jobs))
         plan.notes += _notes_on(plan.groups[-1])
         plan.missing += missing_for(jobs[0], blueprint.draft)
-    for name in plan.secrets.unresolved([group.jobs[0] for group in plan.groups]):
+    for name in plan.secrets.unresolved([group.jobs[0].but(notify=[]) for group in plan.groups]):
         plan.missing.append(f"the secret {name}, from a variable of that name.")
     plan.notes = list(map(plan.secrets.scrub, dict.fromkeys(plan.notes)))
     plan.missing = list(dict.fromkeys(plan.missing))

@@ -42,7 +42,7 @@ def stand_in(
     resources = {
         key: value
         for key, value in (draft.data.get("resources") or {}).items()
-        if key == "time" or typed & {"resources", f"resources.{key}"}
+        if key == "time" or "sbatch" in draft.data or typed & {"resources", f"resources.{key}"}
     }
     if dropped := [key for key in ("cpus", "memory") if getattr(filed, key) and key not in resources]:
         notes.append(

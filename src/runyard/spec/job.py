@@ -23,12 +23,12 @@ class Resources(msgspec.Struct, frozen=True, kw_only=True):
     processes: int | None = None  # per node
     memory: int | None = None  # bytes
     time: float | None = None  # seconds
-    launcher: Literal["none"] | None = None  # "none": the command runs once, and starts its own processes
+    launcher: Literal["none", "srun"] | None = None  # the command runs once, and starts its own processes
 
     @property
     def local_ranks(self) -> int:
         """How many copies of the job runyard starts on a node that runs any."""
-        return 1 if self.launcher == "none" else self.processes or 1
+        return 1 if self.launcher else self.processes or 1
 
 
 class Mount(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -73,6 +73,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     metric_patterns: list[str] = []
     tags: list[str] = []
     track: list[Tracker] = []
+    sbatch: list[str] = []
+    notify: list[str] = []
     notes: list[str] = []  # from translating another program's flags; the planner takes them out
     missing: list[str] = []  # likewise: what those flags still need before the job can run
 

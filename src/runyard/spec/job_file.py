@@ -98,8 +98,8 @@ class ResourceSettings(Settings):
     """On each node, such as 16G."""
     time: Duration | None = None
     """The limit of one attempt, such as 4h."""
-    launcher: Literal["none"] | None = None
-    """`none` runs the command once, with a host file for its own mpirun."""
+    launcher: Literal["none", "srun"] | None = None
+    """`none` runs the command once, with a host file for its own mpirun; `srun`, as sbatch would."""
 
     @model_validator(mode="after")
     def _shares_one_gpu_at_most(self) -> Self:
@@ -183,6 +183,10 @@ class JobFile(Settings):
     """Labels to filter by."""
     track: Annotated[list[Tracker], Several] = Field(default_factory=list)
     """Trackers that get a copy of the metrics."""
+    sbatch: Annotated[list[str], Several] = Field(default_factory=list)
+    """More options for Slurm's sbatch. A target's own replace them."""
+    notify: Annotated[list[str], Several] = Field(default_factory=list)
+    """Commands or webhooks, called when the run or its sweep ends."""
 
     @model_validator(mode="after")
     def _runs_one_thing(self) -> Self:
@@ -222,6 +226,8 @@ class JobFile(Settings):
             metric_patterns=self.metrics,
             tags=self.tags,
             track=list(dict.fromkeys(self.track)),
+            sbatch=self.sbatch,
+            notify=self.notify,
         )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from runyard.base.text import decode_log
+from runyard.spec.notify import addresses_in
 from runyard.spec.secret_rules import is_random, tokens_in
 from runyard.spec.secrets import (
     Secrets,
@@ -78,7 +79,7 @@ def learn_from_secret_files(root: Path, paths: Iterable[str], secrets: Secrets) 
 
 def written_in(text: str) -> Secrets:
     """The secrets that stand in source code or any other text."""
-    secrets = Secrets()
+    secrets = Secrets(addresses_in(text))
     for match in _assignments(text):
         if _assigns_secret(match):
             secrets.add(f"file_{match['name']}", match["value"])

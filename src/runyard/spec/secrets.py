@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
+from runyard.spec.notify import is_webhook, secret_name
 from runyard.spec.secret_rules import is_random, tokens_in
 from runyard.spec.values import Spelled, as_text, map_text, parse_scalar
 
@@ -199,12 +200,24 @@ class Secrets:
                 self.add("credential", credential)
         elif value is not None:
             text = as_text(value)
-            if is_secret_name(name, text):
+            if name.rpartition(".")[2] == "notify":
+                self._discover_in_notice(value)
+            elif is_secret_name(name, text):
                 self.add(name, text)
             elif (setting := re.fullmatch(r"[-+]*([\w.-]+)=(.*)", text, re.DOTALL)) and _is_argument(setting):
                 self._discover(setting[2], setting[1])
             else:
                 self._discover_in_text(text)
+
+    def _discover_in_notice(self, entry: Any) -> None:
+        """Also a command's addresses, as in `curl -d @- URL`."""
+        if isinstance(entry, Spelled) and isinstance(entry.value, list):
+            self._discover(entry.value, "notify")
+            return
+        for word in re.split(r"""[\s"']+""", text := as_text(entry)):
+            if is_webhook(word) and "$" not in word:
+                self.add(secret_name(word), word)
+        self._discover_in_text(text)
 
     def _discover_in_text(self, text: str) -> None:
         for credential in [*credentials_in(text), *signatures_in(text)]:

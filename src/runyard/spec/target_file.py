@@ -78,7 +78,7 @@ def find_target(name: str, near: Path | None = None, recorded: Target | None = N
     known: dict[str, dict[str, Any]] = {}
     folders: dict[str, Path] = {}  # of the file that gave each of this target's settings
     places: dict[str, str] = {}
-    for path in filter(None, (_user_file(), _project_file(near))):
+    for path in settings_files(near):
         for found, settings, where in _read(path):
             known[found] = {**known.get(found, {}), **settings}
             if found == name:
@@ -99,6 +99,18 @@ def find_target(name: str, near: Path | None = None, recorded: Target | None = N
         if problem := _problem(target, key, value):
             raise UserError(located(places.get(key, ""), f"{problem}."))
     return target
+
+
+def settings_files(near: Path | None) -> list[Path]:
+    """The user's, then the project's."""
+    return list(filter(None, (_user_file(), _project_file(near))))
+
+
+def default_notify(near: Path | None) -> Any:
+    """`notify:` for the jobs that have none."""
+    trees = [load_yaml(read_text(path).text, str(path)) for path in settings_files(near)]
+    found = [tree["notify"] for tree in trees if isinstance(tree, dict) and "notify" in tree]
+    return found[-1] if found else None
 
 
 def _problem(target: Target, key: str, value: Any) -> str | None:
@@ -148,8 +160,9 @@ def _read(path: Path) -> list[tuple[str, dict[str, Any], dict[str, str]]]:
         raise UserError(f"{path}:1: this file is a mapping with the key `targets:`.")
     if "targets" not in tree and tree.keys() & {"recipe", "command", "jobs"}:  # a job file of that name
         return []
-    if unknown := [key for key in tree if key != "targets"]:
-        raise UserError(f"{path}:{tree.lines[unknown[0]]}: unknown key '{unknown[0]}'. It takes `targets:`.")
+    if unknown := [key for key in tree if key not in ("targets", "notify")]:
+        problem = f"unknown key '{unknown[0]}'. It takes `targets:` and `notify:`"
+        raise UserError(f"{path}:{tree.lines[unknown[0]]}: {problem}.")
     targets = tree.get("targets") or LinedDict()
     if not isinstance(targets, LinedDict):
         raise UserError(f"{path}:{tree.lines['targets']}: `targets` is a mapping from names to settings.")

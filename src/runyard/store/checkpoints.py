@@ -10,7 +10,7 @@ from pathlib import Path
 
 from runyard.base.console import notice
 from runyard.base.errors import RunyardError, UserError
-from runyard.base.files import file_digest, link_or_copy, remove_tree, sync, walk_files
+from runyard.base.files import file_digest, link_or_copy, remove_tree, revalidate, sync, walk_files
 from runyard.store import records
 from runyard.store.records import FORMAT, DamagedRecord, Record
 from runyard.store.remote_homes import report_of
@@ -120,6 +120,7 @@ def seal(file: Path) -> StoredFile:
 def checkpoints(run: Run) -> list[Checkpoint]:
     """The run's checkpoints by step, damaged ones included, without those past a later resume point."""
     attempts = run.attempts()
+    revalidate(*(attempt.folder for attempt in attempts))
     by_step = {
         found.step: found
         for attempt, limit in zip(attempts, counted_steps(attempts), strict=True)

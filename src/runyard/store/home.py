@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runyard.base.errors import UserError, did_you_mean
-from runyard.base.files import claim_file, sync, temporary_name
+from runyard.base.files import claim_file, revalidate, sync, temporary_name
 from runyard.base.readers import restrict
 from runyard.store import records
 from runyard.store.privacy import readers_of_run
@@ -125,6 +125,8 @@ class Home:
 
     def numbered(self, number: int) -> Run | None:
         folder = f"{self.path}/{number}"
+        if not os.path.isdir(folder):
+            revalidate(self.path)
         return Run(folder) if os.path.isdir(folder) else None
 
     def existing(self, numbers: Iterable[int]) -> list[Run]:

@@ -6,14 +6,15 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from runyard.base.files import write_atomic
+from runyard.base.files import revalidate, temporary_name, write_atomic
 from runyard.base.processes import ProcessId
 from runyard.store import records
 from runyard.store.run import Attempt
 
 HEARTBEAT_SECONDS = 5.0
-STALE_SECONDS = 120.0  # allows for NFS's attribute cache and for clocks that differ a little
+STALE_SECONDS = 120.0
 _WAITING = "waiting.txt"
+_leads: dict[tuple[int, float], float] = {}  # by device and period
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Launcher:
         records.write(self.path, ProcessId.of(pid))
 
     def is_alive(self) -> bool:
+        revalidate(self.path.parent)
         process = records.read_if_whole(self.path, ProcessId)
         if process is None:
             return False
@@ -64,8 +66,24 @@ def beat(path: Path) -> None:
 
 
 def is_fresh(*paths: Path) -> bool:
+    """A file server stamps files by its own clock, so that is asked before one is called stale."""
+    stamps = []
     for path in paths:
-        with contextlib.suppress(FileNotFoundError):
-            if time.time() - path.stat().st_mtime < STALE_SECONDS:
-                return True
-    return False
+        with contextlib.suppress(FileNotFoundError, PermissionError), path.open("rb") as file:
+            stamps.append(os.fstat(file.fileno()).st_mtime)  # opening it passes NFS's cache by
+    if not stamps:
+        return False
+    age = time.time() - max(stamps)
+    return abs(age) < STALE_SECONDS or age + _clock_lead(paths[0].parent) < STALE_SECONDS
+
+
+def _clock_lead(folder: Path) -> float:
+    """How far the clock of the folder's file system is ahead of ours. 0 for one who cannot write there."""
+    with contextlib.suppress(OSError):
+        if (key := (folder.stat().st_dev, time.monotonic() // STALE_SECONDS)) not in _leads:
+            probe = temporary_name(folder / "clock")
+            probe.touch()
+            _leads[key] = probe.stat().st_mtime - time.time()
+            probe.unlink()
+        return _leads[key]
+    return 0.0

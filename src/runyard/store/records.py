@@ -1,5 +1,6 @@
 """The JSON files of a run folder, as types. docs/run-folder.md describes the layout."""
 
+import errno
 import functools
 import os
 import re
@@ -221,6 +222,10 @@ def read(path: str | os.PathLike[str], kind: type[R]) -> R | None:
         return _decode(b"".join(parts), kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise DamagedRecord(f"{path} is damaged: {error}") from None
+    except OSError as error:
+        if error.errno != errno.ESTALE:
+            raise
+        return read(path, kind)  # on NFS, another host has replaced it since it was opened
     finally:
         os.close(descriptor)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from runyard.base.errors import RunyardError
-from runyard.base.files import claim_file, claim_folder, link_or_copy, temporary_name
+from runyard.base.files import claim_file, claim_folder, link_or_copy, revalidate, temporary_name
 from runyard.store import records
 from runyard.store.records import (
     FORMAT,
@@ -220,6 +220,7 @@ class Attempt:
         return not os.access(f"{self.run.folder}/{self.folder_name(self.number + 1)}", os.F_OK)
 
     def ensure_newest(self) -> None:
+        revalidate(self.run.folder)
         if not self.is_newest():
             raise Superseded(f"attempt {self.number + 1} has taken over run {self.run.id}; this one stops.")
 

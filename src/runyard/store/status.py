@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from runyard.base.console import notice
+from runyard.base.files import revalidate
 from runyard.base.units import format_duration
 from runyard.store.evaluations import with_evaluations
 from runyard.store.launchers import STALE_SECONDS, Launcher, is_fresh, waiting_reason
@@ -81,15 +82,23 @@ class Summary(NamedTuple):
 def state_of(run: Run) -> State:
     while True:
         state = attempt_state(attempt := run.latest())
-        if state.status in LIVE or attempt.is_newest():  # else a retry or a requeue came in between
+        if state.status in LIVE:
+            return state
+        revalidate(run.folder)
+        if attempt.is_newest():  # else a retry or a requeue came in between
             return state
 
 
 def attempt_state(attempt: Attempt) -> State:
     if (outcome := attempt.outcome()) is None:
+        revalidate(attempt.folder)
+    if outcome is None and (outcome := attempt.outcome()) is None:
         state = _unfinished_state(attempt)
         # A process writes its outcome before it ends, so one that is gone may just have finished.
-        if state.status != "lost" or (outcome := attempt.outcome()) is None:
+        if state.status != "lost":
+            return state
+        revalidate(attempt.folder)
+        if (outcome := attempt.outcome()) is None:
             return state
     if may_go_on(attempt, outcome) and _is_held(attempt):
         return State("running", f"{outcome.reason}; the cluster may start it again", outcome.seconds)
@@ -99,6 +108,8 @@ def attempt_state(attempt: Attempt) -> State:
 def may_go_on(attempt: Attempt, outcome: Outcome) -> bool:
     """Whether a cluster's job has yet to decide if another attempt follows this ending."""
     is_cut_short = outcome.status == "interrupted" or outcome.cause in ("node", "link")
+    if is_cut_short:
+        revalidate(attempt.folder)
     return is_cut_short and outcome.status != "cancelled" and not (attempt.path / _RELEASED).exists()
 
 
@@ -120,6 +131,7 @@ def supervisor_fault(attempt: Attempt, start: Start) -> str | None:
 
 def summarize(run: Run, latest: Callable[[Run], Values] = last_values) -> Summary:
     try:
+        revalidate(run.folder)
         record, attempt = run.record(), Attempt(run, 1)
         while not attempt.is_newest():  # quicker than listing the folder, and they have no gaps
             attempt = Attempt(run, attempt.number + 1)
@@ -196,6 +208,7 @@ def _unfinished_state(attempt: Attempt) -> State:
             return _told("queued", news) if news.sighting.detail or news.silence else State("queued")
         if has_launcher:
             return State("queued", waiting_reason(attempt))
+        revalidate(attempt.folder)
         if (start := attempt.start()) is None:
             if slot is None:
                 return State("lost", "its launcher ended before starting it")

@@ -8,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from runyard.base.files import claim_file
+from runyard.base.files import claim_file, revalidate
 from runyard.spec.target import Target
 from runyard.store import records
 from runyard.store.records import Record
@@ -26,6 +26,7 @@ class TicketRecord(Record, kw_only=True):
     at_once: int = 1  # of a job's runs
     seconds: float | None = None  # a job's time limit
     cluster: str | None = None
+    clusters: str | None = None  # as sbatch's --clusters, where the job is not for the local one
     user: int
     created: float
 
@@ -76,7 +77,20 @@ class Ticket:
         return [Slot(self, index) for index in range(len(self.record.slots))]
 
     def job_id(self) -> str | None:
+        if (found := records.read(self.path / "job.json", str)) is not None:
+            return found
+        revalidate(self.path)
         return records.read(self.path / "job.json", str)
+
+    def cluster(self) -> str | None:
+        """Where to ask about the job. None is the local cluster."""
+        return self.record.clusters and (
+            records.read(self.path / "cluster.json", str) or self.record.clusters
+        )
+
+    def settle_cluster(self, name: str) -> None:
+        """sbatch chooses one of several."""
+        records.write(self.path / "cluster.json", name)
 
     def claim_job_id(self, job_id: str) -> bool:
         """The submitter and the job both try, since either may be first. False if another job has it."""
@@ -85,6 +99,7 @@ class Ticket:
         return self.job_id() == job_id
 
     def poll(self) -> Poll:
+        revalidate(f"{self.home}/tickets/{self.number}")
         try:
             status = os.stat(path := f"{self.home}/tickets/{self.number}/poll.json")
         except FileNotFoundError:

@@ -134,8 +134,11 @@ def test_without_a_runtime_the_job_runs_here_and_says_so(runyard):
 @pytest.mark.parametrize(
     ("runtime", "expected"),
     [
-        ("docker", ["--gpus", '"device=2,3"', "HF_TOKEN", "localhost:1/tiny:1"]),
-        ("podman", ["nvidia.com/gpu=2", "nvidia.com/gpu=3", "HF_TOKEN", "localhost:1/tiny:1"]),
+        ("docker", ["--gpus", '"device=GPU-c,GPU-d"', "memlock=-1:-1", "HF_TOKEN", "localhost:1/tiny:1"]),
+        (
+            "podman",
+            ["nvidia.com/gpu=GPU-c", "nvidia.com/gpu=GPU-d", "--ulimit", "HF_TOKEN", "localhost:1/tiny:1"],
+        ),
     ],
 )
 def test_docker_and_podman_get_gpus_and_mounts_but_no_secret(runyard, tmp_path, runtime, expected):
@@ -145,11 +148,13 @@ def test_docker_and_podman_get_gpus_and_mounts_but_no_secret(runyard, tmp_path, 
         f"../bin/{runtime}", f'#!/bin/sh\nprintf "%s\\n" "$@" >> {calls}\n[ "$1" != ps ] || echo left\n'
     )
     stand_in.chmod(0o755)
+    uuids = '#!/bin/sh\ncase $1 in *uuid) echo "2, GPU-c"; echo "3, GPU-d";; esac\n'
+    runyard.write("../bin/nvidia-smi", uuids).chmod(0o755)
     (tmp_path / "data").mkdir()
     job = {"image": "localhost:1/tiny:1", "command": ["train", "a b"], "mounts": {"/data": "../data"}}
     runyard.write("job.yaml", json.dumps({**job, "env": {"DB_PASSWORD": f"{SECRET}-<run:id>"}}))
     path = f"{stand_in.parent}:{runyard.env['PATH']}"
-    env = {"PATH": path, "HF_TOKEN": SECRET, "CUDA_VISIBLE_DEVICES": "2,3"}
+    env = {"PATH": path, "HF_TOKEN": SECRET, "CUDA_VISIBLE_DEVICES": "2,3", "SLURM_JOB_ID": "1"}
     runyard("run", "job.yaml", "--on", "box", env=env)
     said = calls.read_text()
     assert set(expected) <= set(said.splitlines())
@@ -161,18 +166,29 @@ def test_docker_and_podman_get_gpus_and_mounts_but_no_secret(runyard, tmp_path, 
 
 @pytest.mark.slow
 def test_pyxis_runs_the_image_as_a_step_on_this_node(on_slurm, tmp_path):
-    """Slurm here has no Pyxis, so a stand-in takes the one srun that names an image."""
+    """Slurm here has no Pyxis, so a stand-in starts the step without its image."""
     calls = tmp_path / "calls"
     script = f"""
         #!/bin/sh
-        case "$*" in *--container-image*) printf "%s\\n" "$@" > {calls}; exit;; esac
+        case "$*" in *--container-image*) printf "%s\\n" "$@" > {calls}
+            for word; do shift; case $word in --container-*) ;; *) set -- "$@" "$word";; esac; done;; esac
         exec {shutil.which("srun")} "$@"
         """
     (stand_in := on_slurm.write("../bin/srun", script)).chmod(0o755)
     (tmp_path / "data").mkdir()
-    on_slurm.write("runyard.yaml", "targets: {slurm: {poll_interval: 0.5, container: pyxis}}")
-    on_slurm.write("job.yaml", "{image: 'localhost:1/tiny:1', command: [train], mounts: {/data: ../data}}")
-    on_slurm("run", "job.yaml", "--on", "slurm", env={"PATH": f"{stand_in.parent}:{on_slurm.env['PATH']}"})
+    packed = {"poll_interval": 0.5, "container": "pyxis", "runs_per_job": 2, "runs_at_once": 2}
+    on_slurm.write("runyard.yaml", json.dumps({"targets": {"slurm": packed}}))
+    saving = """trap 'sleep 0.5; touch "$RUNYARD_OUTPUT/saved"; exit' TERM
+        echo {x} $CUDA_VISIBLE_DEVICES $SLURM_NTASKS > "$RUNYARD_OUTPUT/seen"; sleep 1000 & wait"""
+    job = {"image": "localhost:1/tiny:1", "command": saving, "mounts": {"/data": "../data"}}
+    on_slurm.write("job.yaml", json.dumps(job))
+    words = ["job.yaml", "resources.gpus=1", "--sweep", "x=a,b", "--on", "slurm", "--detach"]
+    on_slurm("run", *words, env={"PATH": f"{stand_in.parent}:{on_slurm.env['PATH']}"})
+    seen = [on_slurm.home / f"{run}/output/seen" for run in (1, 2)]
+    wait_until(lambda: all(path.exists() and path.read_text() for path in seen), interval=0.1)
+    assert [path.read_text() for path in seen] == ["a 0\n", "b 1\n"]
+    on_slurm("cancel", "s1")
+    assert all(path.with_name("saved").exists() for path in seen)
     said = calls.read_text()
     assert "\n--container-image=localhost:1#tiny:1\n" in said
     assert re.search(

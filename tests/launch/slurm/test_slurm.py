@@ -121,7 +121,7 @@ def test_a_refused_array_is_not_submitted_and_the_rest_show_why_they_wait(on_slu
     on_slurm("cancel", 3)
     assert len(slurm(on_slurm, "squeue", "-h", "--array").splitlines()) == 14
     slurm(on_slurm, "scancel", f"{job_of(on_slurm, 3)}_[0-4]")
-    os.utime(on_slurm.home / "tickets/polled", (0, 0))
+    os.utime(on_slurm.home / f"tickets/polled-{os.getuid()}", (0, 0))
     assert on_slurm.statuses("21-25") == ["cancelled"] * 5
     on_slurm("cancel", "s1")
     assert slurm(on_slurm, "squeue", "-h") == ""
@@ -251,7 +251,7 @@ def test_a_controller_that_does_not_answer_loses_no_run(on_slurm):
     (controller,) = [one for one in on_slurm.cluster.processes("login") if one.name() == "slurmctld"]
     controller.suspend()
     try:
-        (on_slurm.home / "tickets/polled").unlink(missing_ok=True)
+        (on_slurm.home / f"tickets/polled-{os.getuid()}").unlink(missing_ok=True)
         held = on_slurm.json("show", 2)
         assert held["status"] == "queued" and "when Slurm last answered" in held["reason"]
         board.release()
@@ -259,6 +259,6 @@ def test_a_controller_that_does_not_answer_loses_no_run(on_slurm):
     finally:
         controller.resume()
     slurm(on_slurm, "scancel", job_of(on_slurm, 2))
-    os.utime(on_slurm.home / "tickets/polled", (0, 0))
+    os.utime(on_slurm.home / f"tickets/polled-{os.getuid()}", (0, 0))
     on_slurm("wait", 2, code=1)
     assert on_slurm.statuses() == ["done", "cancelled"]

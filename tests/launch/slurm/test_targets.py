@@ -101,8 +101,8 @@ def test_without_slurm_plan_prints_the_script_and_run_makes_no_run(runyard):
     assert f"/data = {runyard.project}/data" in planned.stdout
     assert planned.stdout.partition("#!/bin/bash\n")[2].replace("#SBATCH ", "").splitlines() == [
         *f"--job-name=job --chdir={ticket} --output={ticket}/output-0.txt --open-mode=append".split(),
-        *"--export=ALL --partition=a100 --account=lab --qos=long --nodes=2 --ntasks-per-node=1".split(),
-        *"--cpus-per-task=8 --gres=gpu:h100:4 --time=240 --signal=B:USR1@120 --requeue --exclusive".split(),
+        *"--export=ALL --time=240 --signal=B:USR1@120 --requeue --nodes=2 --ntasks-per-node=1".split(),
+        *"--cpus-per-task=8 --gres=gpu:h100:4 --partition=a100 --account=lab --qos=long --exclusive".split(),
         "trap '' USR1",
         "set -e",
         "module load cuda",
@@ -118,7 +118,7 @@ def test_a_warning_leaves_a_job_of_any_length_time_to_work(limit):
     job = JOB.but(resume=Resume(), resources=Resources(time=limit))
     (order,) = script.orders_for(script.Family("job", [script.Member(1, job)]), SLURM, 10)
     options = script.options_for(order, SLURM, tickets.Ticket(Home.find().path, 1))
-    assert options["time"] * 60 >= limit
+    assert int(options["time"]) * 60 >= limit
     if "signal" in options:  # which Slurm may send a minute early
         assert limit - int(options["signal"].partition("@")[2]) - 60 >= limit / 4
 

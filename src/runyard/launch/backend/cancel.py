@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from runyard.base.processes import ProcessId
 from runyard.launch.host.process_tree import end_leftovers
+from runyard.launch.notices import announce_end
 from runyard.spec.file_references import PREFIX
 from runyard.store.home import Home
 from runyard.store.records import Cause, DamagedRecord, Ending, Failure, Outcome, RunRecord, Start
@@ -35,6 +36,7 @@ def withdraw(
     attempt.write_outcome(
         Outcome(status=status, reason=reason, cause=cause, failure=failure, needed=needed, time=time.time())
     )
+    announce_end(attempt.run)
     return True
 
 
@@ -96,4 +98,5 @@ def request_cancel(run: Run) -> bool:
         attempt.write_outcome(Outcome(status="cancelled", time=time.time()))
     elif attempt_state(attempt).status in LIVE:  # a cluster has yet to start it again
         attempt.write_outcome(replace(outcome, status="cancelled", reason="", failure="", signal=""))
+    announce_end(run)
     return not attempt.is_newest()

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from runyard.base.files import file_stamp
 from runyard.launch.backend.cancel import withdraw
+from runyard.launch.notices import announce_end
 from runyard.store import checkpoints
 from runyard.store.metrics import attempt_rows, last_values
 from runyard.store.records import Ending, Failure, Outcome
@@ -43,6 +44,7 @@ def conclude(attempt: Attempt, status: Ending, reason: str, failure: Failure = "
     """Say how the run ended, where the cluster knows better than its supervisor did."""
     attempt.write_outcome(replace(_retold(_outcome_of(attempt), reason, failure), status=status))
     release(attempt)
+    announce_end(attempt.run)
 
 
 def _retold(outcome: Outcome, reason: str, failure: Failure) -> Outcome:

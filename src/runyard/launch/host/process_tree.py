@@ -98,11 +98,19 @@ class ProcessTree:
 
     def workers(self) -> list[psutil.Process]:
         """The members, less those that serve a file system, which the others need while they save."""
-        return [process for process in self.members() if not _serves_files(process)]
+        return [process for process in self._with_tasks() if not _serves_files(process)]
+
+    def _with_tasks(self) -> list[psutil.Process]:
+        """Slurm's daemon starts the tasks of the job's own srun, so they are no descendants."""
+        tasks = processes_of([str(self.folder)], WATCH_VARIABLE) if "SLURM_JOB_ID" in os.environ else []
+        return list({process.pid: process for process in (*self.members(), *tasks)}.values())
 
     def send(self, number: int) -> None:
         """Signal every process once, and wake any that is frozen so that it can act on it."""
-        members = self.members() if number == signal.SIGKILL else self.workers()
+        if number == signal.SIGKILL:
+            members = self._with_tasks()
+        else:  # srun would answer SIGTERM by killing its tasks
+            members = [process for process in self.workers() if not _is_srun(process)]
         _send(members, number)
         _send(members, signal.SIGCONT)
 
@@ -114,7 +122,7 @@ class ProcessTree:
         for root in self._roots:
             root.wait()
         for _ in range(100):  # one may fork while it is being listed
-            if not (members := self.members()):
+            if not (members := self._with_tasks()):
                 break
             _send(members, signal.SIGKILL)
             psutil.wait_procs(members, timeout=0.1)
@@ -140,6 +148,12 @@ def end_leftovers(folders: list[str], variable: str = ATTEMPT_VARIABLE) -> None:
             return
         _send(found, signal.SIGKILL)
         psutil.wait_procs(found, timeout=0.05)
+
+
+def _is_srun(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return process.name() == "srun"
+    return False
 
 
 def _serves_files(process: psutil.Process) -> bool:

@@ -12,6 +12,7 @@ import msgspec
 from runyard.base.allocator import variables_for_training
 from runyard.base.errors import RunyardError
 from runyard.base.files import write_atomic
+from runyard.launch.job import slurm_setting
 from runyard.launch.job.isolation import Isolator
 from runyard.launch.job.mounts import with_mounts
 from runyard.launch.job.needed_files import (
@@ -86,14 +87,14 @@ class JobStart:
                 copy_parents_files(attempt.run, self.record, self._workspace)
         for note in self._notes:
             log.say(note)
-        is_given_secret = MARKER.search(msgspec.json.encode(self._recorded_job).decode())
+        is_given_secret = MARKER.search(msgspec.json.encode(self._recorded_job.but(notify=[])).decode())
         if is_given_secret or has_secret_in_code(attempt.run, self._code):
             close_outputs(attempt.run)
         if self._isolator is not None:
             self._isolator.lead(self._revealed)
         if job.recipe is None:
             self._command()  # a file that it names may be missing, or have to be copied
-        if job.resources.launcher:
+        if job.resources.launcher == "none":
             write_atomic(attempt.hostfile_path, rendezvous.host_file(job).encode())
 
     def commit(self) -> None:
@@ -126,6 +127,7 @@ class JobStart:
         env = variables(attempt, self.record, job, self._start, rendezvous.defaults(job, attempt))
         env |= {"PYTHONPATH": search_path(PYTHON_HOOK, env.get("PYTHONPATH")), **python, "PWD": str(cwd)}
         env |= rendezvous.identity(job, attempt, rank) | more
+        slurm_setting.adjust(env, job, attempt, rendezvous.node.rank, cwd)
         if self._secrets.reveal(self._recorded_job.config) != self._recorded_job.config:
             env |= self._secrets.handover()  # for the worker, and for runyard.config()
         if job.recipe is not None:
@@ -147,6 +149,16 @@ class JobStart:
         env |= self._isolator.hook_variables()
         argv = with_mounts(argv, cwd, env, job, attempt, self.record, self._isolator.read_only_binds())
         return self._isolator.wrap(argv, cwd, env, rank), cwd, env
+
+    def admit_tasks(self, rendezvous: Rendezvous, rank: int, more: dict[str, str]) -> None:
+        """On Slurm: check this node's GPUs, and let the tasks of the job's own srun join its processes."""
+        if not slurm_setting.is_on_slurm(self._attempt):
+            return
+        slurm_setting.check_gpus(self.job)
+        if slurm_setting.may_call_srun(self.job, self._attempt):
+            argv, _, env = self.process(rendezvous, rank, more, ["true"])
+            changed = {"TMPDIR": env["TMPDIR"]} if env.get("TMPDIR") != os.environ.get("TMPDIR") else {}
+            slurm_setting.offer_entry(self._attempt, argv[:-1], more | changed)
 
     def _command(self) -> Command:
         config = in_settings(self.job.spelled_config(), self._referenced.path_of)

@@ -32,7 +32,7 @@ def check_runnable(job: Job, secrets: Secrets) -> None:
     check_mounts(job)
     check_shell_line(job)
     check_durations(job)
-    if names := secrets.unresolved(job):
+    if names := secrets.unresolved(job.but(notify=[])):
         raise UserError(
             f"{job.name} needs a secret that runyard does not keep: set the variable {' and '.join(names)}, "
             "or give the setting again as KEY=VALUE."

@@ -20,6 +20,7 @@ class Node:
     rank: int = 0
     hosts: Sequence[str] = ()  # the scheduler's names for all of the job's nodes, in order
     allocation: str = ""  # the same on all of them, and new each time that they are started
+    cpus: int | None = None  # the run's on each, where the scheduler says
 
     @property
     def count(self) -> int:
@@ -55,7 +56,7 @@ class Rendezvous:
 
     def defaults(self, job: Job, attempt: Attempt) -> dict[str, str]:
         """What the job's own `env` may override."""
-        if not is_distributed(job):
+        if not is_distributed(job) or job.resources.launcher == "srun":
             return {}
         name = self.interfaces[self.node.rank].name
         network = {

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
+from runyard.base.files import revalidate
 from runyard.store import records
 from runyard.store.launchers import beat
 
@@ -24,10 +25,7 @@ def wait_for(condition: Callable[[], R], seconds: float) -> R:
 
 
 def read_fresh(path: Path, kind: type[R]) -> R | None:
-    """NFS remembers for a minute that a file was missing, unless its folder is opened again."""
-    for folder in (path.parent.parent, path.parent):
-        with contextlib.suppress(OSError):
-            os.close(os.open(folder, os.O_RDONLY))
+    revalidate(path.parent.parent, path.parent)
     return records.read(path, kind)
 
 

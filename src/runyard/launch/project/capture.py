@@ -15,6 +15,7 @@ from runyard.base.readers import Readers, covers, narrowest, own_readers, reader
 from runyard.launch.project.clean_files import CleanFiles
 from runyard.launch.project.personal_files import is_home_or_above, personal_in
 from runyard.launch.project.scan import MAX_FILE_SIZE, Scan, scan_project
+from runyard.spec.notify import addresses_in
 from runyard.spec.secret_files import is_secret_file, learn_from_secret_files, redact, text_in, written_in
 from runyard.spec.secrets import Secrets
 from runyard.store.home import MARKER, Home
@@ -115,7 +116,11 @@ def _snapshot(home: Home, root: Path, scan: Scan, job_file: Path | None, secrets
             continue
         content = (root / path).read_bytes()
         readers = narrowest([folders[path.rpartition("/")[0]], own_readers(root / path)])
-        if root / path == job_file and (hidden := _without_secrets(content, secrets)) != content:
+        webhooks = addresses_in(text_in(content)) if path.endswith((".yaml", ".yml")) else {}
+        secrets.values |= webhooks
+        if (root / path == job_file or webhooks) and (
+            hidden := _without_secrets(content, secrets)
+        ) != content:
             content = hidden  # its settings are recorded with markers too, so the run can be packed
             redacted.append(path)
         if any(value in content for value in known) or clean.holds_secret(content):

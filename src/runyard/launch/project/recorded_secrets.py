@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from runyard.base.errors import UserError
+from runyard.spec import notify
 from runyard.spec.secret_files import entries_of, is_secret_file, learn_from_secret_files, text_in, written_in
 from runyard.spec.secrets import MARKER, Secrets, marker
 from runyard.store.records import Code
@@ -37,6 +38,7 @@ def learn_secrets(run: Run, code: Code | None, secrets: Secrets, job_file: str |
         text = Secrets(entries | own).reveal(stored)
         unresolved = secrets.unresolved(text.encode(errors="replace").decode())
         lacking = [name for name in unresolved if marker(name) not in today]  # else the author wrote it
+        lacking = [name for name in lacking if not name.startswith(notify.PREFIX)]  # no job needs a webhook
         if lacking and is_source(path) and str(original) != job_file:
             raise UserError(
                 f"the recorded {path} held a secret that runyard does not keep, and today's lacks it. "

@@ -1,6 +1,6 @@
 """`python -m runyard.launch.slurm.allocation TICKET_FOLDER`: the process of a Slurm job.
 
-It starts each run's supervisors with srun, stops them before the time limit, and decides on a requeue.
+It starts each run's supervisors, stops them before the time limit, and decides on a requeue.
 """
 
 import contextlib
@@ -24,14 +24,14 @@ from runyard.launch.host.signals import Signals
 from runyard.launch.slurm import commands
 from runyard.launch.slurm.commands import Facts, SlurmError
 from runyard.launch.slurm.poll import last_words
-from runyard.launch.slurm.script import Shape, gpu_count, save_time
+from runyard.launch.slurm.script import save_time
+from runyard.launch.slurm.steps import Ear, start_supervisors
 from runyard.store.home import Home
 from runyard.store.run import Attempt, Run
 from runyard.store.status import LIVE, SETTLED, attempt_state, may_go_on, state_of
 from runyard.store.sweeps import Sweep
 from runyard.store.tickets import Slot, Ticket
 
-_GPUS = "CUDA_VISIBLE_DEVICES"
 _TICK_SECONDS = 0.5
 _LINGER_SECONDS = 20.0  # for the other nodes' supervisors to exit, once the outcome is written
 _RETRY_SECONDS = 5.0
@@ -44,8 +44,9 @@ _CUT_BY = {"TimeLimit": _TIME_LIMIT, "NodeDown": "Slurm lost one of its nodes"}
 @dataclass
 class _Step:
     run: Run
-    srun: "subprocess.Popen[bytes]"
+    processes: "list[subprocess.Popen[bytes]]"  # supervisors, or their srun
     subqueue: int
+    is_signalled: bool = False  # Slurm has sent the job's steps SIGTERM, as it does to preempt
     is_told: bool = False
     give_up_at: float = math.inf
 
@@ -74,6 +75,7 @@ class Allocation:
         self._continues = any(attempt.request().job.continues for attempt in slot.attempts())
         self._stopping: str | None = None  # why it stops by its own choice, and then asks for a requeue
         self._signals = Signals()
+        self._ear = Ear()
         signal.signal(signal.SIGUSR1, lambda *_: setattr(self, "_is_warned", True))
 
     def run(self) -> int:
@@ -85,6 +87,9 @@ class Allocation:
         while self._steps or (waiting and not self._is_ending):
             self._heed_warning()
             self._heed_kill()
+            if self._ear.has_heard():
+                for step in self._steps:
+                    step.is_signalled = True
             while waiting and len(self._steps) < self._record.at_once and not self._is_ending:
                 if not self._start(waiting[0]):
                     break
@@ -94,6 +99,7 @@ class Allocation:
                 self._after(step)
             if self._steps or waiting:
                 self._signals.sleep(_TICK_SECONDS)
+        self._ear.close()
         attempts = self._slot.attempts()
         if self._stopping and (queued := [attempt.run for attempt in attempts if attempt.start() is None]):
             problem = self._requeue(queued)
@@ -159,39 +165,12 @@ class Allocation:
             return False
         else:
             subqueue = min(set(range(self._record.at_once)) - {step.subqueue for step in self._steps})
-            with (attempt.path / "supervisor.txt").open("ab") as faults:
-                srun = subprocess.Popen(
-                    self._command(attempt, subqueue),
-                    env={**os.environ, "SLURM_EXPORT_ENV": "ALL"},
-                    cwd=self._home.path,
-                    stdin=subprocess.DEVNULL,
-                    stdout=faults,
-                    stderr=faults,
-                    start_new_session=True,
-                )
-            self._steps.append(_Step(run, srun, subqueue))
+            processes = start_supervisors(attempt, self._record, self._name, subqueue, self._ear)
+            self._steps.append(_Step(run, processes, subqueue))
         return True
 
-    def _command(self, attempt: Attempt, subqueue: int) -> list[str]:
-        job = attempt.request().job
-        shape = Shape.of(job, self._record.target)
-        # --overlap leaves room for the job's own srun, and --no-kill lets node zero outlive another node.
-        srun = ["srun", f"--nodes={shape.nodes}", f"--ntasks={shape.nodes}", "--overlap", "--no-kill"]
-        srun += ["--kill-on-bad-exit=0", "--wait=0", "--input=none"]
-        srun.append(f"--cpus-per-task={math.ceil(shape.cpus * self._record.at_once)}")  # it is not inherited
-        supervisor = [sys.executable, "-P", "-m", "runyard.launch.supervisor", attempt.folder]
-        if job.resources.gpus == 0 or (shape.gpus and shape.nodes == 1 and _GPUS in os.environ):
-            supervisor.append(" ".join(_gpus_of(subqueue, shape.gpus)))
-        supervisor.append(f"--allocation={self._name}")
-        if shape.continues:
-            supervisor.append("--no-time-limit")
-        if shape.nodes == 1:
-            return [*srun, *supervisor]
-        supervisor.append(f"--hosts={','.join(commands.host_names())}")
-        return [*srun, "sh", "-c", 'exec "$@" --node="$SLURM_PROCID"', "runyard", *supervisor]
-
     def _has_ended(self, step: _Step) -> bool:
-        if step.srun.poll() is not None:
+        if all([process.poll() is not None for process in step.processes]):  # noqa: C419
             return True
         attempt = self._slot.attempt_of(step.run.id)
         start, outcome = (attempt.start(), attempt.outcome()) if attempt else (None, None)
@@ -199,8 +178,9 @@ class Allocation:
             linger = 0.0 if outcome.cause in ("node", "link") else _LINGER_SECONDS
             step.give_up_at = min(step.give_up_at, time.monotonic() + linger)
             if time.monotonic() > step.give_up_at:
-                step.srun.kill()
-        elif start is not None and self._is_ending and not step.is_told:
+                for process in step.processes:
+                    process.kill()
+        elif start is not None and (self._is_ending or step.is_signalled) and not step.is_told:
             step.is_told = True
             if (supervisor := start.supervisor.find()) is not None:  # it passes the word to the other nodes
                 with contextlib.suppress(ProcessLookupError):
@@ -223,7 +203,7 @@ class Allocation:
             self._stopping = cut_by
             if not (cut_by or fate.is_killed):
                 said = last_words(attempt.path / "supervisor.txt")
-                withdraw(attempt, "failed", f"srun could not start its supervisor: {said}")
+                withdraw(attempt, "failed", f"its supervisor could not start: {said}")
         elif is_final and not fate.is_known:
             pass  # the job's next start, or a poll, will show what happened
         elif is_final and fate.cut_by:
@@ -271,13 +251,8 @@ class Allocation:
         return problem
 
 
-def _gpus_of(subqueue: int, each: float) -> list[str]:
-    """The part of the job's GPUs for the run in that place."""
-    last = gpu_count(each, subqueue + 1)
-    return os.environ.get(_GPUS, "").split(",")[last - math.ceil(each) : last]
-
-
 def main(folder: Path) -> int:
+    os.environ.pop("SLURM_CLUSTERS", None)  # from here, the job's cluster is the local one
     ticket = Ticket(folder.parents[1], int(folder.name))
     if not ticket.claim_job_id(os.environ.get("SLURM_ARRAY_JOB_ID") or os.environ["SLURM_JOB_ID"]):
         notice(f"runyard: job {ticket.job_id()} has these runs. `runyard resume` submits runs again.")

@@ -18,9 +18,11 @@ from runyard.launch.backend.cancel import unmet_need, withdraw_unsubmitted
 from runyard.launch.backend.interface import Backend, Handover, Listener
 from runyard.launch.slurm import commands, script
 from runyard.launch.slurm.commands import SlurmError
+from runyard.launch.slurm.options import Shape, check_options
 from runyard.launch.slurm.poll import adopt, comment_of, poll
 from runyard.launch.slurm.script import Family, Member, Order
 from runyard.spec.job import Job
+from runyard.spec.sbatch import Options
 from runyard.store import tickets
 from runyard.store.home import Home
 from runyard.store.launchers import beat
@@ -41,12 +43,12 @@ _VARIABLES = {"time": "TIMELIMIT", "array": "ARRAY_INX", "mem": "MEM_PER_NODE"}
 
 class SlurmBackend(Backend):
     def check(self, job: Job) -> None:
+        check_options(self.target, job)
         if self._obstacle is not None:
             raise UserError(self._obstacle)
 
     @functools.cached_property
     def _obstacle(self) -> str | None:
-        script.check_options(self.target)
         if "\\" in (home := str(Home.find().path)) or not home.isprintable():
             return (
                 f"Slurm cannot write under {home!r}, since its file names cannot hold a backslash or a "
@@ -57,9 +59,10 @@ class SlurmBackend(Backend):
         return None
 
     def render(self, groups: list["Group"]) -> str:
-        script.check_options(self.target)
+        for group in groups:
+            check_options(self.target, group.jobs[0])
         home, has_sweep = Home.find(), any(group.is_sweep for group in groups)
-        size = commands.limits().array_size if has_sweep else 1
+        size = commands.limits(_clusters()).array_size if has_sweep else 1
         orders = []
         for group in groups:
             sweep = group.blueprint.file.sweep
@@ -72,7 +75,7 @@ class SlurmBackend(Backend):
     def submit(self, handover: Handover) -> None:
         home, launcher = handover.home, handover.launcher
         found = {attempt.run.id: attempt.run.record() for attempt in handover.attempts}
-        limits = commands.limits() if found else commands.Limits()
+        limits = commands.limits(_clusters()) if found else commands.Limits()
         orders = [
             order
             for family in _families(home, found)
@@ -103,13 +106,22 @@ class SlurmBackend(Backend):
             if not any(attempt_state(attempt).status in LIVE for attempt in slot.attempts())
         ]
         try:
-            if jobs := _jobs_of([slot for slot in idle if not slot.sighting().is_over]):
-                commands.cancel(jobs)
+            for cluster in {slot.ticket.cluster() for slot in idle}:
+                there = [slot for slot in idle if slot.ticket.cluster() == cluster]
+                if jobs := _jobs_of([slot for slot in there if not slot.sighting().is_over]):
+                    commands.cancel(jobs, *commands.on_cluster(cluster))
         except SlurmError as error:
             notice(f"warning: {error}. The jobs stay in Slurm's queue, and will end as soon as they start.")
 
     def requeue(self, runs: list[Run]) -> None:
         commands.requeue([job for slot in _slots_of(runs) if (job := slot.job())])
+
+    def threads_for(self, job: Job, trials: int, parallel: int | None) -> int | None:
+        """Where the site decides on the CPUs, the job counts them when it starts."""
+        shape = Shape.of(job, self.target)
+        if "OMP_NUM_THREADS" not in job.env and (shape.cpus is None or shape.is_script):
+            return None
+        return super().threads_for(job, trials, parallel)
 
     def default_cpus(self) -> int:
         return self.target.slurm.cpus or 1
@@ -122,6 +134,7 @@ class SlurmBackend(Backend):
             at_once=order.at_once,
             seconds=order.seconds,
             cluster=limits.cluster,
+            clusters=dict(order.shape.options).get("clusters") or _clusters(),
             user=os.getuid(),
             created=time.time(),
         )
@@ -134,18 +147,27 @@ class SlurmBackend(Backend):
             _withdraw_all(ticket, problem.reason)
             return None
         write_atomic(ticket.script_path, script.render(order, self.target, ticket).encode())
-        options = [f"--comment={comment_of(ticket)}"]
+        written = script.options_for(order, self.target, ticket)
+        options = [] if "comment" in written else [f"--comment={comment_of(ticket)}"]
         if after := [*_dependencies(handover.home, first), *([f"afterany:{before}"] if before else [])]:
+            after += filter(None, [written.get("dependency")])
             options += [f"--dependency={','.join(after)}", "--kill-on-invalid-dep=yes"]
-        env = _environment(handover, script.options_for(order, self.target, ticket))
         try:
-            ticket.claim_job_id(commands.submit(ticket.script_path, options, env))
+            job, cluster = commands.submit(ticket.script_path, options, _environment(handover, written))
+            if cluster and ticket.record.clusters:
+                ticket.settle_cluster(cluster)
+            ticket.claim_job_id(job)
         except SlurmError as error:
             _after_failure(ticket, handover.secrets.scrub(str(error)))
         if (job_id := ticket.job_id()) is not None:
             runs = count(sum(map(len, order.slots)), "run")
             notice(f"Slurm job {job_id}: {runs}, from {shlex.quote(str(ticket.script_path))}")
         return job_id
+
+
+def _clusters() -> str | None:
+    """Where sbatch sends jobs, if not to the local cluster. squeue does not read the second variable."""
+    return os.environ.get("SLURM_CLUSTERS") or os.environ.get("SBATCH_CLUSTERS") or None
 
 
 def _after_failure(ticket: Ticket, message: str) -> None:
@@ -210,10 +232,16 @@ def _jobs_of(slots: list[Slot]) -> list[str]:
     return [job for job in jobs if job]
 
 
-def _environment(handover: Handover, options: dict[str, object]) -> dict[str, str]:
+def _environment(handover: Handover, options: Options) -> dict[str, str]:
     """What the job inherits. Secrets travel only here."""
     overruled = {f"SBATCH_{_VARIABLES.get(name, name.upper().replace('-', '_'))}" for name in options}
     overruled |= {"SBATCH_ARRAY_INX", "SBATCH_ERROR", "SBATCH_WAIT", "SBATCH_REQUEUE", "SBATCH_NO_REQUEUE"}
+    if "clusters" in options:
+        overruled.add("SLURM_CLUSTERS")
+    if "cpus-per-task" in options:
+        overruled.add("SBATCH_CPUS_PER_GPU")
+    if any(name.startswith("mem") for name in options):
+        overruled |= {"SBATCH_MEM_PER_NODE", "SBATCH_MEM_PER_CPU", "SBATCH_MEM_PER_GPU"}
     overruled.add("CUDA_VISIBLE_DEVICES")  # the submitting host's
     is_inside_a_job = "SLURM_JOB_ID" in os.environ
     return {

@@ -38,7 +38,7 @@ class Listed:
     job_id: str  # of the whole array
     index: int | None  # None also for the tasks of an array that were cancelled before they started
     sighting: Sighting
-    comment: str
+    folder_and_comment: str  # with a bar between them, which either may also hold
 
 
 @dataclass(frozen=True)
@@ -51,10 +51,14 @@ class Facts:
     reason: str = ""
 
 
-def limits() -> Limits:
+def on_cluster(clusters: str | None) -> list[str]:
+    return [f"--clusters={clusters}"] if clusters else []
+
+
+def limits(clusters: str | None = None) -> Limits:
     """Slurm's defaults, if the controller does not say."""
     try:
-        config = _call(["scontrol", "show", "config"])
+        config = _call(["scontrol", *on_cluster(clusters), "show", "config"])
     except SlurmError:
         return Limits()
     name = re.search(r"^ClusterName\s*=\s*(\S+)", config, re.MULTILINE)
@@ -62,25 +66,27 @@ def limits() -> Limits:
     return Limits(name[1] if name else None, max(1, min(sizes, default=_DEFAULT_ARRAY_SIZE)))
 
 
-def submit(script: Path, options: list[str], env: Mapping[str, str]) -> str:
+def submit(script: Path, options: list[str], env: Mapping[str, str]) -> tuple[str, str]:
+    """The job's id, and its cluster if sbatch names one."""
     reply = _call(["sbatch", "--parsable", *options, str(script)], _SUBMIT_SECONDS, env)
-    if not (ids := re.findall(r"^(?:Submitted batch job )?(\d+)(?:;\S*)?\s*$", reply, re.MULTILINE)):
+    if not (ids := re.findall(r"^(?:Submitted batch job )?(\d+)(?:;(\S*))?\s*$", reply, re.MULTILINE)):
         raise SlurmError(f"sbatch gave no job id: {reply.strip()}")
-    return ids[-1]
+    return ids[-1][0], ids[-1][1]
 
 
-def queue(users: set[int]) -> list[Listed]:
+def queue(users: set[int], clusters: str | None) -> list[Listed]:
     """All these users' jobs, in one call. Slurm lists one that has ended for five minutes, by default."""
-    options = ["--noheader", "--all", "--array", "--states=all", "--format=%F|%K|%T|%r|%k"]
+    options = ["--noheader", "--all", "--array", "--states=all", "--format=%F|%K|%T|%r|%Z|%k"]
+    options += on_cluster(clusters)
     listed = []
     for line in _call(["squeue", *options, f"--user={','.join(map(str, sorted(users)))}"]).splitlines():
         if match := re.fullmatch(r"(\d+)\|(\d+|N/A)\|(\w+)\|([^|]*)\|(.*)", line.strip()):
-            job_id, index, state, reason, comment = match.groups()
+            job_id, index, state, reason, rest = match.groups()
             reason = "" if reason == "None" else reason
             phase = _PHASES.get(state, "running")
             detail = reason if phase == "pending" else f"{state} ({reason})" if reason else state
             sighting = Sighting(phase=phase, detail=detail)
-            listed.append(Listed(job_id, int(index) if index.isdecimal() else None, sighting, comment))
+            listed.append(Listed(job_id, int(index) if index.isdecimal() else None, sighting, rest))
         elif line.strip() and not listed and not line.startswith("CLUSTER:"):  # a later one may be a comment
             raise SlurmError(f"squeue printed what runyard cannot read: {line[:200]}")
     return listed

@@ -6,11 +6,14 @@ import os
 import shutil
 import time
 from collections import defaultdict
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from runyard.base.files import file_stamp
+from runyard.base.files import revalidate
 from runyard.launch.backend.cancel import unmet_need, withdraw, withdraw_for_need, withdraw_unsubmitted
+from runyard.launch.nodes.shared_folder import last_beat
+from runyard.launch.notices import announce_end
 from runyard.launch.slurm import commands
 from runyard.launch.slurm.commands import Listed, SlurmError
 from runyard.spec.secrets import Secrets
@@ -34,37 +37,56 @@ def comment_of(ticket: Ticket) -> str:
 def adopt(ticket: Ticket) -> bool:
     """Look for the ticket's job. Returns whether it has one."""
     with contextlib.suppress(SlurmError):
-        _adopt(ticket, commands.queue({ticket.record.user}))
+        _adopt(ticket, commands.queue({ticket.record.user}, ticket.cluster()))
     return ticket.job_id() is not None
 
 
 def poll(home: Home) -> None:
     """At most one squeue in each interval, however many processes watch the home."""
     with contextlib.suppress(OSError, DamagedRecord):  # as in a home that is another user's
-        polled = home.path / "tickets" / "polled"
-        if 0 <= time.time() - file_stamp(polled)[1] / 1e9 < _interval(home) or not shutil.which("squeue"):
+        # Each user has their own, since Slurm may hide other users' jobs.
+        polled = home.path / "tickets" / f"polled-{os.getuid()}"
+        if abs(time.time() - last_beat(polled) / 1e9) < _interval(home) or not shutil.which("squeue"):
             return
         # Only jobs that were submitted before the question can be missed in its answer.
         known = [ticket for ticket in _readable(home) if ticket.job_id() or not _is_being_sent(ticket)]
-        if not known:
-            return
-        polled.touch()
-        try:
-            listed = commands.queue({ticket.record.user for ticket in known})
-        except SlurmError as error:
-            for ticket in known:
+        by_cluster = defaultdict(list)
+        for ticket in known:
+            by_cluster[ticket.cluster()].append(ticket)
+        for clusters, tickets in by_cluster.items():
+            _stamp(polled)
+            _ask(home, tickets, clusters)
+            _stamp(polled)
+
+
+def _stamp(path: Path) -> None:
+    """With this host's time. A bare touch would take the file server's."""
+    path.touch()
+    os.utime(path, (time.time(), time.time()))
+
+
+def _ask(home: Home, tickets: list[Ticket], clusters: str | None) -> None:
+    try:
+        listed = commands.queue({ticket.record.user for ticket in tickets}, clusters)
+    except SlurmError as error:
+        for ticket in tickets:
+            with contextlib.suppress(PermissionError):
                 _store(ticket, replace(ticket.poll(), silence=str(error)))
-        else:
-            by_job: dict[str | None, dict[int | None, Sighting]] = defaultdict(dict)
-            for line in listed:
-                by_job[line.job_id][line.index] = line.sighting
-            cluster = functools.cache(lambda: commands.limits().cluster)
-            for ticket in known:
-                own = _adopt(ticket, listed)
-                # Clusters can share a file system, and then also job ids.
-                if own or ticket.record.cluster in (None, cluster()):
-                    _update(home, ticket, by_job[ticket.job_id()])
-        polled.touch()
+        return
+    by_job: dict[str | None, dict[int | None, Sighting]] = defaultdict(dict)
+    for line in listed:
+        by_job[line.job_id][line.index] = line.sighting
+    local_cluster = functools.cache(lambda: commands.limits().cluster)
+    for ticket in tickets:
+        with contextlib.suppress(PermissionError):  # another user's
+            is_listed = _adopt(ticket, listed)
+            # Clusters can share a file system, and then also job ids. Under PrivateData=jobs, another
+            # user's job is missing from the answer though it lives.
+            if is_listed or (
+                ticket.record.user == os.getuid()
+                and (clusters or ticket.record.cluster in (None, local_cluster()))
+            ):
+                _update(home, ticket, by_job[ticket.job_id()])
 
 
 def _readable(home: Home) -> list[Ticket]:
@@ -91,8 +113,13 @@ def _is_being_sent(ticket: Ticket) -> bool:
 
 def _adopt(ticket: Ticket, listed: list[Listed]) -> bool:
     """Whether a job with the ticket's mark is listed."""
-    comment = comment_of(ticket)
-    if found := next((line for line in listed if line.comment == comment), None):
+    mark, folder = f"|{comment_of(ticket)}", f"{ticket.path}|"
+
+    def is_its(text: str) -> bool:
+        """Where the user or the site gave the comment, the job's folder has to do."""
+        return text.endswith(mark) or (text.startswith(folder) and not text.startswith(f"{folder}runyard-"))
+
+    if found := next((line for line in listed if is_its(line.folder_and_comment)), None):
         ticket.claim_job_id(found.job_id)
     return found is not None
 
@@ -113,6 +140,10 @@ def _update(home: Home, ticket: Ticket, seen: dict[int | None, Sighting]) -> Non
             _settle(home, slot, sighting)
         jobs[slot.index] = sighting
     _store(ticket, Poll(jobs=jobs))
+    for slot in ticket.slots():
+        if jobs[slot.index].is_over and jobs[slot.index] != before.get(slot.index):
+            for attempt in slot.attempts():  # it may be lost, or its node may have had no network
+                announce_end(attempt.run, is_second_try=True)
     if all(sighting.is_over for sighting in jobs.values()):
         ticket.open_path.unlink(missing_ok=True)
 
@@ -125,6 +156,7 @@ def _store(ticket: Ticket, news: Poll) -> None:
 def _settle(home: Home, slot: Slot, sighting: Sighting) -> None:
     """End the attempts that a job which is over never started."""
     for attempt in slot.attempts():
+        revalidate(attempt.folder)
         if attempt.start() is not None:
             continue
         if problem := unmet_need(home, attempt.run.record()):
@@ -139,9 +171,13 @@ def _never_started(slot: Slot, job: str, sighting: Sighting) -> tuple[Ending, st
     if sighting.phase == "cancelled":
         return "cancelled", f"Slurm job {job} was cancelled"
     reason = f"Slurm job {job} is {sighting.detail}, and did not start it"
+    if "BadConstraints" in sighting.detail:
+        return "failed", f"{reason}: no node of the partition has the resources or features that it asks for"
     if not slot.output_path.exists():
         if sighting.phase == "completed":  # a cancelled task of an array leaves no trace
             return "interrupted", reason
+        if sighting.detail.startswith(("DEADLINE", "NODE_FAIL", "BOOT_FAIL", "PREEMPTED")):
+            return "failed", reason
         return "failed", f"{reason} or write any output. Can the nodes write to {slot.ticket.home}?"
     said = last_words(slot.output_path)
     return "failed", f"{reason}{f': {said}' if said else ''}. See {slot.output_path}"

@@ -31,6 +31,8 @@ from runyard.store.status import LIVE, SETTLED, attempt_state
 
 _FREE_JOB_KEYS = {
     "track",
+    "notify",
+    "sbatch",
     "resources",
     "retries",
     "hang_timeout",

@@ -11,6 +11,7 @@ from typing import Final
 
 import msgspec
 
+from runyard.base.errors import UserError
 from runyard.base.files import link_or_copy, write_atomic
 from runyard.base.places import cache_dir
 from runyard.base.readers import restrict
@@ -111,6 +112,8 @@ class Submission:
     def check(self, job: Job) -> None:
         """Refuse what cannot run on the target, and pull its image while there is a network."""
         self.backend.check(job)
+        if job.resources.launcher == "srun" and job.resources.nodes > 1 and self.target.backend != "slurm":
+            raise UserError(f"{job.name} starts its own tasks on several nodes, which takes Slurm.")
         check_runnable(job, self.secrets)
         if job.recipe or job.image:
             share_cache(cache_dir(), self.home)

@@ -16,8 +16,9 @@ def _main() -> int:
     parser.add_argument("--hosts", type=lambda text: text.split(","), default=[])
     parser.add_argument("--allocation", default="")
     parser.add_argument("--no-time-limit", action="store_true")
+    parser.add_argument("--cpus", type=int)
     given = parser.parse_args()
-    node = Node(given.node, given.hosts, given.allocation)
+    node = Node(given.node, given.hosts, given.allocation, given.cpus)
     return supervise(given.attempt, given.gpus, node, enforces_time=not given.no_time_limit)
 
 

@@ -23,6 +23,7 @@ from runyard.launch.nodes.network import CheckFailed
 from runyard.launch.nodes.peers import Peers
 from runyard.launch.nodes.rendezvous import Node
 from runyard.launch.nodes.shared_folder import heartbeat, last_beat, read_fresh, wait_for
+from runyard.launch.notices import announce_end
 from runyard.launch.supervisor.execution import CannotStart, Execution, requested_stop
 from runyard.launch.supervisor.provenance import moved_inputs, record_code_in_place
 from runyard.spec.secrets import Secrets
@@ -61,11 +62,11 @@ class _Supervisor:
         self._secrets = Secrets.from_environment()
         self._timeout = node_timeout_of(self._job)
         self._beat_seconds = _NODE_BEAT_SECONDS if node.count > 1 else HEARTBEAT_SECONDS
-        ranks = self._job.resources.processes or 1
+        ranks, cpus = self._job.resources.processes or 1, node.cpus or usable_cpus()
         self._start = Start(
             supervisor=ProcessId.own(),
             time=time.time(),
-            threads=request.threads or (max(1, usable_cpus() // ranks) if ranks > 1 else None),
+            threads=request.threads or (max(1, cpus // ranks) if ranks > 1 or node.cpus else None),
             gpus=gpus,
             hardware=describe_hardware(),
             allocation=node.allocation,
@@ -84,6 +85,7 @@ class _Supervisor:
                 retry = attempt.claim_repeat(is_retry=True, start=self._start)
             attempt.write_outcome(outcome)
             attempt = retry
+        announce_end(first.run)
         return 0
 
     def follow(self, attempt: Attempt) -> int:

@@ -6,12 +6,13 @@ import os
 import select
 import signal
 import sys
+import threading
 import time
 
 from msgspec.structs import replace
 
 from runyard.base.errors import RunyardError
-from runyard.base.files import file_stamp
+from runyard.base.files import file_stamp, revalidate
 from runyard.base.processes import visible_gpus
 from runyard.base.pulse import WATCH_VARIABLE, PulseReader
 from runyard.base.units import format_duration
@@ -26,6 +27,7 @@ from runyard.launch.nodes.messages import Exit, Go, Stop
 from runyard.launch.nodes.peers import Peers
 from runyard.launch.nodes.rendezvous import Rendezvous, reserve_port
 from runyard.launch.nodes.shared_folder import last_beat, wait_for
+from runyard.launch.notices import announce_hang
 from runyard.launch.supervisor.early_stop import EarlyStopper
 from runyard.launch.supervisor.leftovers import Leftovers
 from runyard.launch.supervisor.mpi_shell import RemoteCommands
@@ -46,6 +48,7 @@ from runyard.store.usage import UsageWriter
 _TICK_SECONDS = 0.2
 _TRICKLE_BYTES = 4096
 _FILE_POLL_SECONDS = 2.0
+_LOOK_SECONDS = 1.0
 _SIGN_OF_LIFE_SECONDS = 4.0
 _LAST_CHUNKS = 16  # what a rank left running may never stop printing
 
@@ -63,6 +66,15 @@ def requested_stop(attempt: Attempt, signals: Signals) -> Verdict | None:
         name = signal.Signals(signals.received).name
         return Verdict("interrupted", f"by {name}", cause="signal", signal=name)
     return None
+
+
+def _variables(tree: ProcessTree, go: Go) -> dict[str, str]:
+    return {
+        FIRST_STEP_VARIABLE: str(go.first_step),
+        WATCH_VARIABLE: str(tree.folder),
+        "RUNYARD_PYTHON": sys.executable,
+        "RUNYARD_SUPERVISOR": str(os.getpid()),
+    }
 
 
 class Execution:
@@ -156,6 +168,7 @@ class Execution:
             def launch(number: int, command: Command | None = None) -> RankProcess:
                 return self._launch(tree, go, number, logs.get(number, self._log), command)
 
+            self._start.admit_tasks(self._rendezvous(go), self._node.rank, _variables(tree, go))
             ranks = list(map(launch, self._node.ranks(self._job)))
             usage = UsageWriter(self._attempt, self._node.rank)
             stack.callback(UsageSampler(tree, usage, self._gpus).close)
@@ -172,12 +185,7 @@ class Execution:
     def _launch(
         self, tree: ProcessTree, go: Go, number: int, log: JobLog, command: Command | None
     ) -> RankProcess:
-        more = {
-            FIRST_STEP_VARIABLE: str(go.first_step),
-            WATCH_VARIABLE: str(tree.folder),
-            "RUNYARD_PYTHON": sys.executable,
-            "RUNYARD_SUPERVISOR": str(os.getpid()),
-        }
+        more = _variables(tree, go)
         argv, cwd, env = self._start.process(self._rendezvous(go), number, more, command)
         pulse = PulseReader(tree.folder, number)
         terminal = self._terminal if number == 0 else None
@@ -192,7 +200,7 @@ class Execution:
     def _watch(
         self, watchdog: Watchdog, tree: ProcessTree, living: list[RankProcess], remote: RemoteCommands | None
     ) -> None:
-        began, has_asked = time.monotonic(), False
+        began, has_asked, next_look = time.monotonic(), False, 0.0
         next_files, logged, killed_at = began + _FILE_POLL_SECONDS, self._metric_stamps(), math.inf
         # After a stop, the ranks' children get the same grace as they did.
         while not watchdog.is_over or (watchdog.stop and not watchdog.has_killed and tree.workers()):
@@ -223,8 +231,13 @@ class Execution:
                 warning = watchdog.warnings.get()
                 for line in (f"warning: {warning.summary}. The job goes on.", *warning.evidence):
                     self._log.say(line)
+                if self._job.notify:
+                    threading.Thread(target=announce_hang, args=(self._attempt.run, warning.summary)).start()
             if remote is not None and not watchdog.stop:
                 remote.poll()
+            if now >= next_look:
+                next_look = now + _LOOK_SECONDS
+                revalidate(self._attempt.run.folder, self._attempt.folder)  # for a takeover or a cancel
             if now >= next_files:
                 tree.reap()
                 if self._scraper is not None:

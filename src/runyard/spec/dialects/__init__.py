@@ -24,11 +24,21 @@ class Request:
 def read_drafts(path: Path, request: Request | None = None) -> list[Draft]:
     request = request or Request()
     saved = read_text(path)
-    if script.is_script(saved.text, path):
+    is_for_sbatch = script.is_for_sbatch(saved.text)
+    if is_for_sbatch or script.is_script(saved.text, path):
         if request.configs:
             raise _no_named_configs(path)
         if request.for_recipe:
-            return script.read_python_command(saved, path, request.words, request.env)
+            drafts = script.read_python_command(saved, path, request.words, request.env)
+            if is_for_sbatch:
+                from runyard.spec.dialects import sbatch
+
+                sbatch.add_header(drafts[0], saved, path)
+            return drafts
+        if is_for_sbatch:
+            from runyard.spec.dialects import sbatch
+
+            return sbatch.read(saved, path, request.words)
         return script.read(saved, path, request.words)
     document = load_document(saved, path, has_named_configs=bool(request.configs))
     drafts = _read(document, path, request)

@@ -1,5 +1,7 @@
 """Shell scripts: run as they are, or, for a recipe, followed to their Python command."""
 
+import io
+import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -18,12 +20,22 @@ def is_script(text: str, path: Path) -> bool:
     return bool(_SHEBANG.match(text[:100_000]) or (is_named_so and not _YAML_KEY.search(text)))
 
 
+def is_for_sbatch(text: str) -> bool:
+    """sbatch reads only the comments before the first command. A job file in YAML may begin with some too."""
+    header = itertools.takewhile(lambda line: line.lstrip()[:1] in ("", "#"), io.StringIO(text))
+    has_options = any(line.lstrip().startswith("#SBATCH") for line in header)
+    return has_options and (text.lstrip().startswith("#!") or not _YAML_KEY.search(text))
+
+
 def read(saved: SavedText, path: Path, arguments: Sequence[str]) -> list[Draft]:
     """bash runs it whatever its first line says, since many `#!/bin/sh` scripts use `source`."""
     is_intact = not saved.notes and path.is_file() and path.read_bytes() == saved.text.encode()
     program = [os.path.join(os.curdir, path.name)] if is_intact else ["-c", saved.text.strip(), path.name]
     data = {"command": ["bash", *program, *arguments]}
-    return [Draft(data, path.absolute().parent, stem_of(path), "script", {"": str(path)}, list(saved.notes))]
+    notes = list(saved.notes)
+    if "\n#SBATCH" in saved.text:
+        notes.append(f"{path}: #SBATCH lines after the first command have no effect, as under sbatch.")
+    return [Draft(data, path.absolute().parent, stem_of(path), "script", {"": str(path)}, notes)]
 
 
 def read_python_command(

@@ -64,6 +64,7 @@ def in_container(
         ),
         owner=_owner(attempt),
         options=target.container_options,
+        has_company=max(job.resources.nodes, job.resources.local_ranks, target.slurm.runs_at_once) > 1,
     )
     return [_program(runtime, RunyardError), *RUNTIMES[runtime].arguments(container, env)]
 

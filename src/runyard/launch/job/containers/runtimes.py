@@ -1,16 +1,26 @@
 """Each runtime's command line. Variables pass by name, so that no secret stands in one."""
 
+import contextlib
 import csv
 import io
 import os
+import resource
+import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from runyard.base.errors import RunyardError
+from runyard.launch.job.slurm_setting import OF_A_TASK
 
 LABEL = "runyard.attempt"
 _DEVICES = "CUDA_VISIBLE_DEVICES"
+# srun shows a step all of its GPUs, and can leave some out. It also marks the command as a task.
+_IN_A_STEP = (
+    f'if [ "$1" != all ]; then for gpu in $(IFS=,; echo $1); do case ",${_DEVICES}," in *",$gpu,"*) ;; *) '
+    'echo "runyard: Slurm left GPU $gpu out of the step of this container." >&2; exit 1;; esac; done; '
+    f'export {_DEVICES}="$1"; fi; shift; unset {" ".join(OF_A_TASK)}; exec "$@"'
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,7 @@ class Container:
     binds: list[Bind]  # outer ones first
     owner: str
     options: list[str]
+    has_company: bool  # other steps of the Slurm job use this node
 
 
 @dataclass(frozen=True)
@@ -50,14 +61,16 @@ def _apptainer(container: Container, env: dict[str, str]) -> list[str]:
 
 
 def _docker(container: Container, env: dict[str, str]) -> list[str]:
-    devices = _gpus(env)
+    devices = _hosts_gpus(env)
     gpus = ["--gpus", "all" if devices == ["all"] else f'"device={",".join(devices)}"'] if devices else []
-    return _run(container, ["--user", f"{os.getuid()}:{os.getgid()}", *gpus])
+    return _run(container, ["--user", f"{os.getuid()}:{os.getgid()}", "--ulimit", "memlock=-1:-1", *gpus])
 
 
 def _podman(container: Container, env: dict[str, str]) -> list[str]:
-    gpus = [word for device in _gpus(env) for word in ("--device", f"nvidia.com/gpu={device}")]
-    return _run(container, [*(["--userns", "keep-id"] if os.getuid() else []), *gpus])
+    gpus = [word for device in _hosts_gpus(env) for word in ("--device", f"nvidia.com/gpu={device}")]
+    most = resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]  # which a container without root cannot pass
+    user = ["--userns", "keep-id"] if os.getuid() else []
+    return _run(container, [*user, "--ulimit", f"memlock={most}:{most}", *gpus])
 
 
 def _run(container: Container, own: list[str]) -> list[str]:
@@ -82,13 +95,14 @@ def _pyxis(container: Container, env: dict[str, str]) -> list[str]:
             raise RunyardError(f"Pyxis cannot mount {path}, which has a comma or a colon in its name.")
     mounts = [f"{bind.source}:{bind.target}{'' if bind.writable else ':ro'}" for bind in container.binds]
     return [
-        *("--overlap", "--nodes=1", "--ntasks=1", f"--nodelist={env['SLURMD_NODENAME']}", "--export=ALL"),
+        *(["--overlap"] if container.has_company else []),
+        *("--nodes=1", "--ntasks=1", f"--nodelist={env['SLURMD_NODENAME']}", "--export=ALL"),
         f"--container-image={container.image}",
         f"--container-workdir={container.cwd}",
         f"--container-mounts={','.join(mounts)}",
         f"--container-env={','.join(container.variables)}",
         *container.options,
-        *container.argv,
+        *("sh", "-c", _IN_A_STEP, "runyard", env.get(_DEVICES, "all"), *container.argv),
     ]
 
 
@@ -96,6 +110,19 @@ def _gpus(env: dict[str, str]) -> list[str]:
     if _DEVICES in env:
         return [device for device in env[_DEVICES].split(",") if device]
     return ["all"] if os.path.exists("/proc/driver/nvidia") else []
+
+
+def _hosts_gpus(env: dict[str, str]) -> list[str]:
+    """Slurm's control groups number a job's GPUs from 0, and a container's daemon is outside them."""
+    uuids = {}
+    if (devices := _gpus(env)) and "SLURM_JOB_ID" in env:
+        query = ["nvidia-smi", "--query-gpu=index,uuid", "--format=csv,noheader"]
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            table = subprocess.run(query, capture_output=True, text=True, timeout=30, check=True).stdout
+            uuids = dict(line.split(", ", 1) for line in table.splitlines() if ", " in line)
+    if devices == ["all"] and uuids:
+        return list(uuids.values())
+    return [uuids.get(device, device) for device in devices]
 
 
 def _mount(bind: Bind) -> str:
