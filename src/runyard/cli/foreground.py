@@ -80,6 +80,11 @@ def conclude(runs: Sequence[Run], sweeps: Sequence[Sweep], *, as_json: bool) -> 
         with contextlib.suppress(BrokenPipeError):
             for sweep in sweeps:
                 print_ranking(sweep)
+    done = [one for one in summaries if one.state.status == "done" and not one.record.job.recipe]
+    if done and not as_json and not any(summary.metrics for summary in summaries):
+        from runyard.printed.stored_log import advice_on_no_metrics
+
+        notice(advice_on_no_metrics(done[0].run))
     unfinished = [summary for summary in summaries if summary.state.status not in SETTLED]
     if unfinished and (len(summaries) > 1 or sweeps):
         notice(f"\n{len(unfinished)} of {count(len(summaries), 'run')} did not succeed:")

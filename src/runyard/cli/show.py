@@ -72,10 +72,28 @@ def show(reference: str, at: str | None, goals: dict[str, Goal], as_json: bool) 
 @click.option(
     "--attempt", type=int, metavar="N", help="All that this attempt reported, even if it no longer counts."
 )
+@click.option(
+    "--pattern",
+    "patterns",
+    multiple=True,
+    metavar="REGEX",
+    help="Read the ended run's log again by this pattern, and store that in place of what was read from it.",
+)
 @json_option
-def metrics(reference: str, names: tuple[str, ...], attempt: int | None, as_csv: bool, as_json: bool) -> None:
+def metrics(
+    reference: str,
+    names: tuple[str, ...],
+    patterns: tuple[str, ...],
+    attempt: int | None,
+    as_csv: bool,
+    as_json: bool,
+) -> None:
     """Print a run's metrics, one row a step: all of them, or those named."""
     run = Home.find().run(reference)
+    if patterns:
+        from runyard.printed.stored_log import apply_patterns
+
+        apply_patterns(run, list(patterns))
     attempts = {one.number: one for one in run.attempts()}
     if attempt is not None and attempt not in attempts:
         raise UserError(f"run {run.id} has no attempt {attempt}; its last is {run.latest().number}.")
@@ -99,7 +117,9 @@ def metrics(reference: str, names: tuple[str, ...], attempt: int | None, as_csv:
             )
         )
     else:
-        notice(f"Run {run.id} has no metrics.")
+        from runyard.printed.stored_log import advice_on_no_metrics
+
+        notice(advice_on_no_metrics(run))
 
 
 def _facts(summary: Summary, described: dict[str, Any]) -> list[tuple[str, str]]:

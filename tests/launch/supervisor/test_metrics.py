@@ -18,7 +18,7 @@ def scrape(tmp_path, text, patterns=()):
     scraper = Scraper(attempt, list(patterns), 1)
     for start in range(0, len(text), 7):
         scraper.feed(text[start : start + 7].encode())
-    scraper.finish()
+    scraper.finish(print)
     return list(attempt_rows(attempt))
 
 

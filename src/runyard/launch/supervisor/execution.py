@@ -37,6 +37,7 @@ from runyard.launch.watchdog.blame import cut_link
 from runyard.launch.watchdog.monitor import COMMAND_GRACE_SECONDS, Watchdog
 from runyard.spec.job import Command
 from runyard.spec.secrets import Secrets
+from runyard.spec.values import flatten
 from runyard.store import records
 from runyard.store.launchers import beat
 from runyard.store.metrics import FILES, FIRST_STEP_VARIABLE, counted_rows, last_values
@@ -116,7 +117,8 @@ class Execution:
         with holder, contextlib.ExitStack() as stack:
             stack.callback(start.tidy)
             start.prepare(self._rendezvous(go), self._log)
-            self._scraper = None if job.recipe else Scraper(attempt, job.metric_patterns, first_step)
+            if not job.recipe:
+                self._scraper = Scraper(attempt, job.metric_patterns, first_step, flatten(job.config))
             if (stop := requested_stop(attempt, self._signals)) is not None:
                 return stop
             start.commit()
@@ -130,7 +132,7 @@ class Execution:
             self._peers.await_parting()
             if self._scraper is not None:
                 self._scraper.feed(self._log.flush())
-                self._scraper.finish()
+                self._scraper.finish(self._log.say)
             if self._stopper is not None:
                 self._stopper.verdict()  # later trials are measured against this one's last values too
             verdict = self._verdict(watchdog, go)
@@ -186,6 +188,8 @@ class Execution:
         self, tree: ProcessTree, go: Go, number: int, log: JobLog, command: Command | None
     ) -> RankProcess:
         more = _variables(tree, go)
+        if number == 0 and self._scraper is not None:
+            more["RUNYARD_TAG_RANKS"] = "1"
         argv, cwd, env = self._start.process(self._rendezvous(go), number, more, command)
         pulse = PulseReader(tree.folder, number)
         terminal = self._terminal if number == 0 else None

@@ -1,56 +1,52 @@
 """Finds the metrics of an unchanged script, in what it prints and in its output folder."""
 
-import ast
 import contextlib
-import json
 import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
 
 from runyard.base.files import file_stamp
-from runyard.store.metrics import SCRAPED, MetricsWriter, Row, StepCounter, numbers_in
+from runyard.printed import metrics_file
+from runyard.printed.lines import Lines
+from runyard.printed.patterns import PatternReader
+from runyard.printed.reader import Reader
+from runyard.store.metrics import SCRAPED, MetricsWriter, Row, StepCounter
 from runyard.store.run import Attempt
 
-LONGEST_LINE = 1 << 16
 MOST_NAMES = 1000  # a script that prints ids as names must not grow the record without end
-_LARGEST_METRICS_FILE = 10 << 20
-
-_NUMBER = r"[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|\.\d+(?:e[-+]?\d+)?|nan|inf)"
-_PAIR = re.compile(
-    rf"(?<![\w/.@?&-])([A-Za-z_][\w/.@-]{{0,80}}) ?= ?(?:tensor\()?({_NUMBER})"
-    rf"(?!,\d)(?:%|/\d+)?(?=[\s,;|)\]}}]|\.?$|\. )",
-    re.IGNORECASE,
-)
-_LINE_END = re.compile(r"[\r\n]")
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-# argparse's settings; PyTorch's own log.
-_NO_RESULTS = re.compile(r"Namespace\(|\[[IWE]\d{3,4} \d\d:\d\d:\d\d")
+_PIECE = 1 << 16  # read at once, which bounds the rows in memory
+_MAY_HOLD_NUMBER = re.compile(rb"\d|nan|inf", re.IGNORECASE).search
 _SPLITS = ("train", "validation", "valid", "val", "eval", "test")
 
 
 class Scraper:
-    def __init__(self, attempt: Attempt, patterns: list[str], first_step: int) -> None:
+    def __init__(
+        self, attempt: Attempt, patterns: list[str], first_step: int, settings: Iterable[str] = ()
+    ) -> None:
+        """With `patterns`, nothing is guessed. `settings` are the names in the job's config."""
         self._attempt = attempt
-        self._patterns = [re.compile(pattern) for pattern in patterns]
-        self._steps = StepCounter(first_step)
+        self._lines = Lines()
+        self._reader = PatternReader(patterns, first_step) if patterns else Reader(first_step, settings)
+        self._source = "pattern" if patterns else ""
         self._file_steps = StepCounter(first_step)
-        self._writer: MetricsWriter | None = None
+        self._writers: dict[str, MetricsWriter] = {}  # by source
         self._names: set[str] = set()
         self._last_step = 0
-        self._partial = b""
-        self._in_traceback = False
+        self._file_fault = self._text_fault = ""
         self._output = attempt.run.output_dir
         self._metrics_file_stamp = file_stamp(self._output / "metrics.json")
         self._older_events = set(self._event_files())
         self._event_offsets: dict[Path, int] = {}
 
     def feed(self, chunk: bytes) -> None:
-        text = self._partial + chunk
-        end = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
-        lines, self._partial = text[:end], text[end:][:LONGEST_LINE]
-        if self._patterns or b"=" in lines or b"{" in lines or self._in_traceback or b"Traceback" in lines:
-            found = map(self._values_in, filter(None, _LINE_END.split(lines.decode(errors="replace"))))
-            self._write([self._steps.row(values) for values in found if values])
+        for start in range(0, len(chunk), _PIECE):
+            piece = chunk[start : start + _PIECE]
+            if len(piece) == _PIECE and not _MAY_HOLD_NUMBER(piece):  # a flood must not slow the job down
+                piece = piece[: piece.find(b"\n") + 1] + piece[piece.rfind(b"\n") + 1 :]
+            try:
+                self._write(self._reader.read(self._lines.feed(piece)), self._source)
+            except Exception as error:  # no text that a job prints may end it
+                self._text_fault = repr(error)
 
     def poll_files(self) -> None:
         for path in self._event_files():
@@ -58,12 +54,17 @@ class Scraper:
                 self._read_events(path)
         self._read_metrics_file()
 
-    def finish(self) -> None:
+    def finish(self, say: Callable[[str], None]) -> None:
         self.feed(b"\n")
+        self._write(self._reader.finish(), self._source)
         self.poll_files()
-        if self._writer is not None:
+        if self._text_fault:
+            say(f"warning: some printed metrics may be missing, by a fault in runyard: {self._text_fault}")
+        if self._file_fault:
+            say(f"warning: {metrics_file.NAME} gave no metrics: {self._file_fault}.")
+        for writer in self._writers.values():
             with contextlib.suppress(OSError):
-                self._writer.close()
+                writer.close()
 
     def _read_events(self, path: Path) -> None:
         from runyard.launch.supervisor.tensorboard_events import read_scalars
@@ -79,37 +80,21 @@ class Scraper:
             self._write([{name: value, "step": step} for step, name, value in named])
 
     def _read_metrics_file(self) -> None:
-        path = self._output / "metrics.json"
-        stamp = file_stamp(path)
-        if stamp == self._metrics_file_stamp or stamp[0] > _LARGEST_METRICS_FILE:
+        path = self._output / metrics_file.NAME
+        if (stamp := file_stamp(path)) == self._metrics_file_stamp:
             return
-        with contextlib.suppress(OSError, ValueError, RecursionError):  # it may be half written
-            content = json.loads(path.read_bytes())
-            self._metrics_file_stamp = stamp
-            if isinstance(content, dict):  # the latest results, so they belong after all that came before
-                row = self._file_steps.row(numbers_in(content))
-                self._write([{**row, "step": max(row["step"], self._last_step)}])
-            elif isinstance(content, list):  # a whole history, written again each time
-                steps = StepCounter()
-                self._write([steps.row(numbers_in(item)) for item in content if isinstance(item, dict)])
+        try:
+            rows = metrics_file.read_metrics_file(path, self._file_steps, self._last_step)
+        except OSError:
+            return
+        except metrics_file.UnreadableMetrics as error:  # it may be half written, so this waits for the end
+            rows, self._file_fault = [], str(error)
+        else:
+            self._file_fault = ""
+        self._metrics_file_stamp = stamp
+        self._write(rows, metrics_file.NAME)
 
-    def _values_in(self, line: str) -> dict[str, float]:
-        if self._in_traceback and line.startswith(" "):  # source lines, whose `x = 1` is no metric
-            return {}
-        self._in_traceback = line.startswith("Traceback (most recent call last)")
-        line = _COLOUR.sub("", line[:LONGEST_LINE]).strip()
-        values = _mapping_in(line) if line.startswith("{") else {}
-        if not values and "=" in line and not _NO_RESULTS.search(line):
-            values = {name: _number(text) for name, text in _PAIR.findall(line)}
-        for pattern in self._patterns:
-            for match in pattern.finditer(line):
-                found = {name: text.rstrip("%,.") for name, text in match.groupdict().items() if text}
-                values |= {
-                    name.replace("__", "/"): _number(text) for name, text in found.items() if _is_number(text)
-                }
-        return values
-
-    def _write(self, rows: list[Row]) -> None:
+    def _write(self, rows: list[Row], source: str = "") -> None:
         for row in rows:
             if len(self._names) < MOST_NAMES:
                 self._names.update(row)
@@ -117,25 +102,9 @@ class Scraper:
         kept = [{name: row[name] for name in row if name in self._names} for row in rows]
         if kept := [row for row in kept if len(row) > 1]:
             with contextlib.suppress(OSError):  # a full disk shows in the log's own failure
-                self._writer = self._writer or MetricsWriter(self._attempt, SCRAPED)
-                self._writer.write_rows(kept)
+                if source not in self._writers:
+                    self._writers[source] = MetricsWriter(self._attempt, SCRAPED, source)
+                self._writers[source].write_rows(kept)
 
     def _event_files(self) -> list[Path]:
         return sorted(self._output.rglob("*tfevents*"))
-
-
-def _mapping_in(line: str) -> dict[str, float]:
-    """JSON, or a printed Python dict such as Hugging Face's Trainer logs."""
-    for parse in (json.loads, ast.literal_eval):
-        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            content: Any = parse(line)
-            return numbers_in(content) if isinstance(content, dict) else {}
-    return {}
-
-
-def _is_number(text: str) -> bool:
-    return re.fullmatch(_NUMBER, text, re.IGNORECASE) is not None
-
-
-def _number(text: str) -> float:
-    return int(text) if len(text) < 19 and text.lstrip("+-").isdigit() else float(text)

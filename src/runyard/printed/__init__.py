@@ -1,0 +1,1 @@
+"""Reads metrics out of the text that a training program prints."""

@@ -1,0 +1,194 @@
+"""Works out, from the text between a line's numbers, what each number is called.
+
+That text is the same at every step, so the answer is cached, and a long log costs little.
+"""
+
+import functools
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from runyard.printed.names import SPLITS, Role, in_split, role_of, split_in, uncapitalised
+
+COUNTERS = ("step", "batch", "epoch")
+_MOST_WORDS = 5
+
+_LEVEL = re.compile(r"\b(?:INFO|DEBUG)\b")
+_NOTE = re.compile(r" ?[(\[]([A-Za-z%/]{1,10})[)\]](?=\s*[:=]|\s+$|\s*\[$)")  # `loss (val):`, `time (ms):`
+_JOINT = re.compile(r"""["']?(?:\s+(?:is|was|of))?(\s*[:=]\s*|\s+|(?=\[))([\[#]\s*)?["']?$""")
+_BREAK = re.compile(
+    r"""[|│,;()\[\]{}<>*"'\t:=!~]|\s-+\s|^-+\s|--+(?=\s|[A-Z])|\s\s+|\.\s|\.\.+|\s/\s|[^\x00-\x7f\w]"""
+)
+_NAME = re.compile(r"(?:[^\W\d]|\dD)[\w/.@+-]{0,80}|\d\d?")
+_FILE = re.compile(r".*\.(?:py|cc|cpp|cu|h|pt|pth|ckpt|txt|log)")
+_UNIT = re.compile(
+    r" ?(?:%|(?:[mµun]?s|secs?|seconds?|mins?|minutes?|[KMG]i?B|dB|\w*/(?:s|sec|it|step|batch))\b)"
+)
+_PLACE_IN_CODE = re.compile(r"[\w.]:[\w<>]+:$|(?:line|lineno):$")  # as loggers put before a message
+_CALL = re.compile(r"[A-Za-z]\w*\((?![^()]*\))")
+_RESTATES = re.compile(
+    r"\b(?:sav(?:ed|ing|e)|load(?:ed|ing)|resum\w+|restor\w+|checkpoint|improv\w+|decreased|increased"
+    r"|previous|expected|stopping)\b(?![\w/-]| time)",
+    re.IGNORECASE,
+)
+_ENDS = re.compile(r"\s*$|\s*[|│,;)\]}(\[]|\t|\s\s|\s-\s|\.\s|\.$")
+_NOT_ALONE = re.compile(r"\s*(?:-+>|→|=>)|[-_/:.]\w|[,/:]$|\s*[*x^] ?$")
+_EARLY_NAME = re.compile(  # `loss at step 3: 0.5`
+    r"(.*\w) (?:at|after|for|in|on|of|@) ((?:epoch|step|iter|iteration|batch|episode) #?)$", re.IGNORECASE
+)
+_NOT_NOW = frozenset("per best max total every last next num".split())
+_LINKS = frozenset("on set data dataset the for".split())
+_FILLERS = frozenset(
+    "info debug root with at and in to from after of is was a an by got get new current final done finished "
+    "finish end ended complete completed summary result results metrics stats start starting begin reached "
+    "achieved this".split()
+)
+
+
+class Slot(NamedTuple):
+    place: int  # among the line's numbers
+    name: str  # empty for a bare `3/90`
+    role: Role
+    joint: str  # `=` as in `a=1`, `:` for any other mark, or a space
+    is_bounded: bool  # marks, or other values, stand on both sides
+    has_bracket: bool  # a second number follows in brackets: a running mean, or a percentage
+
+
+class Layout(NamedTuple):
+    slots: tuple[Slot, ...]
+    split: str  # the last that was said
+    has_prose: bool
+
+
+@functools.lru_cache(maxsize=512)
+def layout_of(gaps: tuple[str, ...]) -> Layout:
+    """`gaps` are the texts before each number, and after the last."""
+    gaps = tuple(map(_shortened, gaps))
+    slots: list[Slot] = []
+    label = carried = quantity = postponed = ""
+    is_best = has_prose = in_call = False
+    first = next((index for index, gap in enumerate(gaps[:8]) if _LEVEL.search(gap)), 0)
+    is_reversed = role_of(gaps[-1].strip()) == "result"  # `0.5 loss 0.9 acc`
+    for index in range(first, len(gaps) - 1):
+        gap, after = gaps[index], gaps[index + 1]
+        is_last = index + 2 == len(gaps)
+        gap = _LEVEL.split(gap, maxsplit=1)[-1] if index == first else _without_unit(gap)
+        if _PLACE_IN_CODE.search(gap) and re.match(r" - |\]| \|", after):
+            continue
+        gap = postponed + _NOTE.sub(_note_as_word, gap)
+        postponed = ""
+        if re.fullmatch(r" ?[:=]\s*| is:? ", after) and (early := _EARLY_NAME.search(gap[-200:])):
+            gap, postponed, after = early[2], early[1], ","
+        in_call = (in_call and ")" not in gap) or _CALL.search(gap) is not None
+        if _RESTATES.search(gap):
+            break
+        if in_call:
+            continue
+        before, words, joint = _phrase(gap)
+        said = re.findall(r"[\w./-]*\w", before.lower())
+        label = next((SPLITS[word] for word in reversed(said) if word in SPLITS), label)
+        carried = "" if SPLITS.keys() & said else carried
+        quantity = next((word for word in reversed(said) if role_of(word) == "result"), quantity)
+        own, name, dropped = _name_of(words, joint)
+        has_prose |= any(word not in _FILLERS and word not in SPLITS for word in (*said, *dropped))
+        is_best |= (
+            "best" in said or "best" in dropped or name.lower() in ("best_epoch", "best_step", "best_iter")
+        )
+        if not name and own and quantity:  # `loss: train 0.5, val 0.6`
+            name = quantity
+        elif not name and own and re.fullmatch(r"\s*\[\s*", after):  # `Train: 3 [20/390]`
+            name = "epoch"
+        role = role_of(name) if name else "batch"
+        is_unnamed = joint == " " and (is_reversed or (after.isspace() and not is_last))
+        if role in COUNTERS:
+            label = own or label
+            if is_best or re.match(r"-[A-Za-z]|\.[a-z]", after):
+                continue
+        elif (_NOT_ALONE.match(after) and not (after == "," and is_last)) or is_unnamed:
+            continue
+        else:
+            carried = own or carried
+            name = f"best_{name}" if is_best and "best" not in name.lower() else name
+            name = in_split(name, own or (carried if role == "result" else "") or label * (role != "timing"))
+        ends = _ENDS.match(after) or _UNIT.match(after) or (not is_last and len(after.split()) <= 2)
+        is_bounded = bool(ends) and not dropped and not (before.endswith("(") and role == "unknown")
+        slots.append(Slot(index, name, role, joint, is_bounded, re.fullmatch(r" ?\(\s*", after) is not None))
+    said = re.findall(r"[A-Za-z]+", _UNIT.sub("", gaps[-1], count=1).lower())
+    has_prose |= any(word not in _FILLERS for word in said)
+    return Layout(_told_apart(slots), carried or label, has_prose)
+
+
+def _shortened(gap: str) -> str:
+    """So that no search of it takes long."""
+    return gap if len(gap) < 300 else f"{gap[:100]} | {gap[-200:]}"
+
+
+def _without_unit(gap: str) -> str:
+    unit = _UNIT.match(gap)
+    return gap if unit is None or gap[unit.end() :].lstrip(" ")[:1] in (":", "=") else gap[unit.end() :]
+
+
+def _note_as_word(note: re.Match[str]) -> str:
+    return (
+        f" {note[1]}"
+        if note[1].lower() in SPLITS or (role_of(note[1]) != "result" and note[1].isalpha())
+        else ""
+    )
+
+
+def _phrase(gap: str) -> tuple[str, list[str], str]:
+    """What comes before the name, the name's words, and what joins it to its number."""
+    joint = _JOINT.search(gap[-200:])
+    if joint is None:
+        return gap, [], " "
+    text = gap[: len(gap) - len(joint[0])]
+    phrase = _BREAK.split(text)[-1]
+    mark = "=" if joint[1] == "=" else ":" if joint[1].strip() else " "
+    words = phrase.split()
+    if joint[2] and not any(role_of(word) in COUNTERS for word in words):  # a list, or a bare counter
+        return gap, [], " "
+    return text[: len(text) - len(phrase)], words, mark
+
+
+def _name_of(words: list[str], joint: str) -> tuple[str, str, list[str]]:
+    """The split that the words say, the name that they make, and the words before that name."""
+    lowered = [word.lower() for word in words]
+    split = next((SPLITS[word] for word in reversed(lowered) if word in SPLITS), "")
+    if len(words) > 1 and role_of(words[-1]) in COUNTERS and role_of("_".join(words)) not in COUNTERS:
+        if "this" in lowered or "each" in lowered:
+            return "", "", lowered
+        if joint == " " and not _NOT_NOW.intersection(lowered):
+            return split, words[-1], lowered[:-1]
+    if len(words) > 1:
+        words = [word for word in words if word.lower() not in SPLITS and word.lower() not in _LINKS]
+    elif split:
+        words = []
+    start = max(
+        (
+            place + 1
+            for place, word in enumerate(words)
+            if not _NAME.fullmatch(word)
+            or _FILE.fullmatch(word)
+            or (word.lower() in _FILLERS and len(lowered) > 1)
+        ),
+        default=0,
+    )
+    dropped, words = [word.lower() for word in words[:start]], words[start:]
+    if len(words) > _MOST_WORDS or (dropped and any(role_of(word) == "result" for word in dropped)):
+        return "", "", dropped + words
+    if dropped and len(lowered) > _MOST_WORDS + 1:  # a sentence, which may speak of training in passing
+        split = next((SPLITS[word] for word in lowered[-len(words) - 1 :] if word in SPLITS), "")
+    if len(words) == 1:
+        return split, words[0].rstrip("."), dropped
+    return split, "_".join(map(uncapitalised, words)).rstrip("."), dropped
+
+
+def _told_apart(slots: list[Slot]) -> tuple[Slot, ...]:
+    """A repeated name takes the split of the one before it, as in `val_loss 1 acc 2`, or is left out."""
+    counts = Counter(slot.name for slot in slots if slot.role not in COUNTERS)
+    named, split = [], ""
+    for slot in slots:
+        split = split_in(slot.name) or split
+        named.append(slot._replace(name=in_split(slot.name, split)) if counts[slot.name] > 1 else slot)
+    counts = Counter(slot.name for slot in named if slot.role not in COUNTERS)
+    return tuple(slot for slot in named if counts[slot.name] < 2)
