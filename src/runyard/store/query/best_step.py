@@ -2,7 +2,6 @@
 
 import functools
 import math
-import operator
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +18,6 @@ from runyard.store.sources import Sources
 
 _CHUNK = 1 << 16  # small, since the one that holds the best step is read again
 _ABSENT = math.inf  # JSON cannot hold it
-_STEP, _VALUE = operator.attrgetter("step"), operator.attrgetter("value")
 
 Floats = NDArray[np.float64]
 
@@ -112,7 +110,7 @@ def _decode(content: bytes, metric: str) -> tuple[Floats, Floats]:
     """Each row's step, and its value of the metric, which is NaN where it was not finite."""
     try:
         rows = _decoder(metric).decode_lines(content)
-        steps, values = map(_STEP, rows), map(_VALUE, rows)
+        steps, values = [row.step for row in rows], [row.value for row in rows]
         return np.fromiter(steps, float, len(rows)), np.fromiter(values, float, len(rows))
     except (msgspec.DecodeError, ValueError, OverflowError, RecursionError):
         # A damaged line, or a name with a quote or a backslash, which a struct cannot have.
