@@ -14,6 +14,7 @@ from runyard.base.pulse import pulse
 from runyard.base.units import count, format_size
 from runyard.data.hub import pin_revisions
 from runyard.optim.schedules import DECAYING
+from runyard.spec.goals import Goal, goal_of_name
 from runyard.spec.secrets import Secrets
 from runyard.spec.settings import validate
 from runyard.store import checkpoints, remote
@@ -22,7 +23,7 @@ from runyard.store.metrics import MetricsWriter
 from runyard.store.pins import Pins
 from runyard.store.records import Training
 from runyard.store.run import Attempt
-from runyard.store.sources import Declaration, Goal, declare
+from runyard.store.sources import Declaration, declare
 from runyard.train import memory
 from runyard.train.config import ParallelConfig
 from runyard.train.device.hardware import choose_hardware
@@ -100,7 +101,9 @@ class TrainingAttempt:
         training, is_leader = self._training(), self.layout.is_leader
         if is_leader:
             self.attempt.write_training(training)
-            goal: Goal = "maximize" if self.recipe.higher_is_better else "minimize"
+            # False is also what a recipe has that never says, so the name counts for more.
+            usual = goal_of_name(self.recipe.metric) or "minimize"
+            goal: Goal = "maximize" if self.recipe.higher_is_better else usual
             names = (f"{split}/{self.recipe.metric}" for split in ("valid", "test"))
             declare(self.attempt, (Declaration(name=name, goal=goal) for name in names))
         self._introduce(training)
