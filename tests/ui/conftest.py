@@ -6,6 +6,10 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from runyard.store.home import Home
+from runyard.ui.app import create_app
+from runyard.ui.reader import Reader
+
 from support import Runyard
 
 SCRIPT = "<script>window.hit=1</script><img src=x onerror=window.hit=1>"
@@ -59,6 +63,14 @@ def runyard(runyard, recorded):
 
 
 @pytest.fixture
+def get(runyard):
+    client = create_app(Reader(Home(runyard.home)), "key").test_client()
+    return lambda path, /, **query: client.get(
+        path, query_string=query or None, headers={"Authorization": "Bearer key"}
+    )
+
+
+@pytest.fixture
 def script():
     return SCRIPT
 
@@ -81,6 +93,11 @@ def address(runyard):
     server = runyard.start("ui", "--port", "0", env={"SSH_CONNECTION": None})
     assert "Showing the runs" in server.stdout.readline()
     return server.stdout.readline().strip()
+
+
+@pytest.fixture
+def page(open_page, address):
+    return open_page(address)
 
 
 @pytest.fixture

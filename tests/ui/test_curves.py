@@ -8,44 +8,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runyard.spec.job import Job
-from runyard.store import metrics, records
+from runyard.store import metrics
 from runyard.store.home import Home
 from runyard.store.metrics import LOGGED, SCRAPED, LastValues, history
-from runyard.store.records import Outcome, Parent, Request, RunRecord, Training
+from runyard.store.records import Parent
 from runyard.store.run import Run
 from runyard.ui import columns, picture, terminal
 from runyard.ui.chart import Options, Trace
 from runyard.ui.downsample import smoothed
+from runyard.ui.figure import Look
 from runyard.ui.reader import Reader
 from runyard.ui.series import Series
 
-JOB = Job(name="run", directory="/", recipe="gpt2")
-REQUEST = Request(job=JOB, submitted=0, launcher="none")
-
-
-def make(home, rows, *, parent=None, started=100, **config):
-    number = len(home.runs()) + 1
-    record = RunRecord(id=number, created=0, job=JOB.but(config=config), parent=parent)
-    return fill(home.create_run(record, REQUEST), rows, started).run
-
-
-def fill(attempt, rows, started, start_step=0):
-    start = {"supervisor": json.loads(records.encode(records.ProcessId.of(1))), "time": started}
-    records.write(attempt.path / "start.json", start)
-    attempt.write_training(Training(start_step=start_step, total_steps=9))
-    attempt.write_outcome(Outcome(status="done", time=0))
-    append(attempt.path / LOGGED, "".join(f"{json.dumps(row)}\n" for row in rows))
-    return attempt
-
-
-def append(path, text):
-    with path.open("a") as file:
-        file.write(text)
-
-
-def losses(values, first=1, started=100):
-    return [{"step": first + at, "loss": y, "_time": started + 10 * (at + 1)} for at, y in enumerate(values)]
+from support.made_runs import REQUEST, append, fill, losses, make
 
 
 def lines(home, runs, **options):
@@ -112,9 +87,20 @@ def test_a_long_curve_keeps_its_spikes_and_is_read_once(home, monkeypatch):
 
 def test_smoothing_neither_lags_nor_remembers_a_spike():
     x = np.arange(100.0)
-    assert smoothed(x, 2 * x, 0.1, 800)[1][:95] == pytest.approx(2 * x[:95])
+    assert smoothed(x, 2 * x, 0.1, 800)[1] == pytest.approx(2 * x)
     y = smoothed(x, np.where(x == 20, 1e30, 1.0), 0.1, 800)[1]
     assert y[15:26] == pytest.approx(1e30 / 11) and (y[26:] == 1).all()
+
+
+@pytest.mark.parametrize("x", [np.arange(100.0), np.arange(100.0) ** 2, np.arange(5000.0)])
+def test_a_straight_line_stays_straight_when_smoothed(x):
+    places, y = smoothed(x, 10 - 10 * x / x[-1], 0.3, 800)
+    assert y == pytest.approx(10 - 10 * places / x[-1], abs=1e-9) and y[-1] < 0.01
+
+
+def test_smoothing_calms_the_end_of_a_curve_too():
+    noisy = np.resize([1.0, 3.0], 200)
+    assert smoothed(np.arange(200.0), noisy, 0.3, 800)[1][-50:] == pytest.approx(2, abs=0.1)
 
 
 def test_seeds_become_a_mean_and_a_band_over_those_that_got_that_far(home):
@@ -126,6 +112,16 @@ def test_seeds_become_a_mean_and_a_band_over_those_that_got_that_far(home):
     mean, alone, _ = found.charts[0].lines
     assert (mean.trace.y, mean.band.low, mean.band.high, mean.gaps) == ([7, 3, 2], [4, 2, 1], [11, 4, 3], [2])
     assert alone.band is None
+
+
+def test_seeds_with_their_own_output_folders_are_one_line(home):
+    runs = [
+        make(home, losses([seed]), lr=lr, seed=seed, output_dir=f"out/{lr}-s{seed}")
+        for lr in (0.001, 0.0001)
+        for seed in (1, 2)
+    ]
+    found = Reader(home).curves(runs, Options(seeds=True))
+    assert [entry.label for entry in found.legend] == ["lr=1e-3 (mean of 2)", "lr=1e-4 (mean of 2)"]
 
 
 def test_time_leaves_out_waiting_and_redone_work_and_a_fork_continues_it(home):
@@ -175,6 +171,6 @@ def test_the_largest_and_smallest_floats_are_drawn(home, values, log):
         found = Reader(home).curves(runs, options)
         assert found.notes == ["Values beyond ±1e+100 are drawn at that limit."] * (max(values) > 1)
         assert all(np.isfinite(line.trace.y).all() for line in found.charts[0].lines)
-        text = terminal.draw(found.charts[0], "ab", ("step", 1), (60, 12), log=log, colour=False)
+        text = terminal.draw(found.charts[0], "ab", ("step", 1), (60, 12), log=log, colour=False, look=Look())
         assert "┤" in text or "│" in text
     assert picture.draw(found, "a", "svg", log=log).startswith(b"<?xml")

@@ -7,33 +7,9 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from support import wait_until
+from support.page import drag, ids, log_rows, shows
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def page(open_page, address):
-    return open_page(address)
-
-
-def ids(page):
-    return page.locator(".runs tbody td.id")
-
-
-def lines(page, metric):
-    """The named traces of a chart, as Plotly holds them."""
-    return page.evaluate(
-        """metric => {
-            const card = [...document.querySelectorAll('.chart')].find(one => one.dataset.key === metric);
-            const traces = card?.querySelector('.js-plotly-plot')?.data;
-            return traces?.filter(one => one.name).map(one => [one.x, one.y]);
-        }""",
-        metric,
-    )
-
-
-def shows(page, metric, wanted):
-    wait_until(lambda: lines(page, metric) == wanted, interval=0.1)
 
 
 def assert_fits(page):
@@ -101,21 +77,21 @@ def test_curves_and_the_sweep(page, script):
     page.get_by_label("Mean over seeds").check()
     shows(page, "loss", [[[1, 2], [14.5, 8.5]]])
     page.get_by_label("Log scale").check()
-    page.wait_for_function("() => document.querySelector('.js-plotly-plot').layout.yaxis.type === 'log'")
-    box = page.locator(".nsewdrag").bounding_box()
+    expect(page.locator("run-plot")).to_have_js_property("model.log", True)
+    box = page.locator("run-plot").bounding_box()
     drag(page, (box["x"] + 200, box["y"] + 99), (box["x"] + 500, box["y"] + 99))
     expect(page).to_have_url(re.compile(r"seeds=1&log=1&from=1\.\d+&to=1\.\d+"))
     page.get_by_role("link", name="tokens").click()
     expect(page.get_by_text("recorded no metric 'tokens': run 1, 2")).to_be_visible()
-    page.get_by_role("link", name="step").click()
+    page.get_by_role("link", name="step", exact=True).click()
     page.get_by_label("Runs", exact=True).fill("9")
     page.keyboard.press("Enter")
     shows(page, script, [[[1, 2], [1, 2]]])
-    page.locator(".nsewdrag").last.hover(position={"x": 30, "y": 60})
-    expect(page.locator(".hoverlayer").last).to_contain_text(script[:50])
+    page.locator("run-plot").last.hover(position={"x": 30, "y": 60})
+    expect(page.locator(".tip")).to_contain_text(script[:50])
 
     page.get_by_role("link", name="Sweeps").click()
-    expect(page.locator("tbody tr")).to_contain_text("7 done1 failed4 loss")
+    expect(page.locator("tbody tr")).to_contain_text("7 done1 failed4 lowest loss first, by last values")
     assert_fits(page)
     page.locator("td.name a").click()
     results = page.locator(".ranking tbody td.number:not(.id)")
@@ -131,13 +107,6 @@ def test_curves_and_the_sweep(page, script):
     expect(results).to_have_text(["7.500 ± 0.707", "4"])
 
 
-def drag(page, start, end):
-    page.mouse.move(*start)
-    page.mouse.down()
-    page.mouse.move(*end, steps=3)
-    page.mouse.up()
-
-
 def test_a_run_with_markup_everywhere(page, script):
     page.locator("td").get_by_role("link", name=script).click()
     expect(page.get_by_role("heading", level=1)).to_have_text(f"9 {script}")
@@ -145,15 +114,15 @@ def test_a_run_with_markup_everywhere(page, script):
     expect(page.locator(".finding", has_text=f"ValueError: {script}")).to_be_visible()
     expect(page.locator(".lineage li").last).to_have_text("10 mendeddoneafreshtext=plain")
     expect(page.get_by_role("region", name="Attempts")).to_contain_text("exit code 1")
-    expect(page.locator("[data-key=loss] .annotation-text")).to_have_text("×")
+    expect(page.locator("[data-key=loss] .gap")).to_have_text("×")
     assert_fits(page)
     page.get_by_role("link", name="settings").click()
     expect(page.get_by_role("region", name="Config")).to_have_text(f"text{script}")
     assert_fits(page)
     page.get_by_role("link", name="log", exact=True).click()
-    expect(page.get_by_role("log")).to_contain_text(f"{script}\n100%\nTraceback")
+    expect(page.get_by_role("log")).to_contain_text(f"{script}100%Traceback")
     assert_fits(page)
-    page.get_by_role("link", name="samples").click()
+    page.get_by_role("link", name="samples", exact=True).click()
     expect(page.locator(".sample pre")).to_have_text(f"{script} 2")
     expect(page.locator(".sample td")).to_have_text([script, "Hund"])
     expect(page.locator(".sample img")).to_have_js_property("naturalWidth", 16)
@@ -169,7 +138,7 @@ def test_a_run_with_markup_everywhere(page, script):
 
 def test_the_table_the_curve_and_the_log_follow_a_live_run(runyard, page, tmp_path):
     wait = f"until [ -e {tmp_path}/%s ]; do sleep 0.05; done"
-    steps = f"seq 40000; echo step=1 loss=9; {wait % 'a'}; echo step=2 loss=7; {wait % 'b'}; echo the end"
+    steps = f"seq 1900; echo step=1 loss=9; {wait % 'a'}; echo step=2 loss=7; {wait % 'b'}; echo the end"
     runyard("run", "-d", "--", "sh", "-c", steps)
     row = page.locator(".runs tbody tr").first
     expect(row).to_contain_text("running19")
@@ -188,7 +157,8 @@ def test_the_table_the_curve_and_the_log_follow_a_live_run(runyard, page, tmp_pa
     assert screen.evaluate("pre => pre.scrollHeight - pre.scrollTop - pre.clientHeight") < 2
     log.get_by_role("button", name="Show earlier lines").click()
     expect(log.get_by_role("button", name="Show earlier lines")).to_be_hidden()
-    assert screen.inner_text() == (runyard.home / "11/attempt-1/log.txt").read_text()
+    stored = (runyard.home / "11/attempt-1/log.txt").read_text().splitlines()
+    assert log_rows(log) == list(enumerate(stored, 1))
 
 
 def test_a_recipes_fork_branches_from_its_parent(runyard, page):
@@ -202,7 +172,7 @@ def test_a_recipes_fork_branches_from_its_parent(runyard, page):
     page.get_by_role("link", name="12 gpt2-tiny").click()
     expect(page.locator(".tiles")).to_contain_text("tokens/s")
     expect(page.locator(".lineage")).to_contain_text("from step 2train.steps=4")
-    page.get_by_role("link", name="samples").click()
+    page.get_by_role("link", name="samples", exact=True).click()
     preview = (runyard.home / "12/attempt-1/samples/step-00000004-text.txt").read_text(encoding="utf-8")
     expect(page.locator(".sample pre")).to_have_js_property("textContent", preview)
 
@@ -212,7 +182,7 @@ def test_a_recipes_previews_are_on_its_page(runyard, page):
     runyard.write("job.yaml", "recipe: image_tokenizer\nconfig: {data: {shapes: 4}}")
     runyard("run", "job.yaml", *small, "resources.cpus=1")
     page.goto("/runs/11")
-    page.get_by_role("link", name="samples").click()
+    page.get_by_role("link", name="samples", exact=True).click()
     for step in (2, 1):
         stored = runyard.home / f"11/attempt-1/samples/step-{step:08}-sheet.png"
         picture = page.get_by_alt_text(f"sheet at step {step}")

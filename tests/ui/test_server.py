@@ -17,30 +17,25 @@ from runyard.store import records, tickets
 from runyard.store.home import Home
 from runyard.store.query import live
 from runyard.store.snapshots import Snapshots
-from runyard.ui.app import create_app
-from runyard.ui.log_view import log_piece
-from runyard.ui.reader import Reader
 
 ADDRESSES = [
     "/",
     "/static/main.js",
-    "/plotly.js",
     "/api/runs",
     "/api/runs/9",
     "/api/runs/9/why",
     "/api/runs/9/log?file=attempt+1",
     "/api/runs/9/samples/1/grid",
+    "/api/runs/9/log/search?file=attempt+1&q=error",
+    "/api/runs/9/files",
+    "/api/runs/9/usage",
+    "/api/samples?runs=9",
+    "/api/table.csv?runs=1-8",
     "/api/curves?runs=9",
     "/api/sweeps",
     "/api/sweeps/1",
     "/api/diff?a=9&b=10",
 ]
-
-
-@pytest.fixture
-def get(runyard):
-    client = create_app(Reader(Home(runyard.home)), "key").test_client()
-    return lambda path: client.get(path, headers={"Authorization": "Bearer key"})
 
 
 @pytest.mark.slow
@@ -175,7 +170,7 @@ def test_slurms_last_word_and_each_log_are_shown(runyard, get):
     run = get("/api/runs/6").json
     assert [(one["target"], one["job"]) for one in run["attempts"]] == [("local", None), ("big", "4711")]
     assert run["logs"] == ["attempt 2, Slurm", "attempt 1", "attempt 1, rank 1"]
-    assert get("/api/runs/6/log?file=attempt 1, rank 1").json["text"] == "from rank 1\n"
+    assert get("/api/runs/6/log?file=attempt 1, rank 1").json["rows"] == [[1, "from rank 1"]]
     first.run.latest().write_outcome(
         records.Outcome(status="failed", reason="not submitted: no quota", time=0)
     )
@@ -191,14 +186,3 @@ def test_long_tables_come_in_pages(runyard, get):
     pages = [get(f"/api/runs?page={page}").json["rows"] for page in (1, 2)]
     assert [row["id"] for rows in pages for row in rows] == list(range(130, 0, -1))
     assert len(pages[0]) == 100
-
-
-def test_a_log_is_followed_through_half_a_letter_and_a_progress_bar(tmp_path):
-    log, end, seen = tmp_path / "log.txt", None, []
-    for chunk in (b"caf\xc3", b"\xa9\r\n10%\r20%", b"\r30%\r", b"\n"):
-        with log.open("ab") as file:
-            file.write(chunk)
-        piece = log_piece(log, after=end)
-        end = piece["end"]
-        seen.append((piece["text"], piece["unfinished"]))
-    assert seen[1:] == [("café\n", "20%"), ("", "30%"), ("30%\n", "")]

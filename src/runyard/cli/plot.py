@@ -18,6 +18,8 @@ from runyard.base.readers import narrowest, readers_of
 from runyard.base.units import count, format_size
 from runyard.cli.completion import runs_argument
 from runyard.cli.output import visible
+from runyard.cli.selection import takes_values
+from runyard.spec.goals import Goal
 from runyard.store.home import Home
 from runyard.store.run import Run
 from runyard.ui.chart import MOST_SMOOTHING, Chart, Curves, Entry, Options
@@ -68,7 +70,13 @@ def _draws_curves(function: Callable[..., Any]) -> Callable[..., Any]:
 @click.command()
 @runs_argument(required=False)
 @_draws_curves
-@click.option("--output", "-o", type=_output_path, metavar="FILE", help="Write a .pdf, .svg or .png instead.")
+@click.option(
+    "--output",
+    "-o",
+    type=_output_path,
+    metavar="FILE",
+    help="Write a .pdf, .svg or .png, or the data as .csv.",
+)
 @click.option("--title", help="A heading for the figure.")
 @click.option("--xlabel", "x_label", metavar="TEXT", help="The name of the horizontal axis.")
 @click.option("--ylabel", "y_label", metavar="TEXT", help="The name of the vertical axis.")
@@ -94,7 +102,7 @@ def plot(
 ) -> None:
     """Draw the curves of runs, by default the last one's, in the terminal or to a file."""
     if output is not None:
-        _check_output(output, *(f".{kind}" for kind in KINDS))
+        _check_output(output, *(f".{kind}" for kind in KINDS), ".csv")
     elif size is not None:
         raise UserError("--size is that of a file, so it needs -o.")
     shown: dict[str, Any] = {name: text and visible(text) for name, text in texts.items()}
@@ -103,14 +111,18 @@ def plot(
     )
     home = Home.find()
     runs = _runs(home, references or ("last",))
-    found = _curves(home, runs, dataclasses.replace(options, span=look.x_range))
-    labels = legend_labels(found, Reader(home).summaries(runs) if legend is not None else {}, legend, names)
+    reader, options = Reader(home), dataclasses.replace(options, span=look.x_range)
+    found = _curves(reader, runs, options)
+    labels = legend_labels(found, reader.summaries(runs) if legend is not None else {}, legend, names)
     if output is None:
         print(_in_text(found, labels, look, log=log))
         return
-    from runyard.ui import picture
+    if output.suffix.lower() == ".csv":
+        content = "".join(reader.curves_csv(found, labels, options)).encode()
+    else:
+        from runyard.ui import picture
 
-    content = picture.draw(found, labels, output.suffix[1:].lower(), log=log, look=look)
+        content = picture.draw(found, labels, output.suffix[1:].lower(), log=log, look=look)
     write_atomic(output, content, narrowest(readers_of(run.path, output) for run in runs))
     notice(f"Wrote {output}.")
 
@@ -128,8 +140,17 @@ def plot(
     help="The file to write.",
 )
 @click.option("--title", help="The heading; by default, the runs as you named them.")
-def report(references: tuple[str, ...], options: Options, log: bool, output: Path, title: str | None) -> None:
-    """Write one HTML file that needs no server or network: table, curves, settings, findings and samples."""
+@takes_values
+def report(
+    references: tuple[str, ...],
+    options: Options,
+    log: bool,
+    output: Path,
+    title: str | None,
+    at: str | None,
+    goals: dict[str, Goal],
+) -> None:
+    """Write one HTML file that needs no server: results, curves, settings, findings and samples."""
     from runyard.ui.report import report
 
     _check_output(output, ".html", ".htm")
@@ -137,7 +158,7 @@ def report(references: tuple[str, ...], options: Options, log: bool, output: Pat
     runs = sorted(home.select(references), key=lambda run: run.id)
     sweeps = [sweep for reference in dict.fromkeys(references) if (sweep := home.sweep(reference))]
     title = title or (f"Run {runs[0].id}" if len(runs) == 1 else f"Runs {', '.join(references)}")
-    content = report(Reader(home), runs, sweeps, options, log=log, title=title).encode()
+    content = report(Reader(home), runs, sweeps, options, log=log, title=title, at=at, goals=goals).encode()
     write_atomic(output, content, narrowest(readers_of(run.path, output) for run in runs))
     notice(f"Wrote {output}: {count(len(runs), 'run')}, {format_size(len(content))}.")
 
@@ -162,8 +183,8 @@ def _runs(home: Home, references: tuple[str, ...]) -> list[Run]:
         raise
 
 
-def _curves(home: Home, runs: list[Run], options: Options) -> Curves:
-    found = Reader(home).curves(runs, dataclasses.replace(options, most_charts=_USUAL_CHARTS))
+def _curves(reader: Reader, runs: list[Run], options: Options) -> Curves:
+    found = reader.curves(runs, dataclasses.replace(options, most_charts=_USUAL_CHARTS))
     check_metrics(options.metrics, found)
     found.charts = [chart for chart in found.charts if chart.lines]
     if not found.charts:

@@ -1,10 +1,13 @@
 """Keeps the page and reports inside the home. A job can write links, and so can whoever shares the home."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from runyard.store.records import DamagedRecord
 from runyard.store.run import Run
+from runyard.store.status import Summary
+from runyard.store.sweeps import SweepRecord
 from runyard.store.tickets import slot_of
 
 
@@ -18,6 +21,13 @@ def check_contained(run: Run) -> None:
         _check_folder(attempt.path, home, set())
         if attempt.number and (slot := slot_of(attempt)):  # a fork's attempt 0 never ran
             check_whole_path(slot.output_path, home)
+
+
+def check_for_values(summaries: Iterable[Summary], at: str | None, sweep: SweepRecord | None) -> None:
+    """Last values are in a run's summary, but any others are read from its metrics files."""
+    if (at or (sweep.at if sweep else "last")) != "last":
+        for summary in summaries:
+            check_contained(summary.run)
 
 
 def check_path(path: Path, home: Path) -> None:

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from runyard.base.errors import UserError, did_you_mean
 from runyard.spec.values import as_text
 from runyard.store.home import Home
-from runyard.store.query.describe import settings_of, varying_keys
+from runyard.store.query.describe import settings_of, varying_keys, varying_settings
 from runyard.store.query.results import by_interest
-from runyard.store.query.seeds import is_seed
+from runyard.store.query.seeds import telling_keys
 from runyard.store.records import DamagedRecord
 from runyard.store.run import Run
 from runyard.store.status import LIVE, Summary, summarize
 from runyard.ui.chart import Curves, Entry, Options
+from runyard.ui.curve_data import Recorded
 from runyard.ui.lines import LARGEST, Drawing
 from runyard.ui.series import TOKENS, SeriesCache
 
@@ -48,13 +49,24 @@ def curves(home: Home, runs: Sequence[Run], options: Options, cache: SeriesCache
         notes.append(f"Values beyond ±{LARGEST:g} are drawn at that limit.")
     return Curves(
         axis=options.axis,
-        legend=_legend(groups),
+        legend=legend(groups),
         charts=charts,
         metrics=known,
         notes=notes,
         has_seeds=len(by_seed) < len(summaries),
         live=any(summary.state.status in LIVE for summary in summaries),
     )
+
+
+def recorded_points(home: Home, found: Curves, options: Options, cache: SeriesCache) -> list[Recorded]:
+    """What the lines were made from."""
+    drawing = Drawing(home, cache, {}, options, _SLICES)
+    return [
+        drawing.recorded(chart.metric, line.entry, run)
+        for chart in found.charts
+        for line in chart.lines
+        for run in home.existing(found.legend[line.entry].runs)
+    ]
 
 
 def check_metrics(asked: Sequence[str], found: Curves) -> None:
@@ -65,16 +77,17 @@ def check_metrics(asked: Sequence[str], found: Curves) -> None:
 
 def _by_seed(summaries: Sequence[Summary]) -> list[list[Summary]]:
     groups: dict[str, list[Summary]] = {}
+    keys = telling_keys(summaries, list(varying_settings(summaries)))
     for summary in summaries:
         record, job = summary.record, summary.record.job
-        settings = sorted((key, value) for key, value in settings_of(summary).items() if not is_seed(key))
+        settings = list(map(settings_of(summary).get, keys))
         origin = record.parent and record.parent.step is not None and [record.parent.id, record.parent.step]
         identity = [job.recipe, job.command, record.code and record.code.digest, settings, origin or None]
         groups.setdefault(as_text(identity), []).append(summary)
     return list(groups.values())
 
 
-def _legend(groups: list[list[Summary]]) -> list[Entry]:
+def legend(groups: list[list[Summary]]) -> list[Entry]:
     """A run goes by its number and name. Settings tell apart the means, and the runs that share a name."""
     kinds = [group[0].record.job.name if len(group) == 1 else None for group in groups]
     settings = [settings_of(group[0]) for group in groups]
@@ -82,10 +95,13 @@ def _legend(groups: list[list[Summary]]) -> list[Entry]:
         kind: varying_keys(own for own, other in zip(settings, kinds, strict=True) if other == kind)
         for kind in set(kinds)
     }
+    everyone = [summary for group in groups for summary in group]
+    telling = telling_keys(everyone, keys.get(None, []))
+    tiny = {key for own in settings for key, value in own.items() if _is_rate(value) and abs(value) < 1e-3}
     entries = []
     for group, kind, own in zip(groups, kinds, settings, strict=True):
-        shown = [key for key in keys[kind] if key in own and (len(group) == 1 or not is_seed(key))]
-        apart = " ".join(f"{key}={_short(own[key])}" for key in shown[:_MOST_LABEL_KEYS])
+        shown = [key for key in keys[kind] if key in own and (len(group) == 1 or key in telling)]
+        apart = " ".join(f"{key}={_short(own[key], key in tiny)}" for key in shown[:_MOST_LABEL_KEYS])
         name = group[0].record.job.name
         label = (
             f"{group[0].run.id} {name} {apart}"
@@ -96,5 +112,13 @@ def _legend(groups: list[list[Summary]]) -> list[Entry]:
     return entries
 
 
-def _short(setting: object) -> str:
+def _is_rate(setting: object) -> bool:
+    return isinstance(setting, float) and 0 < abs(setting) < 1
+
+
+def _short(setting: object, has_exponent: bool) -> str:
+    """If one of a key's rates needs an exponent, all get one: 1e-4 and 1e-3."""
+    if has_exponent and _is_rate(setting):
+        digits, _, power = f"{setting:.3e}".partition("e")
+        return f"{float(digits):g}e{int(power)}"
     return f"{setting:.4g}" if isinstance(setting, float) else as_text(setting)

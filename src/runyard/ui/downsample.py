@@ -19,21 +19,25 @@ def extremes(x: Floats, y: Floats, slices: int) -> NDArray[np.intp]:
 
 
 def smoothed(x: Floats, y: Floats, share: float, slices: int) -> tuple[Floats, Floats]:
-    """A centred moving average over a share of the curve, which does not lag as an exponential one does.
+    """Fits a straight line to a window around each point, which neither lags nor bends the curve's end.
 
-    The window narrows towards the start, where a loss falls too steeply to be averaged with what follows.
+    Among evenly spaced points that is the centred moving average. The window narrows towards the start,
+    where a loss falls too steeply to be averaged with what follows.
     """
     if len(x) > 2 * slices:
         starts = slice_starts(x, slices)
         sizes = np.diff(starts, append=len(x))
         x, y = np.add.reduceat(x, starts) / sizes, np.add.reduceat(y, starts) / sizes
-    total, count = y.copy(), np.ones(len(y))
-    for distance in range(1, round(share * len(y) / 2) + 1):  # running sums would lose all after a huge spike
-        total[distance:] += y[:-distance]
-        count[distance:] += 1
-        total[distance:-distance] += y[2 * distance :]
-        count[distance:-distance] += 1
-    return x, total / count
+    reach = round(share * len(y) / 2)
+    own, offsets = np.arange(len(y))[:, None], np.arange(-reach, reach + 1)
+    counts = (np.abs(offsets) <= own) & (own + offsets < len(y))
+    window = np.where(counts, own + offsets, own)  # running sums would lose all after a huge spike
+    xs, ys = x[window] - x[own], y[window]
+    mean_x, mean_y = xs.mean(1, where=counts), ys.mean(1, where=counts)
+    apart = np.where(counts, xs - mean_x[:, None], 0)
+    spread = (apart**2).sum(1)
+    slope = (apart * ys).sum(1) / np.where(spread > 0, spread, np.inf)
+    return x, (mean_y - slope * mean_x).clip(ys.min(1), ys.max(1))  # a spike can tilt the line too far
 
 
 def slice_starts(x: Floats, slices: int) -> NDArray[np.intp]:

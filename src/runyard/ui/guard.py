@@ -8,15 +8,16 @@ from flask.typing import ResponseReturnValue
 
 _HOSTS = ("127.0.0.1", "localhost", "[::1]")
 _HEADERS = {
-    # Plotly styles its charts inline, and saves a picture through data and blob addresses.
     "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; "
-    "img-src 'self' data: blob:; object-src 'none'; base-uri 'none'; "
+    "img-src 'self' data:; object-src 'none'; base-uri 'none'; "
     "form-action 'self'; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "private, no-cache",
 }
+# A run's SVG file, opened in a tab of its own, must not act as one of the page's.
+_INERT = "sandbox allow-downloads; default-src 'none'; style-src 'unsafe-inline'; img-src 'self' data:"
 
 
 def protect(app: Flask, token: str) -> None:
@@ -46,6 +47,8 @@ def protect(app: Flask, token: str) -> None:
     @app.after_request
     def add_headers(response: Response) -> Response:
         response.headers.update(_HEADERS)
+        if request.path.startswith("/api/"):
+            response.headers["Content-Security-Policy"] = _INERT
         return response
 
 

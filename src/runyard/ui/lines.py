@@ -12,6 +12,7 @@ from runyard.store.run import Run
 from runyard.store.status import Summary
 from runyard.ui.chart import Band, Chart, Line, Options, Trace
 from runyard.ui.columns import Floats
+from runyard.ui.curve_data import Recorded
 from runyard.ui.downsample import extremes, slice_starts, smoothed
 from runyard.ui.series import Series, SeriesCache
 
@@ -42,6 +43,11 @@ class Drawing:
         lines = (self._line(entry, group, metric) for entry, group in enumerate(groups))
         return Chart(metric, [line for line in lines if line is not None])
 
+    def recorded(self, metric: str, entry: int, run: Run) -> Recorded:
+        curve, (low, high) = self._whole(run, metric)[0], self._options.span
+        kept = (low <= curve.x) & (curve.x <= high)
+        return Recorded(metric, entry, run.id, curve.steps[kept], curve.x[kept], curve.y[kept])
+
     def _line(self, entry: int, group: list[Summary], metric: str) -> Line | None:
         members = [self._placed(summary.run, metric) for summary in group]
         if not (members := [curve for curve in members if len(curve.x) > curve.inherited]):
@@ -51,7 +57,7 @@ class Drawing:
         gaps = np.concatenate([curve.x[np.isnan(curve.y)] for curve in members])
         gaps, _ = self._within(*[np.unique(gaps)] * 2)
         line = Line(entry=entry, trace=Trace([], []), gaps=gaps[:: len(gaps) // _MOST_GAPS + 1].tolist())
-        if len(members) > 1:
+        if len(members) > 1 and len(x):
             y, line.band = self._mean(x, members)
         line.trace, line.raw = self._traces(x, y)
         if longest.inherited and (parent := group[0].record.parent):
@@ -94,6 +100,8 @@ class Drawing:
     def _within(self, x: Floats, y: Floats) -> tuple[Floats, Floats]:
         """With a point more on each side, so that the line reaches the edges."""
         low, high = self._options.span
+        if not len(x) or x[-1] < low or x[0] > high:
+            return x[:0], y[:0]
         part = slice(max(np.searchsorted(x, low) - 1, 0), np.searchsorted(x, high, "right") + 1)
         return x[part], y[part]
 

@@ -1,22 +1,25 @@
-"""One HTML file that holds its data, the page's own scripts and Plotly, and asks no server for anything."""
+"""One HTML file that holds its data and the page's own scripts, and asks no server for anything."""
 
 import base64
 import contextlib
 import hashlib
-import itertools
 import json
+import math
 import posixpath
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jinja2
 import msgspec
 
 from runyard.base.version import VERSION
+from runyard.spec.goals import Goal
 from runyard.store.privacy import secret_check
 from runyard.store.query.describe import timestamp
+from runyard.store.query.results import metric_names
+from runyard.store.query.table import Layout, build_table
 from runyard.store.records import DamagedRecord
 from runyard.store.run import Run
 from runyard.store.samples import Sample, samples
@@ -26,32 +29,63 @@ from runyard.ui.chart import Options
 from runyard.ui.curves import check_metrics
 from runyard.ui.reader import Reader
 from runyard.ui.run_table import Query, run_table
-from runyard.ui.run_view import run_view, sample_text
+from runyard.ui.run_view import run_view
+from runyard.ui.sample_view import newest, sample_text
 from runyard.ui.sweep_view import sweep_view
+from runyard.ui.table_view import table_view
 
 MOST_DETAILED = 50
 _IMPORT = re.compile(r'(?<=from ")\.[^"]*\.js(?=")|(?<=import ")\.[^"]*\.js(?=")')
 
 
 def report(
-    reader: Reader, runs: Sequence[Run], sweeps: Sequence[Sweep], options: Options, *, log: bool, title: str
+    reader: Reader,
+    runs: Sequence[Run],
+    sweeps: Sequence[Sweep],
+    options: Options,
+    *,
+    log: bool,
+    title: str,
+    at: str | None = None,
+    goals: Mapping[str, Goal] | None = None,
 ) -> str:
-    followed, others = reader.look(runs), reader.summaries(runs)
+    followed, summaries = reader.look(runs), reader.summaries(runs)
     drawn = reader.curves(runs, options)
     check_metrics(options.metrics, drawn)
-    detailed = itertools.islice(others, MOST_DETAILED)
-    views = {number: view for number in detailed if (view := _run(reader, number))}
+    rankings = []
+    for sweep in sweeps:
+        trials = [summaries[number] for number in sweep.record().runs if number in summaries]
+        known = metric_names(trials)
+        metric = next((name for name in options.metrics if name in known), None)
+        rankings.append(sweep_view(sweep, trials, metric, None, at, goals))
+    ranked = [number for view in rankings for group in view["groups"] for number in group["runs"]]
+    only = sweeps[0] if len(sweeps) == 1 and set(ranked) == set(summaries) else None  # whose `at` then holds
+    query = Query(
+        words=f"s{only.number}" if only and len(followed) == len(summaries) else "",
+        descending=False,
+        page_size=len(runs),
+        metrics=options.metrics,
+        at=at,
+        goals=goals,
+    )
+    results = None
+    if len(summaries) > 1 and (set(summaries) - set(ranked) or len(options.metrics) > 1):
+        taken = reader.results(runs, at, metrics=options.metrics, goals=goals, sweep=only)
+        known = metric_names(taken.summaries)
+        layout = Layout(metrics=[name for name in options.metrics if name in known])
+        results = table_view(build_table(taken, layout))
+    # Runs that were named by themselves get their details first, and then each sweep's best.
+    wanted = [*sorted(set(summaries) - set(ranked)), *dict.fromkeys(ranked)]
+    views = {number: view for number in sorted(wanted[:MOST_DETAILED]) if (view := _run(reader, number))}
     data = {
         "title": title,
         "made": timestamp(time.time()),
         "version": VERSION,
         "log": log,
-        "table": run_table(reader.home, followed, Query(descending=False, page_size=len(runs))),
+        "sweeps": rankings,
+        "results": results,
         "curves": drawn,
-        "sweeps": [
-            sweep_view(sweep, [others[number] for number in sweep.record().runs if number in others])
-            for sweep in sweeps
-        ],
+        "table": run_table(reader.home, followed, query),
         "runs": list(views.values()),
     }
     _refuse_secrets(runs, sweeps, views)
@@ -74,8 +108,7 @@ def _refuse_secrets(runs: Sequence[Run], sweeps: Sequence[Sweep], views: dict[in
 
 
 def _newest_samples(run: Run) -> list[Sample]:
-    stored = samples(run)
-    return [sample for sample in stored if sample.step == stored[-1].step]
+    return newest(samples(run), math.inf)
 
 
 def _run(reader: Reader, number: int) -> dict[str, Any] | None:
@@ -83,8 +116,8 @@ def _run(reader: Reader, number: int) -> dict[str, Any] | None:
         summary = reader.summary(number)
         with reader.series(summary.run) as series:
             view = run_view(summary, series, {})
-        newest = list(map(_sample, _newest_samples(summary.run)))
-        return {**view, "lineage": [], "samples": newest, "why": reader.diagnosis(number)}
+        shown = list(map(_sample, _newest_samples(summary.run)))
+        return {**view, "lineage": [], "samples": shown, "why": reader.diagnosis(number)}
     except (DamagedRecord, OSError):  # the curves' notes name it
         return None
 
@@ -97,23 +130,17 @@ def _sample(sample: Sample) -> dict[str, Any]:
 
 
 def _document(title: str, data: dict[str, Any]) -> str:
-    scripts = {
-        "imports": json.dumps({"imports": _modules()}),
-        "plotly": assets.plotly_script().read_text(encoding="utf-8").replace("</script", r"<\/script"),
-    }
-    hashes = [base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in scripts.values()]
+    imports = json.dumps({"imports": _modules()})
     templates = jinja2.Environment(loader=jinja2.FileSystemLoader(assets.TEMPLATES), autoescape=True)
     return templates.get_template("report.html").render(
         title=title,
-        hashes=hashes,
-        styles="\n".join(
-            (assets.STATIC / "styles" / name).read_text(encoding="utf-8") for name in assets.STYLES
-        ),
+        imports=imports,
+        imports_hash=base64.b64encode(hashlib.sha256(imports.encode()).digest()).decode(),
+        styles=assets.styles(),
         data=msgspec.json.encode(data)
         .decode()
         .replace("<", "\\u003c"),  # so that no text can end the element
         start=_data_address("text/javascript", b'import "runyard/report.js";'),
-        **scripts,
     )
 
 

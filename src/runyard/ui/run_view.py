@@ -1,23 +1,24 @@
 """One run, and the differences of two, as data for the page and for reports."""
 
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from runyard.spec.template import command_of
 from runyard.spec.values import flatten
 from runyard.store.query.describe import describe_fully, settings_of, varying_keys
 from runyard.store.query.diff import changed_files, code_patch, differences
 from runyard.store.query.results import headline_metrics
 from runyard.store.records import DamagedRecord
-from runyard.store.samples import Sample, samples
 from runyard.store.snapshots import Snapshots
 from runyard.store.status import LIVE, Summary
 from runyard.ui.containment import check_whole_path
 from runyard.ui.series import TOKENS, Series
 
 _RECENT_POINTS, _MOST_METRICS = 50, 3
-_MOST_PATCH_LINES, _MOST_FORKS, _LONGEST_SAMPLE = 5000, 200, 200_000
+_MOST_PATCH_LINES, _MOST_FORKS = 5000, 200
 
 
 def run_view(summary: Summary, series: Series, others: Mapping[int, Summary]) -> dict[str, Any]:
@@ -31,16 +32,7 @@ def run_view(summary: Summary, series: Series, others: Mapping[int, Summary]) ->
         "total_steps": training and training.total_steps,
         "throughput": _throughput(series),
         "lineage": _lineage(summary, others),
-        "samples": [
-            {"step": sample.step, "name": sample.name, "is_picture": sample.is_picture}
-            for sample in samples(run)
-        ],
     }
-
-
-def sample_text(sample: Sample) -> dict[str, Any]:
-    with sample.path.open(encoding="utf-8", errors="replace") as file:
-        return {"text": file.read(_LONGEST_SAMPLE), "is_cut": bool(file.read(1))}
 
 
 def diff_view(first: Summary, second: Summary) -> dict[str, Any]:
@@ -54,11 +46,30 @@ def diff_view(first: Summary, second: Summary) -> dict[str, Any]:
         raise DamagedRecord(f"a snapshot cannot be read: {error}") from None
     return {
         "runs": [_brief(first), _brief(second)],
-        "sections": differences(first, second),
+        "sections": _differences(first, second),
         "patch": patch[:_MOST_PATCH_LINES],
         "patch_left_out": max(0, len(patch) - _MOST_PATCH_LINES),
         "live": first.state.status in LIVE or second.state.status in LIVE,
     }
+
+
+def _differences(*pair: Summary) -> dict[str, dict[str, Any]]:
+    """With the commands as they ran, and NaN apart from a metric that is absent."""
+    sections: dict[str, dict[str, Any]] = dict(differences(*pair))
+    key = "job.command" if "job.command" in sections["settings"] else "command"
+    if key in sections["settings"] and pair[0].record.job.command != pair[1].record.job.command:
+        commands = [command_of(summary.record.job) for summary in pair]
+        sections["settings"][key] = [shlex.join(one) if isinstance(one, list) else one for one in commands]
+    for name in {**pair[0].metrics, **pair[1].metrics}:
+        values = [metric_cell(summary, name) for summary in pair]
+        if values[0] != values[1]:
+            sections["results"][name] = values
+    return sections
+
+
+def metric_cell(summary: Summary, name: str) -> float | str | None:
+    value = summary.metrics.get(name)
+    return "NaN" if value is None and name in summary.metrics else value
 
 
 def _throughput(series: Series) -> dict[str, float | None]:
@@ -96,7 +107,7 @@ def _lineage(summary: Summary, others: Mapping[int, Summary]) -> list[dict[str, 
 
 def _changes(parent: Summary, fork: Summary) -> dict[str, Any]:
     settings = settings_of(fork)
-    return {key: settings[key] for key in varying_keys([settings_of(parent), settings])}
+    return {key: settings.get(key) for key in varying_keys([settings_of(parent), settings])}
 
 
 def _brief(summary: Summary) -> dict[str, Any]:

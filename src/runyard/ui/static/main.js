@@ -9,21 +9,25 @@ import * as curves from "./pages/curves.js";
 import * as diff from "./pages/diff.js";
 import * as run from "./pages/run.js";
 import * as runs from "./pages/runs.js";
+import * as samples from "./pages/samples.js";
 import * as sweep from "./pages/sweep.js";
 import * as sweeps from "./pages/sweeps.js";
-import { loadPlotlyWhenQuiet } from "./parts/plot.js";
+import * as table from "./pages/table.js";
 import { empty } from "./parts/widgets.js";
 
 const LIVE_MILLISECONDS = 2000;
 const IDLE_MILLISECONDS = 5000;
 const ROUTES = [
   [/^\/$/, runs, "runs"],
-  [/^\/runs\/(?<id>\d+)(?:\/(?<tab>settings|log|samples))?$/, run, "runs"],
+  [/^\/runs\/(?<id>\d+)(?:\/(?<tab>settings|log|samples|files))?$/, run, "runs"],
   [/^\/sweeps$/, sweeps, "sweeps"],
   [/^\/sweeps\/(?<id>\d+)$/, sweep, "sweeps"],
   [/^\/curves$/, curves, "curves"],
+  [/^\/samples$/, samples, "samples"],
+  [/^\/table$/, table, "runs"],
   [/^\/diff$/, diff, "diff"],
 ];
+const ORDERING = ["sort", "order", "page", "q", "status", "by", "goal", "at"];
 const nowhere = { load: () => Promise.reject(new Refusal("There is no such page.")) };
 
 const view = document.getElementById("view");
@@ -64,7 +68,8 @@ async function loaded(route) {
 
 function draw(route, data) {
   const isAnotherPage = shown && (shown.route.page !== route.page || shown.route.id !== route.id);
-  if (!shown) loadPlotlyWhenQuiet();
+  const differs = (name) => shown && shown.route.query.get(name) !== route.query.get(name);
+  const [isReordered, isAnotherFile] = [ORDERING.some(differs), differs("path")];
   shown = { route, data };
   if (isAnotherPage) view.replaceChildren();
   patch(
@@ -75,7 +80,8 @@ function draw(route, data) {
   for (const link of document.querySelectorAll("[data-section]")) {
     link.setAttribute("aria-current", link.dataset.section === route.section ? "page" : "false");
   }
-  if (isAnotherPage) {
+  if (isReordered) for (const rows of view.querySelectorAll(".scroller")) rows.scrollTop = 0;
+  if (isAnotherPage || isAnotherFile) {
     view.focus({ preventScroll: true });
     scrollTo(0, 0);
   }
@@ -106,5 +112,5 @@ document.addEventListener("keydown", (event) => {
   }
 });
 addEventListener("popstate", follow);
-startTheme(() => shown && draw(shown.route, shown.data));
+startTheme();
 follow();

@@ -2,7 +2,10 @@
 
 export const isReport = "report" in document.body.dataset;
 export const parameters = () => new URLSearchParams(location.search);
-export const runAddress = (id) => (isReport ? `#run-${id}` : `/runs/${id}`);
+
+/** In a report, by run: the place that tells most about it. A run that is not there gets no link. */
+export const anchors = new Map();
+export const runAddress = (id) => (isReport ? anchors.get(id) : `/runs/${id}`);
 
 /** A value that is a list repeats its name, and one that is null or false is left out. */
 export function address(path, changes, base = "") {

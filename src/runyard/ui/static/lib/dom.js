@@ -63,9 +63,16 @@ function updateAttributes(old, fresh) {
 
 function updateProperties(old, fresh) {
   for (const name of Object.keys(old.properties)) if (name.startsWith("on")) old[name] = null;
+  const isInput = old.nodeName === "INPUT" && "value" in fresh.properties;
+  if (isInput) updateValue(old, fresh.properties.value);
   old.properties = fresh.properties;
-  for (const [name, value] of Object.entries(fresh.properties)) {
-    const isBeingEdited = name === "value" && old === document.activeElement && old.nodeName === "INPUT";
-    if (!isBeingEdited) old[name] = value;
-  }
+  for (const [name, value] of Object.entries(fresh.properties))
+    if (!isInput || name !== "value") old[name] = value;
+}
+
+/** What was typed stays until the page wants another value than before, and never goes while it is edited. */
+function updateValue(input, wanted) {
+  input.given ??= input.properties.value;
+  if (input.given !== wanted && input !== document.activeElement) input.value = wanted;
+  if (input.value === String(wanted)) input.given = wanted;
 }

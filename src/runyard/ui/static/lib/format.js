@@ -36,6 +36,27 @@ export function shortSetting(value) {
   );
 }
 
+/** A format for values that are read together. If one rate needs an exponent, all get one: 1e-4 and 1e-3. */
+export function alike(values, format, digits = 15) {
+  const isRate = (value) => typeof value === "number" && value !== 0 && Math.abs(value) < 1;
+  if (!values.some((value) => isRate(value) && Math.abs(value) < 1e-3)) return format;
+  return (value) => (isRate(value) ? Number(value.toPrecision(digits)).toExponential() : format(value));
+}
+
+export const settingsAlike = (values) => alike(values, shortSetting, 4);
+
+/** A format with enough digits to tell two measurements apart. */
+export function apart([a, b]) {
+  let digits = 6;
+  while (digits < 17 && a !== b && number(a, digits) === number(b, digits)) digits++;
+  return alike([a, b], (value) => number(value, digits), digits);
+}
+
+export function bytes(size) {
+  const power = Math.min(4, Math.floor(Math.log2(size || 1) / 10));
+  return power ? `${(size / 1024 ** power).toFixed(1)} ${"KMGT"[power - 1]}iB` : `${size} B`;
+}
+
 export function duration(seconds) {
   if (seconds == null) return "";
   if (seconds < 9.95) return `${seconds.toFixed(1)}s`;

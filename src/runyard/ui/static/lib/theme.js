@@ -4,9 +4,7 @@ const KEY = "runyard-theme";
 const root = document.documentElement;
 const system = matchMedia("(prefers-color-scheme: dark)");
 
-export const colour = (name) => getComputedStyle(root).getPropertyValue(`--${name}`).trim();
-
-export function startTheme(onChange) {
+export function startTheme() {
   const button = document.getElementById("theme");
   const systems = () => (system.matches ? "dark" : "light");
   const other = () => (root.dataset.theme === "dark" ? "light" : "dark");
@@ -16,15 +14,11 @@ export function startTheme(onChange) {
     button.setAttribute("aria-label", `Switch to the ${other()} theme`);
   };
   apply(stored() ?? systems());
-  system.onchange = () => {
-    apply(stored() ?? systems());
-    onChange();
-  };
+  system.onchange = () => apply(stored() ?? systems());
   button.onclick = () => {
     const theme = other();
     stored(() => (theme === systems() ? localStorage.removeItem(KEY) : localStorage.setItem(KEY, theme)));
     apply(theme);
-    onChange();
   };
 }
 

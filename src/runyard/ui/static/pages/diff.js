@@ -3,7 +3,7 @@
 import { address, change, changed } from "../lib/address.js";
 import { get, orError } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { number, setting, whole } from "../lib/format.js";
+import { alike, apart, setting, whole } from "../lib/format.js";
 import { patchView } from "../parts/patch.js";
 import { empty, note, problem, runLink, section, status, table } from "../parts/widgets.js";
 
@@ -52,6 +52,8 @@ function chooser(query, runs) {
     runs && h("a", { href: changed({ a: query.get("b"), b: query.get("a") }) }, "Swap"),
     runs &&
       h("a", { href: address("/curves", { runs: runs.map((run) => run.id).join(",") }) }, "Their curves"),
+    runs &&
+      h("a", { href: address("/samples", { runs: runs.map((run) => run.id).join(",") }) }, "Their samples"),
   );
 }
 
@@ -64,8 +66,12 @@ function differences({ runs, sections }) {
   ];
   const rows = SECTIONS.map((name) => {
     const pairs = Object.entries(sections[name]);
-    const show = name === "results" ? (value) => number(value, 6) : setting;
-    const cell = (value) => (value == null ? h("td", { class: "muted" }, "–") : h("td", {}, show(value)));
+    const cells = (values) => {
+      const show = name === "results" ? apart(values) : alike(values, setting, 17);
+      return values.map((value) =>
+        value == null ? h("td", { class: "muted" }, "–") : h("td", {}, show(value)),
+      );
+    };
     return [
       h(
         "tr",
@@ -77,7 +83,7 @@ function differences({ runs, sections }) {
           !pairs.length && h("span", { class: "muted" }, "the same"),
         ),
       ),
-      pairs.map(([key, values]) => h("tr", {}, h("th", { scope: "row" }, key), values.map(cell))),
+      pairs.map(([key, values]) => h("tr", {}, h("th", { scope: "row" }, key), cells(values))),
     ];
   });
   return table("Differences", headings, rows, "pairs differences");

@@ -1,28 +1,38 @@
-// One run, in four tabs.
+// One run, in tabs.
 
-import { address, change, changeSoon, changed } from "../lib/address.js";
+import { address, changeSoon } from "../lib/address.js";
 import { get, orError } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { whole } from "../lib/format.js";
+import { charts } from "../parts/charts.js";
 import { curvePanel, loadCurves } from "../parts/curve-panel.js";
-import "../parts/log.js";
+import { filesTab, loadFiles, somePictures } from "../parts/files-tab.js";
+import { loadLog, logTab } from "../parts/log-tab.js";
 import { attempts, findings, lineage, tiles } from "../parts/run-facts.js";
 import { settings } from "../parts/run-settings.js";
-import { sample } from "../parts/sample.js";
-import { empty, runLink, section, select, status, sweepLink, tags, toolbar, when } from "../parts/widgets.js";
+import { loadSamples, samplePanel } from "../parts/sample-panel.js";
+import { runLink, runStatus, section, sweepLink, tags, toolbar, when } from "../parts/widgets.js";
 
-const TABS = { overview: overviewTab, settings: settingsTab, log: logTab, samples: samplesTab };
+const TABS = {
+  overview: overviewTab,
+  settings: settingsTab,
+  log: logTab,
+  samples: ({ content }, query) => samplePanel(content, query),
+  files: filesTab,
+};
+const CONTENT = { log: loadLog, samples: (run, query) => loadSamples(run.id, query), files: loadFiles };
 
 export const title = ({ run }) => `${run.id} ${run.name}`;
 
 export async function load({ id, tab, query }) {
-  const [run, curves, why] = await Promise.all([
+  const [run, curves, why, pictures, usage] = await Promise.all([
     get(`/runs/${id}`),
     !tab && loadCurves(id, query),
     !tab && orError(get(`/runs/${id}/why`)),
+    !tab && orError(get(`/runs/${id}/files`, { pictures: true })),
+    !tab && orError(get(`/runs/${id}/usage`)),
   ]);
-  const samples = tab === "samples" && (await loadSamples(run, query));
-  return { run, curves, why, samples, live: run.live };
+  return { run, curves, why, pictures, usage, content: await CONTENT[tab]?.(run, query), live: run.live };
 }
 
 export function render(data, { tab = "overview", query }) {
@@ -41,7 +51,7 @@ export function render(data, { tab = "overview", query }) {
       "div",
       { class: "title" },
       h("h1", {}, h("span", { class: "id" }, run.id), " ", run.name),
-      status(run.status),
+      runStatus(run),
       h("span", {}, tags(run.tags)),
       h("span", { class: "grows" }),
       h(
@@ -81,11 +91,18 @@ function origin(run) {
   ];
 }
 
-function overviewTab({ run, curves, why }, query) {
+function overviewTab({ run, curves, why, pictures, usage }, query) {
   return [
-    findings(why),
+    findings(why, run),
     tiles(run),
     section("Curves", null, curvePanel(curves, query)),
+    somePictures(run.id, pictures),
+    usage.charts?.length > 0 &&
+      section(
+        "Use of the machine",
+        null,
+        h("div", { class: "usage" }, charts(usage, { hasLegend: usage.legend.length > 1, fromZero: true })),
+      ),
     lineage(run),
     attempts(run),
   ];
@@ -103,70 +120,4 @@ function settingsTab({ run }, query) {
     oninput,
   };
   return [toolbar(h("input", box)), settings(run, search)];
-}
-
-function logTab({ run }, query) {
-  if (!run.logs.length) return empty(run.live ? "Its log appears when it starts." : "This run has no log.");
-  const file = run.logs.includes(query.get("file")) ? query.get("file") : run.logs[0];
-  return [
-    toolbar(
-      select("Log", run.logs, file, (name) => change({ file: name })),
-      run.status === "running" && h("span", { class: "muted" }, "Following; scroll up to pause"),
-      h("span", { class: "grows" }),
-      h(
-        "a",
-        {
-          class: "button",
-          download: true,
-          href: address(`/api/runs/${run.id}/log`, { file, download: true }),
-        },
-        "Download",
-      ),
-    ),
-    h("run-log", { class: "card", "data-key": file, model: { id: run.id, file } }),
-  ];
-}
-
-const sampleSteps = (run) => [...new Set(run.samples.map((one) => one.step))];
-
-/** The step that the address names, else the newest. */
-function sampleStep(run, query) {
-  const steps = sampleSteps(run);
-  return steps.find((step) => String(step) === query.get("step")) ?? steps.at(-1);
-}
-
-function loadSamples(run, query) {
-  const step = sampleStep(run, query);
-  const content = async (one) => {
-    const path = `/runs/${run.id}/samples/${step}/${encodeURIComponent(one.name)}`;
-    return { ...one, ...(one.is_picture ? { picture: `/api${path}` } : await orError(get(path))) };
-  };
-  return Promise.all(run.samples.filter((one) => one.step === step).map(content));
-}
-
-function samplesTab({ run, samples }, query) {
-  if (!run.samples.length)
-    return empty("This run has no samples. A recipe writes them after each validation.");
-  const steps = sampleSteps(run);
-  const place = steps.indexOf(sampleStep(run, query));
-  const neighbour = (text, step) =>
-    h("a", { class: "button", href: step != null && changed({ step }) }, text);
-  const oninput = (event) => changeSoon({ step: steps[event.target.value] });
-  return [
-    toolbar(
-      h("strong", { class: "step" }, `Step ${whole(steps[place])}`),
-      h("input", {
-        type: "range",
-        class: "grows",
-        "aria-label": "Step",
-        "aria-valuetext": steps[place],
-        max: steps.length - 1,
-        value: place,
-        oninput,
-      }),
-      neighbour("Earlier", steps[place - 1]),
-      neighbour("Later", steps[place + 1]),
-    ),
-    h("div", { class: "samples" }, samples.map(sample)),
-  ];
 }

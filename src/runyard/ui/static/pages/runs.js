@@ -4,8 +4,11 @@ import { address, change, changeSoon, changed } from "../lib/address.js";
 import { get, orError } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, whole } from "../lib/format.js";
-import { columnName, runTable } from "../parts/run-table.js";
-import { empty, inOrder, picker, problem, status, toolbar } from "../parts/widgets.js";
+import { asReferences } from "../lib/shell.js";
+import { tableExport } from "../parts/export.js";
+import { valueChoice } from "../parts/results.js";
+import { columnNames, runTable } from "../parts/run-table.js";
+import { empty, inOrder, pager, picker, problem, status, toolbar } from "../parts/widgets.js";
 
 export const title = () => "Runs";
 export const load = ({ query }) => orError(get("/runs", { pick: null }, query));
@@ -20,6 +23,12 @@ export function render(data, { query }) {
   const picked = (query.get("pick") ?? "").split(",").filter(Boolean).map(Number);
   const setColumns = (keys) => change({ column: keys?.length === 0 ? "" : keys }, { replace: true });
   const columns = query.has("column") ? query.getAll("column").filter(Boolean) : data.columns;
+  const references = picked.length ? asReferences(picked.toSorted((a, b) => a - b)) : data.references;
+  const asTable = {
+    metric: Object.keys(data.goals ?? {}).map((key) => key.replace("metrics.", "")),
+    at: data.at,
+  };
+  const tableAddress = address("/table", { runs: references?.join(","), ...asTable });
   return [
     h("h1", { class: "unseen" }, "Runs"),
     toolbar(
@@ -27,30 +36,40 @@ export function render(data, { query }) {
         type: "search",
         class: "grows",
         "aria-label": "Filter",
-        placeholder: "Filter by name, tag, s2, 3-7 or valid/loss<2",
+        placeholder: "Filter by name, tag, s2, 3,7-9 or valid/loss<2",
         spellcheck: "false",
         value: query.get("q") ?? "",
         oninput: (event) => changeSoon({ q: event.target.value || null, page: null }),
       }),
       data.counts && statusFilter(data.counts, query.get("status")),
-      data.choices && picker("Columns", data.choices, columns, setColumns, columnName),
+      valueChoice(data.at ?? query.get("at") ?? "last"),
+      data.choices && picker("Columns", data.choices, columns, setColumns, columnNames(data.choices)),
+      references?.length > 0 && tableExport(references, asTable),
     ),
     data.error && problem(data.error),
     data.matching === 0 && empty("No run fits.", h("a", { href: "/" }, "Show all")),
-    data.matching > 0 && runTable(data, controls(query, picked)),
-    data.matching > 0 && h("div", { class: "footer" }, actions(data, picked), pager(data)),
+    data.matching > 0 && runTable(data, controls(query, picked, data.goals)),
+    data.matching > 0 &&
+      h(
+        "div",
+        { class: "footer" },
+        actions(data, picked, tableAddress),
+        toolbar(h("span", { class: "muted" }, `${data.taken} ·`), pager(data, "run")),
+      ),
   ];
 }
 
-function controls(query, picked) {
+function controls(query, picked, goals) {
   const sort = query.get("sort") ?? "id";
   const descending = query.has("order") ? query.get("order") === "desc" : !query.has("sort");
   return {
     sort,
     descending,
     picked,
-    sortAddress: (key) =>
-      changed({ sort: key, order: key === sort && !descending ? "desc" : null, page: null }),
+    sortAddress: (key) => {
+      const isDescending = key === sort ? !descending : goals[key] === "maximize"; // the best first
+      return changed({ sort: key, order: isDescending && "desc", page: null });
+    },
     pick: (ids) => change({ pick: ids.join(",") || null }, { replace: true }),
   };
 }
@@ -67,7 +86,7 @@ function statusFilter(counts, chosen) {
   );
 }
 
-function actions({ rows }, picked) {
+function actions({ rows }, picked, tableAddress) {
   const ids = (picked.length ? picked : rows.filter((row) => row.cells).map((row) => row.id)).sort(
     (a, b) => a - b,
   );
@@ -83,18 +102,11 @@ function actions({ rows }, picked) {
       },
       curves,
     ),
+    ids.length > 0 && h("a", { class: "button", href: tableAddress }, "Table over seeds"),
+    picked.length > 1 &&
+      h("a", { class: "button", href: address("/samples", { runs: ids.join(",") }) }, "Their samples"),
     picked.length === 2 &&
       h("a", { class: "button", href: address("/diff", { a: ids[0], b: ids[1] }) }, "Diff the two"),
     picked.length > 0 && h("a", { href: changed({ pick: null }) }, "Clear"),
-  );
-}
-
-function pager({ page, pages, matching, total }) {
-  const link = (text, target) =>
-    h("a", { class: "button", href: target >= 1 && target <= pages && changed({ page: target }) }, text);
-  const amount = matching === total ? count(total, "run") : `${whole(matching)} of ${count(total, "run")}`;
-  return toolbar(
-    h("span", { class: "muted" }, pages > 1 ? `${amount} · page ${page} of ${whole(pages)}` : amount),
-    pages > 1 && [link("Previous", page - 1), link("Next", page + 1)],
   );
 }

@@ -29,7 +29,7 @@ function row(sweep) {
       h("td", {}, status("damaged")),
       h("td", { colspan: 5, class: "muted wraps" }, sweep.damage),
     );
-  const { result } = sweep.best;
+  const result = sweep.best?.result;
   return h(
     "tr",
     {},
@@ -38,7 +38,12 @@ function row(sweep) {
     h("td", {}, sweep.method),
     h("td", { class: "clipped", title: sweep.keys.join(", ") }, sweep.keys.join(", ")),
     h("td", {}, statuses(sweep.counts)),
-    h("td", {}, result && [number(result.mean), h("span", { class: "muted" }, ` ${sweep.metric}`)]),
+    h(
+      "td",
+      { class: "wraps" },
+      result && `${number(result.mean)} `,
+      h("span", { class: "muted" }, sweep.caption),
+    ),
     h("td", { class: "muted" }, when(sweep.created)),
   );
 }

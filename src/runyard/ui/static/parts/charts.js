@@ -2,7 +2,7 @@
 
 import { groupAddress } from "../lib/address.js";
 import { h } from "../lib/dom.js";
-import { figure, lineColour, lineDash } from "./figure.js";
+import { lineColour, lineDash } from "./drawing.js";
 import "./plot.js";
 import { empty, note } from "./widgets.js";
 
@@ -12,31 +12,40 @@ const TIME_UNITS = [
   ["minutes", 60],
 ];
 
-/** `view` may give `log`, the `span` of x to show, and `onZoom`, which gets a new span or null. */
-export function charts(curves, view) {
+/** `span` is the part of x to show, `onZoom` gets a new span or null, and `actions` gives a chart's buttons. */
+export function charts(curves, { log, span, onZoom, actions, fromZero, hasLegend = true }) {
   const drawn = curves.charts.filter((chart) => chart.lines.length);
   const unit = unitOf(curves);
-  const onZoom = (range) => view.onZoom?.(range?.map((x) => x * unit.size));
   const used = new Set(drawn.flatMap((chart) => chart.lines.map((line) => line.entry)));
   const entries = curves.legend.map((one, entry) => used.has(entry) && legendEntry(one, entry));
   const card = (chart) =>
     h(
       "figure",
       { class: "card chart", "data-key": chart.metric },
-      h("figcaption", {}, chart.metric),
+      h(
+        "figcaption",
+        {},
+        h("span", { class: "grows" }, chart.metric, log && leftOut(chart)),
+        actions?.(chart),
+      ),
       h("run-plot", {
         role: "img",
         "aria-label": `Curves of ${chart.metric}`,
-        model: { figure: figure(chart, curves.legend, unit, view), onZoom },
+        model: { chart, legend: curves.legend, unit, log, span, fromZero, onZoom },
       }),
     );
   return h(
     "div",
     { class: "curves" },
     h("div", {}, curves.notes.map(note)),
-    drawn.length > 0 && curves.legend.length > 1 && h("ul", { class: "legend" }, entries),
+    drawn.length > 0 && hasLegend && h("ul", { class: "legend" }, entries),
     drawn.length ? h("div", { class: "charts" }, drawn.map(card)) : empty("There is no curve to draw."),
   );
+}
+
+function leftOut({ lines }) {
+  const hasSome = lines.some(({ trace }) => trace.y.some((y) => y <= 0));
+  return hasSome && h("small", { class: "muted" }, " without values of zero or less");
 }
 
 function unitOf({ axis, charts: all }) {
@@ -60,16 +69,11 @@ function legendEntry({ label, runs }, entry) {
     onmouseleave: unlight,
     onblur: unlight,
   };
-  const key = h("i", { class: lineDash(entry), style: `color: var(--${lineColour(entry)})` });
+  const key = h("i", { class: lineDash(entry), style: lineColour(entry) });
   return h("li", {}, h("a", link, key, h("span", {}, label)));
 }
 
-/** Plotly gives each trace a class made of its `uid`. */
 function highlight(link, entry) {
-  for (const trace of link.closest(".curves").querySelectorAll(".scatterlayer .trace")) {
-    trace.classList.toggle(
-      "dimmed",
-      entry !== null && !trace.getAttribute("class").includes(`trace-${entry}-`),
-    );
-  }
+  for (const line of link.closest(".curves").querySelectorAll("[data-entry]"))
+    line.classList.toggle("dimmed", entry !== null && Number(line.dataset.entry) !== entry);
 }

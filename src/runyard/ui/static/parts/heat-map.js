@@ -2,7 +2,7 @@
 
 import { change, groupAddress } from "../lib/address.js";
 import { h } from "../lib/dom.js";
-import { distinct, number, setting, shortSetting } from "../lib/format.js";
+import { distinct, number, setting, settingsAlike } from "../lib/format.js";
 import { goodness, heat } from "./heat.js";
 import { inOrder, section, select, toolbar } from "./widgets.js";
 
@@ -26,7 +26,8 @@ export function heatMap(sweep, query) {
   }
   const share = goodness({ ...sweep, groups: [...cells.values()] });
   const [xs, ys] = [values(across), values(down)];
-  const label = (value, scope) => h("th", { scope, title: setting(value) }, shortSetting(value));
+  const label = (value, scope) =>
+    h("th", { scope, title: setting(value) }, settingsAlike(scope === "col" ? xs : ys)(value));
   const choice =
     query &&
     keys.length > 2 &&
@@ -34,7 +35,9 @@ export function heatMap(sweep, query) {
       select("Across", keys, across, (key) => change({ across: key })),
       select("Down", others, down, (key) => change({ down: key })),
     );
-  const meaning = `${sweep.metric}${cells.size < sweep.groups.length ? ", the best over the other parameters" : ""}`;
+  const isChoice = cells.size < sweep.groups.length;
+  if (isChoice && !sweep.goal) return null; // nothing says which of a cell's settings to show
+  const meaning = `${sweep.metric}${isChoice ? ", the best over the other parameters" : ""}`;
   return section(
     "Heat map",
     choice,
@@ -44,7 +47,7 @@ export function heatMap(sweep, query) {
       h(
         "table",
         {},
-        h("caption", {}, `${meaning}. The stronger the colour, the better.`),
+        h("caption", {}, `${meaning}. The stronger the colour, the ${sweep.goal ? "better" : "higher"}.`),
         h(
           "thead",
           {},
@@ -78,10 +81,14 @@ function cell(group, share) {
   const link = (text) =>
     h("a", { href: groupAddress(group.runs), title: `Run ${group.runs.join(", ")}` }, text);
   if (!group.result)
-    return h("td", { class: "blank" }, link(inOrder(group.counts)[0][0].replace("done", "no value")));
+    return h(
+      "td",
+      { class: "blank" },
+      link(group.counts.diverged ? "diverged" : inOrder(group.counts)[0][0].replace("done", "no value")),
+    );
   return h(
     "td",
     { class: share(group) > 0.55 && "strong", style: `background: ${heat(share(group))}` },
-    link(number(group.result.mean)),
+    link([number(group.result.mean), group.counts.diverged && ` (${group.counts.diverged} diverged)`]),
   );
 }

@@ -1,8 +1,9 @@
-// Parallel coordinates in plain SVG, since Plotly's need WebGL, which remote desktops often lack.
+// Parallel coordinates of a sweep's settings and results.
 
 import { change, changed, groupAddress } from "../lib/address.js";
 import { h, svg } from "../lib/dom.js";
-import { distinct, number, shortSetting } from "../lib/format.js";
+import { alike, distinct, number, settingsAlike, shortSetting } from "../lib/format.js";
+import { scale, ticks } from "../lib/scale.js";
 import { goodness, heat } from "./heat.js";
 import { section } from "./widgets.js";
 
@@ -79,45 +80,48 @@ function axesOf(sweep) {
   const names = rows.length ? [...sweep.keys, sweep.metric] : [];
   return names.map((name, place) => ({
     name,
-    ...scale(distinct(rows.map((row) => row[place])), place === names.length - 1),
+    ...axisOf(
+      distinct(rows.map((row) => row[place])),
+      place === names.length - 1,
+      sweep.log_keys.includes(name),
+    ),
   }));
 }
 
-/** A few settings are spaced evenly. Numbers get a linear scale, or a logarithmic one if they crowd its low end. */
-function scale(values, isMetric) {
+/** A few settings are spaced evenly. Numbers get a log scale if they were drawn from one, or crowd the low end. */
+function axisOf(values, isMetric, isDrawnByLog) {
   const isNumeric = values.every((value) => typeof value === "number");
-  if (!isNumeric || values.length === 1 || (!isMetric && values.length <= MOST_TICKS)) {
+  if (!isNumeric || values.length === 1 || (!isMetric && !isDrawnByLog && values.length <= MOST_TICKS)) {
     const places = new Map(values.map((value, place) => [JSON.stringify(value), place]));
     const share = (value) =>
       values.length > 1 ? places.get(JSON.stringify(value)) / (values.length - 1) : 0.5;
     const every = Math.ceil(values.length / (2 * MOST_TICKS));
+    const text = settingsAlike(values);
     return {
       share,
-      ticks: values
-        .filter((_, place) => place % every === 0)
-        .map((value) => [share(value), shortSetting(value)]),
+      marks: values.filter((_, place) => place % every === 0).map((value) => [share(value), text(value)]),
     };
   }
   const [least, middle, most] = [values[0], values[values.length >> 1], values.at(-1)];
-  const isLog = least > 0 && most >= 30 * least && middle <= most / 4;
-  const [warp, unwarp] = isLog ? [Math.log, Math.exp] : [Number, Number];
-  const [low, high] = [warp(least), warp(most)];
-  return {
-    share: (value) => (warp(value) - low) / (high - low),
-    ticks: [0, 0.25, 0.5, 0.75, 1].map((share) => [
-      share,
-      number(unwarp(low + share * (high - low)), isMetric ? 4 : 3),
-    ]),
-  };
+  const axis = scale(least, most, least > 0 && (isDrawnByLog || (most >= 30 * least && middle <= most / 4)));
+  const isClear = ([value]) => Math.abs(axis.share(value) - 0.5) < 0.43;
+  const inner = ticks(axis, 5).filter(isClear);
+  const text = alike([least, most], (value) => number(value, isMetric ? 4 : 3), 3);
+  const marks = [
+    [least, text(least)],
+    ...inner.map(([value, own]) => [value, least < 1e-3 ? text(value) : own]),
+    [most, text(most)],
+  ];
+  return { share: axis.share, marks: marks.map(([value, label]) => [axis.share(value), label]) };
 }
 
-function drawnAxis({ name, ticks }, place, isLast, query) {
+function drawnAxis({ name, marks }, place, isLast, query) {
   const [, low = 0, high = 0] = rangesIn(query).find((range) => range[0] === place) ?? [];
   const side = isLast ? { x: 9, "text-anchor": "start" } : { x: -9, "text-anchor": "end" };
   return [
     svg("text", { class: "name", y: TOP - 20, "text-anchor": "middle" }, clipped(name)),
     svg("line", { y1: TOP, y2: TOP + HEIGHT }),
-    ticks.map(([share, text]) => [
+    marks.map(([share, text]) => [
       svg("line", { x1: -3, x2: 3, y1: pixel(share), y2: pixel(share) }),
       svg("text", { ...side, y: pixel(share) + 4 }, clipped(text)),
     ]),

@@ -8,22 +8,32 @@ import { note, numberCell, numberHeading, problem, runLink, section, status, tab
 const withCode = (text) =>
   text.split(/`([^`]+)`/).map((part, place) => (place % 2 ? h("code", {}, part) : part));
 
-export function findings(why) {
+/** With the run, each place in a log that a finding quotes is a link to that line. */
+export function findings(why, run) {
   if (why.error) return problem(why.error);
-  const finding = ({ cause, evidence, remedy }) =>
+  const finding = ({ cause, evidence, remedy }, origin) =>
     h(
       "article",
       { class: "card finding" },
-      h("h2", {}, withCode(cause)),
-      evidence && h("pre", { tabindex: 0 }, evidence),
+      h("h2", {}, origin && h("span", { class: "muted" }, origin), withCode(cause)),
+      evidence && h("pre", { tabindex: 0 }, run ? withLinks(evidence, run) : evidence),
       remedy && h("p", {}, h("strong", {}, "What to do: "), withCode(remedy)),
     );
   return h(
     "div",
     {},
-    why.findings.map(finding),
+    why.findings.map((one) => finding(one)),
+    why.earlier?.findings.map((one) => finding(one, `Attempt ${why.earlier.attempt}: `)),
     why.notes.map((text) => note(withCode(text))),
   );
+}
+
+function withLinks(text, { id, log_paths: logs }) {
+  return text.split(/([\w./-]+:\d+)/).map((part, place) => {
+    const [path, line] = part.split(":");
+    const isLog = place % 2 && Object.hasOwn(logs, path);
+    return isLog ? h("a", { href: address(`/runs/${id}/log`, { file: logs[path], line }) }, part) : part;
+  });
 }
 
 export function tiles(run) {

@@ -2,6 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { number, setting } from "../lib/format.js";
+import { commandLine } from "../lib/shell.js";
 import { empty, section, table } from "./widgets.js";
 
 /** With `search`, only the lines that hold that text. */
@@ -29,10 +30,9 @@ export function settings(run, search = "") {
 }
 
 function job(run) {
-  const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
   return {
     recipe: run.recipe,
-    command: Array.isArray(run.command) ? run.command.map(quoted).join(" ") : run.command,
+    command: Array.isArray(run.command) ? commandLine(run.command) : run.command,
     file: run.file,
     folder: run.path,
     ...run.resources,

@@ -1,16 +1,25 @@
 // The table of runs. With `controls` it can be sorted, and its runs picked.
 
+import { runAddress } from "../lib/address.js";
 import { h } from "../lib/dom.js";
-import { duration, number, setting, shortSetting, whole } from "../lib/format.js";
-import { numberCell, runLink, status, sweepLink, table, tags, when } from "./widgets.js";
+import { alike, duration, number, setting, settingsAlike, whole } from "../lib/format.js";
+import { numberCell, runLink, runStatus, status, sweepLink, table, tags, when } from "./widgets.js";
 
-export const columnName = (key) => key.slice(key.indexOf(".") + 1);
+const bare = (key) => key.slice(key.indexOf(".") + 1);
 const isMetric = (key) => key.startsWith("metrics.");
+
+/** A script often prints a setting, such as its rate, as a metric too. */
+export const columnNames = (keys) => (key) =>
+  isMetric(key) && keys.includes(`config.${bare(key)}`) ? `${bare(key)} (logged)` : bare(key);
 
 export function runTable({ rows, columns }, controls) {
   const isNumeric = columns.map(
     (key, place) => isMetric(key) || rows.some((row) => typeof row.cells?.[place] === "number"),
   );
+  const formats = columns.map((key, place) => {
+    const values = rows.map((row) => row.cells?.[place]);
+    return isMetric(key) ? alike(values, number, 4) : settingsAlike(values);
+  });
   const hasOrigins = rows.some((row) => row.sweep || row.parent);
   const heading = (text, key, kind) => sortable(text, key, kind, controls);
   const headings = [
@@ -28,7 +37,7 @@ export function runTable({ rows, columns }, controls) {
     heading("Name", "name"),
     heading("Status", "status"),
     heading("Step", "metrics.step", "number"),
-    columns.map((key, place) => heading(columnName(key), key, isNumeric[place] && "number")),
+    columns.map((key, place) => heading(columnNames(columns)(key), key, isNumeric[place] && "number")),
     heading("Time", "seconds", "number"),
     hasOrigins && h("th", { scope: "col" }, "From"),
     heading("Created", "created"),
@@ -36,26 +45,25 @@ export function runTable({ rows, columns }, controls) {
   const line = (row) =>
     h(
       "tr",
-      { class: controls?.picked.includes(row.id) && "picked" },
+      { class: controls?.picked.includes(row.id) && "picked", id: !controls && `row-${row.id}` },
       controls && h("td", { class: "pick" }, row.cells && pickBox(`Select run ${row.id}`, [row], controls)),
       h("td", { class: "number id" }, row.id),
-      row.cells ? cells(row, columns, isNumeric, hasOrigins) : damage(row, columns.length + 3 + hasOrigins),
+      row.cells ? cells(row, formats, isNumeric, hasOrigins) : damage(row, columns.length + 3 + hasOrigins),
     );
   return table("Runs", headings, rows.map(line), "runs");
 }
 
-function cells(row, columns, isNumeric, hasOrigins) {
+function cells(row, formats, isNumeric, hasOrigins) {
   return [
     h(
       "td",
       { class: "name", title: [row.name, ...row.notes].join("\n") },
-      runLink(row.id, row.name),
-      tags(row.tags),
+      h("div", {}, nameOf(row), tags(row.tags)),
     ),
     h(
       "td",
       { class: "clipped", title: row.reason },
-      status(row.status),
+      runStatus(row),
       row.remark && h("span", { class: "muted" }, ` ${row.remark}`),
     ),
     numberCell(row.step == null ? "" : whole(row.step)),
@@ -63,7 +71,7 @@ function cells(row, columns, isNumeric, hasOrigins) {
       h(
         "td",
         { class: isNumeric[place] ? "number" : "clipped", title: setting(value) },
-        isMetric(columns[place]) ? number(value) : shortSetting(value),
+        formats[place](value),
       ),
     ),
     numberCell(duration(row.seconds)),
@@ -72,6 +80,9 @@ function cells(row, columns, isNumeric, hasOrigins) {
     h("td", { class: "muted" }, when(row.created)),
   ];
 }
+
+/** In a report, a run without details has only this row. */
+const nameOf = ({ id, name }) => h("a", { href: runAddress(id) !== `#row-${id}` && runAddress(id) }, name);
 
 function forkOrigin({ parent, parent_step: step }) {
   return runLink(parent, step == null ? `run ${parent}` : `run ${parent} at ${whole(step)}`);

@@ -3,7 +3,7 @@
 import { h } from "../lib/dom.js";
 import { note, problem, table } from "./widgets.js";
 
-export function sample({ name, step, picture, text, error, is_cut: isCut }) {
+export function sample({ name, step, picture, text, error, is_cut: isCut }, remark) {
   const rows = text
     ?.replace(/\n$/, "")
     .split("\n")
@@ -19,7 +19,7 @@ export function sample({ name, step, picture, text, error, is_cut: isCut }) {
   return h(
     "figure",
     { class: `card sample ${isTable ? "wide" : ""}` },
-    h("figcaption", {}, name),
+    h("figcaption", {}, name, remark && h("span", { class: "muted" }, ` ${remark}`)),
     picture && h("img", { src: picture, alt: `${name} at step ${step}` }),
     isTable ? table(name, rows[0], rows.slice(1).map(tableRow)) : text != null && h("pre", {}, text),
     isCut && note("The rest is in the run's folder."),

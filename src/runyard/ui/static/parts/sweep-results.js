@@ -1,13 +1,13 @@
 // A sweep's ranking beside its pictures. Without `query`, as in a report, there is nothing to adjust.
 
-import { changed, groupAddress } from "../lib/address.js";
+import { changed } from "../lib/address.js";
 import { h } from "../lib/dom.js";
-import { number, setting, shortSetting, whole } from "../lib/format.js";
+import { number, setting, settingsAlike, whole } from "../lib/format.js";
 import { heatMap } from "./heat-map.js";
 import { parallel, withinRanges } from "./parallel.js";
-import { note, numberCell, numberHeading, runLink, section, statuses, table } from "./widgets.js";
+import { runsCell, statistic } from "./results.js";
+import { note, numberCell, numberHeading, section, statuses, table } from "./widgets.js";
 
-const MOST_RUNS_A_ROW = 5;
 const MOST_ROWS = 100;
 
 export function sweepResults(sweep, query) {
@@ -25,15 +25,17 @@ export function sweepResults(sweep, query) {
     h(
       "div",
       { class: "side-by-side" },
-      section("Ranking", more, ranking(sweep, shown)),
+      section(sweep.goal ? "Ranking" : "Results", more, ranking(sweep, shown), note(sentence(sweep.caption))),
       heatMap(sweep, query),
     ),
-    sweep.left_out > 0 && note(`The ${whole(sweep.left_out)} worst settings are left out.`),
+    sweep.left_out > 0 && note(`The ${whole(sweep.left_out)} last settings are left out.`),
     lines,
   );
 }
 
-function ranking({ keys, metric }, groups) {
+const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
+
+function ranking({ keys, metric, goal }, groups) {
   const headings = [
     h("th", { class: "number narrow" }, "Rank"),
     ...keys,
@@ -41,12 +43,13 @@ function ranking({ keys, metric }, groups) {
     "Status",
     "Runs",
   ];
+  const formats = keys.map((_, key) => settingsAlike(groups.map((group) => group.settings[key])));
   const row = ({ place, settings, result, so_far: soFar, counts, runs }) =>
     h(
       "tr",
-      { class: place === 1 && result && "best" },
-      h("td", { class: "number id" }, result ? place : "–"),
-      settings.map((value) => h("td", { class: "clipped", title: setting(value) }, shortSetting(value))),
+      { class: place === 1 && result && goal && "best" },
+      h("td", { class: "number id" }, result && goal ? place : "–"),
+      settings.map((value, key) => h("td", { class: "clipped", title: setting(value) }, formats[key](value))),
       metric &&
         numberCell(
           result
@@ -54,20 +57,7 @@ function ranking({ keys, metric }, groups) {
             : soFar != null && h("span", { class: "muted" }, `${number(soFar)} so far`),
         ),
       h("td", {}, statuses(counts)),
-      h(
-        "td",
-        { class: "origin" },
-        runs.slice(0, MOST_RUNS_A_ROW).map((id) => runLink(id)),
-        runs.length > MOST_RUNS_A_ROW &&
-          h("a", { href: groupAddress(runs) }, `+${runs.length - MOST_RUNS_A_ROW}`),
-      ),
+      runsCell(runs),
     );
   return table("Ranking", headings, groups.map(row), "ranking");
-}
-
-function statistic({ mean, deviation }) {
-  if (deviation == null) return number(mean);
-  const decimals = /\.(\d+)$/.exec(number(mean))?.[1].length; // the mean's, so that the column lines up
-  const text = decimals && deviation >= 10 ** -decimals ? deviation.toFixed(decimals) : number(deviation, 2);
-  return [number(mean), h("span", { class: "muted" }, ` ± ${text}`)];
 }

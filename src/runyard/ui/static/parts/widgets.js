@@ -1,14 +1,15 @@
 // Small pieces that many pages share.
 
-import { changed, isReport, runAddress } from "../lib/address.js";
+import { address, changed, isReport, runAddress } from "../lib/address.js";
 import { h } from "../lib/dom.js";
-import { age, moment, whole } from "../lib/format.js";
+import { age, count, moment, whole } from "../lib/format.js";
 
 const STATUSES = [
   "running",
   "queued",
   "done",
   "stopped",
+  "diverged",
   "failed",
   "lost",
   "interrupted",
@@ -21,13 +22,29 @@ export const inOrder = (counts) =>
   STATUSES.filter((name) => counts[name]).map((name) => [name, counts[name]]);
 export const runLink = (id, ...text) => h("a", { href: runAddress(id) }, text.length ? text : id);
 export const sweepLink = (label) => (isReport ? label : h("a", { href: `/sweeps/${label.slice(1)}` }, label));
-export const tags = (names) => names.map((name) => h("span", { class: "tag" }, name));
+export const tags = (names) => names.map((name) => h("span", { class: "tag", title: name }, name));
 export const note = (text) => h("p", { class: "note" }, text);
 export const problem = (text) => h("p", { class: "problem", role: "alert" }, text);
 export const empty = (text, ...more) => h("div", { class: "empty" }, h("p", {}, text), more);
 export const toolbar = (...controls) => h("div", { class: "toolbar" }, controls);
 export const when = (iso) =>
   h("time", { datetime: iso, title: moment(iso) }, isReport ? moment(iso) : age(iso));
+
+export const download = (text, path, query, kind = "button") =>
+  h("a", { class: kind, download: true, href: address(`/api${path}`, query) }, text);
+
+export function pager({ page, pages, matching, total }, noun) {
+  const link = (text, target) =>
+    h("a", { class: "button", href: target >= 1 && target <= pages && changed({ page: target }) }, text);
+  const amount = matching === total ? count(total, noun) : `${whole(matching)} of ${count(total, noun)}`;
+  return [
+    h("span", { class: "muted" }, pages > 1 ? `${amount} · page ${page} of ${whole(pages)}` : amount),
+    pages > 1 && [link("Previous", page - 1), link("Next", page + 1)],
+  ];
+}
+
+/** An exit code of 0 does not hide that a run diverged. */
+export const runStatus = (run) => status(run.diverged ? "diverged" : run.status);
 
 export function statuses(counts) {
   const found = inOrder(counts);
@@ -81,19 +98,28 @@ export function segments(label, choices) {
   return h("div", { class: "segments", role: "group", "aria-label": label }, links);
 }
 
-/** A menu of checkboxes. `set` gets the new choice, or null for the usual one. */
-export function picker(label, options, chosen, set, textOf = (option) => option) {
-  const toggle = (option) => (isOn) =>
-    set(isOn ? [...chosen, option] : chosen.filter((other) => other !== option));
-  return h(
+export const menu = (label, ...content) =>
+  h(
     "details",
     { class: "menu" },
     h("summary", { class: "button" }, label),
+    h("div", { class: "card" }, content),
+  );
+
+/** A menu of checkboxes. `set` gets the new choice, or null for the usual one. */
+export function picker(label, options, chosen, set, textOf = (option) => option) {
+  const choice = (option) =>
     h(
       "div",
-      { class: "card" },
-      options.map((option) => checkbox(textOf(option), chosen.includes(option), toggle(option))),
-      h("button", { type: "button", onclick: () => set(null) }, "Reset"),
-    ),
-  );
+      { class: "choice" },
+      checkbox(textOf(option), chosen.includes(option), (isOn) =>
+        set(isOn ? [...chosen, option] : chosen.filter((other) => other !== option)),
+      ),
+      h(
+        "button",
+        { type: "button", "aria-label": `Only ${textOf(option)}`, onclick: () => set([option]) },
+        "only",
+      ),
+    );
+  return menu(label, options.map(choice), h("button", { type: "button", onclick: () => set(null) }, "Reset"));
 }
