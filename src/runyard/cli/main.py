@@ -38,6 +38,7 @@ _SECTIONS = {
     },
     "Use a model": {
         "sample": ("model:sample", "Generate from a run's model."),
+        "chat": ("model:chat", "Talk to a run's language model."),
         "eval": ("model:evaluate", "Evaluate a run's model."),
         "export": ("model:export", "Write a run's model to a folder."),
     },

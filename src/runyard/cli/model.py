@@ -1,6 +1,7 @@
-"""`sample`, `eval` and `export`: use the model that a run trained."""
+"""`sample`, `chat`, `eval` and `export`: use the model that a run trained."""
 
 import json
+import math
 import os
 from typing import Any
 
@@ -15,6 +16,7 @@ _at = click.option(
 )
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
 
+_CHAT_OPTIONS = ("seed", "temperature", "top_k", "top_p")
 _EVAL_KEYS = (
     "train.batch_size",
     "train.micro_batch_size",
@@ -65,6 +67,20 @@ def sample(
         click.echo(reply["separator"].join(texts))
 
 
+@click.command(params=[each for each in Sampling.click_options() if each.name in _CHAT_OPTIONS])
+@click.argument("run")
+@click.option(
+    "--length", default=1024, show_default=True, type=click.IntRange(1), help="The most tokens in an answer."
+)
+@click.option("--system", help="A system prompt, in place of the template's own.")
+@_at
+def chat(run: str, at: str, **options: Any) -> None:
+    """Talk to a run's language model. Each line of standard input is a message, and /new starts again."""
+    if not all(math.isfinite(options[name]) for name in ("temperature", "top_p")):
+        raise UserError("--temperature and --top-p must be finite numbers.")
+    _ask("chat", run, at, [], options=options)
+
+
 @click.command("eval")
 @click.argument("run")
 @click.argument("overrides", metavar="[KEY=VALUE]...", nargs=-1)
@@ -92,12 +108,13 @@ def evaluate(run: str, overrides: tuple[str, ...], at: str, stride: int | None, 
 @click.argument("run")
 @click.argument("folder")
 @_at
-def export(run: str, folder: str, at: str) -> None:
+@click.option("--adapter", is_flag=True, help="For llm with LoRA: write a PEFT adapter, not a merged model.")
+def export(run: str, folder: str, at: str, adapter: bool) -> None:
     """Write a run's model to a new folder: model.safetensors, and all that is needed to load it."""
     if is_url(folder):
         raise UserError(f"FOLDER must be local, not {folder}. Write it here and then upload it.")
-    step = _ask("export", run, at, [], folder=os.path.realpath(folder))
-    click.echo(f"{folder}: the model at step {step}")
+    step = _ask("export", run, at, [], folder=os.path.realpath(folder), adapter=adapter)
+    click.echo(f"{folder}: the {'adapter' if adapter else 'model'} at step {step}")
 
 
 def _evaluate(reference: str, at: str, assignments: list[str]) -> dict[str, Any]:
@@ -136,4 +153,4 @@ def _ask(operation: str, reference: str, at: str, assignments: list[str], /, **r
             raise UserError(f"{key} has no effect on an evaluation; `runyard fork` trains with it.")
     job = revised_job(run, overrides, secrets, current_code=False)
     request.update(run=run.folder, at=at, recipe=job.recipe, config=job.config)
-    return call_worker_for(run, operation, request, secrets)
+    return call_worker_for(run, operation, request, secrets, stdout=1 if operation == "chat" else 2)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 BUILT_IN = {
     "gpt2": "runyard.recipes.gpt2.recipe:GPT2Recipe",
+    "llm": "runyard.recipes.llm.recipe:LLMRecipe",
     "optimus": "runyard.recipes.optimus.recipe:OptimusRecipe",
     "umt": "runyard.recipes.umt.recipe:UMTRecipe",
     "dalle": "runyard.recipes.dalle.recipe:DalleRecipe",

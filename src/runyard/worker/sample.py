@@ -10,7 +10,7 @@ from runyard.recipes import recipe_class
 from runyard.store import checkpoints
 from runyard.store.run import Run
 from runyard.train.recipe import Recipe
-from runyard.train.sampling import PictureOptions, SampleOptions
+from runyard.train.sampling import PictureOptions
 from runyard.train.setup import open_recipe
 
 
@@ -26,7 +26,7 @@ def handle(request: dict[str, Any]) -> dict[str, Any]:
     checkpoint = checkpoints.choose(run, request["at"])
     pin_revisions(run.record().revisions)
     recipe = open_recipe(recipe_type, request["config"], checkpoint, continued=False)
-    results = _sample(recipe, options)
+    results = list(recipe.sample(model_for_sampling(recipe, options.seed), options))
     if isinstance(options, PictureOptions):
         from runyard.worker.pictures import write_pictures
 
@@ -35,7 +35,7 @@ def handle(request: dict[str, Any]) -> dict[str, Any]:
     return {"results": results, "separator": options.separator}
 
 
-def _sample(recipe: Recipe[Any], options: SampleOptions) -> list[Any]:
+def model_for_sampling(recipe: Recipe[Any], seed: int) -> Any:
     """Torch loads only now, so that a wrong option is reported at once."""
     from runyard.train.device.hardware import choose_hardware, seed_generators
     from runyard.train.engine.trainer import initial_model
@@ -45,5 +45,5 @@ def _sample(recipe: Recipe[Any], options: SampleOptions) -> list[Any]:
     hardware = choose_hardware(anywhere, threads=None, earlier={})
     hardware.activate()
     model = initial_model(recipe).to(hardware.device).eval().requires_grad_(False)
-    seed_generators(options.seed)
-    return list(recipe.sample(model, options))
+    seed_generators(seed)
+    return model

@@ -1,0 +1,1 @@
+"""Fine-tunes a causal language model of `transformers`, wholly or with LoRA."""

@@ -1,0 +1,115 @@
+"""PEFT's LoRA layers, with a forward and backward pass that keep and copy less.
+
+N tokens, I inputs, O outputs, R rank.
+"""
+
+from typing import Any, cast
+
+import peft
+import torch
+import torch.nn.functional as F
+from peft.tuners import lora
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from runyard.base.errors import UserError
+from runyard.recipes.llm.dropout import Dropout
+from runyard.recipes.llm.origin import Adapter
+
+_ADAPTER = "default"
+
+
+def add_adapter(model: Any, adapter: Adapter) -> Any:
+    """Change `model` in place, and return PEFT's wrapper of it."""
+    names = {module: name for name, module in model.named_modules()}
+    tables = [model.get_input_embeddings(), model.get_output_embeddings()]
+    tables = tables[:1] if tables[0].weight is tables[1].weight else tables
+    config = peft.LoraConfig(
+        task_type="CAUSAL_LM",
+        r=adapter.rank,
+        lora_alpha=cast(int, adapter.alpha),  # PEFT takes fractions too
+        target_modules=adapter.targets,
+        fan_in_fan_out=any(isinstance(module, Conv1D) for module in names),
+        trainable_token_indices={names[table]: adapter.tokens for table in tables}
+        if adapter.tokens
+        else None,
+        **adapter.others,
+    )
+    try:
+        wrapper = peft.get_peft_model(model, config)
+    except ValueError as error:
+        raise UserError(f"model.lora does not fit this model: {str(error).splitlines()[0]}") from None
+    adapted = [*wrapper.targeted_module_names, *wrapper.targeted_parameter_names]
+    for target in [] if isinstance(adapter.targets, str) else adapter.targets:
+        if not any(target in name for name in adapted):
+            raise UserError(f"model.lora.targets: this model has no layer named {target}.")
+    return wrapper
+
+
+def speed_up(network: nn.Module, rate: float) -> Dropout | None:
+    """Give the plain linear adapters the pass below. Returns their dropout, if they have any."""
+    dropout = Dropout(rate) if rate else None
+    for module in network.modules():
+        if type(module) is lora.Linear:
+            layer: Any = module
+            layer.__class__ = _Linear
+            layer.masks = dropout and (dropout, dropout.add_layer(layer.in_features))
+    return dropout
+
+
+class _Linear(lora.Linear):
+    masks: tuple[Dropout, int] | None
+
+    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        base: Any = self.base_layer
+        weight = base.weight.T if self.fan_in_fan_out else base.weight
+        scale, masks, choices = self.scaling[_ADAPTER], None, None
+        if self.masks:
+            dropout, layer = self.masks
+            masks, choices = dropout.masks(layer)
+            scale /= 1 if masks is None else 1 - dropout.rate
+        device = x.device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
+        down, up = self.lora_A[_ADAPTER].weight, self.lora_B[_ADAPTER].weight
+        rows, weight, down, up = (part.to(dtype) for part in (x.flatten(0, -2), weight, down, up))
+        y = _Adapted.apply(rows, weight, base.bias, down, up, scale, masks, choices)
+        return y.view(*x.shape[:-1], -1)
+
+
+class _Adapted(torch.autograd.Function):
+    """`x Wᵀ + b + scale (mask x) Aᵀ Bᵀ`, with W and b frozen. Neither the mask nor its product is kept."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,  # (N, I)
+        weight: Tensor,  # (O, I)
+        bias: Tensor | None,
+        down: Tensor,  # (R, I)
+        up: Tensor,  # (O, R)
+        scale: float,
+        masks: Tensor | None,
+        choices: Tensor,
+    ) -> Tensor:
+        dropped = x if masks is None else masks.index_select(0, choices).to(x.dtype).mul_(x)
+        narrow = F.linear(dropped, down).mul_(scale)
+        ctx.save_for_backward(x, weight, down, up, narrow)
+        ctx.others = scale, masks, choices
+        return F.linear(x, weight, bias).addmm_(narrow, up.T)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, down, up, narrow = ctx.saved_tensors
+        scale, masks, choices = ctx.others
+        gradient = gradient.contiguous()
+        narrow_gradient = (gradient @ up).mul_(scale)
+        mask = None if masks is None else masks.index_select(0, choices).to(x.dtype)
+        x_gradient = None
+        if ctx.needs_input_grad[0]:
+            x_gradient = gradient @ weight
+            if mask is None:
+                x_gradient.addmm_(narrow_gradient, down)
+            else:
+                x_gradient.addcmul_(narrow_gradient @ down, mask)
+        down_gradient = narrow_gradient.T @ (x if mask is None else mask.mul_(x))
+        return x_gradient, None, None, down_gradient, gradient.T @ narrow, None, None, None
