@@ -7,6 +7,7 @@ import subprocess
 import sys
 import traceback
 from pathlib import Path
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -16,7 +17,11 @@ from train.training import InProcess
 
 from runyard.recipes import recipe_class
 from runyard.store.run import Attempt
+from runyard.train.config import ParallelConfig
 from runyard.train.engine.attempt import TrainingAttempt
+from runyard.train.parallel.group import RankGroup
+from runyard.train.parallel.layout import Layout
+from runyard.train.parallel.pipeline import Pipeline
 
 
 class RankPool:
@@ -101,6 +106,27 @@ def summed_elements(folder, recipe):
     with Counting() as counting:
         trainer.step(0, 0.01)
     return counting.elements
+
+
+def pipeline_calls(counts):
+    """For each count of passes, this stage's batches of sends and receives, with their peers and sizes."""
+    layout = Layout(ParallelConfig(stages=[1] * dist.get_world_size()), RankGroup.everyone())
+    pipeline, real, steps = Pipeline(layout, "cpu"), dist.batch_isend_irecv, []
+
+    def recorded(calls):
+        steps[-1].append([[call.op.__name__, call.peer, call.tensor.numel()] for call in calls])
+        assert {call.group for call in calls} == {layout.stages.group}
+        return real(calls)
+
+    def forward(index, x):
+        output = 2 * (torch.ones(index + 1, requires_grad=True) if x is None else x)
+        return output.sum() if dist.get_rank() == dist.get_world_size() - 1 else output
+
+    with mock.patch.object(dist, "batch_isend_irecv", recorded):
+        for passes in counts:
+            steps.append([])
+            pipeline.run(passes, forward, lambda index: None)
+    return steps
 
 
 def _serve():

@@ -302,3 +302,20 @@ def test_shards_are_evaluated_with_one_block_whole_at_a_time(new_run, tmp_path):
         "data.train": save_base(tmp_path / "base"),
     }
     assert untimed(new_run(settings, Watched).train().run)[-1]["valid/whole_blocks"] == 1
+
+
+@pytest.mark.slow
+def test_both_ends_of_a_pipelines_link_make_the_same_calls_in_the_same_order(pool, tmp_path, monkeypatch):
+    monkeypatch.setenv("RUNYARD_CACHE", str(tmp_path))
+    counts = [0, 1, 2, 3, 6]
+    stages = pool.call(3, tmp_path / "meeting", "train.rank_pool:pipeline_calls", counts)
+
+    def on_link(batches, peer, onward):
+        own = [batch for batch in batches if batch[0][1] == peer]
+        return [sorted((call == onward, size) for call, _, size in batch) for batch in own]
+
+    for at, passes in enumerate(counts):
+        for stage in (0, 1):
+            earlier = on_link(stages[stage][at], stage + 1, "isend")
+            assert earlier == on_link(stages[stage + 1][at], stage, "irecv")
+            assert sum(map(len, earlier)) == 2 * passes

@@ -15,7 +15,6 @@ from torch import Tensor, nn
 
 from runyard.base.errors import UserError
 from runyard.train.config import stage_mismatch
-from runyard.train.parallel.group import RankGroup
 from runyard.train.parallel.layout import Layout
 
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
@@ -57,13 +56,17 @@ def _arguments(forward: Callable[..., Any]) -> list[str]:
 
 
 class Pipeline:
-    """Runs this stage's share of a step. Passes may differ in shape, and be fewer than the stages."""
+    """Runs this stage's share of a step. Passes may differ in shape, and be fewer than the stages.
+
+    NCCL needs both ends of a link to make the same calls in the same order. So an output and a gradient that
+    cross each other are one batch on both sides, as in Megatron-LM.
+    """
 
     def __init__(self, layout: Layout, device: str) -> None:
-        self._device, self._stage = device, layout.stages.index
+        self._device, self._stage, self._group = device, layout.stages.index, layout.stages.group
         self._later_stages = layout.stages.size - 1 - self._stage
-        # A group for each direction: on one, NCCL's two sends would each wait for the other's end.
-        self._onward, self._back = (layout.among_stages(range(layout.stages.size)) for _ in range(2))
+        # A batch may leave ranks out only once the communicator exists.
+        layout.stages.all_reduce([torch.zeros(1, device=device)])
 
     def run(
         self,
@@ -73,55 +76,56 @@ class Pipeline:
     ) -> None:
         """`forward` gets what the stage before made of a pass. The last stage's returns the loss."""
         lead = min(passes, self._later_stages)
-        under_way: deque[tuple[Tensor | None, Tensor, list[_Sending]]] = deque()
-        returning: _Sending | None = None
+        under_way: deque[tuple[Tensor | None, Tensor]] = deque()
+        returning: Tensor | None = None
         for turn in range(passes + lead):
+            x = self._with_earlier(returning, wants_input=turn < passes)
+            leaving = returning = None
             if turn < passes:
-                x = self._receive_input() if self._stage else None
-                output = forward(turn, x)
-                under_way.append((x, output, self._send_output(output) if self._later_stages else []))
+                leaving = forward(turn, x)
+                under_way.append((x, leaving))
+            gradient = self._with_later(leaving, under_way[0][1] if turn >= lead else None)
             if turn >= lead:
-                x, output, sendings = under_way.popleft()
-                gradient = self._receive_gradient(output) if self._later_stages else None
-                for sending in sendings:
-                    sending.finish()
+                x, output = under_way.popleft()
                 before_backward(turn - lead)
                 if output.requires_grad:  # not in a first stage whose weights are all frozen
                     output.backward(gradient)
                 if x is not None:
-                    if returning is not None:
-                        returning.finish()
-                    found = torch.zeros_like(x) if x.grad is None else x.grad
-                    returning = _Sending(found, self._back, self._stage - 1)
-        if returning is not None:
-            returning.finish()
+                    returning = torch.zeros_like(x) if x.grad is None else x.grad
+        self._with_earlier(returning, wants_input=False)
 
-    def _send_output(self, output: Tensor) -> list["_Sending"]:
-        numbers = [_DTYPES.index(output.dtype), output.ndim, *output.shape]
-        header = torch.tensor(numbers + [0] * (_HEADER - len(numbers)))
-        return [_Sending(tensor, self._onward, self._stage + 1) for tensor in (header, output)]
+    def _with_earlier(self, gradient: Tensor | None, *, wants_input: bool) -> Tensor | None:
+        """Return a gradient to the stage before, and take the next input from it."""
+        if self._stage == 0:
+            return None
+        x = None
+        if wants_input:
+            header = torch.empty(_HEADER, dtype=torch.int64)
+            dist.recv(header, group=self._group, group_src=self._stage - 1)
+            kind, dimensions, *sizes = header.tolist()
+            x = torch.empty(sizes[:dimensions], dtype=_DTYPES[kind], device=self._device)
+        self._exchange(self._stage - 1, gradient, x)
+        return None if x is None else x.requires_grad_()
 
-    def _receive_input(self) -> Tensor:
-        header = _receive(torch.empty(_HEADER, dtype=torch.int64), self._onward, self._stage - 1)
-        kind, dimensions, *sizes = header.tolist()
-        x = torch.empty(sizes[:dimensions], dtype=_DTYPES[kind], device=self._device)
-        return _receive(x, self._onward, self._stage - 1).requires_grad_()
+    def _with_later(self, output: Tensor | None, awaited: Tensor | None) -> Tensor | None:
+        """Hand an output to the next stage, and take from it the gradient of the `awaited` one."""
+        if self._later_stages == 0:
+            return None
+        if output is not None:
+            numbers = [_DTYPES.index(output.dtype), output.ndim, *output.shape]
+            header = torch.tensor(numbers + [0] * (_HEADER - len(numbers)))  # on the CPU, so through Gloo
+            dist.send(header, group=self._group, group_dst=self._stage + 1)
+        gradient = None if awaited is None else awaited.new_empty(awaited.shape)
+        self._exchange(self._stage + 1, output, gradient)
+        return gradient
 
-    def _receive_gradient(self, output: Tensor) -> Tensor:
-        return _receive(output.new_empty(output.shape), self._back, self._stage + 1)
-
-
-class _Sending:
-    """Keeps its tensor alive until it has gone."""
-
-    def __init__(self, tensor: Tensor, ranks: RankGroup, to: int) -> None:
-        self._tensor = tensor.detach().contiguous()
-        self._work: Any = dist.isend(self._tensor, group=ranks.group, group_dst=to)
-
-    def finish(self) -> None:
-        self._work.wait()
-
-
-def _receive(tensor: Tensor, ranks: RankGroup, source: int) -> Tensor:
-    dist.recv(tensor, group=ranks.group, group_src=source)
-    return tensor
+    def _exchange(self, peer: int, sent: Tensor | None, received: Tensor | None) -> None:
+        calls = []
+        if sent is not None:
+            calls.append(
+                dist.P2POp(dist.isend, sent.detach().contiguous(), group=self._group, group_peer=peer)
+            )
+        if received is not None:
+            calls.append(dist.P2POp(dist.irecv, received, group=self._group, group_peer=peer))
+        for work in dist.batch_isend_irecv(calls) if calls else ():
+            work.wait()
