@@ -57,7 +57,7 @@ def draw(found: Curves, labels: Sequence[str], kind: str, *, log: bool, look: Lo
             if look.y_label is not None and len(found.charts) > 1:
                 axes.set_title(chart.metric)
             for line in chart.lines:
-                _draw_line(axes, line, divisor)
+                _draw_line(axes, line, divisor, look.x_range)
             if log:
                 axes.set_yscale("log", nonpositive="mask")
             axes.set_xlim(*_limits(look.x_range, divisor))
@@ -86,6 +86,8 @@ def _legend(found: Curves, labels: Sequence[str], width: float) -> tuple[list[Li
     if len(drawn) > len(entries):
         keys.append(Line2D([], [], linestyle=""))
         texts.append(f"and {len(drawn) - len(entries)} more")
+    if sum(_KEY + _LETTER * len(text) for text in texts) <= width:
+        return keys, texts, max(1, len(texts))
     widest = _KEY + _LETTER * max(map(len, texts), default=0)
     return keys, texts, max(1, min(len(texts), int(width / widest)))
 
@@ -105,7 +107,7 @@ def _explanation(found: Curves) -> str:
     return "; ".join(text for text, applies in parts.items() if applies)
 
 
-def _draw_line(axes: Axes, line: Line, divisor: float) -> None:
+def _draw_line(axes: Axes, line: Line, divisor: float, span: Range) -> None:
     tint = colour(line.entry)
     if band := line.band:
         axes.fill_between(
@@ -121,11 +123,10 @@ def _draw_line(axes: Axes, line: Line, divisor: float) -> None:
             axes.plot(np.divide(trace.x, divisor), trace.y, color=tint, marker=marker, **style)
     if line.branch:
         axes.plot(line.branch[0] / divisor, line.branch[1], "o", color=tint, markerfacecolor="white")
-    if line.gaps:
+    gaps = [x for x in line.gaps if span[0] <= x <= span[1]]  # the axes do not clip these
+    if gaps:
         top = axes.get_xaxis_transform()
-        axes.plot(
-            np.divide(line.gaps, divisor), [1] * len(line.gaps), "x", color=tint, transform=top, clip_on=False
-        )
+        axes.plot(np.divide(gaps, divisor), [1] * len(gaps), "x", color=tint, transform=top, clip_on=False)
 
 
 def _dashes(entry: int) -> Any:

@@ -1,5 +1,6 @@
 """Which setting a sweep puts first, and what its search and early stopping act on."""
 
+import json
 import math
 
 import pytest
@@ -112,3 +113,14 @@ def test_a_wandb_file_keeps_its_default_of_minimizing(runyard):
         "program: train.py\nmethod: grid\nmetric: {name: accuracy}\nparameters: {x: {values: [1]}}",
     )
     assert "lowest accuracy first" in runyard("run", "sweep.yaml").stdout
+
+
+@pytest.mark.slow
+def test_a_stored_search_keeps_its_goal_when_it_is_enlarged(runyard):
+    words = ["sweep.metric=accuracy", "sweep.goal=min", "sweep.target=0", "--", "echo", "accuracy=0"]
+    runyard("run", "--sweep", "accuracy=2", *words)
+    path = runyard.home / "sweeps/1/sweep-1.json"
+    record = json.loads(path.read_text())
+    del record["at"], record["blueprint"]["draft"]["data"]["sweep"]["goal"]  # as 0.1.0 stored its default
+    path.write_text(json.dumps(record))
+    assert "lowest accuracy first" in runyard("resume", "s1", "--sweep", "accuracy=1").stdout
