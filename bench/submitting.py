@@ -1,5 +1,6 @@
 """python -m bench.submitting: 1,000 trials given to the test cluster's Slurm, beside submitit. Needs root."""
 
+import compileall
 import importlib
 import os
 import shutil
@@ -32,6 +33,7 @@ def main(trials: int, pairs: int) -> None:
     script = importlib.import_module("support.cluster")
     if reason := script.obstacle(*importlib.import_module("support.cluster_slurm").PROGRAMS):
         sys.exit(reason)
+    compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=1)  # as an installed package is
     sweep = ["--sweep", f"x={','.join(map(str, range(trials)))}", "--", "echo", "{x}"]
     ours = ["-m", "runyard", "run", "--on", "slurm", "--detach", *sweep]
     with tempfile.TemporaryDirectory(prefix="cluster") as folder:
@@ -46,7 +48,7 @@ def main(trials: int, pairs: int) -> None:
         finally:
             cluster.stop()
     print(f"Submitting {trials:,} trials to Slurm; whole commands")
-    for side, (name, note) in enumerate((("runyard", "under 5"), ("submitit", ""))):
+    for side, (name, note) in enumerate((("runyard", ""), ("submitit", ""))):
         show(f"{name}, seconds", (pair[side][0] for pair in results), note=note)
         show(f"{name}, calls of Slurm's commands", (pair[side][1] for pair in results), 0)
     show("submitit / runyard", (theirs[0] / own[0] for own, theirs in results))

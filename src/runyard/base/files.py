@@ -21,7 +21,7 @@ def is_temporary_name(name: str) -> bool:
     return re.fullmatch(r"\..+\.[0-9a-f]{12}\.tmp", name) is not None
 
 
-def sync(path: Path) -> None:
+def sync(path: str | Path) -> None:
     """Flush a file, or a folder's entries, to the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:

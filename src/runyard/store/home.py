@@ -11,7 +11,7 @@ from runyard.base.errors import UserError, did_you_mean
 from runyard.base.files import claim_file, revalidate, sync, temporary_name
 from runyard.base.readers import restrict
 from runyard.store import records
-from runyard.store.privacy import readers_of_run
+from runyard.store.privacy import readers_of_runs
 from runyard.store.records import FORMAT, DamagedRecord, Request, RunRecord
 from runyard.store.run import Attempt, Run
 from runyard.store.sweeps import Sweep
@@ -85,14 +85,17 @@ class Home:
         """Make reserved runs, queued. Each appears whole, and only once it is on the disk."""
         finals = [self.path / str(run.record.id) for run in runs]
         drafts = list(map(temporary_name, finals))
+        readers = readers_of_runs([run.record for run in runs], self.path)
         written = []
-        for (record, request, fill), draft in zip(runs, drafts, strict=True):
-            first = draft / Attempt.folder_name(1)
-            first.mkdir(parents=True)
-            restrict(draft, readers_of_run(record, self.path))
-            for path, content in ((first / "request.json", request), (draft / "run.json", record)):
-                path.write_bytes(records.encode(content))
-                written += [path, path.parent]
+        for (record, request, fill), draft, allowed in zip(runs, drafts, readers, strict=True):
+            first = f"{draft}/{Attempt.folder_name(1)}"  # as text, since Paths would dominate a large sweep
+            os.mkdir(draft)
+            restrict(draft, allowed)
+            os.mkdir(first)
+            for folder, name, content in ((first, "request.json", request), (str(draft), "run.json", record)):
+                with open(f"{folder}/{name}", "wb") as file:
+                    file.write(records.encode(content))
+                written += [file.name, folder]
             if fill is not None:
                 fill(draft)
         _sync_all(written)
@@ -189,7 +192,7 @@ def _highest(folder: Path) -> int:
     return max([0, *_numbers(folder / ".numbers")[-1:], *_numbers(folder)[-1:]])
 
 
-def _sync_all(paths: list[Path]) -> None:
+def _sync_all(paths: list[str]) -> None:
     """Many at once, so that they share the file system's commits."""
     from concurrent.futures import ThreadPoolExecutor
 
@@ -207,6 +210,6 @@ def _reserve(folder: Path, count: int) -> list[int]:
     while len(reserved) < count:
         number += 1
         with contextlib.suppress(FileExistsError):
-            os.close(os.open(claims / str(number), os.O_CREAT | os.O_EXCL, 0o644))
+            os.close(os.open(f"{claims}/{number}", os.O_CREAT | os.O_EXCL, 0o644))
             reserved.append(number)
     return reserved

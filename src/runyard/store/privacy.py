@@ -1,6 +1,7 @@
 """Who may read a run, and which of its files hold a secret."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,11 +23,25 @@ _LARGEST_SEARCHED = 16 << 20  # at the end of an attempt, which must not wait fo
 
 def readers_of_run(record: RunRecord, home: Path) -> Readers:
     """Its record and log tell of its project, job file, parent and data, so it is as private as each."""
+    return readers_of_runs([record], home)[0]
+
+
+def readers_of_runs(runs: list[RunRecord], home: Path) -> list[Readers]:
+    """What trials have in common is looked at once."""
+
+    @functools.cache
+    def of_original(path: str) -> Readers:
+        return readers_of(Path(path), home / str(runs[0].id))
+
+    return [narrowest(map(of_original, _originals(record, home))) for record in runs]
+
+
+def _originals(record: RunRecord, home: Path) -> list[str]:
     job = record.job
-    originals = [record.file, record.parent and home / str(record.parent.id)]
+    originals = [record.file, record.parent and f"{home}/{record.parent.id}"]
     originals += [record.code.root, job.directory] if record.code else []
     originals += [path for path in locations_in(job.config.get("data")) if job.recipe and not is_url(path)]
-    return narrowest(readers_of(Path(path), home / str(record.id)) for path in originals if path)
+    return [path for path in originals if path]
 
 
 def close_outputs(run: Run) -> None:

@@ -12,7 +12,7 @@ from runyard.base.errors import UserError
 from runyard.base.processes import ProcessId
 from runyard.data.remote import fetched_folder
 from runyard.launch.backend.cancel import request_cancel
-from runyard.launch.slurm import script
+from runyard.launch.slurm import commands, poll, script
 from runyard.spec.job import Job, Resources, Resume
 from runyard.spec.target import SlurmSettings, Target
 from runyard.spec.target_file import find_target
@@ -178,3 +178,37 @@ def test_only_slurms_word_ends_a_run_whose_heartbeat_is_old(tmp_path):
     attempt.write_outcome(Outcome(status="interrupted", time=0))
     release(attempt)
     assert state_of(attempt.run).status == "interrupted"
+
+
+@pytest.fixture
+def pending(tmp_path, monkeypatch):
+    """A home with one submitted run, and the lines that squeue answers with."""
+    home, token, lines = Home(tmp_path), os.urandom(4).hex(), []
+    request = Request(job=JOB, submitted=0, launcher=token, target=SLURM)
+    home.create_run(RunRecord(id=1, created=0, job=JOB), request)
+    record = tickets.TicketRecord(launcher=token, target=SLURM, slots=[[1]], user=os.getuid(), created=0)
+    (ticket,) = tickets.publish(tmp_path, {home.reserve_tickets(1)[0]: record})
+    ticket.claim_job_id("7")
+    monkeypatch.setattr(poll.shutil, "which", lambda name: name)
+    monkeypatch.setattr(commands, "_call", lambda words: lines.pop(0) if words[0] == "squeue" else "")
+    return home, lines
+
+
+@pytest.mark.parametrize("lead", [1, -20])
+def test_squeue_is_asked_once_an_interval_whatever_the_file_servers_clock(pending, monkeypatch, lead):
+    home, lines = pending
+    lines += ["7|N/A|PENDING|Priority|/|"] * 3
+    monkeypatch.setattr(time, "time", lambda true=time.time: true() - lead)
+    for _ in range(3):
+        poll.poll(home)
+    assert len(lines) == 2
+
+
+def test_a_request_that_no_node_can_meet_is_not_blamed_on_the_home(pending):
+    home, lines = pending
+    lines.append("7|N/A|FAILED|BadConstraints|/|")
+    poll.poll(home)
+    assert state_of(home.run("1")).reason == (
+        "Slurm job 7 is FAILED (BadConstraints), and did not start it: "
+        "no node of the partition has the resources or features that it asks for"
+    )

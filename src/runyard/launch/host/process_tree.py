@@ -152,7 +152,7 @@ def end_leftovers(folders: list[str], variable: str = ATTEMPT_VARIABLE) -> None:
 
 def _is_srun(process: psutil.Process) -> bool:
     with contextlib.suppress(psutil.Error):
-        return process.name() == "srun"
+        return "SLURM_JOB_ID" in os.environ and process.name() == "srun"
     return False
 
 

@@ -43,9 +43,15 @@ _VARIABLES = {"time": "TIMELIMIT", "array": "ARRAY_INX", "mem": "MEM_PER_NODE"}
 
 class SlurmBackend(Backend):
     def check(self, job: Job) -> None:
-        check_options(self.target, job)
+        if (options := (job.resources.launcher, *job.sbatch)) not in self._checked:
+            check_options(self.target, job)
+            self._checked.add(options)
         if self._obstacle is not None:
             raise UserError(self._obstacle)
+
+    @functools.cached_property
+    def _checked(self) -> set[tuple[str | None, ...]]:
+        return set()
 
     @functools.cached_property
     def _obstacle(self) -> str | None:

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+import msgspec
+
 from runyard.base.errors import UserError
 from runyard.spec import sbatch
 from runyard.spec.job import Job
@@ -47,6 +49,15 @@ class Shape:
 
     @classmethod
     def of(cls, job: Job, target: Target) -> "Shape":
+        """A sweep's trials mostly have the same."""
+        gpus = job.gpus_on_cluster(has_gpus=bool(target.gpu_type))
+        key = msgspec.json.encode([job.resources, job.sbatch, job.continues, job.retries, gpus, target.slurm])
+        if key not in _shapes:
+            _shapes[key] = cls._work_out(job, target, gpus)
+        return _shapes[key]
+
+    @classmethod
+    def _work_out(cls, job: Job, target: Target, gpus: float) -> "Shape":
         wanted, is_script = job.resources, job.resources.launcher == "srun"
         own, sites = sbatch.parse(job.sbatch), _of_target(target)
         options = own | sites
@@ -55,7 +66,6 @@ class Shape:
         if "gres" in own and "gres" in sites:
             options["gres"] = f"{own['gres']},{sites['gres']}"
         replaced = [Option(*pair) for pair in own.items() if options.get(pair[0], "") != pair[1]]
-        gpus = job.gpus_on_cluster(has_gpus=bool(target.gpu_type))
         has_gpus = bool(gpus) or (wanted.gpus is None and _asks_for_gpus(options))
         if not has_gpus:
             options = _without_gpus(_without(options, *_PER_GPU))
@@ -101,6 +111,9 @@ class Shape:
         if self.memory:
             asked["mem"] = f"{math.ceil(self.memory * runs / 2**20)}M"
         return asked | given
+
+
+_shapes: dict[bytes, Shape] = {}
 
 
 def gpu_count(each: float, runs: int) -> int:

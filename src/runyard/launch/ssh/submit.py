@@ -275,7 +275,8 @@ def _variables(
     )
     if unset := [name for name in target.ssh.send_env if name not in known]:
         notice(f"warning: {', '.join(unset)} of the target's `send_env` is not set here.")
-    inputs = (re.findall(r"^\$\{?(\w+)\}?$", entry) for job in shipment.jobs for entry in job.inputs or ())
+    entries = (entry for job in shipment.jobs for entry in (*(job.inputs or ()), *job.notify))
+    inputs = (re.findall(r"^\$\{?(\w+)\}?$", entry) for entry in entries)
     wanted = {*target.ssh.send_env, *(name for found in inputs for name in found)}
     env = {name: known[name] for name in wanted if name in known}
     return {name: secrets.values[name] for name in names if name in secrets.values}, env

@@ -46,6 +46,7 @@ class Submission:
         self._runs: list[Run] = []
         self._sweeps: list[Sweep] = []
         self._captured: dict[tuple[str, bool], tuple[Code, str]] = {}
+        self._surroundings: dict[str, str] = {}
         self._images: set[str] = set()
         self._launcher: Launcher | None = None
 
@@ -143,8 +144,12 @@ class Submission:
 
     def surroundings(self, job: Job) -> str:
         """Equal for jobs that find the same Python, packages, target and values behind their markers."""
-        environment = self.environment(job)
         names = MARKER.findall(msgspec.json.encode(job).decode())
+        if (key := repr((job.recipe, job.command, job.directory, job.env, names))) not in self._surroundings:
+            self._surroundings[key] = self._digest(self.environment(job), names)
+        return self._surroundings[key]
+
+    def _digest(self, environment: Environment, names: list[str]) -> str:
         hidden = names and secret_fingerprint(ascii([self.secrets.values.get(name) for name in names]))
         facts = (environment.python, environment.interpreter, environment.packages, self.target, hidden)
         return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()
@@ -172,12 +177,12 @@ class Submission:
         written: dict[str, list[Path]] = {}
 
         def fill_run(record: RunRecord, folder: Path) -> None:
-            job, attempt_folder = record.job, folder / Attempt.folder_name(1)
+            job, first = record.job, Attempt.folder_name(1)
             if (kind := repr((job.recipe, job.command, job.directory, job.env))) in written:
                 for path in written[kind]:
-                    link_or_copy(path, attempt_folder / path.name)
+                    link_or_copy(path, f"{folder}/{first}/{path.name}")
             else:
-                written[kind] = self._describe(job, patch, attempt_folder)
+                written[kind] = self._describe(job, patch, folder / first)
             fill(record.id, folder)
 
         attempts = self.home.create_runs(
