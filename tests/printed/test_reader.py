@@ -87,6 +87,9 @@ LINES = {
         1: {"train_loss": 0.5, "valid/loss": 1},
     },
     "| Step | Loss |\n|---|---|\n| 10 | 0.5 |\n| 20 | 0.25 |": {10: {"Loss": 0.5}, 20: {"Loss": 0.25}},
+    "step 3 loss 0.5 time: 10m 8s\nINFO:root:📊 Evaluation Results:\nINFO:root:  Loss: 0.75": {
+        3: {"loss": 0.5, "valid/loss": 0.75}
+    },
     "step,loss\n10,0.5": {10: {"loss": 0.5}},
     "-----\n| rollout/ |  |\n|  ep_rew_mean | 9.5 |\n| time/ |  |\n|  total_timesteps | 512 |\n-----": {
         512: {"rollout/ep_rew_mean": 9.5}

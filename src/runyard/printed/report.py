@@ -15,7 +15,7 @@ from runyard.printed.numbers import TOKEN, Quantity, number_in, quantity_in, unw
 from runyard.spec.values import flatten
 
 _LARGEST = 2**62
-_TIME_UNITS = ("s", "ms", "us", "sec", "secs", "m", "min", "h", "dB")
+_TIME_UNITS = ("s", "ms", "us", "sec", "secs", "dB")  # not minutes, which seconds may follow
 _SIZE_UNITS = ("MB", "GB", "MiB", "GiB", "G", "M")
 _ROUNDED = {"K": 1000, "k": 1000, "M": 1_000_000}
 _BARE_NAN = re.compile(r"(?<=[:\[,] )(-?(?:nan|inf))(?=\s*[,}\]])")
