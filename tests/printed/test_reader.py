@@ -90,6 +90,15 @@ LINES = {
     "step 3 loss 0.5 time: 10m 8s\nINFO:root:📊 Evaluation Results:\nINFO:root:  Loss: 0.75": {
         3: {"loss": 0.5, "valid/loss": 0.75}
     },
+    "[10]\ttrain-rmse:0.5\n[20]\ttraining's l2_loss: 0.25": {
+        10: {"train-rmse": 0.5},
+        20: {"train/l2_loss": 0.25},
+    },
+    "[1,  200] loss: 2.5\n[2,  200] loss: 1.5": {200: {"loss": 2.5}, 400: {"loss": 1.5}},
+    "[0/5][50/80] Loss_D: 0.5\n[1/5][10/80] Loss_D: 0.25": {50: {"Loss_D": 0.5}, 90: {"Loss_D": 0.25}},
+    "Loss: 1.5 | Acc: 30.0% (30/100) 7/39": {7: {"Loss": 1.5, "Acc": 30}},
+    "Epoch: 002, Loss: 1.5, Train: 0.5, Val: 0.25": {2: {"Loss": 1.5, "Train": 0.5, "Val": 0.25}},
+    "iteration 4 | loss: 1.5 | number of nan iterations: 0 |": {4: {"loss": 1.5}},
     "step,loss\n10,0.5": {10: {"loss": 0.5}},
     "-----\n| rollout/ |  |\n|  ep_rew_mean | 9.5 |\n| time/ |  |\n|  total_timesteps | 512 |\n-----": {
         512: {"rollout/ep_rew_mean": 9.5}

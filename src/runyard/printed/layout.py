@@ -75,7 +75,7 @@ def layout_of(gaps: tuple[str, ...]) -> Layout:
         gap = _LEVEL.split(gap, maxsplit=1)[-1] if index == first else _without_unit(gap)
         if _PLACE_IN_CODE.search(gap) and re.match(r" - |\]| \|", after):
             continue
-        gap = postponed + _NOTE.sub(_note_as_word, gap)
+        gap = postponed + _NOTE.sub(_note_as_word, gap).replace("'s ", " ")
         postponed = ""
         if re.fullmatch(r" ?[:=]\s*| is:? ", after) and (early := _EARLY_NAME.search(gap[-200:])):
             gap, postponed, after = early[2], early[1], ","
@@ -98,6 +98,11 @@ def layout_of(gaps: tuple[str, ...]) -> Layout:
             name = quantity
         elif not name and own and re.fullmatch(r"\s*\[\s*", after):  # `Train: 3 [20/390]`
             name = "epoch"
+        elif not name and own and len(words) == 1 and joint != " ":  # `Train: 0.9, Val: 0.8`
+            name, own = words[0], ""
+        elif not name and slots and slots[-1].role == "result" and re.fullmatch(r",? ?\(", gap):
+            continue  # `30% (300/1000)` counts no batches
+        name = name or _bare_counter(gaps, index)
         role = role_of(name) if name else "batch"
         is_unnamed = joint == " " and (is_reversed or (after.isspace() and not is_last))
         if role in COUNTERS:
@@ -116,6 +121,18 @@ def layout_of(gaps: tuple[str, ...]) -> Layout:
     said = re.findall(r"[A-Za-z]+", _UNIT.sub("", gaps[-1], count=1).lower())
     has_prose |= any(word not in _FILLERS for word in said)
     return Layout(_told_apart(slots), carried or label, has_prose)
+
+
+def _bare_counter(gaps: tuple[str, ...], index: int) -> str:
+    """The counters of `[10]<tab>`, `[1, 2000]` and `[1/5][20/90]`, which have no names."""
+    if gaps[0].strip() != "[" or index > 1:
+        return ""
+    if gaps[1].startswith("]\t"):
+        return "" if index else "iter"
+    is_pair = gaps[1].replace(" ", "") == "][" or (
+        gaps[1].strip() == "," and gaps[2:3] and gaps[2][:1] == "]"
+    )
+    return ("epoch", "batch")[index] if is_pair else ""
 
 
 def _shortened(gap: str) -> str:

@@ -42,7 +42,9 @@ _SETTINGS = _set(
     "mixed ratio start limit pid code delta bias samples examples w"
 )
 _OF_A_RESULT = _set("max min gpu layer head samples w bias depth length len rank")  # as in `max_reward`
-_TIMINGS = _set("time eta elapsed speed fps sps throughput runtime duration mem memory sec s ms dt wall mfu")
+_TIMINGS = _set(
+    "time eta elapsed took speed fps sps throughput runtime duration mem memory sec s ms dt wall mfu"
+)
 _PLAIN = _set("avg average mean total final") | SPLITS.keys()
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
 

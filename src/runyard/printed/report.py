@@ -4,6 +4,7 @@ import ast
 import contextlib
 import functools
 import json
+import math
 import re
 import warnings
 from dataclasses import dataclass, field
@@ -153,4 +154,6 @@ def _is_value(slot: Slot, quantity: Quantity) -> bool:
             return False
     if slot.joint != " ":
         return True
-    return slot.is_bounded or (slot.role == "result" and isinstance(quantity.value, float))
+    if slot.role == "result":
+        return slot.is_bounded or isinstance(quantity.value, float)
+    return slot.is_bounded and math.isfinite(quantity.value)  # not `number of nan steps`

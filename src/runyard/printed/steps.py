@@ -44,7 +44,7 @@ class Steps:
                 if self._total is not None and self._total >= self._given:
                     self._offset += self._total
                 else:
-                    self._offset = self.current + 1 - given
+                    self._offset = max(self._offset + self._given, self.current + 1 - given)
             elif given > self._given:
                 self._stride = given - self._given
         self._given, self._given_epoch, self._total = given, self.epoch, report.total
