@@ -85,6 +85,13 @@ def split_in(name: str) -> str:
     return next((SPLITS[word] for word in words_of(name) if word in SPLITS), "")
 
 
+@functools.lru_cache(maxsize=4096)
+def is_telling(letters: str) -> bool:
+    """Whether a line with these letters in it may hold a counter or a result."""
+    is_named = role_of(letters) in ("step", "batch", "epoch", "result")
+    return is_named or letters.lower() in SPLITS or f"{letters.lower()}1" in _RESULTS or letters in ("r", "R")
+
+
 def is_plain_result(name: str) -> bool:
     """`val_loss` is never a setting, but `aux_loss` may be that loss's weight."""
     words = re.findall(r"[^\W_]+", name.lower())

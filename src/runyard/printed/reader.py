@@ -20,7 +20,8 @@ _COMPLAINT = re.compile(
 _MAY_COMPLAIN = re.compile(r"arning|WARN|ERROR|Error:|Exception:|[IWE]\d\d\d|runyard: |wandb: |\+ ").search
 _WARNING = re.compile(r"(?:^|\s)\S{1,300}\.py:\d+: \w*Warning: ")
 _SPLIT_HEADING = re.compile(
-    r"(?:^|[-\]] |:)\W*(?:(?:running|start|starting|final) )?(\w+)(?: (?:set|results?|metrics|phase|error|scores))*\W*$",
+    r"(?:^|[-\]] |:)\W*(?:(?:running|start|starting|final) )?(\w+)"
+    r"(?: (?:set|results?|metrics|phase|error|scores))*\W*$",
     re.IGNORECASE,
 )
 _MOST_NAMES = 1000

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runyard.printed.layout import COUNTERS, Slot, layout_of
-from runyard.printed.names import STEPS, in_split, role_of, split_in, squeezed
+from runyard.printed.names import STEPS, in_split, is_telling, role_of, split_in, squeezed
 from runyard.printed.numbers import TOKEN, Quantity, number_in, quantity_in, unwrapped
 from runyard.spec.values import flatten
 
@@ -20,6 +20,7 @@ _TIME_UNITS = ("s", "ms", "us", "sec", "secs", "dB")  # not minutes, which secon
 _SIZE_UNITS = ("MB", "GB", "MiB", "GiB", "G", "M")
 _ROUNDED = {"K": 1000, "k": 1000, "M": 1_000_000}
 _BARE_NAN = re.compile(r"(?<=[:\[,] )(-?(?:nan|inf))(?=\s*[,}\]])")
+_LETTERS = re.compile(r"[A-Za-z]+")
 _MOST_NUMBERS = 2000
 _LONGEST_CACHED = 4096
 _LONGEST_MAPPING = 1 << 14  # Python's parser takes far more memory than the text
@@ -90,7 +91,9 @@ def report_in(line: str) -> Report:
         for name, value in numbers_of(mapping).items():
             report.add(in_split(name, report.split), value)
         return report
-    return _pairs_in(line)
+    if "=" in line or line.startswith("[") or any(map(is_telling, _LETTERS.findall(line))):
+        return _pairs_in(line)
+    return Report()
 
 
 def numbers_of(mapping: dict[Any, Any]) -> dict[str, float]:
