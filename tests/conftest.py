@@ -1,5 +1,7 @@
 import os
+import shutil
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -37,6 +39,23 @@ def runyard(tmp_path):
     driver = Runyard(tmp_path, tmp_path / "cache")
     yield driver
     driver.close()
+
+
+@pytest.fixture
+def no_route(runyard):
+    """Keeps clients such as W&B's off the network, whatever their mode."""
+    isolated = [shutil.which("unshare") or "unshare", "--map-root-user", "--net"]
+    isolated += ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]  # older clients talk over loopback
+    if not os.environ.get("CI") and (not shutil.which("unshare") or subprocess.call([*isolated, "true"])):
+        pytest.skip("needs a network namespace")
+    plain = runyard.command
+    runyard.command = lambda *arguments: [*isolated, *plain(*arguments)]
+    runyard.env |= {
+        "WANDB_ERROR_REPORTING": "false",
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+        "HF_HUB_OFFLINE": "1",
+    }
+    return runyard
 
 
 def pytest_addoption(parser):

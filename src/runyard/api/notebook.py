@@ -33,7 +33,12 @@ def runs(*references: str | int, home: str | os.PathLike[str] | None = None) -> 
     result = Runs()
     for summary in summarize_all(chosen):
         info = RunInfo(describe_run(summary))
-        for section, values in (("config", flatten(summary.record.job.config)), ("metrics", summary.metrics)):
+        sections = {
+            "config": flatten(info["config"]),
+            "metrics": summary.metrics,
+            "reported": info["reported"],
+        }
+        for section, values in sections.items():
             info.update({f"{section}.{key}" if key in info else key: value for key, value in values.items()})
         result.append(info)
     return result

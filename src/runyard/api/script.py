@@ -9,11 +9,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from runyard.api.media import sample_of
 from runyard.base.console import notice
 from runyard.spec.secrets import Secrets
 from runyard.spec.values import flatten, merge
 from runyard.store.metrics import FIRST_STEP_VARIABLE, MetricsWriter, StepCounter, numbers_in
 from runyard.store.run import ATTEMPT_VARIABLE, Attempt
+from runyard.store.samples import SampleWriter
 
 _logging = threading.Lock()
 _stop_signalled = threading.Event()
@@ -32,17 +34,25 @@ def output_dir() -> Path:
 
 
 def log(values: Mapping[str, Any] | None = None, /, step: int | None = None, **more: Any) -> None:
-    """Record numbers, which may be one-element tensors. Without `step`, it advances when a name repeats."""
-    if (attempt := _attempt()) is None or os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0")) != "0":
+    """Record numbers, which may be one-element tensors, and pictures, texts and tables as samples.
+
+    Without `step`, it advances when a name repeats.
+    """
+    if (attempt := _attempt()) is None or not _is_rank_zero():
         return
     given = {name: _unwrapped(value) for name, value in flatten({**(values or {}), **more}).items()}
     found = numbers_in(given)
-    for name in given.keys() - found.keys():
-        _warn_once(f"runyard.log records only numbers, so it leaves out {name}.")
+    others = {name: sample_of(value) for name, value in given.items() if name not in found}
     with _logging:
         try:
-            writer, steps = _recorder(attempt.folder)
-            writer.write_rows([steps.row(found if step is None else {**found, "step": int(step)})])
+            writer, steps, samples = _recorder(attempt.folder)
+            counted = {**dict.fromkeys(others, -1.0), **found}  # a sample's name can repeat too
+            row = steps.row(counted if step is None else {**counted, "step": int(step)})
+            if found:
+                writer.write_rows([{name: row[name] for name in row if name == "step" or name not in others}])
+            for name, content in others.items():
+                if content is None or not samples.write(int(row["step"]), name, content):
+                    _warn_once(f"runyard.log leaves out {name}, which is no number, picture, text or table.")
         except OSError as error:  # not a reason to lose the training
             _warn_once(f"runyard.log could not write {error.filename}: {error.strerror}.")
 
@@ -67,14 +77,27 @@ def _note_signal(attempt: Attempt, number: int, _frame: object) -> None:
     attempt.stopping_path.touch()
 
 
+def _is_rank_zero() -> bool:
+    """The processes that Lightning starts are told only their local rank."""
+    rank = os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0"))
+    return rank == "0" and os.environ.get("LOCAL_RANK", "0") in ("0", "-1")
+
+
 def _attempt() -> Attempt | None:
     folder = os.environ.get(ATTEMPT_VARIABLE, "")
     return Attempt.at(folder) if os.path.isdir(folder) else None
 
 
 @functools.cache
-def _recorder(folder: str) -> tuple[MetricsWriter, StepCounter]:
-    return MetricsWriter(Attempt.at(folder)), StepCounter(int(os.environ.get(FIRST_STEP_VARIABLE, "1")))
+def _recorder(folder: str) -> tuple[MetricsWriter, StepCounter, SampleWriter]:
+    attempt = Attempt.at(folder)
+    return (
+        MetricsWriter(attempt, source="runyard.log"),
+        StepCounter(int(os.environ.get(FIRST_STEP_VARIABLE, "1"))),
+        SampleWriter(
+            attempt, Secrets.from_environment(), lambda text: _warn_once(text.removeprefix("warning: "))
+        ),
+    )
 
 
 @functools.cache

@@ -16,7 +16,7 @@ from runyard.cli.selection import takes_values
 from runyard.launch.backend.interface import refresh
 from runyard.spec.goals import Goal
 from runyard.store.home import Home
-from runyard.store.metrics import attempt_rows, by_step, history
+from runyard.store.metrics import attempt_rows, by_step, history, sources_of
 from runyard.store.query.describe import describe_fully, describe_run
 from runyard.store.query.results import has_diverged, read_results
 from runyard.store.status import Summary, summarize, summarize_all
@@ -54,6 +54,7 @@ def show(reference: str, at: str | None, goals: dict[str, Goal], as_json: bool) 
         "": job_facts(summary.record.job)
         + [(label, visible(text)) for label, text in _facts(summary, described) if text],
         "config": config_lines(described["config"]),
+        "reported by the script": config_lines(described["reported"]),
         f"metrics ({visible(results.taken)})": [
             (visible(name), cell(value) or "nan") for name, value in summary.metrics.items()
         ],
@@ -79,12 +80,14 @@ def show(reference: str, at: str | None, goals: dict[str, Goal], as_json: bool) 
     metavar="REGEX",
     help="Read the ended run's log again by this pattern, and store that in place of what was read from it.",
 )
+@click.option("--sources", is_flag=True, help="Say where each metric came from, in place of its values.")
 @json_option
 def metrics(
     reference: str,
     names: tuple[str, ...],
     patterns: tuple[str, ...],
     attempt: int | None,
+    sources: bool,
     as_csv: bool,
     as_json: bool,
 ) -> None:
@@ -102,6 +105,10 @@ def metrics(
     for name in names:
         if name not in known:
             raise UserError(f"run {run.id} has no metric '{name}'. {did_you_mean(name, known)}")
+    if sources:
+        found = sources_of(attempts.values() if attempt is None else [attempts[attempt]])
+        _print_sources({name: found.get(name, "") for name in names or known}, as_csv, as_json)
+        return
     header = ["step", *(names or known)]
     rows = [{name: row[name] for name in header if name in row} for row in rows]
     rows = [row for row in rows if len(row) > 1]
@@ -120,6 +127,15 @@ def metrics(
         from runyard.printed.stored_log import advice_on_no_metrics
 
         notice(advice_on_no_metrics(run))
+
+
+def _print_sources(sources: dict[str, str], as_csv: bool, as_json: bool) -> None:
+    if as_json:
+        print_json(sources)
+    elif as_csv:
+        print_csv(["metric", "source"], list(map(list, sources.items())))
+    else:
+        print(format_table(["metric", "source"], [list(map(visible, pair)) for pair in sources.items()]))
 
 
 def _facts(summary: Summary, described: dict[str, Any]) -> list[tuple[str, str]]:

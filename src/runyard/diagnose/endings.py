@@ -16,6 +16,7 @@ from runyard.store.checkpoints import checkpoints
 from runyard.store.metrics import counted_rows
 from runyard.store.records import Incident
 from runyard.store.run import Attempt, Run
+from runyard.store.script_checkpoints import can_continue
 from runyard.store.status import attempt_state
 from runyard.store.tickets import slot_of
 
@@ -141,7 +142,7 @@ class _Ending:
         reason, failure, outcome = self._reason, self._state.failure, self._state.outcome
         if failure == "time":
             more = f"runyard resume {self._id} resources.time=MORE"
-            remedy = f"Give it longer: {more}" + ("" if self._job.continues else f". {_STARTS_OVER}")
+            remedy = f"Give it longer: {more}" + ("" if self._continues else f". {_STARTS_OVER}")
             found = self._besides(causes.TIME_LIMIT)
             return [self._plain(f"{causes.TIME_LIMIT.text}: {reason}", remedy), *found]
         if failure == "silence":  # a hang whose incident is missing
@@ -277,9 +278,13 @@ class _Ending:
     def _reader(self, path: Path) -> LogReader:
         return LogReader(path, os.path.relpath(path, self._attempt.run.path), may_be_binary=True)
 
+    @property
+    def _continues(self) -> bool:
+        return can_continue(self._attempt.run, self._job)
+
     def _resuming(self) -> str:
         command = f"`runyard resume {self._id}`"
-        if not self._job.continues:
+        if not self._continues:
             return f"{command} runs it again. {_STARTS_OVER}"
         saved = checkpoints(self._attempt.run) if self._job.recipe else []
         return f"{command} continues it{f' from step {saved[-1].step}' if saved else ''}."

@@ -216,7 +216,7 @@ class _Tail:
                 self.highest = max(self.highest, step)
 
 
-def step_limits(attempts: list[Attempt], first_step: Callable[[Attempt], float]) -> list[float]:
+def step_limits(attempts: list[Attempt], first_step: Callable[[Attempt], float] | None = None) -> list[float]:
     """For each attempt, the last step whose rows count. `first_step` is infinite for one without rows."""
     if len(attempts) < 2 or attempts[-1].request().job.recipe is not None:
         return counted_steps(attempts)
@@ -225,12 +225,16 @@ def step_limits(attempts: list[Attempt], first_step: Callable[[Attempt], float])
         sources = Sources(attempt)
         if sources.after_step is not None:
             kept: float = sources.after_step
-        elif attempt.request().job.resume is None and attempt.log_path.exists() and not sources.continues:
+        elif attempt.request().job.resume is None and _has_run(attempt) and not sources.continues:
             kept = -math.inf  # it started over
         else:  # most commands do not say where they continued, but their first step does
-            kept = first_step(attempt) - 1
+            kept = (first_step or _first_step)(attempt) - 1
         limits.append(min(limits[-1], kept))
     return limits[::-1]
+
+
+def _has_run(attempt: Attempt) -> bool:
+    return (attempt.path / "config.json").exists()
 
 
 def _first_step(attempt: Attempt) -> float:

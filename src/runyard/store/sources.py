@@ -37,7 +37,6 @@ class Declaration(msgspec.Struct, kw_only=True, omit_defaults=True):
     file: str = CAPTURED
     goal: Goal | None = None  # of `name`, which may end in `*`
     asked: bool = False  # the user named this metric, so a better source's other name does not replace it
-    checkpoints: str = ""  # this library writes checkpoints that the hook can continue from
     continues: bool = False  # the attempt began among the files of the one before, with no `resume:`
     after_step: int | None = None  # the last step of the earlier attempts that this one does not redo
 
@@ -58,7 +57,6 @@ class Sources:
         self._asked: set[str] = set()
         self.bytes_read = 0
         self.goals: dict[str, Goal] = {}
-        self.checkpoints = ""
         self.continues = False
         self.after_step: int | None = None
         self.refresh()
@@ -101,7 +99,6 @@ class Sources:
             self.goals[said.name] = said.goal
         if said.asked:
             self._asked.add(said.name)
-        self.checkpoints = said.checkpoints or self.checkpoints
         self.continues |= said.continues
         if said.after_step is not None and self.after_step is None:
             self.after_step = said.after_step

@@ -1,14 +1,8 @@
-import json
-import os
-import shutil
-import struct
-import subprocess
-
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from wandb.proto.wandb_internal_pb2 import Record
 
 from support import wait_until
+from support.wandb_files import wandb_records, wandb_rows
 
 # Saves after step 2, and at its first try dies after step 3 with a value that must not count.
 SCRIPT = """
@@ -33,39 +27,10 @@ def events(runyard, run=1):
     return EventAccumulator(str(runyard.home / f"{run}/tensorboard")).Reload()
 
 
-def wandb_records(runyard):
-    """W&B's package has no reader for these files: LevelDB's log format, after a header of seven bytes."""
-    for path in sorted(runyard.home.glob("1/wandb/offline-run-*/*.wandb")):
-        content, at, record = path.read_bytes(), 7, b""
-        while at < len(content):
-            if -at % 32768 in range(1, 7):  # too little of a block is left for a chunk
-                at += -at % 32768
-            _, size, kind = struct.unpack_from("<IHB", content, at)
-            record, at = record + content[at + 7 : at + 7 + size], at + 7 + size
-            if kind in (1, 4):  # a whole record, or its last chunk
-                yield Record.FromString(record)
-                record = b""
-
-
-def wandb_rows(runyard):
-    histories = (record.history.item for record in wandb_records(runyard) if record.HasField("history"))
-    return [
-        {".".join(item.nested_key) or item.key: json.loads(item.value_json) for item in items}
-        for items in histories
-    ]
-
-
 @pytest.fixture
-def offline(runyard):
-    """W&B's client is kept off the network, whatever its mode."""
-    isolated = [shutil.which("unshare") or "unshare", "--map-root-user", "--net"]
-    isolated += ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]  # older clients talk over loopback
-    if not os.environ.get("CI") and (not shutil.which("unshare") or subprocess.call([*isolated, "true"])):
-        pytest.skip("needs a network namespace")
-    plain = runyard.command
-    runyard.command = lambda *arguments: [*isolated, *plain(*arguments)]
-    runyard.env |= OFFLINE
-    return runyard
+def offline(no_route):
+    no_route.env |= OFFLINE
+    return no_route
 
 
 @pytest.mark.slow
@@ -86,20 +51,22 @@ def test_a_retried_run_is_one_run_in_both_trackers(offline):
     assert [(image.step, image.width, image.height) for image in read.Images("samples/sheet")] == [(4, 3, 2)]
     assert read.Tensors("samples/text")[0].tensor_proto.string_val == [b"    <b>*as is*</b>"]
 
-    runs = [record.run for record in wandb_records(runyard) if record.HasField("run")]
+    runs = [record.run for record in wandb_records(runyard.home / "1") if record.HasField("run")]
     assert {(run.run_id, run.project) for run in runs} == {(runs[0].run_id, "shapes")}
     assert {item.key: item.value_json for item in runs[0].config.update}["rate"] == "0.5"
-    assert [record.exit.exit_code for record in wandb_records(runyard) if record.HasField("exit")] == [1, 0]
-    assert [row["step"] for row in wandb_rows(runyard) if "loss" in row] == [1, 2, 3, 4]
+    assert [
+        record.exit.exit_code for record in wandb_records(runyard.home / "1") if record.HasField("exit")
+    ] == [1, 0]
+    assert [row["step"] for row in wandb_rows(runyard.home / "1") if "loss" in row] == [1, 2, 3, 4]
     (page,) = runyard.home.glob("1/wandb/offline-run-*/files/media/html/**/*.html")
     assert "&lt;b&gt;*as is*" in page.read_text()
     assert len(list(runyard.home.glob("1/wandb/offline-run-*/files/media/images/**/*.png"))) == 1
     stored = [path for path in runyard.home.rglob("*") if path.is_file() and "snapshots" not in path.parts]
     assert [path for path in stored if b"made-up-key-123" in path.read_bytes()] == []
 
-    sent = len(wandb_rows(runyard))
+    sent = len(wandb_rows(runyard.home / "1"))
     assert len(runyard("track", "1").stdout.splitlines()) == 2
-    assert len(wandb_rows(runyard)) == sent
+    assert len(wandb_rows(runyard.home / "1")) == sent
     assert len(events(runyard).Scalars("loss")) == 4
 
 

@@ -12,6 +12,7 @@ from runyard.store.metrics import attempt_rows, last_values
 from runyard.store.records import Ending, Failure, Outcome
 from runyard.store.run import Attempt, Run
 from runyard.store.run_files import written_files
+from runyard.store.script_checkpoints import can_continue
 from runyard.store.status import release
 
 PATIENCE = 3  # attempts in a row without progress
@@ -24,7 +25,7 @@ def requeue_run(run: Run, reason: str, failure: Failure = "") -> Attempt | None:
     """
     last = run.latest()
     request, outcome = last.request(), _outcome_of(last)
-    is_retry = not request.job.continues or outcome.cause == "link"
+    is_retry = not can_continue(run, request.job) or outcome.cause == "link"
     if last.cancel_path.exists():
         conclude(last, "cancelled", "")
     elif is_retry and not request.retries_left:

@@ -36,6 +36,7 @@ from runyard.spec.template import FIELD, env_of, render_command
 from runyard.store.privacy import close_files_with_secrets, close_outputs
 from runyard.store.records import RunRecord, Start
 from runyard.store.run import Attempt
+from runyard.store.script_checkpoints import can_continue, hand_over
 
 
 class JobStart:
@@ -61,7 +62,9 @@ class JobStart:
         self._referenced = ReferencedFiles(attempt, self.record, view)
         ran = [other for other in attempt.run.attempts()[:-1] if (other.path / "config.json").exists()]
         self._earlier = ran[-1] if ran else None
-        self.continues = bool(ran) and job.continues and has_files_to_continue(attempt.run, job)
+        self.continues = (
+            bool(ran) and can_continue(attempt.run, job) and has_files_to_continue(attempt.run, job)
+        )
 
     def prepare(self, rendezvous: Rendezvous, log: JobLog) -> None:
         job, attempt = self.job, self._attempt
@@ -74,6 +77,8 @@ class JobStart:
                 f"the job {lacks}, so its command starts over. "
                 f"The files that it wrote are kept in {self._earlier.folder}."
             )
+        if self.continues and not job.continues:
+            hand_over(attempt)
         attempt.run.output_dir.mkdir(exist_ok=True)
         if self._workspace is not None and self._isolator is not None:
             for path in self._workspace.restore_edited(attempt.path / "edited"):
@@ -132,6 +137,7 @@ class JobStart:
             env |= self._secrets.handover()  # for the worker, and for runyard.config()
         if job.recipe is not None:
             argv = worker_command("train", attempt.folder)
+            env["RUNYARD_CAPTURE"] = "off"  # a recipe records its own metrics
             if not env.get("CUDA_VISIBLE_DEVICES"):  # launching kernels wants quick small allocations
                 env |= variables_for_training(env)
             if self._code is not None:
@@ -140,7 +146,7 @@ class JobStart:
             command = command or self._command()
             env |= in_settings({name: env[name] for name in job.env}, self._referenced.path_of)
             argv = [shutil.which("bash") or "/bin/sh", "-c", command] if isinstance(command, str) else command
-            if self.continues:
+            if self.continues and job.continues:
                 env["RUNYARD_RESUMING"] = "1"
         argv = fill_run_fields(argv, cwd, env, job, attempt, self.record, rendezvous)
         argv = strictly(argv) if is_own_command else argv

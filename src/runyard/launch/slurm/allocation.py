@@ -28,10 +28,13 @@ from runyard.launch.slurm.script import save_time
 from runyard.launch.slurm.steps import Ear, start_supervisors
 from runyard.store.home import Home
 from runyard.store.run import Attempt, Run
+from runyard.store.script_checkpoints import has_saved
 from runyard.store.status import LIVE, SETTLED, attempt_state, may_go_on, state_of
 from runyard.store.sweeps import Sweep
 from runyard.store.tickets import Slot, Ticket
 
+_CHECKPOINT_LOOK_SECONDS = 1.0
+_ASK_AGAIN_SECONDS = 300.0
 _TICK_SECONDS = 0.5
 _LINGER_SECONDS = 20.0  # for the other nodes' supervisors to exit, once the outcome is written
 _RETRY_SECONDS = 5.0
@@ -71,6 +74,7 @@ class Allocation:
         self._steps: list[_Step] = []
         self._began = time.monotonic()
         self._stop_at = math.inf
+        self._next_look = 0.0
         self._is_warned = self._has_heeded_kill = False
         self._continues = any(attempt.request().job.continues for attempt in slot.attempts())
         self._stopping: str | None = None  # why it stops by its own choice, and then asks for a requeue
@@ -90,6 +94,7 @@ class Allocation:
             if self._ear.has_heard():
                 for step in self._steps:
                     step.is_signalled = True
+            self._heed_checkpoints()
             while waiting and len(self._steps) < self._record.at_once and not self._is_ending:
                 if not self._start(waiting[0]):
                     break
@@ -128,6 +133,17 @@ class Allocation:
             self._stop_at = min(self._stop_at, self._time_to_stop())
         if time.monotonic() >= self._stop_at:
             self._stopping = self._stopping or _TIME_LIMIT
+
+    def _heed_checkpoints(self) -> None:
+        """A script with no `resume:` shows that it can continue by saving, and only then may be requeued."""
+        if self._continues or time.monotonic() < self._next_look:
+            return
+        self._next_look = time.monotonic() + _CHECKPOINT_LOOK_SECONDS
+        if any(has_saved(step.run.latest()) for step in self._steps):
+            self._next_look += _ASK_AGAIN_SECONDS
+            with contextlib.suppress(SlurmError):
+                commands.allow_requeue(self._job)
+                self._next_look = math.inf
 
     def _heed_kill(self) -> None:
         """At the limit itself Slurm may not wait for a save, so the requeue cannot wait for it either."""

@@ -115,6 +115,10 @@ def requeue(jobs: list[str]) -> None:
     _call(["scontrol", "requeue", ",".join(jobs)])
 
 
+def allow_requeue(job: str) -> None:
+    _call(["scontrol", "update", f"JobId={job}", "Requeue=1"])
+
+
 def _call(words: list[str], seconds: float = _QUERY_SECONDS, env: Mapping[str, str] | None = None) -> str:
     if env is None:
         env = {name: text for name, text in os.environ.items() if not name.startswith(_PREFERENCES)}

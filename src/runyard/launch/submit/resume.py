@@ -27,6 +27,7 @@ from runyard.store.launchers import Launcher
 from runyard.store.pins import Pins
 from runyard.store.records import RunRecord
 from runyard.store.run import Attempt, Run
+from runyard.store.script_checkpoints import can_continue
 from runyard.store.status import LIVE, SETTLED, attempt_state
 
 _FREE_JOB_KEYS = {
@@ -106,7 +107,8 @@ def _check(submission: Submission, run: Run, options: ResumeOptions, alone: bool
     submission.check(job)
     code, patch = code_for(submission, run, record, job, current=options.current_code)
     declared = submission.fingerprints.of_inputs(job)
-    if job.continues and (changed := changed_inputs(record.data, declared)):
+    continues = can_continue(run, job)
+    if continues and (changed := changed_inputs(record.data, declared)):
         raise UserError(
             f"{' and '.join(changed)} changed since run {run.id} was made, so it cannot continue. Put that "
             f"back, or start afresh with `runyard fork {run.id}`. If the change does not matter to the job, "
@@ -114,9 +116,9 @@ def _check(submission: Submission, run: Run, options: ResumeOptions, alone: bool
         )
     if job.recipe is not None:
         _check_recipe_data(submission, run, job, options)
-    elif job.resume is None and not alone and (last.path / "config.json").exists():  # its own log says so too
+    elif not continues and not alone and (last.path / "config.json").exists():  # its own log says so too
         notice(f"Run {run.id} has no `resume:`, so its command starts over.")
-    data = record.data if job.continues else declared
+    data = record.data if continues else declared
     revised = msgspec.structs.replace(record, job=job, code=code, data=data)
     if not _is_as_submitted(submission, last, record, revised):
         revised = msgspec.structs.replace(revised, identity="")

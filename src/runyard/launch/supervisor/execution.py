@@ -29,6 +29,7 @@ from runyard.launch.nodes.rendezvous import Rendezvous, reserve_port
 from runyard.launch.nodes.shared_folder import last_beat, wait_for
 from runyard.launch.notices import announce_hang
 from runyard.launch.supervisor.early_stop import EarlyStopper
+from runyard.launch.supervisor.inbox import Inbox
 from runyard.launch.supervisor.leftovers import Leftovers
 from runyard.launch.supervisor.mpi_shell import RemoteCommands
 from runyard.launch.supervisor.scraper import Scraper
@@ -98,6 +99,7 @@ class Execution:
         self._runtime = attempt.request().target.container
         log.hide(secrets)
         self._scraper: Scraper | None = None
+        self._inbox: Inbox | None = None
         self._stopper: EarlyStopper | None = None
         self._time_limit: float | None = None
         self._outputs: dict[int, RankProcess] = {}  # by descriptor, until each closes
@@ -119,6 +121,7 @@ class Execution:
             start.prepare(self._rendezvous(go), self._log)
             if not job.recipe:
                 self._scraper = Scraper(attempt, job.metric_patterns, first_step, flatten(job.config))
+                self._inbox = Inbox(attempt, self._secrets, self._log.say)
             if (stop := requested_stop(attempt, self._signals)) is not None:
                 return stop
             start.commit()
@@ -166,6 +169,8 @@ class Execution:
                 self._terminal = stack.enter_context(contextlib.closing(Terminal(device)))
             stack.callback(self._drain)
             tree = stack.enter_context(contextlib.closing(ProcessTree(spared)))
+            if self._inbox is not None:
+                stack.callback(self._inbox.finish, tree.folder)
 
             def launch(number: int, command: Command | None = None) -> RankProcess:
                 return self._launch(tree, go, number, logs.get(number, self._log), command)
@@ -242,8 +247,12 @@ class Execution:
             if now >= next_look:
                 next_look = now + _LOOK_SECONDS
                 revalidate(self._attempt.run.folder, self._attempt.folder)  # for a takeover or a cancel
+            if self._inbox is not None:
+                self._inbox.poll(tree.folder)
             if now >= next_files:
                 tree.reap()
+                if self._inbox is not None:
+                    self._inbox.poll_files(tree.folder, tree.listed())
                 if self._scraper is not None:
                     self._scraper.poll_files()
                 rest = max(_FILE_POLL_SECONDS, 100 * (time.monotonic() - now))  # a large folder

@@ -3,7 +3,6 @@
 import contextlib
 import re
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
 from runyard.base.files import file_stamp
 from runyard.printed import metrics_file
@@ -16,7 +15,6 @@ from runyard.store.run import Attempt
 MOST_NAMES = 1000  # a script that prints ids as names must not grow the record without end
 _PIECE = 1 << 16  # read at once, which bounds the rows in memory
 _MAY_HOLD_NUMBER = re.compile(rb"\d|nan|inf", re.IGNORECASE).search
-_SPLITS = ("train", "validation", "valid", "val", "eval", "test")
 
 
 class Scraper:
@@ -35,8 +33,6 @@ class Scraper:
         self._file_fault = self._text_fault = ""
         self._output = attempt.run.output_dir
         self._metrics_file_stamp = file_stamp(self._output / "metrics.json")
-        self._older_events = set(self._event_files())
-        self._event_offsets: dict[Path, int] = {}
 
     def feed(self, chunk: bytes) -> None:
         for start in range(0, len(chunk), _PIECE):
@@ -49,9 +45,6 @@ class Scraper:
                 self._text_fault = repr(error)
 
     def poll_files(self) -> None:
-        for path in self._event_files():
-            if path not in self._older_events:
-                self._read_events(path)
         self._read_metrics_file()
 
     def finish(self, say: Callable[[str], None]) -> None:
@@ -65,19 +58,6 @@ class Scraper:
         for writer in self._writers.values():
             with contextlib.suppress(OSError):
                 writer.close()
-
-    def _read_events(self, path: Path) -> None:
-        from runyard.launch.supervisor.tensorboard_events import read_scalars
-
-        # Keras and others write one name into a folder for each split.
-        split = path.parent.name if path.parent.name in _SPLITS else ""
-        for scalars, offset in read_scalars(path, self._event_offsets.get(path, 0)):
-            self._event_offsets[path] = offset
-            named = [
-                (step, f"{split}/{tag}" if split and "/" not in tag else tag, value)
-                for step, tag, value in scalars
-            ]
-            self._write([{name: value, "step": step} for step, name, value in named])
 
     def _read_metrics_file(self) -> None:
         path = self._output / metrics_file.NAME
@@ -105,6 +85,3 @@ class Scraper:
                 if source not in self._writers:
                     self._writers[source] = MetricsWriter(self._attempt, SCRAPED, source)
                 self._writers[source].write_rows(kept)
-
-    def _event_files(self) -> list[Path]:
-        return sorted(self._output.rglob("*tfevents*"))

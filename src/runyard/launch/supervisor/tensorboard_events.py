@@ -1,68 +1,99 @@
-"""Reads the scalars in a TensorBoard event file while it is still being written."""
+"""Reads the TensorBoard event files that a job writes in ways that the hook does not see."""
 
 import contextlib
-import struct
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from runyard.base.tensorflow_wire import WireError, fields, integers, masked_crc, parts
+import psutil
 
-Scalar = tuple[int, str, float]
+from runyard.base.files import file_stamp
+from runyard.store.metrics import MetricsWriter
+from runyard.store.run import Attempt
+from runyard.store.run_files import WorkFolder
+from runyard.store.samples import SampleWriter
+from runyard.store.sources import EVENTS
 
-# Field numbers in TensorBoard's Event, Summary, Summary.Value and TensorProto.
-_STEP, _SUMMARY, _VALUE = 2, 5, 1
-_TAG, _SIMPLE_VALUE, _TENSOR = 1, 2, 8
-_DTYPE, _CONTENT, _FLOATS, _DOUBLES = 1, 4, 5, 6
-_FORMATS = {1: "<f", 2: "<d"}  # by dtype
-
-_LARGEST_SCALAR_EVENT = 1 << 20  # larger ones hold pictures or graphs
-_BATCH = 1000
-
-
-def read_scalars(path: Path, offset: int) -> Iterator[tuple[list[Scalar], int]]:
-    """Batches of scalars from `offset` on, each with the offset to go on from."""
-    batch: list[Scalar] = []
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        file.seek(offset)
-        while len(header := file.read(12)) == 12 and _matches(header[:8], header[8:]):
-            length = int.from_bytes(header[:8], "little")
-            if length > _LARGEST_SCALAR_EVENT:
-                file.seek(length + 4, 1)
-            elif _matches(payload := file.read(length), file.read(4)):
-                with contextlib.suppress(WireError):
-                    batch += _scalars_in(memoryview(payload))
-            else:
-                break
-            offset = file.tell()
-            if len(batch) >= _BATCH:
-                yield batch, offset
-                batch = []
-    yield batch, offset
+_SPLITS = ("train", "validation", "valid", "val", "eval", "test")
+_NEVER_LOGS = {".git", "__pycache__", "site-packages", "node_modules"}
+_MOST_NAMES = 1000
 
 
-def _matches(content: bytes, checksum: bytes) -> bool:
-    return masked_crc(content).to_bytes(4, "little") == checksum
+def open_event_files(processes: Iterable[psutil.Process]) -> list[Path]:
+    """Finds those that a program in any language is writing outside its run's folder."""
+    found = []
+    for process in processes:
+        with contextlib.suppress(psutil.Error, OSError):
+            written = (file.path for file in process.open_files() if getattr(file, "mode", "r") != "r")
+            found += [Path(path) for path in written if "tfevents" in os.path.basename(path)]
+    return found
 
 
-def _scalars_in(event: memoryview) -> Iterator[Scalar]:
-    step = integers(event).get(_STEP, 0)
-    for value in (value for summary in parts(event, _SUMMARY) for value in parts(summary, _VALUE)):
-        found = dict(fields(value))
-        tag, simple, tensor = found.get(_TAG), found.get(_SIMPLE_VALUE), found.get(_TENSOR)
-        if not isinstance(tag, memoryview) or step >= 2**63:
-            continue
-        name = bytes(tag).decode(errors="replace")
-        if isinstance(simple, int):
-            yield step, name, _shortest(struct.unpack("<f", struct.pack("<I", simple))[0])
-        elif isinstance(tensor, memoryview) and (layout := _FORMATS.get(integers(tensor).get(_DTYPE, 0))):
-            content = b"".join(
-                part for number in (_CONTENT, _FLOATS, _DOUBLES) for part in parts(tensor, number)
-            )
-            if len(content) == struct.calcsize(layout):
-                (number,) = struct.unpack(layout, content)
-                yield step, name, _shortest(number) if layout == "<f" else number
+class EventFiles:
+    def __init__(self, attempt: Attempt, samples: SampleWriter) -> None:
+        self._attempt, self._samples = attempt, samples
+        self._older = {
+            path: file_stamp(path)[0] for path in self._own_files()
+        }  # lent, or an earlier attempt's
+        self._offsets: dict[Path, int] = {}
+        self._covered: set[str] = set()
+        self._folders: dict[str, Path] = {}  # where each tag was first written
+        self._text_tags: set[str] = set()
+        self._writer: MetricsWriter | None = None
 
+    def cover(self, name: str) -> None:
+        """The hook records what goes into the files of this name."""
+        self._covered.add(name)
 
-def _shortest(single: float) -> float:
-    """0.1 in place of 0.10000000149011612."""
-    return float(f"{single:.7g}")
+    def add(self, path: Path) -> None:
+        path = Path(os.path.realpath(path))
+        self._offsets.setdefault(path, self._older.get(path, 0))
+
+    def find(self, opened: list[Path]) -> None:
+        for path in (*self._own_files(), *opened):
+            self.add(path)
+
+    def sizes(self) -> dict[Path, int]:
+        return {path: file_stamp(path)[0] for path in self._offsets if path.name not in self._covered}
+
+    def read(self, sizes: dict[Path, int]) -> None:
+        for path, size in sizes.items():
+            if size > self._offsets[path] and path.name not in self._covered:
+                with contextlib.suppress(OSError):
+                    self._read(path, size)
+
+    def close(self) -> None:
+        if self._writer is not None:
+            with contextlib.suppress(OSError):
+                self._writer.close()
+
+    def _read(self, path: Path, size: int) -> None:
+        from runyard.launch.supervisor.event_records import read_values
+
+        for values, offset in read_values(path, self._offsets[path], size, self._text_tags):
+            self._offsets[path], rows = offset, []
+            for step, tag, value in values:
+                if tag == "step" or (tag not in self._folders and len(self._folders) >= _MOST_NAMES):
+                    continue
+                name = self._name_of(tag, path.parent)
+                if isinstance(value, float):
+                    rows.append({"step": step, name: value})
+                else:
+                    self._samples.write(step, name, value)
+            if rows:
+                self._writer = self._writer or MetricsWriter(self._attempt, EVENTS, "event file")
+                self._writer.write_rows(rows)
+
+    def _name_of(self, tag: str, folder: Path) -> str:
+        """Keras and others write one tag into a folder for each split, or each fold."""
+        is_repeat = self._folders.setdefault(tag, folder) != folder
+        tag = tag.removesuffix("/text_summary")
+        return f"{folder.name}/{tag}" if is_repeat or (folder.name in _SPLITS and "/" not in tag) else tag
+
+    def _own_files(self) -> Iterator[Path]:
+        work = WorkFolder(self._attempt.run.path)
+        for top in (work.output, work.top):
+            for parent, folders, names in os.walk(os.path.realpath(top)):
+                folders[:] = sorted(set(folders) - _NEVER_LOGS)
+                paths = (Path(parent, name) for name in sorted(names) if "tfevents" in name)
+                yield from (path for path in paths if not path.is_symlink() and path.is_file())

@@ -14,6 +14,7 @@ from runyard.spec.template import command_of, env_of, fields_in
 from runyard.spec.values import as_text, flatten
 from runyard.store.checkpoints import checkpoints
 from runyard.store.evaluations import evaluations
+from runyard.store.query.reported import reported_of, telling_settings
 from runyard.store.query.results import has_diverged
 from runyard.store.run import Attempt
 from runyard.store.status import State, Summary, attempt_state
@@ -42,6 +43,7 @@ def describe_run(summary: Summary) -> dict[str, Any]:
         "tags": summary.tags,
         "notes": summary.notes,
         "config": record.job.config,
+        "reported": reported_of(summary),
         "metrics": summary.metrics,
     }
 
@@ -81,6 +83,11 @@ def settings_of(summary: Summary) -> dict[str, Any]:
     for key, value in job_settings(summary.record.job).items():
         settings[f"job.{key}" if key in settings else key] = value
     return settings
+
+
+def all_settings_of(summary: Summary) -> dict[str, Any]:
+    """With those that its script reported."""
+    return reported_of(summary) | settings_of(summary)
 
 
 def job_settings(job: Job) -> dict[str, Any]:
@@ -126,7 +133,8 @@ def _resources(resources: Resources) -> dict[str, Any]:
 def varying_settings(summaries: Sequence[Summary]) -> dict[str, list[Any]]:
     """Each of `varying_keys`, with every run's value or None."""
     configs = [settings_of(summary) for summary in summaries]
-    return {key: [config.get(key) for config in configs] for key in varying_keys(configs)}
+    typed = {key: [config.get(key) for config in configs] for key in varying_keys(configs)}
+    return typed | {key: column for key, column in telling_settings(summaries).items() if key not in typed}
 
 
 def varying_keys(configs: Iterable[dict[str, Any]]) -> list[str]:

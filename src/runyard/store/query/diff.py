@@ -10,6 +10,7 @@ import msgspec
 from runyard.spec.secret_files import redact
 from runyard.spec.values import flatten
 from runyard.store.privacy import secret_check
+from runyard.store.query.reported import reported_of
 from runyard.store.records import Code
 from runyard.store.snapshots import Snapshots, is_script, is_source
 from runyard.store.status import Summary
@@ -83,7 +84,11 @@ def _settings(summary: Summary) -> dict[str, Any]:
     job = summary.record.job
     keys = flatten(msgspec.to_builtins({key: getattr(job, key) or None for key in _JOB_KEYS}))
     config = flatten(job.config)
-    return {**config, **{f"job.{key}" if key in config else key: value for key, value in keys.items()}}
+    return {
+        **reported_of(summary),
+        **config,
+        **{f"job.{key}" if key in config else key: value for key, value in keys.items()},
+    }
 
 
 def _code(summary: Summary) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from runyard.spec.values import as_text
-from runyard.store.query.describe import settings_of
+from runyard.store.query.describe import all_settings_of, settings_of
 from runyard.store.query.diff import data_of
 from runyard.store.query.results import has_diverged, verdict
 from runyard.store.status import Summary
@@ -80,7 +80,7 @@ def seed_of(summary: Summary) -> str:
 def telling_keys(summaries: Sequence[Summary], keys: Sequence[str]) -> list[str]:
     """`keys` without the seeds, and without what only goes along with them, such as an output folder."""
     keys = [key for key in keys if not is_seed(key)]
-    settings = [settings_of(summary) for summary in summaries]
+    settings = [all_settings_of(summary) for summary in summaries]
     seeds = list(map(seed_of, summaries))
 
     def holds_the_seed(key: str) -> bool:
@@ -125,7 +125,11 @@ def _numbers_in(text: str) -> list[str]:
 def group_runs(summaries: Sequence[Summary], keys: Sequence[str]) -> list[RunGroup]:
     groups: dict[str, RunGroup] = {}
     for summary in summaries:
-        known = {"name": summary.record.job.name, "recipe": summary.record.job.recipe, **settings_of(summary)}
+        known = {
+            "name": summary.record.job.name,
+            "recipe": summary.record.job.recipe,
+            **all_settings_of(summary),
+        }
         if summary.record.trial is not None:  # a swept key need not be a leaf of the config
             known = {**(summary.record.trial.values or {}), **known}
         settings = {key: _LABELS[key](summary) if key in _LABELS else _setting(known, key) for key in keys}

@@ -7,7 +7,7 @@ from typing import Any
 
 from runyard.base.errors import UserError, did_you_mean
 from runyard.spec.values import as_text, has_key, lookup, parse_scalar, plain
-from runyard.store.query.describe import settings_of
+from runyard.store.query.describe import all_settings_of
 from runyard.store.query.results import last_metrics
 from runyard.store.status import Summary
 
@@ -36,12 +36,14 @@ def value_of(summary: Summary, key: str) -> Any:
         return summary.record.job.env.get(setting.removeprefix("env."))
     if key in summary.metrics or key.startswith("metrics."):
         return summary.metrics.get(key.removeprefix("metrics."))
-    return settings_of(summary).get(setting)
+    return all_settings_of(summary).get(setting)
 
 
 def check_key(key: str, summaries: list[Summary]) -> None:
     if summaries and key not in _FIELDS and all(value_of(summary, key) is None for summary in summaries):
-        known = {name for summary in summaries for name in (*settings_of(summary), *last_metrics(summary))}
+        known = {
+            name for summary in summaries for name in (*all_settings_of(summary), *last_metrics(summary))
+        }
         if not known & {key, key.removeprefix("config."), key.removeprefix("metrics.")}:
             raise UserError(
                 f"no run has a setting or metric '{key}'. {did_you_mean(key, {*known, *_FIELDS})}"

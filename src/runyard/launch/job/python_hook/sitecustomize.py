@@ -41,8 +41,8 @@ def _run_the_hook_that_this_hides() -> None:
         sys.modules[__name__] = this
 
 
-if "WANDB_SWEEP_PARAM_PATH" in os.environ:
-    __import__("runyard_wandb").install()
+if "RUNYARD_WATCH" in os.environ and os.environ.get("RUNYARD_CAPTURE") != "off":
+    __import__("runyard_capture").install()
 __import__("runyard_pipes").install()
 __import__("runyard_uncaught").install()
 if "RUNYARD_PROJECT_ATTACHMENTS" in os.environ:

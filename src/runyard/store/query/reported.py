@@ -1,0 +1,62 @@
+"""The settings that scripts reported, beside those that were typed."""
+
+import re
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from runyard.spec.values import as_text, flatten
+from runyard.store.reported import read_reported
+from runyard.store.status import Summary
+
+_TIME_STAMP = re.compile(r"\d{4}-\d\d-\d\d|\d\d[-:]\d\d[-:]\d\d|\d{8}")
+_INCIDENTAL = re.compile(r"(?:.*[._-])?(?:id|pid|port|time|timestamp|date)", re.IGNORECASE)
+
+
+def reported_of(summary: Summary) -> dict[str, Any]:
+    """Without those that were typed, as `batch_size` is by `--batch-size`."""
+    job = summary.record.job
+    if job.recipe is not None or not (reported := read_reported(summary.run)):
+        return {}
+    typed = {key.lstrip("+").replace("-", "_") for key in flatten(job.config)}
+    return {key: value for key, value in reported.items() if key.replace("-", "_") not in typed}
+
+
+def telling_settings(summaries: Sequence[Summary]) -> dict[str, list[Any]]:
+    """The reported settings that tell apart runs which were typed alike, with every run's value or None.
+
+    Names, folders and whatever follows from a seed are left out, or no two runs would ever be averaged.
+    """
+    reported = [reported_of(summary) for summary in summaries]
+    having = [(summary, values) for summary, values in zip(summaries, reported, strict=True) if values]
+    alike: dict[Hashable, list[dict[str, Any]]] = {}  # but for seeds and code
+    of_one_code: dict[Hashable, list[dict[str, Any]]] = {}
+    repeats: dict[Hashable, list[dict[str, Any]]] = {}
+    for summary, values in having:
+        job, code = summary.record.job, summary.record.code
+        typed = {**flatten(job.config), **job.env}
+        unseeded = as_text({key: value for key, value in typed.items() if "seed" not in key.lower()})
+        seeds = as_text([value for key, value in {**typed, **values}.items() if "seed" in key.lower()])
+        alike.setdefault(unseeded, []).append(values)
+        of_one_code.setdefault((unseeded, code and code.stored), []).append(values)
+        repeats.setdefault((unseeded, code and code.stored, seeds), []).append(values)
+    incidental, of_outside = _differing(of_one_code), _differing(repeats)
+    home = str(summaries[0].run.path.parent) if summaries else ""
+    columns = {}
+    for key in _differing(alike):
+        column = [values.get(key) for values in reported]
+        texts = [value for value in column if isinstance(value, str)]
+        if _INCIDENTAL.fullmatch(key) or any(home in text or _TIME_STAMP.search(text) for text in texts):
+            continue
+        if "seed" in key.lower() or key not in incidental or (key in of_outside and not texts):
+            columns[key] = column
+    return columns
+
+
+def _differing(groups: dict[Hashable, list[dict[str, Any]]]) -> dict[str, None]:
+    """In order, the keys whose values differ within a group."""
+    found: dict[str, None] = {}
+    for group in groups.values():
+        first: dict[str, Any] = {}
+        for values in group:
+            found |= {key: None for key, value in values.items() if first.setdefault(key, value) != value}
+    return found
