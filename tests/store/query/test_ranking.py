@@ -61,6 +61,11 @@ def test_a_setting_whose_seeds_diverged_is_shown_so_and_ranks_below(lab, at):
     assert lab("ls").stdout.count("diverged") == 2
 
 
+def test_a_sweep_without_a_metric_ranks_by_one_whose_direction_is_known(lab):
+    lab.sweep([({"x": 1}, [{"batches": 9, "top1": 0.5}])], goal="minimize")  # the default that 0.1.0 stored
+    assert "highest top1 first" in lab.ranking("s1")[0]
+
+
 def test_a_nan_in_another_metric_is_no_divergence(lab):
     lab.add({}, [{"loss": 1, "grad_norm": math.inf, "AP_small": math.nan}])
     assert lab.json("ls")[0]["diverged"] is False and "diverged" not in lab.cells("-m", "loss")[0]

@@ -1,13 +1,16 @@
 """Ranks a sweep's settings by their results."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from runyard.spec.goals import Goal, read_goal
-from runyard.store.query.results import ENDS, Results, headline_metrics, read_results
+from runyard.store.query.results import ENDS, Goals, Results, headline_metrics, read_results
 from runyard.store.query.seeds import RunGroup, group_runs, telling_keys, with_origins
 from runyard.store.status import Summary
 from runyard.store.sweeps import SweepRecord
+
+_MOST_CANDIDATES = 20
 
 
 class Ranking(NamedTuple):
@@ -32,6 +35,13 @@ class Ranking(NamedTuple):
         return self.groups[0] if has_one else None
 
 
+def _usual_metric(rules: SweepRecord, summaries: Sequence[Summary]) -> str | None:
+    """For a sweep that names none: the most telling one that can be ranked."""
+    names = headline_metrics(summaries, _MOST_CANDIDATES)
+    rankable = () if rules.declared_goal else filter(Goals(summaries, sweep=rules).of, names)
+    return next(itertools.chain(rankable, names), None)
+
+
 def rank(
     rules: SweepRecord,
     summaries: Sequence[Summary],
@@ -41,7 +51,7 @@ def rank(
     goals: Mapping[str, Goal] | None = None,
 ) -> Ranking:
     """By the sweep's own metric, goal and `at`, unless others are given. `goal` is for the ranked metric."""
-    own = rules.metric or next(iter(headline_metrics(summaries, 1)), None)
+    own = rules.metric or _usual_metric(rules, summaries)
     metric = metric or own
     if goal is None and rules.metric is None and metric == own:
         goal = rules.declared_goal
