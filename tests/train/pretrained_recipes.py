@@ -1,4 +1,4 @@
-"""Users' recipes around a model of `transformers`, whose folder is `data.train`'s."""
+"""Users' recipes around the model of `transformers` that `data.train` names."""
 
 import numpy as np
 import torch
@@ -12,9 +12,9 @@ SIZES = {"vocab_size": 40, "hidden_size": 16, "intermediate_size": 24, "num_hidd
 HEADS = {"num_attention_heads": 2, "num_key_value_heads": 1}
 
 
-def save_base(folder, kind="llama", seed=0, dtype=torch.float32):
+def save_base(folder, kind="llama", seed=0, dtype=torch.float32, **sizes):
     torch.manual_seed(seed)
-    config = transformers.AutoConfig.for_model(kind, **SIZES, **HEADS, tie_word_embeddings=True)
+    config = transformers.AutoConfig.for_model(kind, **SIZES | sizes, **HEADS, tie_word_embeddings=True)
     transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).save_pretrained(folder)
     return str(folder)
 

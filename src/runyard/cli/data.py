@@ -1,12 +1,19 @@
-"""`data convert`, `data inspect` and `data shapes`: prepare, check and make training data."""
+"""The `data` commands: prepare, check and make training data."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from runyard.base.errors import UserError
 from runyard.base.places import is_url
-from runyard.base.units import format_size
+from runyard.base.units import count, format_size
+from runyard.cli.output import json_option, print_json, visible
+from runyard.cli.plan import JobCommand, takes_a_plan
+from runyard.spec.target import Target
+
+if TYPE_CHECKING:
+    from runyard.plan.planner import Plan
 
 _sources = click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 _field = click.option(
@@ -113,6 +120,60 @@ def inspect(
         for name, value in facts.items():
             shown = f"{value:,}" if isinstance(value, int) else json.dumps(value, ensure_ascii=False)
             click.echo(f"  {name.replace('_', ' '):<12} {shown}")
+
+
+@data.command(cls=JobCommand, short_help="Show what a job would train on.")
+@takes_a_plan
+@click.option("--count", "-n", "most", default=3, show_default=True, type=click.IntRange(0), help="Samples.")
+@click.option("--split", default="train", show_default=True, type=click.Choice(["train", "valid", "test"]))
+@json_option
+def preview(made: "Plan", _target: Target, most: int, split: str, as_json: bool) -> None:
+    """Read a recipe's data here as `run` would with the same arguments, and show its first samples.
+
+    In a conversation, the trained tokens stand between ⟦ and ⟧. Of a sweep, the first job is read.
+    """
+    from runyard.launch.job.prepare import needs_code, with_starting_run
+    from runyard.launch.job.worker import call_worker
+    from runyard.spec.template import env_of
+    from runyard.store.home import Home
+
+    if made.jobs[0].recipe is None:
+        raise UserError("this job is a command, which reads its own data. Only a recipe's can be shown.")
+    job = with_starting_run(made.jobs[0], Home.find())
+    request = {"recipe": job.recipe, "config": job.config, "count": most, "split": split}
+    code_in = Path(job.directory) if needs_code(job) else None
+    found = call_worker("preview", request, code_in=code_in, env=env_of(job))
+    if as_json:
+        print_json(found)
+        return
+    is_pair = job.config.get("objective") == "dpo"
+    for sample in found["samples"]:
+        for title, text in _sequences(sample, is_pair):
+            click.secho(f"--- {visible(title)}".rstrip(), bold=True)
+            click.echo(text)
+    sizes = [f"{size:,} {name}" for name, size in found["sizes"].items() if size]
+    dropped = [
+        f"{count(rows, 'row')} dropped because {why}" for why, rows in found.get("dropped", {}).items()
+    ]
+    click.echo("\n".join(["", f"Samples: {', '.join(sizes)}", *dropped]))
+
+
+def _sequences(sample: dict[str, Any], is_pair: bool) -> list[tuple[str, str]]:
+    """Each one's title and text."""
+    if "value" in sample:
+        return [("", visible(sample["value"]))]
+    shown = []
+    for number, sequence in enumerate(sample["sequences"]):
+        side = (", chosen", ", rejected")[number] if is_pair else ""
+        title = (
+            f"{sample['place']}{side}: {sum(sequence['trained'])} of {len(sequence['ids'])} tokens trained"
+        )
+        text = ""
+        for part in sequence["parts"]:
+            lines = "\n".join(map(visible, part["text"].split("\n")))
+            text += click.style(f"⟦{lines}⟧", fg="green") if part["trained"] else lines
+        shown.append((title, text))
+    return shown
 
 
 @data.command(short_help="Draw captioned pictures of coloured shapes.")

@@ -19,6 +19,7 @@ BUILT_IN = {
     "dalle": "runyard.recipes.dalle.recipe:DalleRecipe",
     "image_tokenizer": "runyard.recipes.image_tokenizer.recipe:ImageTokenizerRecipe",
     "vilbert": "runyard.recipes.vilbert.recipe:VilbertRecipe",
+    "classifier": "runyard.recipes.classifier.recipe:ClassifierRecipe",
 }
 
 

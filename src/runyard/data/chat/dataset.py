@@ -43,8 +43,8 @@ class Counts:
 
 
 class ChatData(Sequence[Sample]):
-    def __init__(self, folder: Path, files: Sequence[Path]) -> None:
-        self.files = files
+    def __init__(self, folder: Path, files: Sequence[Path], template: ChatTemplate) -> None:
+        self.files, self.template = files, template
         self.counts = Counts(**json.loads((folder / "counts.json").read_bytes()))
         self._ids = np.memmap(folder / "ids", "<i4", "r")
         self._trained = np.memmap(folder / "trained", np.bool_, "r")
@@ -88,8 +88,14 @@ class ChatData(Sequence[Sample]):
         counts = self.counts
         read = f"{count(counts.rows, 'row')} of {' and '.join(counts.formats)}"
         parts = [f"{read}, with {counts.targets:,} of {counts.tokens:,} tokens trained"]
+        parts += ["they are bare texts, so no chat template is used"] * (not counts.uses_template)
         parts += [f"{counts.cut:,} cut at model.context"] * bool(counts.cut)
         return "; ".join(parts + _reasons(counts, self.files))
+
+    def facts(self) -> dict[str, Any]:
+        """What `summary` says, as JSON values."""
+        dropped = {reason: rows for reason, (rows, _, _) in self.counts.dropped.items()}
+        return {**vars(self.counts), "dropped": dropped}
 
     def _only(self, selection: Any) -> Self:
         part = copy.copy(self)
@@ -116,7 +122,7 @@ def load_chat(
     reader = _Reader(files, template, settings, objective, context)
     fill = functools.partial(_write, reader)
     return ChatData(
-        cached_folder("chat", json.dumps(key), fill, str(files[0]), readers_in_cache(files)), files
+        cached_folder("chat", json.dumps(key), fill, str(files[0]), readers_in_cache(files)), files, template
     )
 
 

@@ -105,6 +105,8 @@ def _conversation(
         raise Dropped("there is no answer")
     if not all(messages[turn]["content"].strip() or "tool_calls" in messages[turn] for turn in turns):
         raise Dropped("an answer is empty")
+    if any(each["role"] == "user" and not each["content"].strip() for each in messages[: turns[-1]]):
+        raise Dropped("a user's message is empty")
     template.check_keeps(messages[: turns[-1]], tools)
     sequences: list[Tokens] = []
     for turn in turns:
