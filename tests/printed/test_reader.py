@@ -99,6 +99,7 @@ LINES = {
     "Loss: 1.5 | Acc: 30.0% (30/100) 7/39": {7: {"Loss": 1.5, "Acc": 30}},
     "Epoch: 002, Loss: 1.5, Train: 0.5, Val: 0.25": {2: {"Loss": 1.5, "Train": 0.5, "Val": 0.25}},
     "iteration 4 | loss: 1.5 | number of nan iterations: 0 |": {4: {"loss": 1.5}},
+    "a: b\nc: d\ne: f\nStep: 4th\nbatch loss:0.5": {4: {"batch_loss": 0.5}},
     "step,loss\n10,0.5": {10: {"loss": 0.5}},
     "-----\n| rollout/ |  |\n|  ep_rew_mean | 9.5 |\n| time/ |  |\n|  total_timesteps | 512 |\n-----": {
         512: {"rollout/ep_rew_mean": 9.5}

@@ -45,7 +45,7 @@ _OF_A_RESULT = _set("max min gpu layer head samples w bias depth length len rank
 _TIMINGS = _set(
     "time eta elapsed took speed fps sps throughput runtime duration mem memory sec s ms dt wall mfu"
 )
-_PLAIN = _set("avg average mean total final") | SPLITS.keys()
+_PLAIN = _set("avg average mean total final batch step epoch running") | SPLITS.keys()
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
 
 

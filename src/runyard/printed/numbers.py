@@ -43,7 +43,8 @@ def quantity_in(token: str) -> Quantity | None:
     value, total = number_in(parts[1].replace(",", "")), (parts[2] or "").replace(",", "")
     if value is None or len(total) > 18:
         return None
-    return Quantity(value, int(total) if total else None, parts[3] or "")
+    unit = "" if parts[3] in (None, "st", "nd", "rd", "th") else parts[3]
+    return Quantity(value, int(total) if total else None, unit)
 
 
 def unwrapped(line: str) -> str:
