@@ -125,7 +125,8 @@ def resume(
     """Continue runs, or finish or enlarge a sweep.
 
     A recipe goes on from its last checkpoint, to the same bits as an unbroken run. A command goes on
-    as `resume:` in its job file says, or starts over. KEY=VALUE may change resources, the micro-batch
+    as `resume:` in its job file says. Without that, Trainer and Lightning go on from their checkpoints,
+    and any other starts over. KEY=VALUE may change resources, the micro-batch
     or the parallel layout, or make the run longer; to change what it computes, use `fork`.
 
     RUN may also be a run's train.model_dir, such as gs://bucket/run0.

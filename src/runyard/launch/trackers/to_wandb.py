@@ -11,6 +11,7 @@ from runyard.store import records
 from runyard.store.records import Values
 from runyard.store.run import Run
 from runyard.store.samples import Sample
+from runyard.store.sources import Sources
 
 _DESTINATION = ("WANDB_MODE", "WANDB_BASE_URL", "WANDB_ENTITY", "WANDB_PROJECT")
 
@@ -21,7 +22,8 @@ class WandbTracker:
         job, folder = record.job, run.path / "wandb"
         folder.mkdir(exist_ok=True)
         # W&B cannot take rows back, so a command that starts over becomes another run there.
-        start = 0 if job.continues else run.latest().number
+        clean = (attempt.number for attempt in reversed(run.attempts()) if not Sources(attempt).continues)
+        start = 0 if job.continues else next(clean)
         identity = _digest(record.id, record.created, start)
         self._sent_path = folder / f"sent-{_digest(identity, *map(os.environ.get, _DESTINATION))}.json"
         self._sent_before = records.read(self._sent_path, dict[str, int]) or {}  # each name's last step
