@@ -120,6 +120,13 @@ def test_a_step_holds_all_gpus_and_one_that_lacks_some_fails_the_run(on_slurm):
     )
 
 
+def test_a_job_on_two_nodes_has_a_cpu_for_each_process_and_room_for_its_own_srun(on_slurm):
+    shape = ["resources.nodes=2", "resources.gpus=2", "resources.processes=2"]
+    command = "[ $RANK != 0 ] || srun -N2 -n2 sh -c 'echo $SLURMD_NODENAME $SLURM_JOB_CPUS_PER_NODE'"
+    said = on_slurm("run", "--on", "slurm", *shape, "--", "sh", "-c", command).stdout
+    assert sorted(said.splitlines()) == ["node1 2(x2)", "node2 2(x2)"]
+
+
 def test_a_job_that_squeue_would_not_show_is_not_taken_for_gone(on_slurm):
     """Other clusters need slurmdbd, so wrappers play one, and hide its jobs from those who do not name it."""
     target(on_slurm, partition="closed")

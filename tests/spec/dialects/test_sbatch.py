@@ -107,7 +107,7 @@ def test_a_header_is_passed_on_unless_an_override_or_the_target_differs(
     ("resources", "sbatch", "wanted"),
     [
         ({"gpus": 4}, [], "gres=gpu:4"),
-        ({"gpus": 4, "processes": 4}, [], "gres=gpu:4 mincpus=4"),
+        ({"gpus": 4, "processes": 4}, [], "gres=gpu:4"),
         ({"gpus": 2}, ["--cpus-per-gpu 3", "--mem-per-gpu=1G"], "cpus-per-gpu=3 gres=gpu:2 mem-per-gpu=1G"),
         ({"gpus": 2, "cpus": 5}, ["--cpus-per-gpu=3"], "cpus-per-task=5 gres=gpu:2"),
         ({}, ["--cpus-per-gpu=3", "--mem-per-gpu=1G"], "cpus-per-task=1"),
@@ -117,7 +117,7 @@ def test_a_header_is_passed_on_unless_an_override_or_the_target_differs(
 )
 def test_the_sites_defaults_and_a_targets_options_hold_for_any_job(plan, resources, sbatch, wanted):
     job = plan("-N 1").jobs[0].but(resources=Resources(**resources))
-    assert request(job, sbatch=sbatch) == f"{wanted} nodes=1 ntasks-per-node=1"
+    assert request(job, sbatch=sbatch) == f"{wanted} nodes=1 ntasks-per-node={resources.get('processes', 1)}"
 
 
 def test_lines_that_sbatch_would_skip_are_listed(plan):

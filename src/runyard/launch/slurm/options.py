@@ -100,8 +100,8 @@ class Shape:
             asked["ntasks-per-node"] = str(tasks)
         if self.cpus:
             asked["cpus-per-task"] = str(math.ceil(self.cpus * runs / tasks))
-        elif (least := (self.processes or 1) * runs) > tasks:
-            asked["mincpus"] = str(least)
+        elif not self.is_script and "cpus-per-gpu" not in given:  # at least a CPU for each process
+            asked["ntasks-per-node"] = str((self.processes or 1) * runs)
         gpus, written = gpu_count(self.gpus, runs), sbatch.gpus_of(given, self.nodes, tasks)
         if gpus and not (written and written.per_node == gpus and gpu_type in (None, written.kind)):
             kind = gpu_type or (written and written.kind)

@@ -21,6 +21,7 @@ from runyard.store.tickets import TicketRecord
 _GPUS = "CUDA_VISIBLE_DEVICES"
 # --no-kill lets node zero outlive another node.
 _SRUN = ["srun", "--no-kill", "--kill-on-bad-exit=0", "--wait=0", "--ntasks-per-node=1", "--cpu-bind=none"]
+_ALL_MEMORY = "--mem=0"  # which also leaves it to other steps
 _ASIDE = ["--overlap", "--gres=none"]
 # What the job's options become, and srun would take for its own.
 _SHAPING = re.compile(
@@ -85,7 +86,7 @@ def start_supervisors(
     hosts = commands.host_names()
     supervisor.append(f"--hosts={','.join(hosts)}")
     if not shape.is_script:
-        return [_start(attempt, _on_nodes(hosts, 0, [], supervisor))]
+        return [_start(attempt, _on_nodes(hosts, 0, [_ALL_MEMORY], supervisor))]
     ear.listen()
     others = _on_nodes(hosts, 1, [*_ASIDE, f"--nodelist={','.join(hosts[1:])}"], supervisor)
     return [_start(attempt, supervisor), _start(attempt, others, is_aside=True)]
