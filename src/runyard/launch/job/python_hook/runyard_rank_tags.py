@@ -76,7 +76,8 @@ def _tag(stream: Any, tag: str) -> None:
 
     def tagged_flush() -> None:
         line, waiting[0] = waiting[0], ""
-        send(line.rpartition("\r")[2], "\r" if "\r" in line else "\n")
+        if line:
+            send(line.rpartition("\r")[2], "\r" if "\r" in line else "\n")
         flush()
 
     stream.write, stream.flush = tagged_write, tagged_flush
