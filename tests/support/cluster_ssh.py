@@ -190,7 +190,7 @@ def _add_user(cluster, host):
         (copy := cluster.folder / f"{host}-{name}").write_text(Path("/etc", name).read_text() + entry)
         lines.append(f"mount --bind {copy} /etc/{name}")
     needed = {
-        Path(path).resolve() for path in (sys.base_prefix, sys.prefix, Path(runyard.__file__).parents[1])
+        Path(path).resolve() for path in (sys.base_prefix, sys.prefix, Path(runyard.__file__).parents[2])
     }
     closed = {path: top for path in sorted(needed) if (top := _closed_above(path))}
     for number, path in enumerate(closed):

@@ -33,6 +33,7 @@ class Contact(Record, kw_only=True):
     answered: float = 0.0
     tried: float = 0.0
     pause: float = 0.0  # before the next try
+    took: float = 0.0  # to reach the agent, which a slow `setup` lengthens
     silence: str = ""  # why it has not answered since
 
 
@@ -111,6 +112,13 @@ class RemoteHome:
     def open(self, names: Iterable[int | str]) -> None:
         for name in names:
             (self.path / "open" / str(name)).touch()
+
+    def note_copy(self, run: Run) -> None:
+        (self.path / "copies").mkdir(exist_ok=True)
+        (self.path / "copies" / str(run.id)).touch()
+
+    def has_copy(self, run: Run) -> bool:
+        return (self.path / "copies" / str(run.id)).exists()
 
     def is_open(self, run: Run) -> bool:
         return (self.path / "open" / str(run.id)).exists()

@@ -1,6 +1,7 @@
 """From a laptop, through a jump host, to Slurm and to a workstation's queue, as an ordinary user."""
 
 import json
+import random
 import re
 import subprocess
 from pathlib import Path
@@ -81,6 +82,24 @@ def test_a_recipe_begun_on_the_laptop_ends_on_the_cluster_with_the_weights_of_an
     assert weights and [moved[name] for name in weights] == [unbroken[name] for name in weights]
     assert json.loads((laptop.home / "2/attempt-2/training.json").read_text())["start_step"] == 6
     assert json.loads((laptop.home / "2/attempt-2/start.json").read_text())["supervisor"]["host"] != "laptop"
+
+
+def test_an_sbatch_script_runs_there_and_its_notice_is_sent_from_there(laptop):
+    told = laptop.there("told", "")
+    laptop.write("job.sbatch", "#!/bin/bash\n#SBATCH --array=1-2\nsrun echo task $SLURM_ARRAY_TASK_ID\n")
+    laptop("run", "job.sbatch", f"notify=hostname >> {told}", "--on", "big")
+    assert "task 2" in laptop("logs", 2).stdout
+    assert re.fullmatch(r"node\d\n", wait_until(told.read_text))
+
+
+def test_a_local_run_that_a_remote_job_names_is_copied_once_and_removed_with_its_copy(laptop):
+    laptop("run", "--on", "box", "--", "sh", "-c", "echo there > made.txt")
+    laptop("run", "--", "sh", "-c", "echo here > made.txt")
+    first = laptop("run", "--on", "box", "--", "cat", "run:last/made.txt")
+    assert first.stdout == "here\n" and "Copying run 2" in first.stderr
+    assert "Copying" not in laptop("fork", 3).stderr
+    laptop("rm", 2, "--force")
+    assert not (laptop.far_home() / "2").exists()
 
 
 def test_a_command_moves_to_the_cluster_and_back_with_its_files(laptop):
@@ -230,7 +249,8 @@ def test_a_target_that_cannot_be_used_gives_one_message_and_no_run(laptop, setti
 
 
 def test_a_job_that_slurm_refuses_is_not_left_queued(laptop):
-    result = laptop("run", "--on", "big", "--detach", "resources.cpus=99", "--", "true", code=1)
+    laptop.target(partition="none")
+    result = laptop("run", "--on", "big", "--detach", "--", "true", code=1)
     assert "not submitted" in result.stderr and laptop.statuses() == ["failed"]
 
 
@@ -251,3 +271,13 @@ def test_a_full_disk_there_gives_one_message_and_the_next_submission_works(lapto
 
 def test_doctor_surveys_the_other_machine(laptop):
     assert [node["host"] for node in laptop.json("doctor", "--on", "box")["nodes"]] == ["login"]
+
+
+def test_a_log_that_is_longer_than_one_message_comes_home_whole(laptop):
+    laptop("run", "--on", "box", "--", "true")
+    log = random.Random(0).randbytes(17 << 20)
+    with (laptop.far_home() / "1/attempt-1/log.txt").open("ab") as file:
+        file.write(log)
+    laptop("pull", 1)
+    assert (laptop.home / "1/attempt-1/log.txt").read_bytes() == log
+    assert laptop.statuses() == ["done"]

@@ -59,7 +59,9 @@ def _waiting_for(state: State) -> str:
     if state.status != "queued":
         return ""
     if (news := state.news) is None:
-        return f"for its cluster ({state.remark})" if state.remark else state.reason
+        if not state.remark:
+            return state.reason
+        return "" if state.remark.startswith("as of") else f"on the other machine: {state.remark}"
     return f"for {news.scheduler}, where it is {news.condition()}" if news.is_pending else ""
 
 

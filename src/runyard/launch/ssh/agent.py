@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import shutil
 import sys
 import tempfile
 import traceback
@@ -100,7 +101,7 @@ class Agent:
                 receiver.lay_out(request)
                 self._enter(request.environment)
             case said.Receive():
-                receiver.receive(request.run)
+                return receiver.receive(request)
             case said.Adopt():
                 receiver.adopt(request)
             case said.SweepNews():
@@ -166,11 +167,9 @@ def main() -> None:
 
 
 def _set_variables(base: str, source: str) -> None:
-    programs = os.path.dirname(sys.executable)
-    os.environ |= {
-        "RUNYARD_HOME": f"{base}/runs",
-        "RUNYARD_SOURCE": source,
-        "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
-    }
+    programs, name = os.path.split(sys.executable)
+    if shutil.which(name) != sys.executable:
+        os.environ["PATH"] = f"{programs}{os.pathsep}{os.environ['PATH']}"
+    os.environ |= {"RUNYARD_HOME": f"{base}/runs", "RUNYARD_SOURCE": source}
     if Path(sys.prefix).parent == Path(base).parent / "envs":  # `uv run` takes it as it is
         os.environ |= {"VIRTUAL_ENV": sys.prefix, "UV_PROJECT_ENVIRONMENT": sys.prefix, "UV_NO_SYNC": "1"}

@@ -26,6 +26,7 @@ _INCLUDE = re.compile(r"^\s*(?:-[rc]|--requirement|--constraint)[\s=]*(\S+)", re
 # The job runs its own snapshot, so the project is not installed as it was when the environment was built.
 _ITSELF = re.compile(r"^\s*(?:-e|--editable)?[\s=]*\./?(?:\[.*\])?\s*(?:#.*)?$", re.MULTILINE)
 _EXTRA_OF_RECIPE = {"llm": "llm", "classifier": "llm"}
+_EXTRA_OF_DATA = {".parquet": "parquet", "s3://": "s3", "gs://": "gcs"}
 
 
 def environment_for(
@@ -35,6 +36,8 @@ def environment_for(
     computes = any(job.recipe or "runyard.worker" in str(job.command) for job in jobs)
     extras: set[str] = {target.backend, *(tracker for job in jobs for tracker in job.track)}
     extras |= {_EXTRA_OF_RECIPE.get(job.recipe or "", "") for job in jobs}
+    settings = repr([job.config for job in jobs if job.recipe])
+    extras |= {extra for sign, extra in _EXTRA_OF_DATA.items() if sign in settings}
     packages = requirements(computes=computes, extras=frozenset(extras))
     if code is not None and code.snapshot is not None:
         project = _Project(store, store.read(code.snapshot), Path(code.root))

@@ -6,6 +6,7 @@ import io
 import os
 import re
 import shlex
+import tomllib
 from pathlib import Path
 
 from runyard.base.files import walk_files
@@ -65,13 +66,15 @@ python=$(command -v -- "$python") || fail "there is no Python at $given."
 # In any Python's syntax, since this is what finds out that the version does not fit.
 _AGENT = """
 import sys
+sys.path = [entry for entry in sys.path if entry]  # it will enter the project, whose modules are not its own
 if sys.version_info < (3, 11):
     sys.exit("%s is Python %d.%d, and runyard needs 3.11 or newer." % (sys.executable, *sys.version_info[:2]))
 try:
     from runyard.launch.ssh.agent import main
 except ImportError as error:
-    sys.exit("%s does not fit this runyard: %s. There, run: %s -m pip install -r %s/requirements.txt"
-             % (sys.executable, error, sys.executable, sys.argv[2]))
+    import shlex
+    remedy = shlex.join([sys.executable, "-m", "pip", "install", "-r", sys.argv[2] + "/requirements.txt"])
+    sys.exit("%s does not fit this runyard: %s. There, run: %s" % (sys.executable, error, remedy))
 main()
 """
 
@@ -82,9 +85,7 @@ def builds_environments(target: Target) -> bool:
 
 def requirements(*, computes: bool = False, extras: frozenset[str] = frozenset()) -> list[str]:
     """runyard's own, without torch unless it `computes`."""
-    import importlib.metadata
-
-    matches = filter(None, map(_REQUIREMENT.match, importlib.metadata.requires("runyard") or []))
+    matches = filter(None, map(_REQUIREMENT.match, _declared()))
     wanted = {
         match[1].strip()
         for match in matches
@@ -163,6 +164,18 @@ def _script(target: Target, home_id: str, lines: list[str]) -> bytes:
 
 def _path(text: str) -> str:
     return f"~/{shlex.quote(text[2:])}" if text.startswith("~/") else shlex.quote(text)
+
+
+@functools.cache
+def _declared() -> list[str]:
+    """As a package's metadata has them. That of an editable install is as old as the install."""
+    if PACKAGE.parent.name != "src":
+        import importlib.metadata
+
+        return importlib.metadata.requires("runyard") or []
+    project = tomllib.loads((PACKAGE.parents[1] / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    extras = project["optional-dependencies"].items()
+    return [*project["dependencies"], *(f"{one}; extra == '{name}'" for name, own in extras for one in own)]
 
 
 @functools.cache

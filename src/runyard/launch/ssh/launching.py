@@ -151,13 +151,9 @@ def _pending(order: Start) -> list[PendingJobs]:
 
 def _seen_from_here(target: Target) -> Target:
     """This process has had the setup, and is the target's Python. A node repeats the setup."""
-    setup = []
-    if target.setup and target.backend != "local":
-        source, programs = (
-            shlex.quote(path) for path in (os.environ[SOURCE], os.path.dirname(sys.executable))
-        )
-        setup = [
-            *target.setup,
-            f'export PYTHONPATH={source}"${{PYTHONPATH:+:$PYTHONPATH}}" PATH={programs}:"$PATH"',
-        ]
+    setup = [] if target.backend == "local" else list(target.setup)
+    if setup or target.backend == "ray":  # whose processes start in Ray's own environment
+        setup.append(f'export PYTHONPATH={shlex.quote(os.environ[SOURCE])}"${{PYTHONPATH:+:$PYTHONPATH}}"')
+    if setup and target.python:
+        setup.append(f'export PATH={shlex.quote(os.path.dirname(sys.executable))}:"$PATH"')
     return replace(target, ssh=SshSettings(), python=None, setup=setup)

@@ -43,7 +43,7 @@ def cancel(runs: list[Run]) -> list[Run]:
 def files_of(remote: RemoteHome, run: Run) -> list[WrittenFile]:
     """With the places that `pull` gives them. None are known while the machine does not answer."""
     try:
-        with session(remote, patience=mirror.PATIENCE) as link:
+        with session(remote, patience=mirror.patience_for(remote)) as link:
             written = link.ask(ListFiles(run.id, []), Listing).written
     except LinkError as error:
         notice(f"warning: {error}\nOnly what has been pulled is listed.")
@@ -55,10 +55,10 @@ def files_of(remote: RemoteHome, run: Run) -> list[WrittenFile]:
 
 
 def remove(home: Path, runs: list[Run], sweeps: list[Sweep], *, force: bool) -> None:
-    """Their folders on each machine where they ran."""
+    """Their folders on each machine where they ran, or were copied to."""
     holders = {RemoteHome.holding(attempt) for run in runs for attempt in run.attempts()}
     for remote in remote_homes(home):
-        if remote not in holders and not any(map(remote.is_open, runs)):
+        if remote not in holders and not any(remote.is_open(run) or remote.has_copy(run) for run in runs):
             continue
         try:
             with session(remote) as link:

@@ -75,9 +75,15 @@ class Prepare(Message):
 
 
 class Receive(Message):
-    """Make room for a run that is about to be copied."""
+    """Make room for a run that is about to be copied. The answer is `Room`."""
 
     run: int
+    created: float
+    attempt: int
+
+
+class Room(Message):
+    is_wanted: bool  # else it is there already, and jobs may be reading it
 
 
 class Adopt(Message):
@@ -219,6 +225,7 @@ class Listing(Message):
 _DECODER = msgspec.msgpack.Decoder(
     Hello | Notice | Refusal | Done | Survey | Lacking | Blobs | Prepare | Receive | Adopt | Submit | Reserve
     | Numbers | Receipt | Look | RunNews | SweepNews | Looked | Cancel | Remove | ListFiles | Listing
+    | Room
 )  # fmt: skip
 _LENGTH = struct.Struct("!I")
 

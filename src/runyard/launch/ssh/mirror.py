@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from runyard.base.console import notice
 from runyard.base.errors import RunyardError
 from runyard.base.files import claim_folder, temporary_name, walk_files
 from runyard.base.readers import restrict
@@ -23,14 +24,14 @@ from runyard.store.records import Request, RunRecord
 from runyard.store.remote_homes import REPORT, Contact, RemoteHome, Report, report_of
 from runyard.store.run import Attempt, Run
 from runyard.store.status import LIVE
-from runyard.store.sweeps import Sweep
+from runyard.store.sweeps import Sweep, SweepRecord
 
 _ONLY_ON_PULL = ("checkpoints", "tree", "work", "work.json", "output", "edited")
 _NEVER = (REPORT, "heartbeat", "cancel", "stopping")
 _GROWING = (".txt", ".jsonl")
 _OF_A_SWEEP = re.compile(r"sweep-\d+\.json|target-reached|rungs/\d+/[\w-]+\.json")
 _TAIL = 256
-PATIENCE = 10.0
+_PATIENCE = 10.0
 _PAUSE_AFTER_SILENCE = 10  # intervals
 _PAUSE_AFTER_REFUSAL = 600.0  # seconds; sites lock out a user who keeps failing to sign in
 
@@ -40,7 +41,8 @@ def is_mirrored(name: str) -> bool:
     top, *rest = name.split("/")
     if not rest:
         return name == "run.json"
-    is_left = rest[0] in (*_ONLY_ON_PULL, *_NEVER) or rest[0].startswith("node-")
+    is_left = rest[0] in (*_ONLY_ON_PULL, *_NEVER)
+    is_left |= rest[0].startswith("node-") and rest[1:] not in ([], ["usage.jsonl"])
     is_plain = all(part and not part.startswith(".") for part in rest)
     return re.fullmatch(r"attempt-[0-9]+", top) is not None and is_plain and not is_left
 
@@ -75,19 +77,25 @@ def tail_of(path: Path, size: int) -> int:
         return zlib.crc32(file.read(min(size, _TAIL)))
 
 
+def patience_for(remote: RemoteHome) -> float:
+    return max(_PATIENCE, 3 * remote.contact().took)
+
+
 def poll(remote: RemoteHome) -> None:
     """Look for news, if no other process is doing so. A machine that does not answer is only noted."""
     with remote.turn("poll", wait=False) as is_mine:
         if not (is_mine and remote.is_due()):
             return
         try:
-            with session(remote, patience=PATIENCE) as link:
+            with session(remote, patience=patience_for(remote)) as link:
                 update(link)
         except RunyardError as error:
             cause = " ".join(str(error).split())
             pause = _PAUSE_AFTER_SILENCE * remote.record().target.ssh.sync_interval
             if "Permission denied (" in cause:
                 pause, cause = _PAUSE_AFTER_REFUSAL, f"{cause} To sign in: runyard pull"
+            if not remote.contact().silence:
+                notice(f"warning: {cause.rstrip('.')}. Its runs keep their last known state.")
             remote.note_contact(replace(remote.contact(), tried=time.time(), pause=pause, silence=cause))
 
 
@@ -99,8 +107,8 @@ def update(link: Session, also: Collection[int | str] = ()) -> None:
         names = remote.open_names()
         while names := _look(link, names):
             pass
-        now = time.time()
-        remote.note_contact(Contact(answered=now, tried=now, pause=link.target.ssh.sync_interval))
+        now, pause = time.time(), link.target.ssh.sync_interval
+        remote.note_contact(Contact(answered=now, tried=now, pause=pause, took=link.took))
 
 
 def _look(link: Session, names: list[str]) -> list[str]:
@@ -117,7 +125,7 @@ def _look(link: Session, names: list[str]) -> list[str]:
     live, unfinished = set(), []
     while not isinstance(news := link.receive(), Looked):
         if isinstance(news, SweepNews) and news.sweep in sweeps:
-            _store_sweep(remote.home / "sweeps" / str(news.sweep), news, paths)
+            _store_sweep(Sweep(remote.home, news.sweep), news, paths)
         elif isinstance(news, RunNews) and news.run in runs:
             _store_run(link, news, paths, f"{home_id}/{news.run}")
             live |= {str(news.run)} if news.status in LIVE else set()
@@ -181,12 +189,13 @@ def _store_run(link: Session, news: RunNews, paths: Paths, mark: str) -> None:
         folder.rename(final)
 
 
-def _store_sweep(folder: Path, news: SweepNews, paths: Paths) -> None:
+def _store_sweep(sweep: Sweep, news: SweepNews, paths: Paths) -> None:
     for name, content in sorted(news.files.items()):
-        if kind := record_kind(name):
-            content = records.encode(paths.homeward(_decoded(content, kind)))
-        if _OF_A_SWEEP.fullmatch(name):
-            _write(folder / name, Piece(name, 0, b"", time.time_ns(), 0o600), content)
+        if record_kind(name) is SweepRecord:
+            sweep.path.mkdir(parents=True, exist_ok=True)
+            sweep.publish(paths.homeward(_decoded(content, SweepRecord)))
+        elif _OF_A_SWEEP.fullmatch(name):
+            _write(sweep.path / name, Piece(name, 0, b"", time.time_ns(), 0o644), content)
 
 
 def _decoded(content: bytes, kind: type[records.R]) -> records.R:

@@ -7,7 +7,17 @@ from pathlib import Path
 
 from runyard.base.errors import UserError
 from runyard.base.files import claim_file, file_stamp, remove_tree, temporary_name
-from runyard.launch.ssh.messages import Adopt, Blobs, Lacking, Prepare, Stamp, Survey, SweepNews
+from runyard.launch.ssh.messages import (
+    Adopt,
+    Blobs,
+    Lacking,
+    Prepare,
+    Receive,
+    Room,
+    Stamp,
+    Survey,
+    SweepNews,
+)
 from runyard.launch.ssh.paths import Paths, record_kind, rewrite
 from runyard.store import records
 from runyard.store.home import Home
@@ -75,8 +85,12 @@ class Receiver:
             Path(folder).mkdir(parents=True, exist_ok=True)
         records.write(self._ledger_path, ledger)
 
-    def receive(self, number: int) -> None:
-        (self._base / "incoming" / str(number)).mkdir(parents=True, exist_ok=True)
+    def receive(self, order: Receive) -> Room:
+        present = self._home.numbered(order.run)
+        if present and (present.record().created, present.latest().number) == (order.created, order.attempt):
+            return Room(is_wanted=False)
+        (self._base / "incoming" / str(order.run)).mkdir(parents=True, exist_ok=True)
+        return Room(is_wanted=True)
 
     def adopt(self, order: Adopt) -> None:
         """The copy takes the place of an older one, which it continues."""

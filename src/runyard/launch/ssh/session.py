@@ -1,6 +1,7 @@
 """One exchange with the agent, which is installed there if need be, and ends when the exchange does."""
 
 import contextlib
+import time
 from collections.abc import Iterator
 from typing import TypeVar
 
@@ -16,11 +17,14 @@ M = TypeVar("M", bound=Message)
 
 
 class Session:
-    def __init__(self, remote: RemoteHome, target: Target, connection: Connection, channel: Channel) -> None:
+    def __init__(
+        self, remote: RemoteHome, target: Target, connection: Connection, channel: Channel, began: float
+    ) -> None:
         self.remote = remote
         self.target = target
         self.connection = connection
         self.channel = channel
+        self.took = time.monotonic() - began
         self.base = self.expect(Hello).base  # the folder there that holds all of this home's
 
     def ask(self, message: Message, kind: type[M]) -> M:
@@ -53,9 +57,10 @@ def session(
         connection.sign_in()
     script = installation.agent_script(target, record.id, environment)
     for _ in range(2):
+        began = time.monotonic()
         with _shell(connection, script, patience) as channel:
             if _greeting(channel) == b"A":
-                yield Session(remote, target, connection, channel)
+                yield Session(remote, target, connection, channel, began)
                 return
         notice(f"Installing runyard on {target.name}.")
         with _shell(connection, installation.install_script(target, record.id), None, installation.archive()):
@@ -84,7 +89,7 @@ def _shell(
         except (EOFError, BrokenPipeError):
             raise connection.failure_of(process, said) from None
         except TimeoutError:
-            raise LinkError(f"{connection.name} has not answered for {patience:g} s") from None
+            raise LinkError(f"{connection.name} has not answered for {patience:.0f} s") from None
 
 
 def _greeting(channel: Channel) -> bytes:

@@ -255,7 +255,6 @@ def _copy_runs(link: Session, shipment: Shipment, sweeps: Sequence[Sweep], paths
                     f"run {run.id} is still {status} elsewhere, so it cannot go to {link.target.name}. "
                     "Wait for it, or cancel it."
                 )
-            notice(f"Copying run {run.id} to {link.target.name}.")
             transfer.push(link, run, shipment.moved)
     for sweep in sweeps:
         transfer.push_sweep(link, sweep, paths)

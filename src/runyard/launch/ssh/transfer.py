@@ -4,14 +4,15 @@ import os
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
+from runyard.base.console import notice
 from runyard.base.errors import RunyardError
 from runyard.base.files import file_stamp, remove_tree, sync, walk_files
-from runyard.launch.ssh.messages import Adopt, Done, ListFiles, Listing, Receive, SweepNews
+from runyard.launch.ssh.messages import Adopt, Done, ListFiles, Listing, Receive, Room, SweepNews
 from runyard.launch.ssh.mirror import is_mirrored, sweep_files
 from runyard.launch.ssh.paths import Paths, record_kind
 from runyard.launch.ssh.session import Session
 from runyard.store import records
-from runyard.store.run import Run
+from runyard.store.run import Attempt, Run
 from runyard.store.sweeps import Sweep
 
 _THE_JOBS = ("tree", "output")
@@ -24,6 +25,7 @@ def pull(link: Session, run: Run, wanted: Sequence[str] = ()) -> tuple[list[Path
     """
     with link.remote.turn(f"pull-{run.id}"):
         found = link.ask(ListFiles(run.id, list(wanted)), Listing)
+        _drop_unknown_attempts(run, found)
         for name in (*found.files, *found.links, *found.folders):
             _check_inside(name, found)
         due = [name for name, stamp in found.files.items() if not _is_same(run.path / name, stamp)]
@@ -52,7 +54,10 @@ def pull(link: Session, run: Run, wanted: Sequence[str] = ()) -> tuple[list[Path
 
 def push(link: Session, run: Run, moved: list[str]) -> None:
     """Give the other machine a copy of a run that is not live, under the same number."""
-    link.ask(Receive(run.id), Done)
+    if not link.ask(Receive(run.id, run.record().created, run.latest().number), Room).is_wanted:
+        return
+    notice(f"Copying run {run.id} to {link.target.name}.")
+    link.remote.note_copy(run)
     options = ["-rl", "--partial", "--delete", "--exclude=/mounts", f"--link-dest=../../runs/{run.id}"]
     link.connection.copy(run.path, f"{link.base}/incoming/{run.id}", [""], upward=True, options=options)
     link.ask(Adopt(run.id, str(run.path.parent), moved), Done)
@@ -70,6 +75,14 @@ def push_sweep(link: Session, sweep: Sweep, paths: Paths) -> None:
 
 def _is_same(path: Path, stamp: tuple[int, int]) -> bool:
     return not path.is_symlink() and file_stamp(path) == stamp
+
+
+def _drop_unknown_attempts(run: Run, found: Listing) -> None:
+    """One that has begun since the last look must come with its records, which only the mirror writes."""
+    following = Attempt.folder_name(run.latest().number + 1) + "/"
+    found.files = {name: stamp for name, stamp in found.files.items() if not name.startswith(following)}
+    found.links = {name: target for name, target in found.links.items() if not name.startswith(following)}
+    found.folders = [name for name in found.folders if not name.startswith(following)]
 
 
 def _check_inside(name: str, found: Listing) -> None:
