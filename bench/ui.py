@@ -1,4 +1,4 @@
-"""python -m bench.ui: how soon the page shows many runs and a long curve, in headless Chromium."""
+"""python -m bench.ui: how soon the page shows many runs, a long curve and a large log, in headless Chromium."""
 
 import contextlib
 import os
@@ -12,6 +12,7 @@ from pathlib import Path
 
 import click
 import numpy as np
+import psutil
 from playwright.sync_api import Browser, Page, sync_playwright
 
 from bench.launcher import copy_run
@@ -27,8 +28,9 @@ _SPIKE = 50.0
 @click.command()
 @click.option("--runs", default=10_000, show_default=True)
 @click.option("--points", default=1_000_000, show_default=True)
+@click.option("--log-mb", default=1000, show_default=True)
 @click.option("--repeats", default=5, show_default=True)
-def main(runs: int, points: int, repeats: int) -> None:
+def main(runs: int, points: int, log_mb: int, repeats: int) -> None:
     """Each repeat has a new server, and a browser profile with an empty cache."""
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_QUIET)
@@ -40,6 +42,10 @@ def main(runs: int, points: int, repeats: int) -> None:
         _add_rows(home, 10, points)
         print(f"Curve of {points:,} points, seconds", flush=True)
         _show_all([_curve(browser, home, points + 1000 * (repeat + 1)) for repeat in range(repeats)])
+        home = _real_run(Path(scratch, "log"))
+        lines = _fill_log(home, log_mb)
+        print(f"Log of {log_mb:,} MB and {lines:,} lines, seconds", flush=True)
+        _show_all([_log(browser, home, lines) for _ in range(repeats)])
 
 
 def _table(browser: Browser, home: Path) -> dict[str, float]:
@@ -56,15 +62,14 @@ def _table(browser: Browser, home: Path) -> dict[str, float]:
 
 
 def _curve(browser: Browser, home: Path, free_step: int) -> dict[str, float]:
-    found, line, query = {}, "[data-key=loss] .js-line", "runs=1&metric=loss"
+    found, line, query = {}, "[data-key=loss] .trace", "runs=1&metric=loss"
     with _served(home) as address, _page(browser) as page:
         _until(page, address, ".runs tbody tr")
-        page.wait_for_function("() => window.Plotly")
         started = time.perf_counter()
         page.evaluate("async (to) => (await import('/static/lib/address.js')).go(to)", f"/curves?{query}")
         _wait(page, line)
         found["not yet read, coming from the table"] = time.perf_counter() - started
-        if page.evaluate("Math.max(...document.querySelector('.js-plotly-plot').data[0].y)") != _SPIKE:
+        if max(page.evaluate("document.querySelector('run-plot').model.chart.lines[0].trace.y")) != _SPIKE:
             sys.exit("the spike was lost")
         _add_rows(home, free_step, 100)
         started = time.perf_counter()
@@ -72,8 +77,31 @@ def _curve(browser: Browser, home: Path, free_step: int) -> dict[str, float]:
         found["the server's answer after 100 new rows"] = time.perf_counter() - started
     with _served(home) as address, _page(browser) as page:
         direct = address.replace("/?", f"/curves?{query}&")
-        found["not yet read, with Plotly still to load"] = _until(page, direct, line)
+        found["not yet read, opened by its address"] = _until(page, direct, line)
     return found
+
+
+def _log(browser: Browser, home: Path, lines: int) -> dict[str, float]:
+    found = {}
+    with _served(home) as address, _page(browser) as page:
+        log = address.replace("/?", "/runs/1/log?")
+        found["its end, not yet read"] = _until(page, log, f"[data-line='{lines}']")
+        found["a search for its last line"] = _until(page, f"{log}&q=needle", f"a[href$='line={lines}'] mark")
+        found["a line in its middle"] = _until(page, f"{log}&line={lines // 2}", ".marked")
+        (server,) = (child for child in psutil.Process().children() if "ui" in child.cmdline())
+        status = Path(f"/proc/{server.pid}/status").read_text()
+        found["the server's peak memory, in MiB"] = int(status.partition("VmHWM:")[2].split()[0]) / 1024
+    return found
+
+
+def _fill_log(home: Path, megabytes: int) -> int:
+    """Gives the number of lines, of which only the last holds a needle."""
+    line = "step={:05} loss=2.3456 lr=0.0003 grad_norm=0.9876 tokens_per_s=123456 elapsed=01:02:03\n"
+    block = "".join(map(line.format, range(10_000))).encode()
+    blocks = -(-megabytes * 10**6 // len(block))
+    with (home / "1/attempt-1/log.txt").open("wb") as file:
+        file.writelines([*[block] * blocks, b"a Needle\n"])
+    return blocks * 10_000 + 1
 
 
 def _real_run(folder: Path) -> Path:
