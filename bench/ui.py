@@ -1,4 +1,4 @@
-"""python -m bench.ui: how soon the page shows many runs, a long curve and a large log, in headless Chromium."""
+"""python -m bench.ui: how soon the page shows many runs, a long curve and a large log, in Chromium."""
 
 import contextlib
 import os
@@ -66,7 +66,8 @@ def _curve(browser: Browser, home: Path, free_step: int) -> dict[str, float]:
     with _served(home) as address, _page(browser) as page:
         _until(page, address, ".runs tbody tr")
         started = time.perf_counter()
-        page.evaluate("async (to) => (await import('/static/lib/address.js')).go(to)", f"/curves?{query}")
+        go = "to => { history.pushState(null, '', to); dispatchEvent(new Event('popstate')) }"
+        page.evaluate(go, f"/curves?{query}")
         _wait(page, line)
         found["not yet read, coming from the table"] = time.perf_counter() - started
         if max(page.evaluate("document.querySelector('run-plot').model.chart.lines[0].trace.y")) != _SPIKE:

@@ -57,7 +57,7 @@ def test_a_table_is_saved_as_the_terminal_prints_it(runyard, page):
     expect(page.locator(".results th")).to_have_text(["lr", "1", "4", "Status", "Runs"])
     page.get_by_label("Baseline").select_option("lr=1")
     expect(page.locator(".results tbody tr").last).to_contain_text("-4")
-    expect(page.locator(".top-result")).to_have_text(["4", "7.500 ± 0.707"])
+    expect(page.locator(".top-result")).to_have_text(["4" + "1 failed", "7.500 ± 0.707"])
     (table, latex), words = exported(page, "CSV", "LaTeX")
     assert runyard(*words, "--csv").stdout.splitlines() == table.decode().splitlines()
     assert runyard(*words, "--latex").stdout == latex.decode()
@@ -69,6 +69,15 @@ def test_the_data_of_a_long_curve_is_not_thinned(runyard, get):
     rows = list(csv.DictReader(io.StringIO(get("/api/curves.csv?runs=11&smooth=0.1&x=time").text)))
     assert [float(row["value"]) for row in rows[:-1]] == values
     assert list(rows[-1].values()) == ["loss", "11 =1+1", "11", "3001", "30010", "NaN"]
+
+
+@pytest.mark.slow
+def test_the_axis_of_a_saved_figure_fits_what_is_in_view(runyard, get):
+    make(Home(runyard.home), losses([14, 13, 12, 9000]))
+    figure = ElementTree.fromstring(get("/api/curves.svg?runs=11&from=0.5&to=3.1").data)
+    ticks = [group for group in figure.iter() if group.get("id", "").startswith("ytick")]
+    values = [float("".join(group.itertext())) for group in ticks]
+    assert 11 < min(values) < max(values) < 15
 
 
 def test_no_setting_is_called_best_by_a_metric_of_unknown_direction(runyard, get):

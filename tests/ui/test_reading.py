@@ -116,6 +116,26 @@ def test_curves(runyard, home, open_page, page, tmp_path):
         wait_until(lambda shown=shown: max(y_ticks(shown)) >= 8000, interval=0.1)
 
 
+def test_flat_huge_and_tiny_curves_get_axes_with_distinct_labels(home, page):
+    curves = {
+        "flat": [3, 3],
+        "zero": [0, 0],
+        "huge": [-1e308, 1e308],
+        "tiny": [5e-324, 1e-323],
+        "close": [0.4000001, 0.4000002],
+        "wide": [1e-300, 1e99],
+    }
+    make(home, [{"step": step, **{name: values[step] for name, values in curves.items()}} for step in (0, 1)])
+    for scale in ("", "&log=1"):
+        page.goto(f"/curves?runs=11{scale}")
+        for name in curves:
+            chart = page.locator(f"[data-key={name}] run-plot > svg")
+            expect(chart).to_be_visible()
+            labels = chart.locator(".y-tick").all_text_contents()
+            assert len(set(labels)) == len(labels) >= 2, name
+            assert "NaN" not in chart.inner_html(), name
+
+
 def test_a_parameter_that_was_drawn_by_its_logarithm_has_such_an_axis(runyard, page):
     sweep = "{method: random, max_trials: 4, parameters: {lr: {low: 0.1, high: 1.0, log: true}}}"
     runyard.write("job.yaml", f"command: echo step=1 loss={{lr}}\nsweep: {sweep}")

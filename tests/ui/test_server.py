@@ -20,7 +20,7 @@ from runyard.store.snapshots import Snapshots
 
 ADDRESSES = [
     "/",
-    "/static/main.js",
+    "/page.js",
     "/api/runs",
     "/api/runs/9",
     "/api/runs/9/why",

@@ -16,8 +16,12 @@ def reader() -> Reader:
 
 
 def as_json(value: Any) -> Response:
+    return answer(msgspec.json.encode(value), "application/json")
+
+
+def answer(content: bytes, kind: str) -> Response:
     """An answer that has not changed is not sent again, which matters through a tunnel."""
-    response = Response(msgspec.json.encode(value), mimetype="application/json")
+    response = Response(content, mimetype=kind)
     response.add_etag()
     response.make_conditional(request)
     return response

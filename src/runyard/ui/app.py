@@ -18,7 +18,7 @@ from runyard.store.query.table import Layout, build_table
 from runyard.store.query.table_text import Format, table_text
 from runyard.store.query.text import visible
 from runyard.ui import assets, run_api
-from runyard.ui.answers import as_json, asked_number, asked_runs, reader
+from runyard.ui.answers import answer, as_json, asked_number, asked_runs, reader
 from runyard.ui.chart import MOST_SMOOTHING, Options
 from runyard.ui.containment import check_whole_path
 from runyard.ui.figure import Look, legend_labels
@@ -51,6 +51,8 @@ def create_app(home_reader: Reader, token: str) -> Flask:
     protect(app, token)
     for view in _VIEWS:
         app.add_url_rule(view, view_func=_shell)
+    script = assets.script("main.js").encode()
+    app.add_url_rule("/page.js", "script", lambda: answer(script, "text/javascript"))
     app.register_blueprint(api)
     app.register_blueprint(run_api.api)
     for kind in (RunyardError, OSError, HTTPException):
@@ -184,9 +186,8 @@ def _download(content: bytes, name: str) -> Response:
 
 
 def _shell(**_: object) -> str:
-    modules = sorted(path.relative_to(assets.STATIC).as_posix() for path in assets.STATIC.rglob("*.js"))
     home = re.sub(rf"^{re.escape(os.path.expanduser('~'))}/", "~/", str(reader().home.path))
-    return render_template("page.html", home=home, styles=assets.styles(), modules=modules)
+    return render_template("page.html", home=home, styles=assets.styles())
 
 
 def _failure(error: Exception) -> ResponseReturnValue:

@@ -16,7 +16,7 @@ from matplotlib.ticker import AutoLocator, LogLocator, NullLocator
 
 from runyard.base.errors import UserError
 from runyard.ui.chart import Curves, Line
-from runyard.ui.figure import Look, Range
+from runyard.ui.figure import WHOLE, Look, Range
 from runyard.ui.palette import COLOURS, colour, x_unit
 
 _MOST_LABELS, _LONGEST_LABEL = 20, 70
@@ -60,6 +60,8 @@ def draw(found: Curves, labels: Sequence[str], kind: str, *, log: bool, look: Lo
                 _draw_line(axes, line, divisor, look.x_range)
             if log:
                 axes.set_yscale("log", nonpositive="mask")
+            if look.x_range != WHOLE:
+                _fit_to_view(axes, chart.lines, look.x_range, log=log)
             axes.set_xlim(*_limits(look.x_range, divisor))
             axes.set_ylim(*_limits(look.y_range))
             if found.axis == "step":
@@ -136,6 +138,17 @@ def _dashes(entry: int) -> Any:
 def _limits(span: Range, divisor: float = 1) -> tuple[float | None, float | None]:
     low, high = (end / divisor if math.isfinite(end) else None for end in span)
     return low, high
+
+
+def _fit_to_view(axes: Axes, lines: Sequence[Line], span: Range, *, log: bool) -> None:
+    """A line has a point beyond each edge, which must not set the scale."""
+    traces = [(one.x, one.y) for line in lines for one in (line.trace, line.raw, line.trunk) if one]
+    traces += [(line.band.x, y) for line in lines if line.band for y in (line.band.low, line.band.high)]
+    points = (point for xs, ys in traces for point in zip(xs, ys, strict=True))
+    shown = [y for x, y in points if span[0] <= x <= span[1] and (y > 0 or not log)]
+    if len(shown) > 1:
+        axes.dataLim.intervaly = min(shown), max(shown)
+        axes.autoscale_view(scalex=False)
 
 
 def _use_log_ticks(axes: Axes) -> None:

@@ -3,10 +3,7 @@
 import base64
 import contextlib
 import hashlib
-import json
 import math
-import posixpath
-import re
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -35,7 +32,6 @@ from runyard.ui.sweep_view import sweep_view
 from runyard.ui.table_view import table_view
 
 MOST_DETAILED = 50
-_IMPORT = re.compile(r'(?<=from ")\.[^"]*\.js(?=")|(?<=import ")\.[^"]*\.js(?=")')
 
 
 def report(
@@ -130,32 +126,17 @@ def _sample(sample: Sample) -> dict[str, Any]:
 
 
 def _document(title: str, data: dict[str, Any]) -> str:
-    imports = json.dumps({"imports": _modules()})
+    script = assets.script("report.js")
     templates = jinja2.Environment(loader=jinja2.FileSystemLoader(assets.TEMPLATES), autoescape=True)
     return templates.get_template("report.html").render(
         title=title,
-        imports=imports,
-        imports_hash=base64.b64encode(hashlib.sha256(imports.encode()).digest()).decode(),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         styles=assets.styles(),
         data=msgspec.json.encode(data)
         .decode()
         .replace("<", "\\u003c"),  # so that no text can end the element
-        start=_data_address("text/javascript", b'import "runyard/report.js";'),
     )
-
-
-def _modules() -> dict[str, str]:
-    """An import map. A module at a data address has no folder, so its imports get absolute names."""
-    found = {}
-    for path in sorted(assets.STATIC.rglob("*.js")):
-        name = f"runyard/{path.relative_to(assets.STATIC).as_posix()}"
-        source = _with_absolute_imports(path.read_text(encoding="utf-8"), posixpath.dirname(name))
-        found[name] = _data_address("text/javascript;charset=utf-8", source.encode())
-    return found
-
-
-def _with_absolute_imports(source: str, folder: str) -> str:
-    return _IMPORT.sub(lambda match: posixpath.normpath(f"{folder}/{match[0]}"), source)
 
 
 def _data_address(kind: str, content: bytes) -> str:

@@ -13,7 +13,7 @@ from runyard.spec.goals import Goal
 from runyard.store.home import Home
 from runyard.store.query.describe import describe_run, remark, varying_keys
 from runyard.store.query.live import Followed
-from runyard.store.query.results import Results, headline_metrics, metric_names, read_results
+from runyard.store.query.results import Results, headline_metrics, metric_names, read_results, verdict
 from runyard.store.query.select import check_key, condition_test, sort_by, value_of
 from runyard.store.status import LIVE, Summary
 from runyard.ui.containment import check_for_values
@@ -48,9 +48,9 @@ def run_table(home: Home, everything: list[Followed], query: Query) -> dict[str,
     results = _filtered(home, known, query)
     summaries = results.summaries
     damaged = [] if query.words.strip() else [one for one in everything if one.damage]
-    counts = Counter(summary.state.status for summary in summaries) + Counter({DAMAGED: len(damaged)})
+    counts = Counter(map(verdict, summaries)) + Counter({DAMAGED: len(damaged)})
     if query.status:
-        summaries = [summary for summary in summaries if summary.state.status == query.status]
+        summaries = [summary for summary in summaries if verdict(summary) == query.status]
         damaged = damaged if query.status == DAMAGED else []
     keys = varying_keys(readable[one.run.id].settings for one in summaries)
     swept = {key for one in summaries if one.record.trial for key in one.record.trial.values or ()}

@@ -10,7 +10,7 @@ from runyard.spec.template import command_of
 from runyard.spec.values import flatten
 from runyard.store.query.describe import describe_fully, settings_of, varying_keys
 from runyard.store.query.diff import changed_files, code_patch, differences
-from runyard.store.query.results import headline_metrics
+from runyard.store.query.results import headline_metrics, verdict
 from runyard.store.records import DamagedRecord
 from runyard.store.snapshots import Snapshots
 from runyard.store.status import LIVE, Summary
@@ -61,13 +61,13 @@ def _differences(*pair: Summary) -> dict[str, dict[str, Any]]:
         commands = [command_of(summary.record.job) for summary in pair]
         sections["settings"][key] = [shlex.join(one) if isinstance(one, list) else one for one in commands]
     for name in {**pair[0].metrics, **pair[1].metrics}:
-        values = [metric_cell(summary, name) for summary in pair]
+        values = [_metric_cell(summary, name) for summary in pair]
         if values[0] != values[1]:
             sections["results"][name] = values
     return sections
 
 
-def metric_cell(summary: Summary, name: str) -> float | str | None:
+def _metric_cell(summary: Summary, name: str) -> float | str | None:
     value = summary.metrics.get(name)
     return "NaN" if value is None and name in summary.metrics else value
 
@@ -111,4 +111,4 @@ def _changes(parent: Summary, fork: Summary) -> dict[str, Any]:
 
 
 def _brief(summary: Summary) -> dict[str, Any]:
-    return {"id": summary.run.id, "name": summary.record.job.name, "status": summary.state.status}
+    return {"id": summary.run.id, "name": summary.record.job.name, "status": verdict(summary)}

@@ -27,7 +27,7 @@ class Server:
     def serve(self) -> None:
         """Until interrupted."""
         threading.Thread(target=self._reader.look, daemon=True).start()  # while the user finds a browser
-        logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a page's files all come at once
+        logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a gallery's pictures all come at once
         app = create_app(self._reader, self._token)
         waitress.create_server(app, sockets=[self._socket], threads=6, ident="runyard").run()
 

@@ -5,7 +5,7 @@ from typing import Any
 from runyard.store.query.describe import varying_settings
 from runyard.store.query.results import Results, metric_names
 from runyard.store.query.seeds import is_seed
-from runyard.store.query.table import Cell, Table
+from runyard.store.query.table import Cell, Column, Table
 from runyard.store.query.table_text import caption
 from runyard.store.status import LIVE
 
@@ -22,7 +22,7 @@ def table_view(table: Table) -> dict[str, Any]:
         "rows": [
             {
                 "settings": list(row.group.settings.values()),
-                "cells": list(map(_cell, row.cells)),
+                "cells": [_cell(*pair) for pair in zip(row.cells, table.columns, strict=True)],
                 "counts": row.group.verdicts(next(iter(table.metrics), None)),
                 "runs": [summary.run.id for summary in row.group.runs],
             }
@@ -46,7 +46,7 @@ def at_of(results: Results) -> str:
     return f"best:{results.best}" if results.best else "last"
 
 
-def _cell(cell: Cell) -> dict[str, Any]:
+def _cell(cell: Cell, column: Column) -> dict[str, Any]:
     result = cell.statistic and cell.statistic._asdict()
     if result and cell.margin is not None:
         result["deviation"] = cell.margin
@@ -54,5 +54,6 @@ def _cell(cell: Cell) -> dict[str, Any]:
         "result": result,
         "is_best": cell.is_best,
         "runs": cell.runs,
+        "counts": cell.group.verdicts(column.metric),
         "comparison": cell.comparison and cell.comparison._asdict(),
     }

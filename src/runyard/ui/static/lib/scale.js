@@ -19,7 +19,9 @@ export function scale(low, high, isLog) {
 export function fitted(low, high, isLog, margin) {
   if (high - low <= Math.max(Math.abs(high) * 1e-13, 1e-300)) {
     const room = Math.abs(high) > 1e-290 ? Math.abs(high) / 10 : 1;
-    return isLog ? scale(high / 2, high * 2, true) : scale(low - room, high + room, false);
+    return isLog
+      ? scale(low / 2 || low, Math.max(high * 2, 1e-300), true)
+      : scale(low - room, high + room, false);
   }
   const tight = scale(low, high, isLog);
   return scale(isLog ? tight.value(-margin) || low : tight.value(-margin), tight.value(1 + margin), isLog);

@@ -54,7 +54,7 @@ export function render(data, { query }) {
         "div",
         { class: "footer" },
         actions(data, picked, tableAddress),
-        toolbar(h("span", { class: "muted" }, `${data.taken} ·`), pager(data, "run")),
+        toolbar(h("span", { class: "muted" }, data.taken), pager(data, "run")),
       ),
   ];
 }

@@ -71,7 +71,11 @@ function exportMenu(meaning, links, command, hint) {
       h("p", {}, meaning),
       h("div", { class: "formats" }, links),
       h("p", {}, "The same from a terminal:"),
-      h("pre", { tabindex: 0 }, command),
+      h(
+        "pre",
+        { tabindex: 0 },
+        command.split(/( )/).map((part) => (part === " " ? part : h("span", {}, part))),
+      ),
       h(
         "div",
         { class: "formats" },

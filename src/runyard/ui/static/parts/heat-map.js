@@ -89,6 +89,9 @@ function cell(group, share) {
   return h(
     "td",
     { class: share(group) > 0.55 && "strong", style: `background: ${heat(share(group))}` },
-    link([number(group.result.mean), group.counts.diverged && ` (${group.counts.diverged} diverged)`]),
+    link([
+      number(group.result.mean),
+      group.counts.diverged && h("small", {}, `${group.counts.diverged} diverged`),
+    ]),
   );
 }

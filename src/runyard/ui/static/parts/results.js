@@ -26,11 +26,12 @@ export function resultTable({
     "Status",
     "Runs",
   ];
-  const cells = ({ result, is_best: isBest, runs, comparison }) => [
+  const cells = ({ result, is_best: isBest, runs, counts, comparison }) => [
     h(
       "td",
       { class: isBest ? "number top-result" : "number", title: runs.length > 0 && `Run ${runs.join(", ")}` },
       result ? statistic(result) : "–",
+      pivot && h("small", {}, statuses({ ...counts, done: 0 })), // a row's own count would not say in which cell
     ),
     hasBaseline && numberCell(comparison ? difference(comparison) : "–"),
   ];

@@ -48,7 +48,7 @@ export const runStatus = (run) => status(run.diverged ? "diverged" : run.status)
 
 export function statuses(counts) {
   const found = inOrder(counts);
-  const isOne = found.length === 1 && found[0][1] === 1;
+  const isOne = found.length === 1 && found[0][1] === 1 && Object.keys(counts).length === 1;
   return h(
     "span",
     { class: "statuses" },
