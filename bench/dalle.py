@@ -2,6 +2,10 @@
 
 Both sides run in this process, so both gain from runyard's allocator settings. `dalle_peer.py` says how to
 install the peer.
+
+The peer has sparse and masked attention, and the faster one counts. On a CPU without bf16, three quarters of
+a block's time is matrix products that both sides share. A cached token costs one reading of the weights
+however few pictures there are, so the cache gains less for one picture.
 """
 
 import contextlib

@@ -1,4 +1,8 @@
-"""python -m bench.gpu [117M] [1558M] [small]: training steps on one GPU with 80 GB, beside a peer."""
+"""python -m bench.gpu [117M] [1558M] [small]: training steps on one GPU with 80 GB, beside a peer.
+
+Each side runs in a fresh process, and three intervals are timed after one that includes compiling. runyard's
+side is `runyard run`, timed by the clock between its log rows.
+"""
 
 import contextlib
 import statistics

@@ -1,6 +1,9 @@
 """python -m bench.optimus: the full-size Optimus step beside a plain loop, and the memory that MI takes.
 
 Both sides run in this process, on the same batches, so both gain from runyard's allocator settings.
+
+Little can be gained on a CPU: sorted batches hold under 10% padding on most steps, and both sides spend most
+of a step in the same matrix products.
 """
 
 import itertools

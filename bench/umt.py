@@ -3,6 +3,9 @@
 The text is random, with 60,000 tokens and the sentence lengths of news. An untrained model never ends a
 sentence, so its translations run to their limit. They are also cut at the length of their source, which is
 about where a trained model's end.
+
+The uncached side also computes the output layer for the last position only. The cache cannot spare that
+layer, so it gains less on short translations.
 """
 
 import itertools

@@ -1,4 +1,8 @@
-"""From what each node has and reaches to the interfaces that the job will use, or to why there are none."""
+"""From what each node has and reaches to the interfaces that the job will use, or to why there are none.
+
+Only the addresses of the job's own nodes are tried. Among the interfaces that all nodes reach, the order of
+preference is: on node 0's network, not a bridge or tunnel, InfiniBand, fastest.
+"""
 
 from collections import Counter
 

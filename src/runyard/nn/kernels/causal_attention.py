@@ -5,6 +5,8 @@
 
 It reads queries, keys and values where their projection left them, and writes their gradients side by side
 too, so nothing is copied. B batch, T tokens, H heads, E head size.
+
+PyTorch's fastest attention is not repeatable, and its repeatable one is slower than this.
 """
 
 from typing import Any

@@ -2,6 +2,9 @@
 
 B batch, T positions, D width. A sequence is the start token, the caption and the picture; `text` below is the
 first two of those. In a mask, True means "may attend".
+
+The attention patterns are masks. Folding the axial rows into the batch saves only 8% of a block on a CPU,
+which does not pay for a second kind of attention.
 """
 
 import dataclasses

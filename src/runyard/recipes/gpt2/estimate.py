@@ -1,4 +1,8 @@
-"""A GPT's parameters and its peak memory in training, from its sizes alone. Loads without torch or numpy."""
+"""A GPT's parameters and its peak memory in training, from its sizes alone. Loads without torch or numpy.
+
+The estimate assumes the worst case: a CPU, and the precision that needs more under `auto`. With
+`train.micro_batch_size=auto` it counts one sample a pass.
+"""
 
 import dataclasses
 

@@ -1,4 +1,8 @@
-"""Trains the autoencoder that turns pictures into tokens. Torch is imported only where a model is needed."""
+"""Trains the autoencoder that turns pictures into tokens. Torch is imported only where a model is needed.
+
+`psnr` is in dB over all held-back pixels. `code_usage` is the share of codes that those pictures use, and
+`code_perplexity` is the effective number of codes.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""What AllenNLP leaves in /output: `metrics.json` with its keys, the config, and the best weights."""
+"""What AllenNLP leaves in /output: `metrics.json` with its keys, the config, and the best weights.
+
+The training metrics are means over the last epoch's logged rows.
+"""
 
 import datetime
 import json

@@ -1,4 +1,8 @@
-"""Decides who may write to a `model_dir`."""
+"""Decides who may write to a `model_dir`.
+
+A writer takes the next number, writes its claim, lists the claims, and gives way if it sees a rival. It
+removes nothing of a later writer's, and a later writer's checkpoint outranks any earlier writer's.
+"""
 
 import os
 import time
