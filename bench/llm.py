@@ -19,11 +19,11 @@ from bench.pairs import alternate, scratch_environment, show
 from runyard.base.allocator import variables_for_training
 
 _CHAT = Path(__file__).parents[2] / "shared/data/chat"
-# The file, its settings, the batch, and the micro-batch with which TRL is fastest.
+# The file, its settings, the batch, and the micro-batch with which TRL was fastest of those tried.
 _CASES = {
-    "instructions": ("instructions.json", {}, 16, 16),
-    "gsm8k": ("gsm8k-train.jsonl", {"columns": {"instruction": "question", "output": "answer"}}, 8, 2),
-    "dpo": ("preferences.json", {}, 8, 8),
+    "instructions": ("instructions.json", {}, 16, 4),
+    "gsm8k": ("gsm8k-train.jsonl", {"columns": {"instruction": "question", "output": "answer"}}, 8, 1),
+    "dpo": ("preferences.json", {}, 8, 2),
 }
 
 
@@ -33,7 +33,7 @@ _CASES = {
 @click.option(
     "--data", type=click.Path(exists=True, path_type=Path), default=_CHAT, help="The files' folder."
 )
-@click.option("--trl-micro-batch", type=click.IntRange(1), help="In place of TRL's fastest.")
+@click.option("--trl-micro-batch", type=click.IntRange(1), help="16 gives TRL each batch in one pass.")
 @click.option("--dropout", type=float, default=0.0, show_default=True, help="LoRA's, but not in DPO.")
 def main(cases: tuple[str, ...], pairs: int, data: Path, trl_micro_batch: int | None, dropout: float) -> None:
     """Print each side's seconds a step and peak memory, and their ratios."""
@@ -45,7 +45,7 @@ def main(cases: tuple[str, ...], pairs: int, data: Path, trl_micro_batch: int | 
                 "data": {"train": str(data.resolve() / file), "valid_fraction": 0, **settings},
                 "steps": pairs,
                 "batch": batch,
-                "micro_batch": trl_micro_batch or micro_batch,
+                "micro_batch": min(batch, trl_micro_batch or micro_batch),
                 "dropout": 0.0 if name == "dpo" else dropout,
                 "scratch": scratch,
             }

@@ -1,5 +1,6 @@
 """A conversation with a run's language model: a line of standard input is a message."""
 
+import os
 import re
 import sys
 from typing import Any
@@ -29,7 +30,12 @@ def handle(request: dict[str, Any]) -> None:
     assert isinstance(recipe, LLMRecipe)
     if not recipe.uses_template:
         notice(f"warning: run {run.id} trained on bare texts, which `runyard sample` continues.")
-    converse(recipe, model_for_sampling(recipe, options.seed), options)
+    for stream in (sys.stdin, sys.stdout):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        converse(recipe, model_for_sampling(recipe, options.seed), options)
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def converse(recipe: LLMRecipe, model: Any, options: Asking) -> None:

@@ -1,5 +1,6 @@
 """Builds a `transformers` model with its adapter, and finds each of its tensors in a source."""
 
+import copy
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -67,6 +68,7 @@ def architecture(origin: Origin, *, trust_remote_code: bool) -> tuple[Any, str |
 
 def empty_model(config: Any, code: str | None, dtype: torch.dtype) -> Any:
     """Its weights have no values yet."""
+    config = copy.deepcopy(config)  # a model keeps its kind of attention there
     with no_init_weights():
         if code is None:
             model = AutoModelForCausalLM.from_config(config, dtype=dtype, trust_remote_code=False)
@@ -134,9 +136,10 @@ def peft_name(name: str) -> str:
 def untrained_tokens(origin: Origin, config: Any, tokens: list[int]) -> list[int]:
     """Those whose embedding is all but zero or all but parallel to another's, which LoRA cannot mend."""
     holder = origin.source if origin.base is None else source_of(origin.base)
-    found = set()
+    size, found = config.get_text_config().vocab_size, set()
+    tokens = [token for token in tokens if token < size]
     for _, table in read_tensors(holder.weight_files()):
-        if tokens and table.ndim == 2 and len(table) == config.get_text_config().vocab_size:
+        if tokens and table.ndim == 2 and len(table) == size:
             rows = table[tokens].float()
             cosines = torch.cat(
                 [F.normalize(part.float()) @ F.normalize(rows).T for part in table.split(8192)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import importlib.util
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from runyard.recipes.llm.model import LanguageModel
 
 _PREVIEWS, _PREVIEW_TOKENS = 2, 48
-_REFERENCE_PAIRS = 8  # at a time, whatever the layout, so that the reference does not depend on it
+_REFERENCE_PAIRS = 8  # at most in a pass, whatever the layout, so that the reference does not depend on it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,13 +86,10 @@ class LLMRecipe(Recipe[LLMConfig]):
         return fingerprints
 
     def micro_batches(self, draw: Draw, size: int) -> list[Draw]:
-        return draw.split(self._pass_sizes(self.drawn(draw), size))
-
-    def _pass_sizes(self, samples: Sequence[Sample], size: int) -> list[int]:
-        tokens = self.config.model.pass_tokens or (
-            CPU_PASS_TOKENS if self._device == "cpu" else GPU_PASS_TOKENS
-        )
-        return cut_into_passes([[each.ids for each in sample] for sample in samples], size, tokens)
+        usual = CPU_PASS_TOKENS if self._device == "cpu" else GPU_PASS_TOKENS
+        samples = self.samples["train" if draw.training else draw.stream]
+        sequences = ([tokens.ids for tokens in samples[index]] for index in draw.ids)
+        return draw.split(cut_into_passes(sequences, size, self.config.model.pass_tokens or usual))
 
     def batch(self, draw: Draw, model: nn.Module) -> Batch:
         samples = self.drawn(draw)
@@ -145,7 +143,10 @@ class LLMRecipe(Recipe[LLMConfig]):
             self._reference = reference.Reference(saved)
             # Any stretch of two epochs holds a whole one.
             is_whole = len(steps) >= 2 * self.steps_per_epoch()
-            drawn = (int(each) for step in steps for each in self.draw("train", step).ids)
+            tried = [0] * bool(steps and self.config.train.micro_batch_size == "auto")
+            drawn = (
+                int(each) for step in itertools.chain(steps, tried) for each in self.draw("train", step).ids
+            )
             wanted = range(self.size("train")) if is_whole else list(dict.fromkeys(drawn))
             self._score_reference(infer, wanted, model_is_it=saved is None)
 
@@ -157,10 +158,10 @@ class LLMRecipe(Recipe[LLMConfig]):
 
     def _score_reference(self, infer: Infer, training_ids: Sequence[int], *, model_is_it: bool) -> None:
         draws: list[Draw] = []
-        for split in SPLITS:
+        for split in filter(self.size, SPLITS):
             wanted = training_ids if split == "train" else range(self.size(split))
             ids = [each for each in wanted if self.samples[split][each] not in self._reference]
-            draws += Draw(split, ids, ids, seed=0).parts(_REFERENCE_PAIRS)
+            draws += self.micro_batches(Draw(split, ids, ids, seed=0), _REFERENCE_PAIRS)
         if not draws:
             return
         notice(f"Scoring {sum(map(len, draws)):,} pairs with the reference model.")
@@ -193,7 +194,9 @@ class LLMRecipe(Recipe[LLMConfig]):
     # Results
 
     def evaluate(self, draw: Draw, model: nn.Module) -> list[Row]:
-        rows = super().evaluate(draw, model)
+        rows = []
+        for part in self.micro_batches(draw, len(draw)):
+            rows += super().evaluate(part, model)
         if self._matches_answers:
             from runyard.recipes.llm.generation import exact_matches
 

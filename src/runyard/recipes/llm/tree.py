@@ -4,7 +4,7 @@ Nodes are tokens, in depth-first order. A node's ancestors are exactly its conte
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,7 +71,7 @@ def _bands(branches: list[tuple[Ids, int]]) -> list[Band]:
     return bands
 
 
-def cut_into_passes(samples: Sequence[Sequence[Ids]], most_samples: int, most_tokens: int) -> list[int]:
+def cut_into_passes(samples: Iterable[Sequence[Ids]], most_samples: int, most_tokens: int) -> list[int]:
     """How many of the samples, each of some sequences, go in each pass. One alone may exceed the tokens."""
     sizes: list[int] = []
     held: list[Ids] = []
