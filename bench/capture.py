@@ -11,6 +11,7 @@ _SCRIPT = """
 import json, os, sys, time, torch
 library, steps = sys.argv[1], int(sys.argv[2])
 torch.manual_seed(0)
+torch.set_num_threads(1)
 net = torch.nn.Sequential(torch.nn.Linear(512, 1024), torch.nn.ReLU(), torch.nn.Linear(1024, 512))
 x = torch.randn(256, 512)
 

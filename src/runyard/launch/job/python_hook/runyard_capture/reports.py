@@ -54,7 +54,7 @@ def is_known(name: str) -> bool:
 def number(value: Any) -> float | None:
     if type(value) is float:
         return value
-    if hasattr(value, "shape") and hasattr(value, "item") and math.prod(value.shape) == 1:
+    if hasattr(value, "shape") and hasattr(value, "item") and set(value.shape) <= {1}:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, (int, float)):
         return None
