@@ -249,3 +249,11 @@ def test_an_evaluation_that_counts_nothing_is_not_a_loss_of_zero():
     assert recipe.summarize(rows) == {"loss": 1.0, "late": 0.25}
     with pytest.raises(UserError, match="'loss' has no mean"):
         recipe.summarize([{"loss": (0.0, 0)}])
+
+
+@pytest.mark.parametrize(
+    ("declared", "expected"),
+    [({}, False), ({"metric": "accuracy"}, True), ({"metric": "accuracy", "higher_is_better": False}, False)],
+)
+def test_the_best_checkpoint_goes_by_the_metrics_name_unless_the_recipe_says(declared, expected):
+    assert type("Scored", (Numbers,), declared)(Numbers.Config()).higher_is_better is expected

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 import random
@@ -17,6 +18,7 @@ from runyard.base.errors import UserError
 from runyard.data.files import fingerprint
 from runyard.data.order import derive_seed, shuffled_ids
 from runyard.data.splits import files_of_split, split_settings
+from runyard.spec.goals import goal_of_name
 from runyard.store.checkpoints import MANIFEST
 from runyard.train.batches import Batch, Draw, Objective
 from runyard.train.config import SPLITS, RecipeConfig
@@ -59,7 +61,6 @@ class Recipe(Generic[C]):
     Config: ClassVar[type[RecipeConfig]] = RecipeConfig
     Options: ClassVar[type[SampleOptions]] = Sampling  # of `runyard sample`
     metric: str = "loss"  # the validation result that picks the best checkpoint
-    higher_is_better: bool = False
     bf16_weights: ClassVar[bool] = False  # whether the model can run wholly in 16 bits; if not, autocast
     # Whether every training pass runs the same kernels on the same shapes, and never reads a tensor's value.
     # It is then compiled and replayed on a GPU.
@@ -75,6 +76,11 @@ class Recipe(Generic[C]):
         self.assets: dict[str, Any] = {}  # JSON that travels with the weights, such as a vocabulary
         if source is not None and source.is_checkpoint and (saved := source.file(ASSETS)) is not None:
             self.assets = json.loads(saved.read_bytes())
+
+    @functools.cached_property
+    def higher_is_better(self) -> bool:
+        """Of `metric`. A recipe sets it, or else the metric's name decides."""
+        return goal_of_name(self.metric) == "maximize"
 
     # Data
 

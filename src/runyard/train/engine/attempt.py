@@ -14,7 +14,7 @@ from runyard.base.pulse import pulse
 from runyard.base.units import count, format_size
 from runyard.data.hub import pin_revisions
 from runyard.optim.schedules import DECAYING
-from runyard.spec.goals import Goal, goal_of_name
+from runyard.spec.goals import Goal
 from runyard.spec.secrets import Secrets
 from runyard.spec.settings import validate
 from runyard.store import checkpoints, remote
@@ -101,9 +101,7 @@ class TrainingAttempt:
         training, is_leader = self._training(), self.layout.is_leader
         if is_leader:
             self.attempt.write_training(training)
-            # False is also what a recipe has that never says, so the name counts for more.
-            usual = goal_of_name(self.recipe.metric) or "minimize"
-            goal: Goal = "maximize" if self.recipe.higher_is_better else usual
+            goal: Goal = "maximize" if self.recipe.higher_is_better else "minimize"
             names = (f"{split}/{self.recipe.metric}" for split in ("valid", "test"))
             declare(self.attempt, (Declaration(name=name, goal=goal) for name in names))
         self._introduce(training)
