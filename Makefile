@@ -1,7 +1,7 @@
 PYTHON ?= python3
 PIP = .venv/bin/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo install test lint bench
+.PHONY: demo install test lint site bench
 
 demo: .venv/.installed
 	@.venv/bin/runyard demo
@@ -12,11 +12,14 @@ test: .venv/.installed-dev
 	@.venv/bin/python -m compileall -q src  # the tests start runyard thousands of times
 	.venv/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(if $(SLOW),--slow)
 
-lint: .venv/.installed-dev
+lint: site
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/lint-imports
 	.venv/bin/mypy
+
+site: .venv/.installed-dev
+	.venv/bin/mkdocs build
 
 bench: .venv/.installed-bench
 	.venv/bin/python -m bench

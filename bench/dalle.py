@@ -104,7 +104,7 @@ def _report_step(recipe: DalleRecipe, hardware: Hardware, pairs: int) -> None:
         results, name = alternate(ours, theirs, pairs), f"dalle-pytorch, {'masked' if dense else 'sparse'}"
         show("runyard, seconds", (own for own, _ in results), 3)
         show(f"{name}, seconds", (other for _, other in results), 3)
-        show(f"runyard / {name}, speed", (other / own for own, other in results), note="reach 1.3")
+        show(f"runyard / {name}, speed", (other / own for own, other in results))
         del model, peer, theirs
 
 
@@ -140,7 +140,7 @@ def _report_sampling(recipe: DalleRecipe, hardware: Hardware, pairs: int, pictur
     results = alternate(_timed(cached, hardware), _timed(uncached, hardware), pairs)
     show("with the cache, seconds", (own for own, _ in results))
     show("a full pass for each token, seconds", (other * _EVERY for _, other in results))
-    show("with / without, speed", (other * _EVERY / own for own, other in results), 1, "reach 20")
+    show("with / without, speed", (other * _EVERY / own for own, other in results), 1)
 
 
 def _timed(work: Callable[[int], object], hardware: Hardware) -> Callable[[], float]:

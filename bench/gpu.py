@@ -32,10 +32,10 @@ def _case(model: dict[str, int], batch: int, micro_batch: int, peer_micro_batch:
     return Case(model=model, device="cuda", precision="bf16", steps=steps, intervals=_WARM_UP + 3, **sizes)
 
 
-_ROWS = {  # the case, its peer and its target
-    "117M": (_case(GPT2_117M, 64, 64, 64, steps=10), "compiled_loop.py", "reach 500,000, aim 600,000"),
-    "1558M": (_case(_1558M, 64, 16, 8, steps=1), "hf_trainer.py", "reach 45,000, aim 60,000"),
-    "small": (_case(_SMALL, 64, 64, 64, steps=100), "compiled_loop.py", "reach 3 times the peer, aim 4"),
+_ROWS = {  # the case and its peer
+    "117M": (_case(GPT2_117M, 64, 64, 64, steps=10), "compiled_loop.py"),
+    "1558M": (_case(_1558M, 64, 16, 8, steps=1), "hf_trainer.py"),
+    "small": (_case(_SMALL, 64, 64, 64, steps=100), "compiled_loop.py"),
 }
 
 
@@ -48,7 +48,7 @@ def main(rows: tuple[str, ...], pairs: int) -> None:
         report(name, *_ROWS[name], pairs)
 
 
-def report(name: str, case: Case, peer: str, target: str, pairs: int) -> None:
+def report(name: str, case: Case, peer: str, pairs: int) -> None:
     print(f"GPT {name} step, {case.batch} x {case.model['context']} tokens, beside {peer}", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         tokens = case.write_tokens(folder)
@@ -56,7 +56,7 @@ def report(name: str, case: Case, peer: str, target: str, pairs: int) -> None:
             lambda: _first_rows(case, tokens), lambda: run_peer(peer, tokens, case.for_peer()).rows, pairs
         )
     speeds = [(_own_speed(ours), _peers_speed(theirs)) for ours, theirs in results]
-    show("runyard, tokens/s", (ours for ours, _ in speeds), 0, target)
+    show("runyard, tokens/s", (ours for ours, _ in speeds), 0)
     show("peer, tokens/s", (theirs for _, theirs in speeds), 0)
     show("runyard / peer, speed", (ours / theirs for ours, theirs in speeds))
     for metric in ("gpu/mfu", "gpu/utilization", "gpu/memory_gb"):

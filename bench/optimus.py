@@ -55,7 +55,7 @@ def main(pairs: int, threads: int | None, attention: str, text: Path) -> None:
     results = alternate(ours, theirs, pairs)
     show("runyard, seconds", (own for own, _ in results))
     show("plain loop, seconds", (other for _, other in results))
-    show("runyard / plain loop, speed", (other / own for own, other in results), note="reach 1.3")
+    show("runyard / plain loop, speed", (other / own for own, other in results))
     if peer.bf16:
         peer.bf16 = False  # as the original runs
         show(

@@ -57,7 +57,7 @@ def _report_replicas(tokens: str, pairs: int) -> None:
     speeds = alternate(lambda: speed(2), lambda: speed(1), pairs)
     show("one process, tokens/s", (one for _, one in speeds), 0)
     show("two replicas, tokens/s", (two for two, _ in speeds), 0)
-    show("two / one", (two / one for two, one in speeds), note="reach 1.8")
+    show("two / one", (two / one for two, one in speeds))
     with ThreadPoolExecutor() as pool:
         apart = sum(pool.map(speed, (1, 1)))
     ceiling = apart / statistics.median(one for _, one in speeds)
@@ -74,7 +74,7 @@ def _report_shards(tokens: str, scratch: str) -> None:
     for at, what in enumerate(("weights and optimizer", "peak resident")):
         show(f"{what}, replica, GB", [found[False][at] / 1e9])
         show(f"{what}, shard, GB", [found[True][at] / 1e9])
-        show(f"{what}, shard / replica", [found[True][at] / found[False][at]], note="" if at else "reach 0.5")
+        show(f"{what}, shard / replica", [found[True][at] / found[False][at]])
 
 
 def _rank(rank: int, tokens: str, folder: Path, shard: bool) -> None:

@@ -35,9 +35,9 @@ def report(pairs: int) -> None:
     size, bandwidth = sum(weight.nbytes for weight in model.parameters()), _bandwidth()
     show("runyard, tokens/s", (own for own, _ in speeds), 1)
     show("transformers, tokens/s", (other for _, other in speeds), 1)
-    show("runyard / transformers, speed", (own / other for own, other in speeds), note="reach 1.3")
+    show("runyard / transformers, speed", (own / other for own, other in speeds))
     shares = (100 * own * size / bandwidth for own, _ in speeds)
-    show("runyard, % of memory bandwidth", shares, 0, f"of {bandwidth / 1e9:.1f} GB/s; aim 80")
+    show("runyard, % of memory bandwidth", shares, 0, f"of {bandwidth / 1e9:.1f} GB/s")
 
 
 def _speed(sample: Callable[[int], torch.Tensor]) -> float:

@@ -30,7 +30,7 @@ def main(runs: int, rows: int, repeats: int) -> None:
             best = _fill_home(scratch, runs, rows, every)
             print(f"{runs:,} runs of {rows:,} rows, validated in one row of {every}", flush=True)
             times = [_timed_table(scratch, runs, best) for _ in range(repeats)]
-            show("table --at best, seconds", (wall for wall, _ in times), note="limit 5")
+            show("table --at best, seconds", (wall for wall, _ in times))
             show("processor seconds", (processor for _, processor in times))
 
 

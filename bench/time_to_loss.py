@@ -22,7 +22,7 @@ def report(text: Path, pairs: int) -> None:
         sys.exit("runyard did not reach the target, so its time does not count.")
     show("runyard, seconds", (ours.seconds for ours, _ in results), 1)
     show("plain loop, seconds", (theirs.seconds for _, theirs in results), 1)
-    show("times sooner", (theirs.seconds / ours.seconds for ours, theirs in results), 1, "reach 6, aim 20")
+    show("times sooner", (theirs.seconds / ours.seconds for ours, theirs in results), 1)
 
 
 def _loss(measured: Measured) -> float:

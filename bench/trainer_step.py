@@ -23,16 +23,15 @@ def report(pairs: int, peak_rates: dict[str, float]) -> None:
             pairs,
         )
     speeds = [(_speed(ours), _speed(theirs)) for ours, theirs in results]
-    reach = "reach 2" if precision == "bf16" else "reach 1.1"
     shares = [100 * ours * _OPERATIONS_PER_TOKEN / max(peak_rates.values()) for ours, _ in speeds]
     show("runyard, tokens/s", (ours for ours, _ in speeds), 0)
     show("Hugging Face Trainer, tokens/s", (theirs for _, theirs in speeds), 0)
-    show("runyard / Trainer, speed", (ours / theirs for ours, theirs in speeds), note=reach)
-    show("runyard, % of the peak", shares, 0, "aim 85")
+    show("runyard / Trainer, speed", (ours / theirs for ours, theirs in speeds))
+    show("runyard, % of the peak", shares, 0)
     show("runyard, peak GB", (ours.peak_bytes / 1e9 for ours, _ in results))
     show("Hugging Face Trainer, peak GB", (theirs.peak_bytes / 1e9 for _, theirs in results))
     memory = (ours.peak_bytes / theirs.peak_bytes for ours, theirs in results)
-    show("runyard / Trainer, memory", memory, note="reach 0.75, aim 0.5")
+    show("runyard / Trainer, memory", memory)
 
 
 def _speed(measured: Measured) -> float:

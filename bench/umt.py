@@ -78,7 +78,7 @@ def _report_cache(extent: str, generate: Callable[[bool], object], pairs: int) -
     results = alternate(lambda: _seconds(generate, True), lambda: _seconds(generate, False), pairs)
     show("cached, seconds", (cached for cached, _ in results))
     show("uncached, seconds", (uncached for _, uncached in results))
-    show("cached / uncached, speed", (uncached / cached for cached, uncached in results), note="reach 5")
+    show("cached / uncached, speed", (uncached / cached for cached, uncached in results))
 
 
 def _report_share(trainer: Trainer, steps: int) -> None:

@@ -1,0 +1,52 @@
+site_name: runyard
+theme: {name: readthedocs, highlightjs: false}
+use_directory_urls: false
+strict: true
+validation: {omitted_files: warn, absolute_links: warn, unrecognized_links: warn, anchors: warn}
+nav:
+  - index.md
+  - Start:
+      - install.md
+      - tutorial.md
+      - glossary.md
+      - coming-from.md
+  - Guides:
+      - commands.md
+      - metrics.md
+      - sweeps.md
+      - queue.md
+      - runs.md
+      - ui.md
+      - trackers.md
+      - why.md
+      - watchdog.md
+      - clusters.md
+      - ssh.md
+      - ray.md
+      - containers.md
+      - nodes.md
+      - storage.md
+      - llm.md
+      - classifier.md
+      - training.md
+      - own-recipe.md
+      - distributed.md
+      - gpu.md
+      - tpu.md
+      - five-jobs.md
+      - gpt2.md
+      - optimus.md
+      - umt.md
+      - dalle.md
+      - vilbert.md
+  - Reference:
+      - job-files.md
+      - settings.md
+      - foreign-files.md
+      - data.md
+      - chat-data.md
+      - api.md
+      - performance.md
+  - Internals:
+      - run-folder.md
+      - architecture.md
