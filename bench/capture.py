@@ -19,10 +19,10 @@ x = torch.randn(256, 512)
 inside = 0.0
 if "runyard_capture" in sys.modules:
     from runyard_capture import calls
-    def timed(*arguments, safely=calls.safely):
+    def timed(*arguments, safely=calls.safely, **options):
         global inside
         began = time.perf_counter()
-        result = safely(*arguments)
+        result = safely(*arguments, **options)
         inside += time.perf_counter() - began
         return result
     calls.safely = timed

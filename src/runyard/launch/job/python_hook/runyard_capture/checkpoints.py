@@ -51,9 +51,10 @@ def _start_training() -> str | None:
     """Returns the path of the checkpoint to continue from."""
     count = 0
     command = _command()
-    while os.path.exists(claim := os.path.join(FOLDER, f"training-{rank()}-{command}-{count}")):
+    claim = os.path.join(FOLDER, f"training-{rank()}-{command}-")
+    while os.path.exists(f"{claim}{count}"):
         count += 1
-    os.mkdir(claim)
+    os.mkdir(f"{claim}{count}")
     os.environ[_VARIABLE] = f"{command}#{count}"
     _note()
     found = continued()
