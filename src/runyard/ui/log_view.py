@@ -14,6 +14,7 @@ from runyard.store.tickets import slot_of
 from runyard.ui.log_lines import LineIndex, matching_lines
 from runyard.ui.screen import Row, Screen
 
+_NOT_LOGS = ("failure", "uncaught")  # records of an error, which the log has too
 _ROWS, _FEW_ROWS = 1000, 200  # of a piece
 _MOST_BYTES = 4 << 20  # that are read for a piece
 _LONGEST_LINE = 1 << 18
@@ -28,7 +29,7 @@ def log_files(run: Run) -> dict[str, Path]:
         for rank, path in ranks.items():
             found[f"attempt {attempt.number}" + (f", rank {rank}" if rank else "")] = path
         for path in sorted(attempt.path.glob("[!.]*.txt")):  # hidden files are not checked for links
-            if path not in ranks.values() and not path.name.startswith("failure") and file_stamp(path)[0]:
+            if path not in ranks.values() and not path.name.startswith(_NOT_LOGS) and file_stamp(path)[0]:
                 found[f"attempt {attempt.number}, {path.stem}"] = path
         if (slot := slot_of(attempt)) and file_stamp(slot.output_path)[0]:
             found[f"attempt {attempt.number}, Slurm"] = slot.output_path
