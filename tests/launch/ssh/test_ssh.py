@@ -248,6 +248,14 @@ def test_a_target_that_cannot_be_used_gives_one_message_and_no_run(laptop, setti
     assert not laptop.run_folders()
 
 
+def test_a_package_of_another_version_there_is_named(laptop):
+    old = laptop.there("old/pydantic.py", "VERSION = '1.10'").parent
+    laptop.target(setup=[f"export PYTHONPATH={old}"])
+    message = laptop("run", "--on", "big", "--", "true", code=1).stderr
+    assert "does not fit this runyard" in message and "pydantic" in message and "Traceback" not in message
+    assert not laptop.run_folders()
+
+
 def test_a_job_that_slurm_refuses_is_not_left_queued(laptop):
     laptop.target(partition="none")
     result = laptop("run", "--on", "big", "--detach", "--", "true", code=1)

@@ -59,9 +59,9 @@ def _waiting_for(state: State) -> str:
     if state.status != "queued":
         return ""
     if (news := state.news) is None:
-        if not state.remark:
-            return state.reason
-        return "" if state.remark.startswith("as of") else f"on the other machine: {state.remark}"
+        if state.remark.startswith("as of"):  # which would be news every second
+            return ""
+        return state.reason if state.remark in ("", state.reason) else f"in its queue ({state.remark})"
     return f"for {news.scheduler}, where it is {news.condition()}" if news.is_pending else ""
 
 

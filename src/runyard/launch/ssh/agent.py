@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import shlex
 import shutil
 import sys
 import tempfile
@@ -159,6 +160,9 @@ def main() -> None:
         text = str(error) if isinstance(error, RunyardError) else traceback.format_exc()
         if isinstance(error, OSError):
             text = f"{error.filename or base}: {error.strerror}."
+        elif isinstance(error, ImportError):
+            remedy = shlex.join([sys.executable, "-m", "pip", "install", "-r", f"{source}/requirements.txt"])
+            text = f"{sys.executable} does not fit this runyard: {error}. There, run: {remedy}"
         with contextlib.suppress(OSError, EOFError):
             sys.stderr.flush()
             channel.send(said.Refusal(text, getattr(error, "exit_code", 1)))

@@ -144,7 +144,8 @@ def last_words(said: IO[bytes], most: int = 3) -> str:
 
 def _sockets() -> Path:
     """A socket's path must be short, so it cannot be below the home or macOS's TMPDIR."""
-    folder = Path(os.environ.get("XDG_RUNTIME_DIR") or "/tmp", f"runyard-ssh-{os.getuid()}")
+    own = os.environ.get("XDG_RUNTIME_DIR", "")
+    folder = Path(own if os.access(own, os.W_OK) else "/tmp", f"runyard-ssh-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
     status = folder.lstat()
     if status.st_uid != os.getuid() or not stat.S_ISDIR(status.st_mode) or status.st_mode & 0o077:
