@@ -223,3 +223,8 @@ def test_memory_does_not_grow_with_the_log():
         gc.collect()
         sizes.append(sys.getallocatedblocks())
     assert sizes[1] - sizes[0] < 1000
+
+
+@pytest.mark.parametrize("advice", ["Set the variable FULL_ERROR=1 for more.", "To debug, try SYNC_LAUNCH=1"])
+def test_advice_to_set_a_variable_is_no_metric(advice):
+    assert read(f"step=1 loss=2.0\n{advice}") == {1: {"loss": 2.0}}

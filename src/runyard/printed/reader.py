@@ -24,6 +24,10 @@ _SPLIT_HEADING = re.compile(
     r"(?: (?:set|results?|metrics|phase|error|scores))*\W*$",
     re.IGNORECASE,
 )
+# Advice in an error message, as in `consider passing CUDA_LAUNCH_BLOCKING=1`.
+_ADVICE = re.compile(
+    r"\b(?:[Ss]et|setting|[Ee]xport|passing|variable|with|[Tt]ry|[Uu]se) `?[A-Z\d]+_[A-Z\d_]+="
+)
 _MOST_NAMES = 1000
 
 
@@ -102,6 +106,8 @@ class Reader:
             self._echoes.note(line)
 
     def _read_numbers(self, line: str) -> None:
+        if "_" in line and _ADVICE.search(line):
+            return
         report = report_in(line)
         if line.endswith(",") and len(report.values) == 1:  # a field of a printed object
             report.is_explicit = False
