@@ -38,7 +38,8 @@ def test_settings_flags_and_the_recipe_interface_load_without_torch():
 
 
 def test_packages_load_without_torch():
-    assert not HEAVY & loaded_by(modules("**/__init__.py"))
+    # The job's hook is no part of the package: a job's own Python loads it by its path.
+    assert not HEAVY & loaded_by([name for name in modules("**/__init__.py") if "python_hook" not in name])
 
 
 def test_no_commands_module_loads_torch():
