@@ -1,5 +1,6 @@
 """A pack: runs and sweeps, with checkpoints, outputs and code, in one tar file, to continue elsewhere."""
 
+import importlib
 import io
 import os
 import shutil
@@ -95,7 +96,7 @@ def unpack(source: Path, home: Home) -> tuple[list[Run], list[Sweep]]:
             sweeps = [Sweep(folder, number) for number in index.sweeps]
             for sweep in sweeps:
                 sweep.record()
-        except (tarfile.TarError, EOFError, DamagedRecord, msgspec.DecodeError) as error:
+        except (_filtering_tarfile().TarError, EOFError, DamagedRecord, msgspec.DecodeError) as error:
             reason = str(error).splitlines()[0].replace(f"{scratch}/", "").rstrip(":.")
             raise UserError(f"{source} is not a whole runyard pack: {reason}.") from None
         readers = readers_of(source, folder)
@@ -171,8 +172,13 @@ def _data_files(path: Path) -> list[Path]:
     return [file for match in matches for file in (match, *walk_files(match)) if file.is_file()]
 
 
+def _filtering_tarfile() -> Any:
+    """`tarfile` has extraction filters from Python 3.11.4 on, and Debian 12 has 3.11.2."""
+    return tarfile if hasattr(tarfile, "data_filter") else importlib.import_module("backports.tarfile")
+
+
 def _extract(source: Path, folder: Path) -> _Index:
-    with tarfile.open(source) as archive:
+    with _filtering_tarfile().open(source) as archive:
         first = archive.next()
         if first is None or first.name != _INDEX or (content := archive.extractfile(first)) is None:
             raise DamagedRecord(f"it has no {_INDEX}")

@@ -372,3 +372,12 @@ def test_an_edit_of_the_runs_copy_never_runs_as_the_recorded_code(runyard, resum
     assert "print('mended')" in [path.read_text() for path in runyard.home.rglob("t.py")]
     shutil.copy(runyard.write("mended.py", "print('mended')"), script)
     assert runyard("resume", "1", "--code", "current").stdout.endswith("mended\n")
+
+
+def test_an_ordinary_user_imports_a_pack_with_the_systems_python(as_nobody):
+    as_nobody("run", "--", "sh", "-c", "echo w > w.pt")
+    as_nobody("pack", 1, "-o", "run.tar")
+    as_nobody("import", "run.tar")
+    assert written(as_nobody, 2) == {"w.pt": b"w\n"}
+    as_nobody.write("cut.tar", "not an archive")
+    assert "is not a whole runyard pack" in as_nobody("import", "cut.tar", code=2).stderr
