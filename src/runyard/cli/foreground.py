@@ -16,6 +16,7 @@ from runyard.cli.ranking import print_ranking
 from runyard.launch.backend.interface import Listener
 from runyard.launch.submit.submission import Submission
 from runyard.store.query.describe import describe_run
+from runyard.store.query.results import by_interest
 from runyard.store.records import DamagedRecord
 from runyard.store.run import Run
 from runyard.store.status import SETTLED, Summary, summarize, summarize_all
@@ -107,6 +108,8 @@ def ending(summary: Summary, metric: str | None = None) -> str:
     names = [name for name in summary.metrics if name == metric or (metric is None and name != "step")]
     if summary.record.job.recipe and metric is None:
         names = [name for name in names if name.endswith("/loss")]
+    else:
+        names = by_interest(names)
     results = " ".join(
         f"{visible(name)}={cell(summary.metrics[name]) or 'nan'}" for name in names[:_HEADLINE_METRICS]
     )

@@ -10,10 +10,12 @@ import sys
 import pytest
 
 from runyard.base.errors import UserError
+from runyard.cli.foreground import ending
 from runyard.store.evaluations import Evaluation, store_evaluations
 from runyard.store.metrics import SCRAPED, MetricsWriter, history
 from runyard.store.query.best_step import values_at_best
 from runyard.store.sources import Declaration, declare
+from runyard.store.status import summarize
 
 # Student's sleep data (1908): each of ten patients under two drugs.
 SLEEP = {
@@ -227,3 +229,10 @@ def test_listings_and_plain_tables_import_neither_scipy_nor_numpy():
         "import sys, runyard.cli.ls, runyard.cli.table; sys.exit(bool({'scipy', 'numpy'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_results_come_before_timings_and_gauges_where_only_a_few_metrics_are_shown(lab):
+    row = {"epoch": 3, "lr": 5, "ms/batch": 9, "step_time": 2, "loss": 8, "valid/loss": 6, "time_loss": 1}
+    run = lab.add({}, [{**row, "test/loss": 7}]).run
+    assert lab.cells()[0][-6:-2] == ["valid/loss", "loss", "time_loss", "test/loss"]
+    assert ending(summarize(run)).endswith(": valid/loss=6 loss=8 time_loss=1 test/loss=7")

@@ -30,6 +30,7 @@ _USUAL_METRICS = (
     "train/loss",
 )
 _GAUGES = {"lr", "grad_norm", "tokens_per_s", "tokens", "epoch", "seconds", "loss_scale", "skipped_updates"}
+_TIMING_WORDS = {"time", "runtime", "elapsed", "eta", "ms", "sec", "second", "seconds", "speed", "fps", "sps"}
 _LOSSES = {("loss",), ("total", "loss"), ("loss", "epoch")}
 ENDS: dict[Goal, str] = {"minimize": "lowest", "maximize": "highest"}
 
@@ -219,12 +220,16 @@ def check_metrics(asked: Iterable[str], known: Sequence[str]) -> None:
 
 
 def by_interest(names: Iterable[str]) -> list[str]:
-    """Each name once: the usual measures of quality first, and the trainer's gauges last."""
+    """Each name once: the usual measures of quality first, and timings and the trainer's gauges last."""
     places = {
         **dict.fromkeys(_GAUGES, 1),
         **{name: at - len(_USUAL_METRICS) for at, name in enumerate(_USUAL_METRICS)},
     }
-    return sorted(dict.fromkeys(names), key=lambda name: places.get(name, 0))
+    return sorted(dict.fromkeys(names), key=lambda name: places.get(name, int(_is_timing(name))))
+
+
+def _is_timing(name: str) -> bool:
+    return not _TIMING_WORDS.isdisjoint(measure_of(name)) and goal_of_name(name) is None
 
 
 def metric_names(summaries: Sequence[Summary]) -> list[str]:
