@@ -56,3 +56,13 @@ def test_a_recipes_job_file_has_its_whole_config(runyard, tmp_path):
     runyard("restore", 1, tmp_path / "again")
     (job,) = runyard.json("plan", tmp_path / "again/job.yaml")
     assert job["config"] == runyard.json("show", 1)["config"]
+
+
+@pytest.mark.slow
+def test_a_neighbour_that_the_command_names_is_said_to_be_missing(runyard, tmp_path):
+    runyard.write("own.txt", "a")
+    runyard.write("../datasets/few.txt", "b")
+    runyard("run", "--", "cat", "own.txt", "../datasets/few.txt", "/dev/null")
+    note = "outside its project, which are not here: ../datasets/few.txt\n"
+    assert note in runyard("restore", 1, tmp_path / "again").stderr
+    assert note in (tmp_path / "again/run.sh").read_text()

@@ -13,11 +13,12 @@ from runyard.base.files import remove_tree, temporary_name
 from runyard.base.readers import readers_of, restrict
 from runyard.base.reflinks import clone_or_copy
 from runyard.launch.job.needed_files import ReferencedFiles, files_of_needs
+from runyard.launch.project.fingerprints import named_paths
 from runyard.spec.file_references import Reference, in_command, in_settings
 from runyard.spec.job import Job
 from runyard.spec.job_file import draft_of
 from runyard.spec.secrets import MARKER, marker
-from runyard.spec.template import FIELD, command_of, env_of
+from runyard.spec.template import FIELD, command_of, env_of, words_of
 from runyard.spec.yaml_writer import dump_yaml
 from runyard.store.home import Home
 from runyard.store.records import Environment, RunRecord
@@ -118,10 +119,21 @@ class _Restorer:
         if absent:
             listed = ", ".join(absent[:10]) + ", ..." * (len(absent) > 10)
             self._notes.append(f"The record leaves out data. Put what the job reads into code/: {listed}")
+        if outside := self._named_outside(Path(self._code.root)):
+            self._notes.append(
+                f"It names paths outside its project, which are not here: {', '.join(outside)}"
+            )
         if self._code.snapshot is None:
             self._notes.append("It ran in place, so only its source and tracked files were recorded.")
         if snapshot.secret:
             self._notes.append(f"Take the secret out before you pass this on: {', '.join(snapshot.secret)}")
+
+    def _named_outside(self, root: Path) -> list[str]:
+        """Those that the command spells as relative paths, which lead elsewhere from the new folder."""
+        said = " ".join([*words_of(command_of(self._job)), *env_of(self._job).values()])
+        outside = [path for path in map(Path, named_paths(self._job)) if not path.is_relative_to(root)]
+        spelled = [os.path.relpath(path, self._job.directory) for path in outside if path not in root.parents]
+        return [path for path in spelled if path in said]
 
     def _write_other_runs_files(self) -> None:
         if self._code is None:
