@@ -70,6 +70,7 @@ def test_what_was_typed_outlasts_a_poll_and_a_diff_tells_values_apart(home, page
     expect(page.locator(".differences tr", has_text=re.compile("^command"))).to_contain_text(
         "sh trial.sh 1 1 1"
     )
+    expect(page.locator(".differences .group", has_text="data")).to_contain_text("not compared")
     page.get_by_label("First run").fill("11")
     page.get_by_label("Second run").fill("12")
     after_a_poll(page)

@@ -7,7 +7,7 @@ from runyard.cli.completion import complete_runs
 from runyard.cli.output import cell, format_table, json_option, print_json, visible
 from runyard.spec.values import as_text
 from runyard.store.home import Home
-from runyard.store.query.diff import code_patch, differences
+from runyard.store.query.diff import code_patch, differences, differing_commands, is_data_unknown
 from runyard.store.status import summarize
 
 _PATCH_LINES = 200
@@ -33,15 +33,25 @@ def diff(first: str, second: str | None, full: bool, as_json: bool) -> None:
     if as_json:
         print_json(found)
         return
+    commands = differing_commands(*pair, found["settings"])
+    unchanged = {"data": "not compared without `inputs`"} if is_data_unknown(*pair) else {}
     rows = []
     for section, pairs in found.items():
         shown = cell if section == "results" else lambda value: visible(as_text(value))
-        rows += [[section if pairs else f"{section}: the same", "", ""]]
+        rows += [[section if pairs else f"{section}: {unchanged.get(section, 'the same')}", "", ""]]
         rows += [
             [f"  {visible(key)}", *("-" if value is None else shown(value) for value in values)]
             for key, values in pairs.items()
+            if section != "settings" or key not in commands
         ]
-    print(format_table(["", *(f"run {summary.run.id}" for summary in pair)], rows))
+    lines = format_table(["", *(f"run {summary.run.id}" for summary in pair)], rows).split("\n")
+    # Commands are too long for columns, so they get lines of their own, below the heading of the settings.
+    lines[2:2] = [
+        f"  command of run {summary.run.id}: {visible(command or '-')}"
+        for both in commands.values()
+        for summary, command in zip(pair, both, strict=True)
+    ]
+    print(*lines, sep="\n")
     if patch := code_patch(*pair):
         print(
             "", *(visible(line.expandtabs()) for line in (patch if full else patch[:_PATCH_LINES])), sep="\n"

@@ -1,15 +1,19 @@
 """One run, and the differences of two, as data for the page and for reports."""
 
-import shlex
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from runyard.spec.template import command_of
 from runyard.spec.values import flatten
 from runyard.store.query.describe import describe_fully, settings_of, varying_keys
-from runyard.store.query.diff import changed_files, code_patch, differences
+from runyard.store.query.diff import (
+    changed_files,
+    code_patch,
+    differences,
+    differing_commands,
+    is_data_unknown,
+)
 from runyard.store.query.results import headline_metrics, verdict
 from runyard.store.records import DamagedRecord
 from runyard.store.snapshots import Snapshots
@@ -47,6 +51,7 @@ def diff_view(first: Summary, second: Summary) -> dict[str, Any]:
     return {
         "runs": [_brief(first), _brief(second)],
         "sections": _differences(first, second),
+        "unknown": ["data"] if is_data_unknown(first, second) else [],
         "patch": patch[:_MOST_PATCH_LINES],
         "patch_left_out": max(0, len(patch) - _MOST_PATCH_LINES),
         "live": first.state.status in LIVE or second.state.status in LIVE,
@@ -56,10 +61,7 @@ def diff_view(first: Summary, second: Summary) -> dict[str, Any]:
 def _differences(*pair: Summary) -> dict[str, dict[str, Any]]:
     """With the commands as they ran, and NaN apart from a metric that is absent."""
     sections: dict[str, dict[str, Any]] = dict(differences(*pair))
-    key = "job.command" if "job.command" in sections["settings"] else "command"
-    if key in sections["settings"] and pair[0].record.job.command != pair[1].record.job.command:
-        commands = [command_of(summary.record.job) for summary in pair]
-        sections["settings"][key] = [shlex.join(one) if isinstance(one, list) else one for one in commands]
+    sections["settings"] |= differing_commands(pair[0], pair[1], sections["settings"])
     for name in {**pair[0].metrics, **pair[1].metrics}:
         values = [_metric_cell(summary, name) for summary in pair]
         if values[0] != values[1]:

@@ -1,6 +1,7 @@
 """How two runs differ: in settings, code, data, environment and results."""
 
 import difflib
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import msgspec
 
 from runyard.spec.secret_files import redact
+from runyard.spec.template import command_of
 from runyard.spec.values import flatten
 from runyard.store.privacy import secret_check
 from runyard.store.query.reported import reported_of
@@ -37,6 +39,22 @@ def differences(first: Summary, second: Summary) -> dict[str, Pairs]:
         path: (a and a[:12], b and b[:12]) for path, (a, b) in changed_files(first, second).items()
     }
     return found
+
+
+def differing_commands(first: Summary, second: Summary, settings: Pairs) -> Pairs:
+    """The entry of `settings` for the commands, if it has one, with each as it ran and not as a template."""
+    key = "job.command" if "job.command" in settings else "command"
+    if key not in settings or first.record.job.command == second.record.job.command:
+        return {}
+    commands = (command_of(summary.record.job) for summary in (first, second))
+    old, new = (shlex.join(one) if isinstance(one, list) else one for one in commands)
+    return {key: (old, new)}
+
+
+def is_data_unknown(first: Summary, second: Summary) -> bool:
+    """A command's data is recorded only through `inputs`, so without them it cannot be called the same."""
+    jobs = (summary.record.job for summary in (first, second))
+    return any(job.command is not None and job.recipe is None and job.inputs is None for job in jobs)
 
 
 def changed_files(first: Summary, second: Summary) -> Pairs:

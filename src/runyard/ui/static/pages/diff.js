@@ -57,7 +57,7 @@ function chooser(query, runs) {
   );
 }
 
-function differences({ runs, sections }) {
+function differences({ runs, sections, unknown }) {
   const headings = [
     h("td"),
     runs.map((run) =>
@@ -80,7 +80,7 @@ function differences({ runs, sections }) {
           "th",
           { colspan: 3, scope: "rowgroup" },
           name,
-          !pairs.length && h("span", { class: "muted" }, "the same"),
+          !pairs.length && h("span", { class: "muted" }, unknown.includes(name) ? "not compared" : "the same"),
         ),
       ),
       pairs.map(([key, values]) => h("tr", {}, h("th", { scope: "row" }, key), cells(values))),
