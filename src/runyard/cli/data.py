@@ -19,11 +19,13 @@ _sources = click.argument("sources", nargs=-1, required=True, metavar="SOURCE...
 _field = click.option(
     "--field", default="text", show_default=True, help="The column or JSON field with the text."
 )
-_encoding = click.option("--encoding", default="utf-8", show_default=True, help="Of text, CSV and JSON.")
+_encoding = click.option(
+    "--encoding", default="utf-8", show_default=True, help="The encoding of text, CSV and JSON files."
+)
 _dtype = click.option(
     "--dtype",
     type=click.Choice(["uint16", "uint32", "int32", "int64"]),
-    help="Of the ids in a .bin or .npy file without a header.",
+    help="The type of the ids in a .bin or .npy file without a header.",
 )
 
 
@@ -124,13 +126,21 @@ def inspect(
 
 @data.command(cls=JobCommand, short_help="Show what a job would train on.")
 @takes_a_plan
-@click.option("--count", "-n", "most", default=3, show_default=True, type=click.IntRange(0), help="Samples.")
+@click.option(
+    "--count",
+    "-n",
+    "most",
+    default=3,
+    show_default=True,
+    type=click.IntRange(0),
+    help="How many samples to show.",
+)
 @click.option("--split", default="train", show_default=True, type=click.Choice(["train", "valid", "test"]))
 @json_option
 def preview(made: "Plan", _target: Target, most: int, split: str, as_json: bool) -> None:
     """Read a recipe's data here as `run` would with the same arguments, and show its first samples.
 
-    In a conversation, the trained tokens stand between ⟦ and ⟧. Of a sweep, the first job is read.
+    In a conversation, the tokens that are trained on are between ⟦ and ⟧. A sweep's first job is read.
     """
     from runyard.launch.job.prepare import needs_code, with_starting_run
     from runyard.launch.job.worker import call_worker

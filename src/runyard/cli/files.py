@@ -18,7 +18,9 @@ _NAMED_AT_THE_END = 3
 
 @click.command()
 @click.argument("reference", metavar="RUN", shell_complete=complete_runs)
-@click.option("--attempt", type=click.IntRange(min=1), help="An earlier attempt's, if the run started over.")
+@click.option(
+    "--attempt", type=click.IntRange(min=1), help="List an earlier attempt's files, if the run started over."
+)
 @json_option
 def files(reference: str, attempt: int | None, as_json: bool) -> None:
     """List the files that a run wrote, and where they are.

@@ -107,8 +107,8 @@ def _check_removable(run: Run) -> None:
 def gc(references: tuple[str, ...], dry_run: bool, all_checkpoints: bool, as_json: bool) -> None:
     """Free space. Records, logs, metrics, outputs and live runs are left alone.
 
-    Removes each run's checkpoints but the last and the best, and the unchanged code in its working folder.
-    With no RUN, also the snapshots of removed runs, and cached downloads and prepared data.
+    It removes all checkpoints except each run's last and best, and the unchanged code in working folders.
+    With no RUN, it also removes the snapshots of removed runs, and cached downloads and prepared data.
     """
     home = Home.find()
     if all_checkpoints and not references:

@@ -30,7 +30,7 @@ _TAIL_BYTES_A_LINE = 2000
     "-r",
     default="0",
     metavar="N|all",
-    help="Whose log, if there are several processes; by default rank 0's.",
+    help="Print this rank's log; the default is rank 0.",
 )
 def logs(reference: str, follow: bool, lines: int | None, rank: str) -> None:
     """Print what a run has printed, over all its attempts."""

@@ -24,13 +24,13 @@ _MOST_SETTINGS, _MOST_METRICS, _LONGEST_CELL = 4, 3, 40
 @click.command()
 @selects_runs
 @click.option("--sort", metavar="KEY", help="Order by a metric or a setting, lowest first.")
-@click.option("--reverse", "-r", is_flag=True, help="Highest, or newest, first.")
+@click.option("--reverse", "-r", is_flag=True, help="Put the highest or the newest first.")
 @click.option(
     "--limit",
     "-n",
     type=click.IntRange(min=1),
     metavar="N",
-    help="Only the newest N; when sorted or reversed, the first N.",
+    help="Show only the newest N runs, or the first N if sorted or reversed.",
 )
 @click.option(
     "--column",

@@ -90,7 +90,7 @@ class _LazyGroup(click.Group):
 )
 @click.version_option(VERSION, prog_name="runyard")
 def runyard() -> None:
-    """From one job file to a result. To begin:
+    """Run, record, resume and compare machine-learning experiments. To begin:
 
     \b
       runyard run gpt2-tiny data.train=book.txt

@@ -16,8 +16,8 @@ from runyard.store.remote_homes import remote_homes
 def pull(reference: str | None, paths: tuple[str, ...]) -> None:
     """Fetch the files and checkpoints of runs that are on another machine into their folders here.
 
-    PATH is a file, a folder or a glob, as the job named it, and where each file now is gets printed.
-    With no RUN, it signs in to each machine that has live runs, and fetches only their news.
+    PATH is a file, a folder or a glob, as the job named it, and each file's new place is printed.
+    With no RUN, it signs in to each machine that has live runs, and only updates their records.
 
     \b
       runyard pull last out/best.pt

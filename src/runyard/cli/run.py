@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from runyard.store.run import Run
 
 _detach_option = click.option(
-    "--detach", "-d", is_flag=True, help="Return at once; the runs go on without this terminal."
+    "--detach", "-d", is_flag=True, help="Return at once; the runs continue without this terminal."
 )
 _code_option = click.option(
     "--code",
@@ -124,12 +124,12 @@ def resume(
 ) -> int:
     """Continue runs, or finish or enlarge a sweep.
 
-    A recipe goes on from its last checkpoint, to the same bits as an unbroken run. A command goes on
-    as `resume:` in its job file says. Without that, Trainer and Lightning go on from their checkpoints,
-    and any other starts over. KEY=VALUE may change resources, the micro-batch
-    or the parallel layout, or make the run longer; to change what it computes, use `fork`.
+    A recipe continues from its last checkpoint, with exactly the result of an uninterrupted run. A command
+    continues as `resume:` in its job file says. Without that key, Trainer and Lightning scripts continue
+    from their checkpoints, and any other command starts over.
 
-    RUN may also be a run's train.model_dir, such as gs://bucket/run0.
+    KEY=VALUE may change resources, the micro-batch or the parallel layout, or make the run longer; to change
+    what it computes, use `fork`. RUN may also be a run's train.model_dir, such as gs://bucket/run0.
     """
     from runyard.cli.foreground import carry_out
     from runyard.cli.piped_input import refuse_piped_input
@@ -170,9 +170,9 @@ class _ForkCommand(JobCommand):
 
 @click.command(cls=_ForkCommand)
 @click.argument("words", nargs=-1, shell_complete=complete_runs)
-@click.option("--at", metavar="STEP", help="Go on from a recipe's checkpoint: a step, last or best.")
+@click.option("--at", metavar="STEP", help="Continue from a recipe's checkpoint: a step, last or best.")
 @click.option(
-    "--sweep", "sweeps", multiple=True, metavar="KEY=A,B", help="A fork for each value. May be repeated."
+    "--sweep", "sweeps", multiple=True, metavar="KEY=A,B", help="Make a fork for each value. May be repeated."
 )
 @click.option("--with-files", is_flag=True, help="Start among copies of the files that a command wrote.")
 @_code_option
@@ -189,7 +189,7 @@ def fork(
     detach: bool,
     as_json: bool,
 ) -> int:
-    """Start a new run with another's settings and code, afresh or from one of its checkpoints.
+    """Start a new run with another run's settings and code, from the beginning or from a checkpoint.
 
     \b
       runyard fork 29 lr=1e-4

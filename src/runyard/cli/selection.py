@@ -70,7 +70,7 @@ def takes_values(function: Callable[..., Any]) -> Callable[..., Any]:
         multiple=True,
         metavar="METRIC=max|min",
         callback=lambda _context, _option, words: read_goals(words),
-        help="Which end of a metric is best, where its name does not say.",
+        help="Whether a metric is best when highest or lowest, if its name does not say.",
     )(function)
     return click.option(
         "--at",
@@ -98,7 +98,7 @@ def selects_runs(function: Callable[..., Any]) -> Callable[..., Any]:
         "conditions",
         multiple=True,
         metavar="CONDITION",
-        help="Only runs that meet this, such as optim.lr=3e-4 or 'valid/loss<2'.",
+        help="Only runs that meet this condition, such as optim.lr=3e-4 or 'valid/loss<2'.",
     )
     @takes_values
     @functools.wraps(function)

@@ -16,8 +16,8 @@ from runyard.train.config import RecipeConfig
 _INTRODUCTION = """\
 # Settings
 
-`runyard settings --markdown` writes this page from the settings' classes, and `runyard settings RECIPE`
-prints one recipe's. An example such as `gpt2-tiny` has values of its own, which `runyard plan` shows.
+`runyard settings --markdown` writes this page, and `runyard settings RECIPE` prints one recipe's settings.
+An example such as `gpt2-tiny` has values of its own, which `runyard plan` shows.
 
 For completion in an editor that uses the YAML language server, run
 `runyard settings --schema > runyard.schema.json` and start the job file with
@@ -31,7 +31,7 @@ For completion in an editor that uses the YAML language server, run
 def settings(recipe: str | None, schema: bool, markdown: bool) -> None:
     """List a recipe's settings with their defaults and meanings. With no RECIPE, the job file's keys.
 
-    The built-in recipes are gpt2, optimus, umt, dalle, image_tokenizer and vilbert.
+    The built-in recipes are llm, classifier, gpt2, optimus, umt, dalle, image_tokenizer and vilbert.
     """
     names = [recipe] if recipe else list(recipes.BUILT_IN)
     classes = {
@@ -45,12 +45,21 @@ def settings(recipe: str | None, schema: bool, markdown: bool) -> None:
         print(_INTRODUCTION, _section("Job file", settings_of(JobFile)), sep="\n\n", end="\n\n")
         print(_section("Every recipe", shared))
         for name, kind in classes.items():
-            print("\n" + _section(name, [setting for setting in settings_of(kind) if setting not in shared]))
+            print("\n" + _recipe_section(name, settings_of(kind), shared))
     else:
         width = min(shutil.get_terminal_size().columns, 110)
         for setting in settings_of(classes[recipe] if recipe else JobFile):
             print(f"{setting.key} = {_written(setting.default)}   ({setting.takes.replace('`', '')})")
             print(textwrap.indent(textwrap.fill(setting.meaning, width - 4), "    "))
+
+
+def _recipe_section(name: str, listed: list[Setting], shared: list[Setting]) -> str:
+    """A shared setting that only has another default is named with that default, and not explained again."""
+    explained = {(setting.key, setting.takes, setting.meaning) for setting in shared}
+    own = [setting for setting in listed if (setting.key, setting.takes, setting.meaning) not in explained]
+    changed = [setting for setting in listed if setting not in shared and setting not in own]
+    defaults = ", ".join(f"`{setting.key}={_written(setting.default)}`" for setting in changed)
+    return _section(name, own) + (f"\n\nThis recipe has other defaults: {defaults}." if changed else "")
 
 
 def _section(title: str, listed: list[Setting]) -> str:

@@ -71,14 +71,17 @@ def show(reference: str, at: str | None, goals: dict[str, Goal], as_json: bool) 
 @click.argument("names", metavar="[METRIC]...", nargs=-1)
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @click.option(
-    "--attempt", type=int, metavar="N", help="All that this attempt reported, even if it no longer counts."
+    "--attempt",
+    type=int,
+    metavar="N",
+    help="Print this attempt's rows, even those that a later one replaced.",
 )
 @click.option(
     "--pattern",
     "patterns",
     multiple=True,
     metavar="REGEX",
-    help="Read the ended run's log again by this pattern, and store that in place of what was read from it.",
+    help="Read a finished run's log again with this pattern, and replace the metrics from that log.",
 )
 @click.option("--sources", is_flag=True, help="Say where each metric came from, in place of its values.")
 @json_option

@@ -17,7 +17,10 @@ from runyard.store.query.table_text import Format, describe_table, table_text
     "--metric", "-m", "metrics", multiple=True, metavar="NAME", help="Report this metric. May be repeated."
 )
 @click.option(
-    "--by", multiple=True, metavar="KEY", help="Group by this setting; by default, all that differ but seeds."
+    "--by",
+    multiple=True,
+    metavar="KEY",
+    help="Group by this setting. By default, every setting that differs is used, except seeds.",
 )
 @click.option("--pivot", metavar="KEY", help="Make a column of each value of this setting.")
 @click.option(

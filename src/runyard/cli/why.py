@@ -31,7 +31,7 @@ def _complete(context: click.Context, parameter: click.Parameter, typed: str) ->
 def why(references: tuple[str, ...], as_json: bool) -> None:
     """Give the cause, evidence and remedy for a run that did not succeed.
 
-    Or read the logs of one job from anywhere: NCCL, Gloo, PyTorch, Horovod or Open MPI. They may be of any
+    It also reads one job's logs from elsewhere: NCCL, Gloo, PyTorch, Horovod or Open MPI. They may be of any
     size, and gzipped; `-` is standard input.
     """
     diagnosis = _diagnose(references or ("last",))
