@@ -1,4 +1,9 @@
-"""Why a run ended as it did, from its records first and its logs second."""
+"""Why a run ended as it did, from its records first and its logs second.
+
+An earlier NaN, lack of memory or handled exception is at most a note. A log shows a handled exception just as
+it does a fatal one, so a job's Python notes which one ended it. After a bare SIGKILL, memory is only named as
+likely.
+"""
 
 import os
 import re

@@ -1,4 +1,11 @@
-"""Weighs what a job's logs show: the first failure, not its echoes, nor what the job got past."""
+"""Weighs what a job's logs show: the first failure, not its echoes, nor what the job got past.
+
+Timeouts and closed connections become notes when the log holds another failure. So does a warning of NCCL's
+set-up once the set-up has finished, and a stall, an exception or a lack of memory that lines of training
+follow. A log that stops proves nothing, since output may be cut or buffered: a firewall, a wrong RDMA adapter
+or PCI ACS that shows only as silence is no finding. Different subnets may be routed, so they are a note until
+a connection fails.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,4 +1,7 @@
-"""Finds the lines that matter in a log of any size, in bounded memory."""
+"""Finds the lines that matter in a log of any size, in bounded memory.
+
+A log may be gzipped, coloured, in UTF-16 with a byte-order mark, or prefixed by its launcher.
+"""
 
 import contextlib
 import gzip

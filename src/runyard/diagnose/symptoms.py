@@ -1,4 +1,8 @@
-"""How NCCL, Gloo, PyTorch, Horovod, Open MPI, Slurm and the system word each fault."""
+"""How NCCL, Gloo, PyTorch, Horovod, Open MPI, Slurm and the system word each fault.
+
+The wordings were checked against the sources of NCCL, Gloo, Horovod and Open MPI 4.1, and against PyTorch
+2.13.
+"""
 
 import re
 from dataclasses import dataclass

@@ -1,4 +1,9 @@
-"""Turns printed lines into rows of metrics. It leaves out whatever is in doubt."""
+"""Turns printed lines into rows of metrics. It leaves out whatever is in doubt.
+
+A line counts if it has a counter, a usual name for a result, or nothing but `name=value`. Echoed settings,
+printed models, warnings, tracebacks and lines about saving do not. Counters that begin again with each epoch
+are made to run on.
+"""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,9 @@
-"""Who may read a run, and which of its files hold a secret."""
+"""Who may read a run, and which of its files hold a secret.
+
+Only the owner may read the files of a job that has a secret in its code or settings, or a file of up to 16 MB
+that a job wrote a secret to. A recorded file or a cache is as private as its original, counting the folders
+above it, and a pack or a report is as private as the most private thing in it.
+"""
 
 import contextlib
 import functools

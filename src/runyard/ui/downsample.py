@@ -1,4 +1,7 @@
-"""Makes a long curve short enough to draw. Every `x` is in rising order, and every `y` finite."""
+"""Makes a long curve short enough to draw. Every `x` is in rising order, and every `y` finite.
+
+The lowest and highest point of each slice are kept, so that spikes stay.
+"""
 
 import itertools
 

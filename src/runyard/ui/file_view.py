@@ -1,4 +1,8 @@
-"""The files that a run wrote. None is served that holds a secret or lies outside the run."""
+"""The files that a run wrote. None is served that holds a secret or lies outside the run.
+
+A download starts only once the whole file has been searched for secrets. The page shows pictures of up to 32
+MiB, and the first 200 kB of a text.
+"""
 
 import functools
 import os

@@ -1,4 +1,8 @@
-"""Who may see the page: someone with its token, who came by a loopback name."""
+"""Who may see the page: someone with its token, who came by a loopback name.
+
+The token is new at each start, and moves from the address to a cookie. Only GET is answered, and a content
+security policy allows only the page's own script.
+"""
 
 import secrets
 import urllib.parse

@@ -1,4 +1,8 @@
-"""A home as the page reads it: what has been read is kept, and shared among the server's threads."""
+"""A home as the page reads it: what has been read is kept, and shared among the server's threads.
+
+An ended run is read once, and after that only its folder's stamp is checked. Of metrics only the new bytes
+are read, and up to 20 million points stay in memory.
+"""
 
 import contextlib
 import copy

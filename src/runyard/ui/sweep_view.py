@@ -1,4 +1,7 @@
-"""Sweeps as data for the page and for reports."""
+"""Sweeps as data for the page and for reports.
+
+A heat map needs two swept parameters with up to 30 values each. A cell is the best over any other parameters.
+"""
 
 import contextlib
 from collections import Counter

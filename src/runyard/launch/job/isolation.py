@@ -1,4 +1,11 @@
-"""Keeps what a job writes through relative paths from the originals, by the best means at hand."""
+"""Keeps what a job writes through relative paths from the originals, by the best means at hand.
+
+`overlay` needs one node and a home on a local disk, so NFS, several nodes and containers get `links`. There
+any program may replace or delete a left-out file, and past 2,000 entries a folder is read-only as a whole.
+Under `landlock`, absolute paths into a neighbour are read-only unless the command names it. Under `copies`,
+`.git` is absent and a virtual environment is shared. Links with absolute targets are found among the first
+200,000 entries of data and 2,000 of neighbours; a later one acts as an absolute path.
+"""
 
 import contextlib
 import marshal

@@ -3,6 +3,10 @@
 `set -eo pipefail` does most of it. It blames a writer whose reader closed early, reaches into sourced files,
 and overlooks the left of `&&` and background jobs, so those places get calls of the functions below.
 The calls go within the lines, which keeps the line numbers of the shell's messages.
+
+The shell may stand behind a wrapper such as `env`, `timeout` or `conda run`. A writer is excused if it dies
+of SIGPIPE or of Python's uncaught BrokenPipeError, which `python -I` and `-E` hide. A text that uses `wait
+PID` checks its jobs itself. Where `sh` has no `pipefail`, bash runs a text that has a pipe.
 """
 
 import os

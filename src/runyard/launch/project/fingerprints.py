@@ -1,4 +1,8 @@
-"""The paths that a job names, and fingerprints of the inputs that it declares."""
+"""The paths that a job names, and fingerprints of the inputs that it declares.
+
+An input is read whole at the first submission and after any of its files is written to; otherwise it is only
+listed. An entry that matches nothing is refused, unless a need or another machine may supply it.
+"""
 
 import functools
 import glob

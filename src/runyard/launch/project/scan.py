@@ -1,4 +1,9 @@
-"""Decides which of a project's files are code to keep, and which are data to leave where they are."""
+"""Decides which of a project's files are code to keep, and which are data to leave where they are.
+
+Of the ignored files, small ones are kept, but never hidden files, logs or folders of over 100 entries. Of a
+large folder, the source code is kept, and the smallest files beside it. In a user's home folder, only the
+source files and packages at its top are code, and the folder of a script that the command names.
+"""
 
 import collections
 import contextlib

@@ -1,4 +1,7 @@
-"""A run's working folder: a copy of the snapshot, what is attached to it, and all that the job writes."""
+"""A run's working folder: a copy of the snapshot, what is attached to it, and all that the job writes.
+
+An edit to the run's copy of its code is set aside in `edited/` when the run resumes.
+"""
 
 import contextlib
 import functools

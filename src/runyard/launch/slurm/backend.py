@@ -1,4 +1,8 @@
-"""Submits runs to Slurm, and withdraws, cancels and requeues them."""
+"""Submits runs to Slurm, and withdraws, cancels and requeues them.
+
+If sbatch fails, Slurm may have accepted the job all the same, so it is looked for and never submitted again.
+Should a job that was not found start after all, it runs nothing.
+"""
 
 import functools
 import os

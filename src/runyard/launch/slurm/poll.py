@@ -1,4 +1,8 @@
-"""Asks Slurm about all of a home's jobs at once, and ends the runs that it has dropped."""
+"""Asks Slurm about all of a home's jobs at once, and ends the runs that it has dropped.
+
+If the controller does not answer, runs keep their last status, and the interval is four times as long.
+Another user's job that Slurm does not list keeps its status too.
+"""
 
 import contextlib
 import functools

@@ -1,4 +1,8 @@
-"""Divides runs into sbatch calls, and writes each call's script. Nothing here calls Slurm."""
+"""Divides runs into sbatch calls, and writes each call's script. Nothing here calls Slurm.
+
+A sweep beyond `MaxArraySize` or `max_array_tasks` becomes several arrays, which are chained if `parallel`
+requires it. `plan` prints the script that `run` submits, unless `run` skips trials or adds needed jobs.
+"""
 
 import math
 import re

@@ -1,4 +1,8 @@
-"""Samples the CPU, memory and GPU use of a job's processes on this node."""
+"""Samples the CPU, memory and GPU use of a job's processes on this node.
+
+It samples every one to ten seconds, or less often if that would cost over 0.2% of a core. Neighbouring
+samples are joined to keep at most 1,024. On Linux, memory that processes share counts once.
+"""
 
 import contextlib
 import os

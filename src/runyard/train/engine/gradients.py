@@ -1,4 +1,8 @@
-"""A step's gradients between the last backward pass and the update: added up over ranks, and clipped."""
+"""A step's gradients between the last backward pass and the update: added up over ranks, and clipped.
+
+DDP is not used. It exchanges the gradients of a module's own parameters, but these are 16-bit copies whose
+gradients add up in float32 elsewhere. It also needs a backward pass on every rank.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping

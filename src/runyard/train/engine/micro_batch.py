@@ -1,4 +1,8 @@
-"""`train.micro_batch_size=auto`: measures trial passes, each of a size that is already known to fit."""
+"""`train.micro_batch_size=auto`: measures trial passes, each of a size that is already known to fit.
+
+It takes the whole batch, or else the largest power of two that fits in 60% of the memory that the weights,
+gradients and optimizer leave free. A resume keeps the choice unless `resources.memory` changes.
+"""
 
 import weakref
 from typing import Any

@@ -1,6 +1,9 @@
 """Pipeline stages: cutting a model, and the one-forward-one-backward schedule (Narayanan et al., 2021).
 
 torch.distributed.pipelining is not used: it exchanges pickles, and keeps the shapes of its first batch.
+
+A weight that is tied across stages gets the sum of their gradients. Without `train.micro_batch_size`, a
+replica's share is cut into about four passes for each stage.
 """
 
 import functools

@@ -1,4 +1,7 @@
-"""Weights & Biases. A script whose user has no account runs offline."""
+"""Weights & Biases. A script whose user has no account runs offline.
+
+`wandb.login()` then returns False. With a key, the script reports to W&B as usual.
+"""
 
 from __future__ import annotations
 

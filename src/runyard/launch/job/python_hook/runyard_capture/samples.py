@@ -1,4 +1,7 @@
-"""Turns the pictures, texts and tables that libraries are given into samples."""
+"""Turns the pictures, texts and tables that libraries are given into samples.
+
+A sample may have up to 16 MB. The first 16 items of a list are kept, and the first 200 rows of a table.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The settings that a script resolves or reports."""
+"""The settings that a script resolves or reports.
+
+Hydra's references are followed, but its resolvers, such as the one for the time, stay as written.
+"""
 
 from __future__ import annotations
 
