@@ -155,6 +155,8 @@ def _facts(summary: Summary, described: dict[str, Any]) -> list[tuple[str, str]]
         facts.append(
             ("forked from", f"run {parent.id}" + ("" if parent.step is None else f" at step {parent.step}"))
         )
+    if record.files_of:
+        facts.append(("files of", f"run {record.files_of}, copied at its start"))
     if (code := record.code) is not None:
         facts.append(
             ("code", f"{code.root}, " + (f"snapshot {code.snapshot}" if code.snapshot else "run in place"))

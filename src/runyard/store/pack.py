@@ -268,6 +268,7 @@ def _renumber(
     changes = {
         "id": numbers[run.id],
         "parent": parent and msgspec.structs.replace(parent, id=numbers[parent.id]),
+        "files_of": record.files_of and numbers.get(record.files_of, 0),  # no run has the number 0
         "needs": {
             name: [numbers[old] for old in olds if old in numbers] for name, olds in record.needs.items()
         },

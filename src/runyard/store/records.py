@@ -58,7 +58,6 @@ class Code(Record, kw_only=True):
 class Parent(Record, kw_only=True):
     id: int
     step: int | None = None  # None for a fork that starts afresh
-    with_files: bool = False  # it starts among copies of what the parent wrote
 
 
 class Trial(Record, kw_only=True):
@@ -81,6 +80,7 @@ class RunRecord(Record, kw_only=True):
     identity: str = ""  # equal for runs that can stand in for each other; empty if that is not known
     file: str | None = None
     parent: Parent | None = None
+    files_of: int | None = None  # the run among copies of whose files it starts
     trial: Trial | None = None
     needs: dict[str, list[int]] = {}  # the runs behind each entry of the job's `needs`
 

@@ -114,3 +114,20 @@ def test_a_recipe_reads_a_commands_file(runyard):
     runyard("run", "--", "bash", "-c", "seq 3000 > book.txt")
     runyard("run", "gpt2-tiny", "data.train=run:1/book.txt", "train.steps=1", "train.batch_size=2")
     assert runyard.json("show", 2)["needs"] == {"run:1": [1]}
+
+
+@pytest.mark.slow
+def test_a_fork_of_a_fork_with_files_starts_among_the_same_files_and_not_the_projects(runyard, tmp_path):
+    runyard.write("count", "stale\n")
+    runyard.write("job.yaml", "{command: 'echo {word} >> count; cat count', config: {word: a}}")
+    runyard("run", "job.yaml")
+    assert runyard("fork", 1, "--with-files", "word=b").stdout == "stale\na\nb\n"
+    assert runyard("fork", 2, "word=c").stdout == "stale\na\nc\n"
+    runyard("fork", 3, "--sweep", "word=d,e")
+    runyard("resume", "s1", "--sweep", "word=f")
+    assert runyard("logs", 6).stdout == "stale\na\nf\n"
+    runyard("pack", 3, "-o", tmp_path / "run.tar")  # with run 1, and without its parent
+    assert runyard("import", tmp_path / "run.tar").stdout.split() == ["7", "8"]
+    runyard("rm", 1, "--force")
+    assert runyard("fork", 8, "word=g").stdout == "stale\na\ng\n"
+    assert "a run that has been removed" in runyard.refuses("fork", 2)

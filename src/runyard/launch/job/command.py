@@ -88,7 +88,7 @@ class JobStart:
                     "and resume with --code current."
                 )
             self._workspace.fill(shared_paths(job))
-            if self.record.parent and self.record.parent.with_files and not self.continues:
+            if self.record.files_of is not None and not self.continues:
                 copy_parents_files(attempt.run, self.record, self._workspace)
         for note in self._notes:
             log.say(note)

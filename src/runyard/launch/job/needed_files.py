@@ -62,11 +62,9 @@ def _in_place(run: Run) -> dict[Path, Path]:
 
 def copy_parents_files(run: Run, record: RunRecord, workspace: Workspace) -> None:
     """For `fork --with-files`. The fork's recorded code is not replaced, unless the parent changed it."""
-    assert record.parent is not None
-    if (parent := Home.of(run).numbered(record.parent.id)) is None:
-        raise RunyardError(
-            f"the fork starts among the files of run {record.parent.id}, which has been removed."
-        )
+    assert record.files_of is not None
+    if (parent := Home.of(run).numbered(record.files_of)) is None:
+        raise RunyardError("the fork starts among the files of a run that has been removed.")
     for file in written_files(parent):
         if file.path.startswith(OUTPUT):
             copy = run.output_dir / os.path.relpath(file.path, OUTPUT)

@@ -50,6 +50,11 @@ def fork_run(
         )
     if with_files:
         _check_has_files(parent, origin)
+    elif origin.files_of is not None and submission.home.numbered(origin.files_of) is None:
+        raise UserError(
+            f"run {parent.id} started among the files of a run that has been removed. "
+            "With --with-files, the fork starts among those that it ended with."
+        )
     template = _with_words(origin.job, submission.secrets.conceal(words)) if words else origin.job
     if model_dir := model_dir_of(template):
         notice(f"note: {model_dir} stays run {parent.id}'s; train.model_dir=... gives the fork its own.")
@@ -71,7 +76,8 @@ def fork_run(
     inherited = Inheritance(
         *code_for(submission, parent, origin, job, current=current_code),
         code_of=code_of,
-        parent=Parent(id=parent.id, step=checkpoint.step if checkpoint else None, with_files=with_files),
+        parent=Parent(id=parent.id, step=checkpoint.step if checkpoint else None),
+        files_of=parent.id if with_files else origin.files_of,
         checkpoint=checkpoint,
         threads=parent.latest().request().threads if keeps_threads else None,
         pinned=PinnedRuns.of([parent], renewed),

@@ -41,6 +41,7 @@ class Inheritance:
     threads: int | None = None
     pinned: PinnedRuns = field(default_factory=PinnedRuns)
     needs: Needs = field(default_factory=dict)  # of the trials so far
+    files_of: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,10 +153,11 @@ class CheckedJobs:
             code=self.code,
             file=self.pending.file,
             parent=self.pending.inherited.parent,
+            files_of=self.pending.inherited.files_of,
             needs={name: _numbers(found, runs_of) for name, found in self.pending.needs.items()},
         )
-        if shared.parent is not None and shared.parent.with_files:
-            shared.needs[f"{PREFIX}{shared.parent.id}"] = [shared.parent.id]
+        if shared.files_of is not None:
+            shared.needs[f"{PREFIX}{shared.files_of}"] = [shared.files_of]
         return [self._record(shared, index, first_slot + index, runs_of) for index in range(len(self.jobs))]
 
     def _record(self, shared: RunRecord, index: int, slot: int, runs_of: RunsOf) -> RunRecord:

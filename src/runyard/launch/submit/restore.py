@@ -144,8 +144,8 @@ class _Restorer:
         copies = {
             copy: source for copy, source in copies.items() if not (is_source(copy.name) and copy.exists())
         }
-        parent = self._record.parent
-        for one in Home.of(self._run).existing([parent.id] if parent and parent.with_files else []):
+        files_of = self._record.files_of
+        for one in Home.of(self._run).existing([files_of] if files_of else []):
             for file in written_files(one):
                 inside = file.path.replace(OUTPUT, str(self._folder / "output"), 1)
                 copies[top / self._start / inside] = file.location

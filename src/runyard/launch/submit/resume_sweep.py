@@ -101,13 +101,15 @@ def _inheritance(
     """New trials start as `model`, one of the sweep's runs, did."""
     record = model.record() if model else None
     # A trial that the sweep took over may be a fork when the sweep is not.
-    parent = record.parent if record and sweep.blueprint["draft"]["dialect"] == "record" else None
+    fork = record if sweep.blueprint["draft"]["dialect"] == "record" else None
+    parent, files_of = (fork.parent, fork.files_of) if fork else (None, None)
     checkpoint = None
     if parent is not None and parent.step is not None:
         checkpoint = checkpoints.choose(submission.home.run(str(parent.id)), str(parent.step))
     if current_code:
-        return Inheritance(parent=parent, checkpoint=checkpoint)
-    return Inheritance(sweep.code, patch_of(model.latest()) if model else "", model, parent, checkpoint)
+        return Inheritance(parent=parent, checkpoint=checkpoint, files_of=files_of)
+    patch = patch_of(model.latest()) if model else ""
+    return Inheritance(sweep.code, patch, model, parent, checkpoint, files_of=files_of)
 
 
 def _with_more_values(blueprint: Blueprint, addition: Override) -> Override:

@@ -66,7 +66,9 @@ def download_run(url: str, home: Home) -> Run:
 
         # The numbers of its parent, sweep and needs meant runs of the other home.
         (number,) = home.reserve_runs(1)
-        record = msgspec.structs.replace(theirs, id=number, code=code, parent=None, trial=None, needs={})
+        record = msgspec.structs.replace(
+            theirs, id=number, code=code, parent=None, files_of=None, trial=None, needs={}
+        )
         request = Request(job=record.job, code=code, submitted=record.created, launcher="")
         return home.create_run(record, request, fill).run
 
