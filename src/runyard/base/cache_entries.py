@@ -11,6 +11,7 @@ from runyard.base.files import is_temporary_name
 from runyard.base.places import SEAL
 
 SHELVES = (
+    "chat",
     "containers",
     "converted",
     "digests",
