@@ -176,6 +176,17 @@ def test_a_value_stays_text_wherever_it_stands_in_a_shell_line(template, value):
     assert subprocess.run(["bash", "-c", line], capture_output=True, text=True).stdout == f"<{value}>"
 
 
+@pytest.mark.parametrize("shell", [["bash", "-c"], ["env", "A={a}", "/bin/sh", "-ec"]])
+def test_a_value_stays_text_for_a_shell_that_a_list_starts(shell):
+    config = {"a": "it's $(echo code); echo *", "code": "echo ran"}
+
+    def printed(*words):
+        return subprocess.check_output(render_command([*shell, *words], config), text=True)
+
+    assert printed("printf '<%s>' {a} \"$0\"", "x{a}") == f"<{config['a']}><x{config['a']}>"
+    assert printed("{code}") == printed("true; {code:raw}") == "ran\n"
+
+
 def test_a_value_that_cannot_be_quoted_is_refused():
     with pytest.raises(UserError, match="env:"):
         render_command("echo $(( {a} + 1 ))", {"a": "x[$(touch oops)]"})

@@ -1,16 +1,36 @@
 """Quotes a value for the exact place in a shell line where it is inserted."""
 
+import os
 import re
 import shlex
 
 from runyard.base.errors import UserError
 
+_SHELLS = ("bash", "sh", "dash")
+_WRAPPERS = re.compile(
+    r"env|exec|nice|ionice|nohup|setsid|time|timeout|stdbuf|taskset|numactl|xvfb-run|srun"
+    r"|conda|mamba|micromamba|uv|poetry|pixi"
+)
+_TAKES_A_VALUE = re.compile(r"[-+][a-zA-Z]*[oO]|--rcfile|--init-file")
 _HARMLESS = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
 _HEREDOC = re.compile(r"<<-?[ \t]*(['\"\\]?)([\w.-]+)['\"]?")
 _OPENERS = {"$((": "))", "$(": ")", "${": "}", "`": "`"}
 _UNQUOTED_OPENERS = {**_OPENERS, "$'": "'", "((": "))", "(": ")", "'": "'", '"': '"'}
 _CLOSERS = {**_UNQUOTED_OPENERS, "#": "\n"}
 _UNQUOTED = ("", "$(", "(")
+
+
+def find_shell_text(words: list[str]) -> tuple[str, int] | None:
+    """If the words give a shell its text with `-c`: the shell's name, and which word is the text."""
+    names = [os.path.basename(word) for word in words]
+    start = next((at for at, name in enumerate(names) if name in _SHELLS), None)
+    if start is None or (start and not _WRAPPERS.fullmatch(names[0])):
+        return None
+    at, has_text = start + 1, False
+    while at < len(words) and words[at].startswith(("-", "+")):
+        has_text |= bool(re.fullmatch(r"-[a-zA-Z]*c[a-zA-Z]*", words[at]))
+        at += 2 if _TAKES_A_VALUE.fullmatch(words[at]) else 1
+    return (names[start], at) if has_text and at < len(words) else None
 
 
 def quote_after(prefix: str, value: str) -> str:
@@ -32,7 +52,7 @@ def quote_after(prefix: str, value: str) -> str:
         return " ".join(value.splitlines())
     raise UserError(
         f"the value {value!r} cannot be kept as text after {context} in a shell command. "
-        "Pass it through `env:`, or write the command as a list."
+        "Pass it through `env:`, or as an argument of its own in a list."
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from runyard.base.errors import UserError
 from runyard.spec.job import Command, Job
-from runyard.spec.shell_quoting import quote_after
+from runyard.spec.shell_quoting import find_shell_text, quote_after
 from runyard.spec.values import Spelled, Tree, as_text, has_key, leaves, lookup, parse_scalar, plain
 
 WHOLE_CONFIG = "*"
@@ -87,10 +87,13 @@ def render_command(command: Command, config: Tree) -> Command:
     if isinstance(command, str):
         return _render(command, config, quote_after)
     arguments = []
-    for template in command:
+    _, shell_text_at = find_shell_text(command) or ("", None)
+    for at, template in enumerate(command):
         match _parse(template):
             case [Field(escaped=False) as field] if can_fill(field.key, config):
                 arguments += _filled(field, config)
+            case _ if at == shell_text_at:
+                arguments.append(_render(template, config, quote_after))
             case _:
                 arguments.append(render_text(template, config))
     return arguments

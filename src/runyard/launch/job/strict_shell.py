@@ -14,15 +14,11 @@ import re
 import shlex
 from typing import TYPE_CHECKING
 
+from runyard.spec.shell_quoting import find_shell_text
+
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-_SHELLS = ("bash", "sh", "dash")
-_WRAPPERS = re.compile(
-    r"env|exec|nice|ionice|nohup|setsid|time|timeout|stdbuf|taskset|numactl|xvfb-run|srun"
-    r"|conda|mamba|micromamba|uv|poetry|pixi"
-)
-_TAKES_A_VALUE = re.compile(r"[-+][a-zA-Z]*[oO]|--rcfile|--init-file")
 _NEEDS_PARSING = re.compile(r"[|&]|\bsource\s|(?<!\S)\.\s|sh\s+-")
 _QUESTION = re.compile(rb"[\[!]|\(\(|(?:test|[ef]?grep|pgrep|which|type|command -v)\b")
 _CHAINS = ("list", "pipeline", "redirected_statement", "negated_command")
@@ -52,23 +48,10 @@ _FUNCTIONS = {
 
 def strictly(argv: list[str]) -> list[str]:
     """The same arguments, unless they give a shell its text with `-c`."""
-    if (found := _find_text(argv)) is None:
+    if (found := find_shell_text(argv)) is None:
         return argv
     shell, at = found
     return [*argv[:at], _strict_text(argv[at], shell), *argv[at + 1 :]]
-
-
-def _find_text(words: list[str]) -> tuple[str, int] | None:
-    """The shell's name, and which word is its text."""
-    names = [os.path.basename(word) for word in words]
-    start = next((at for at, name in enumerate(names) if name in _SHELLS), None)
-    if start is None or (start and not _WRAPPERS.fullmatch(names[0])):
-        return None
-    at, has_text = start + 1, False
-    while at < len(words) and words[at].startswith(("-", "+")):
-        has_text |= bool(re.fullmatch(r"-[a-zA-Z]*c[a-zA-Z]*", words[at]))
-        at += 2 if _TAKES_A_VALUE.fullmatch(words[at]) else 1
-    return (names[start], at) if has_text and at < len(words) else None
 
 
 def _strict_text(text: str, shell: str) -> str:
@@ -145,7 +128,7 @@ class _Rewriter:
 
     def _tighten_inner_shell(self, command: "Node") -> None:
         nodes = _word_nodes(command)
-        if (found := _find_text(words := self._words(command))) is None:
+        if (found := find_shell_text(words := self._words(command))) is None:
             return
         shell, at = found
         node, word = nodes[at], words[at]
