@@ -143,3 +143,18 @@ def test_a_launchers_nodes_count_towards_the_batch(tmp_path):
     (tmp_path / "go.sh").write_text("torchrun --nnodes 2 --nproc_per_node 4 train.py --do_train\n")
     job = make_plan(Invocation("go.sh", recipe="optimus"), None).jobs[0]
     assert (job.config["train"]["batch_size"], job.resources.nodes) == (32, 1)
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [
+        "--nproc_per_node gpu",
+        "--nproc-per-node=$(nvidia-smi -L | wc -l)",
+        "--nproc_per_node $UNSET_COUNT --standalone",
+        "--nproc_per_node 4 --nnodes $(wc -l < hosts)",
+    ],
+)
+def test_a_launchers_count_that_is_no_number_is_not_taken_for_one(tmp_path, counts):
+    (tmp_path / "go.sh").write_text(f"torchrun {counts} train.py --do_train\n")
+    with pytest.raises(UserError, match=r"go.sh:1: --n\S+ is not a number"):
+        make_plan(Invocation("go.sh", recipe="optimus"), None)

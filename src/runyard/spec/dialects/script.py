@@ -7,12 +7,15 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from runyard.base.errors import UserError
 from runyard.spec.dialects.section import stem_of
 from runyard.spec.draft import Draft
 from runyard.spec.pasted import SavedText
 
 _SHEBANG = re.compile(r"\s*#!.*\b(?:ba|da|z|k)?sh\b")
 _YAML_KEY = re.compile(r"^[\w-]+:(?:\s|$)", re.MULTILINE)
+_PROCESSES = r"--(?:nproc.per.node|num.gpus|num.processes)\b"
+_NODES = r"--(?:nnodes|num.nodes)\b"
 
 
 def is_script(text: str, path: Path) -> bool:
@@ -50,8 +53,23 @@ def read_python_command(
         "env": {name: word.text for name, word in script.env.items()},
     }
     wrapper = " ".join(script.wrapper)
-    if count := re.search(r"--(?:nproc.per.node|num.gpus|num.processes)[ =](\d+)", wrapper):
-        nodes = re.search(r"--(?:nnodes|num.nodes)[ =](\d+)", wrapper)
+    if not is_for_sbatch(saved.text):  # whose header has the counts
+        _check_counts(script.wrapper, saved.text, f"{path}:{script.line}")
+    if count := re.search(rf"{_PROCESSES}[ =](\d+)", wrapper):
+        nodes = re.search(rf"{_NODES}[ =](\d+)", wrapper)
         data["resources"] = {"gpus": int(count[1]), "nodes": int(nodes[1]) if nodes else 1}
     places = {"": str(path), "command": f"{path}:{script.line}"}
     return [Draft(data, path.absolute().parent, stem_of(path), "script", places, saved.notes + script.notes)]
+
+
+def _check_counts(wrapper: list[str], text: str, place: str) -> None:
+    """A word such as `--nnodes=$(...)` is unknown as a whole, so only the script's text shows its flag."""
+    line = " ".join(wrapper)
+    written = re.sub(r"(?m)^[ \t]*#.*", "", text) if "?" in wrapper else ""
+    for flag in (_PROCESSES, _NODES):
+        given = re.search(flag, line) or re.search(rf"{flag}(?==\"?[$`])", written)
+        if given and not re.search(rf"{flag}[ =]\d", line):
+            raise UserError(
+                f"{place}: {given[0]} is not a number until the script runs, and the global batch depends "
+                "on it. Write the number into the script, or give the flags after `--`."
+            )
