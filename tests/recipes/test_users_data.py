@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from PIL import Image
+from recipes.optimus.tiny_vae import sentences, tiny_config
 
 from runyard import Recipe
 from runyard.base.errors import UserError
@@ -15,6 +16,7 @@ from runyard.recipes.gpt2.config import GPT2Config
 from runyard.recipes.gpt2.recipe import GPT2Recipe
 from runyard.recipes.optimus.config import SentenceData
 from runyard.recipes.optimus.lines import read_lines
+from runyard.recipes.optimus.recipe import OptimusRecipe
 from runyard.recipes.umt.config import UMTConfig
 from runyard.recipes.umt.preparation import Preparation
 from runyard.recipes.umt.texts import SPECIAL_TOKENS
@@ -23,6 +25,7 @@ from runyard.recipes.vilbert.config import QuestionData
 from runyard.recipes.vilbert.precomputed import read_single
 from runyard.recipes.vilbert.reading import Reader
 from runyard.train.config import SPLITS, RecipeConfig
+from runyard.train.setup import open_recipe
 
 
 @pytest.fixture(autouse=True)
@@ -95,6 +98,17 @@ def test_sentences_for_validating_a_translation_are_not_trained_on(tmp_path):
 def test_optimus_takes_a_sentence_from_each_row_of_a_table(tmp_path):
     (tmp_path / "a.csv").write_text('id,sentence\n1,"Well, yes"\n')
     assert list(read_lines([tmp_path / "a.csv"], SentenceData(field="sentence"))) == ["Well, yes"]
+
+
+def test_optimus_records_json_lines_as_other_data_than_the_same_bytes_as_text(tmp_path):
+    rows = "".join(json.dumps({"text": line}) + "\n" for line in sentences().splitlines())
+
+    def recorded(name):
+        (tmp_path / name).write_text(rows)
+        config = tiny_config(tmp_path, {"data.train": str(tmp_path / name)})
+        return open_recipe(OptimusRecipe, config, None).prepare()
+
+    assert recorded("a.txt") == recorded("b.txt") != recorded("a.jsonl")
 
 
 @pytest.mark.parametrize("scale", [1, 100])

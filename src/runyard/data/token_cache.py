@@ -49,10 +49,9 @@ class Corpus:
         others = len(self.files) - 1
         return f"{self.files[0]} and {count(others, 'other file')}" if others else str(self.files[0])
 
-    @property
-    def recorded_fingerprint(self) -> str:
-        """Marks CSV as read by rows, so that a run that took the same bytes as plain text is not resumed."""
-        has_rows = any(format_of(file) in ("csv", "tsv") for file in self.files)
+    def recorded_fingerprint(self, tables: tuple[str, ...] = ("csv", "tsv")) -> str:
+        """Marks those formats as read by rows, so that a run that took them as plain text is not resumed."""
+        has_rows = any(format_of(file) in tables for file in self.files)
         return f"{self.fingerprint}:rows" if has_rows else self.fingerprint
 
     def size(self) -> int:

@@ -16,7 +16,7 @@ def test_a_csv_of_texts_gives_a_document_a_row(tmp_path):
     corpus = Corpus.find("data.train", [str(path)])
     assert list(corpus.texts()) == ['One, "two"\nthree', "Four"]
     assert bytes(tokenize(corpus, tokenizers.Bytes()).tolist()) == b'One, "two"\nthreeFour'
-    assert corpus.recorded_fingerprint != corpus.fingerprint
+    assert corpus.recorded_fingerprint() != corpus.fingerprint
 
 
 @pytest.mark.parametrize(

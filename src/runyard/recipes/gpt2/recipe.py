@@ -89,7 +89,7 @@ class GPT2Recipe(Recipe[GPT2Config]):
             self.windows[split] = Windows(tokens[:kept], context, stride)
             if kept < len(tokens):
                 self.windows["valid"] = Windows(tokens[kept:], context, stride)
-        return {corpus.key: corpus.recorded_fingerprint for corpus in corpora.values()}
+        return {corpus.key: corpus.recorded_fingerprint() for corpus in corpora.values()}
 
     def size(self, split: str) -> int:
         return self.windows[split].count(training=split == "train") if split in self.windows else 0

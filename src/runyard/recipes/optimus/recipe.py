@@ -12,6 +12,7 @@ import numpy as np
 
 from runyard.base.console import notice
 from runyard.data.buckets import LengthBuckets
+from runyard.data.formats import DOCUMENT_FORMATS
 from runyard.data.splits import split_settings
 from runyard.data.token_cache import Corpus
 from runyard.recipes.optimus.config import OptimusConfig
@@ -63,10 +64,8 @@ class OptimusRecipe(Recipe[OptimusConfig]):
             self._hold_back()
         if "train" in splits:
             self._check_schedule()
-        return {
-            corpus.key: corpus.fingerprint if data.labelled else corpus.recorded_fingerprint
-            for corpus in corpora.values()
-        }
+        tables = () if data.labelled else DOCUMENT_FORMATS
+        return {corpus.key: corpus.recorded_fingerprint(tables) for corpus in corpora.values()}
 
     def size(self, split: str) -> int:
         return len(self.sentences.get(split, ()))
