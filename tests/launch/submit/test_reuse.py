@@ -130,6 +130,17 @@ def test_a_fork_in_place_shows_an_edited_module_and_is_no_other_seed(runyard):
     assert sorted(row["runs"] for row in runyard.json("table")) == [[1, 2], [3]]
 
 
+def test_a_fork_in_place_shows_an_edited_config_but_not_what_a_run_wrote(runyard):
+    runyard.write("t.sh", 'echo loss=1; mkdir "$1"; echo "$1" | tee "$1/config.json" > results.json')
+    runyard.write("config.json", '{"depth": 1}\n')
+    runyard("run", "--in-place", "--", "sh", "t.sh", "seed=1")
+    runyard("fork", "1", "seed=2")
+    runyard.write("config.json", '{"depth": 9}\n')
+    runyard("fork", "1", "seed=3")
+    assert '+{"depth": 9}' in runyard("diff", "3").stdout
+    assert sorted(row["runs"] for row in runyard.json("table")) == [[1, 2], [3]]
+
+
 def test_a_trial_in_place_records_the_code_that_it_found_at_its_start(runyard):
     runyard.write("t.sh", "echo loss=1; echo 'echo loss=9' > new; mv new t.sh")
     runyard("run", "--in-place", "--sweep", "seed=1,2", "sweep.parallel=1", "--", "sh", "t.sh", "seed=0")

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -23,6 +24,12 @@ from runyard.store.records import Code
 from runyard.store.snapshots import Snapshot, SnapshotFile, Snapshots, is_log, is_script, is_source
 
 _PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg")
+# Jobs write JSON too, such as a checkpoint's config.json, so that counts only at the top or among configs.
+_SETTINGS = re.compile(
+    r".*\.(?:gin|ini|cfg|conf)"
+    r"|(?:.*/)?(?:conf|configs?|cfgs?)/.*\.json"
+    r"|(?:[^/]*(?:config|cfg|settings|hparams)[^/]*|conf|params)\.json"
+)
 
 
 def capture(
@@ -48,7 +55,7 @@ def capture(
         if directory != root and directory.relative_to(root).as_posix() not in scan.folders:
             root, commit = directory, None  # the job starts in a folder that the project ignores
             scan = _scan(home, root, [], named)
-        scan = _sources(root, scan, tracked) if in_place else scan
+        scan = _sources(root, directory, scan, tracked) if in_place else scan
         name, digest = _snapshot(home, root, scan, job_file, secrets)
     name, sources = (None, name) if in_place else (name, None)
     if commit is None:
@@ -89,13 +96,16 @@ def _scan(home: Home, root: Path, tracked: list[str], named: Sequence[str]) -> S
     return scan_project(root, tracked, {str(home.path), str(cache_dir())}, MARKER, personal_in(root, named))
 
 
-def _sources(root: Path, scan: Scan, tracked: list[str]) -> Scan:
+def _sources(root: Path, directory: Path, scan: Scan, tracked: list[str]) -> Scan:
     """Runs in place write among the code, and what one wrote is no change to the next one's code."""
-    versioned = set(tracked)
+    versioned, start = set(tracked), f"{directory.relative_to(root).as_posix()}/"
     files = {
         path: size
         for path, size in scan.files.items()
-        if is_source(path) or path in versioned or os.access(root / path, os.X_OK)
+        if is_source(path)
+        or path in versioned
+        or _SETTINGS.fullmatch(path.removeprefix(start))
+        or os.access(root / path, os.X_OK)
     }
     return Scan(files=files, folders=scan.folders, ignored=scan.ignored)
 
