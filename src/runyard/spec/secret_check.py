@@ -8,6 +8,7 @@ from pathlib import Path
 from runyard.base.errors import UserError
 from runyard.base.text import blocks_of, decode_log
 from runyard.spec.secret_files import is_secret_file, learn_from_secret_files, text_in, written_in
+from runyard.spec.secret_rules import tokens_in
 from runyard.spec.secrets import Secrets
 
 NOT_SECRET = "RUNYARD_NOT_SECRET"
@@ -26,6 +27,16 @@ def holds_known(path: Path, known: Secrets) -> bool:
             window, tail = tail + block, block[-_OVERLAP:]
             if any(value in window for value in values):
                 return True
+    return False
+
+
+def holds_token(path: Path) -> bool:
+    """Whether a text file has a token or a key of a known service."""
+    tail = ""
+    for piece in _text_of(path):
+        if tokens_in(window := tail + piece):
+            return True
+        tail = window[-_OVERLAP:]
     return False
 
 

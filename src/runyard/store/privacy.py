@@ -8,13 +8,14 @@ above it, and a pack or a report is as private as the most private thing in it.
 import contextlib
 import functools
 import os
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 
 from runyard.base.files import file_digest, walk_files, write_atomic
 from runyard.base.places import is_url, locations_in
 from runyard.base.readers import Readers, narrowest, readers_of, restrict
-from runyard.spec.secret_check import SecretCheck, holds_known
+from runyard.spec.secret_check import SecretCheck, holds_known, holds_token
 from runyard.spec.secret_files import learn_from_secret_files
 from runyard.spec.secrets import Secrets
 from runyard.store import records
@@ -53,6 +54,31 @@ def close_outputs(run: Run) -> None:
     """For a job that has a secret in its code or settings, and may copy it anywhere."""
     for folder in _folders_of_the_job(run):
         restrict(folder, "owner")
+
+
+def close_until_searched(run: Run) -> dict[Path, int]:
+    """For a job that knows a secret, which a kill must not leave open. Returns the modes to `reopen` with."""
+    folders = list(filter(_is_open_to_others, _folders_of_the_job(run)))
+    modes = {folder: stat.S_IMODE(folder.stat().st_mode) for folder in folders}
+    for folder in folders:
+        with contextlib.suppress(PermissionError):  # a colleague began the run
+            restrict(folder, "owner")
+    return modes
+
+
+def reopen(modes: dict[Path, int]) -> None:
+    for folder, mode in modes.items():
+        with contextlib.suppress(OSError):  # the job may have removed it
+            if not folder.is_symlink() and stat.S_IMODE(folder.stat().st_mode) == mode & ~0o077:
+                folder.chmod(mode)
+
+
+def close_logs_with_tokens(attempt: Attempt) -> None:
+    """A log hides only the secrets that were known, and a job may print one that it read elsewhere."""
+    for log in filter(_is_open_to_others, attempt.rank_logs().values()):
+        with contextlib.suppress(OSError):
+            if holds_token(log):
+                restrict(log, "owner")
 
 
 def close_files_with_secrets(attempt: Attempt, secrets: Secrets) -> None:
@@ -120,6 +146,10 @@ def is_noted_as_secret(run: Run, path: Path) -> bool:
 def _noted_checksums(runs: list[Run]) -> set[str]:
     notes = (attempt.path / _SECRET_FILES for run in runs for attempt in run.attempts())
     return {checksum for note in notes for checksum in records.read(note, list[str]) or []}
+
+
+def _is_open_to_others(path: Path) -> bool:
+    return readers_of(path, Path("/")) != "owner"
 
 
 def _folders_of_the_job(run: Run) -> list[Path]:

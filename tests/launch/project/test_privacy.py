@@ -3,6 +3,8 @@
 import os
 import subprocess
 import tarfile
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -132,6 +134,34 @@ def test_a_login_on_the_command_line_that_the_job_saves_stops_a_pack_until_it_is
     assert "args.txt" in runyard.refuses("pack", "1")
     holding(runyard.home, "admin:pw")[0].write_text("")
     runyard("pack", "1")
+
+
+@pytest.fixture
+def open_home(runyard):
+    """Others cannot enter pytest's own folders."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        os.chmod(folder, 0o755)
+        (Path(folder) / "project").mkdir()
+        runyard.env["RUNYARD_HOME"] = f"{folder}/runs"
+        yield Path(folder)
+
+
+def test_a_secret_that_a_job_wrote_is_closed_though_its_supervisor_is_killed(runyard, open_home):
+    line = 'echo "$API_KEY" | tee key > "$RUNYARD_OUTPUT/key"; echo harmless > "$RUNYARD_OUTPUT/result"'
+    for name, last in (("ends", "true"), ("killed", 'kill -9 "$RUNYARD_SUPERVISOR"')):
+        (open_home / f"project/{name}.yaml").write_text(f"command: |\n  {line}; {last}")
+    runyard("run", open_home / "project/ends.yaml", env={"API_KEY": KEY})
+    runyard("run", open_home / "project/killed.yaml", env={"API_KEY": KEY}, code=1)
+    assert len(holding(open_home, KEY)) == 4 and not open_to_others(open_home, KEY)
+    assert open_home / "runs/1/output/result" in open_to_others(open_home, "harmless")
+
+
+def test_a_log_is_closed_if_the_job_prints_a_token_that_it_read_elsewhere(runyard, open_home, tmp_path):
+    (open_home / "project/job.yaml").write_text(f"command: [cat, {tmp_path}/outside]")
+    for text in ("harmless", WEBHOOK):
+        (tmp_path / "outside").write_text(f"{text}\n")
+        runyard("run", open_home / "project/job.yaml")
+    assert open_to_others(open_home, "harmless") and not open_to_others(open_home, WEBHOOK)
 
 
 def test_a_false_alarm_is_passed_by_naming_the_file(runyard):

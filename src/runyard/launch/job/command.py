@@ -33,7 +33,7 @@ from runyard.spec.job import Command, Job
 from runyard.spec.secret_files import learn_from_secret_files
 from runyard.spec.secrets import MARKER, Secrets
 from runyard.spec.template import FIELD, env_of, render_command
-from runyard.store.privacy import close_files_with_secrets, close_outputs
+from runyard.store.privacy import close_files_with_secrets, close_outputs, close_until_searched, reopen
 from runyard.store.records import RunRecord, Start
 from runyard.store.run import Attempt
 from runyard.store.script_checkpoints import can_continue, hand_over
@@ -54,6 +54,7 @@ class JobStart:
         if self._code is not None and self._workspace is None:
             learn_from_secret_files(Path(job.directory), os.listdir(job.directory), secrets)
         self._notes: list[str] = []
+        self._closed: dict[Path, int] = {}
         self._isolator = None
         if self._workspace is not None:
             given = files_of_needs(attempt.run, self.record, self._notes.append)
@@ -95,6 +96,8 @@ class JobStart:
         is_given_secret = MARKER.search(msgspec.json.encode(self._recorded_job.but(notify=[])).decode())
         if is_given_secret or has_secret_in_code(attempt.run, self._code):
             close_outputs(attempt.run)
+        elif self._code is not None and self._secrets.distinctive() and not self._is_in_docker():
+            self._closed = close_until_searched(attempt.run)
         if self._isolator is not None:
             self._isolator.lead(self._revealed)
         if job.recipe is None:
@@ -117,6 +120,7 @@ class JobStart:
         if self._attempt.is_newest():
             self._referenced.remove_copies()
             close_files_with_secrets(self._attempt, self._secrets)
+            reopen(self._closed)
 
     def leave(self) -> None:
         """On the other nodes, in place of `tidy`."""
@@ -165,6 +169,10 @@ class JobStart:
             argv, _, env = self.process(rendezvous, rank, more, ["true"])
             changed = {"TMPDIR": env["TMPDIR"]} if env.get("TMPDIR") != os.environ.get("TMPDIR") else {}
             slurm_setting.offer_entry(self._attempt, argv[:-1], more | changed)
+
+    def _is_in_docker(self) -> bool:
+        """Its daemon is root, whom NFS lets into no closed folder."""
+        return self.job.image is not None and self._attempt.request().target.container == "docker"
 
     def _command(self) -> Command:
         config = in_settings(self.job.spelled_config(), self._referenced.path_of)
