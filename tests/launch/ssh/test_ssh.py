@@ -102,6 +102,30 @@ def test_a_local_run_that_a_remote_job_names_is_copied_once_and_removed_with_its
     assert not (laptop.far_home() / "2").exists()
 
 
+def test_what_was_pulled_after_the_end_outlives_a_clean_up_there(laptop):
+    laptop("run", "--on", "box", "--", "sh", "-c", "echo a > a.pt; echo b > b.pt")
+    pulled = Path(laptop("pull", 1, "a.pt").stdout.strip())
+    for name in ("a.pt", "b.pt"):
+        next(laptop.far_home().glob(f"1/tree/**/{name}")).unlink()
+        laptop("pull", 1)
+    assert [pulled.with_name(name).read_text() for name in ("a.pt", "b.pt")] == ["a\n", "b\n"]
+
+
+def test_a_killed_run_is_copied_without_the_secrets_that_it_was_lent(laptop):
+    secret = "p7Kq2xVb9Lm4Rt8Zw3"
+    job = {"command": "echo made > made.txt; sleep 100", "env": {"password": secret}}
+    laptop.write("job.yaml", json.dumps(job))
+    laptop("run", "job.yaml", "--detach")
+    wait_until(lambda: list(laptop.home.glob("1/tree/**/made.txt")), interval=0.2)
+    laptop.cluster.kill("laptop")
+    assert secret in next(laptop.home.glob("1/tree/**/job.yaml")).read_text()
+    (laptop.project / "job.yaml").unlink()
+    assert laptop("run", "--on", "box", "--", "cat", "run:1/made.txt").stdout == "made\n"
+    assert (
+        subprocess.run(["grep", "-rl", secret, laptop.far_home().parent], capture_output=True).stdout == b""
+    )
+
+
 def test_a_command_moves_to_the_cluster_and_back_with_its_files(laptop):
     line = "hostname >> hosts.txt; cat hosts.txt; test $(wc -l < hosts.txt) = 4"
     laptop.write("job.yaml", json.dumps({"command": line, "resume": {"command": line}}))
@@ -163,6 +187,20 @@ def test_named_data_goes_up_and_mapped_data_is_found_there(laptop):
     laptop.target()
     assert "a sample on the laptop" in laptop("run", "job.yaml", "--on", "box").stdout
     assert mapped.read_text() == "the whole set\n"
+
+
+def test_mapped_data_does_not_change_under_a_live_run(laptop):
+    laptop.write("gated.py", GATED)
+    laptop.write("sets/a.txt", "a sample")
+    whole, other = laptop.there("sets/a.txt", "the whole set"), laptop.there("other/a.txt", "another")
+    gate = other.with_name("gate")
+    laptop.target(paths={"sets": str(whole.parent)})
+    laptop("run", "--on", "box", "--detach", "--", "sh", "-c", f"python gated.py {gate}; cat sets/a.txt")
+    for paths in ({"sets": str(other.parent)}, None):
+        laptop.target(paths=paths)
+        assert "run 1 may be reading" in laptop.refuses("run", "--on", "box", "--", "cat", "sets/a.txt")
+    gate.touch()
+    assert laptop("logs", 1, "-f").stdout.endswith("the whole set")
 
 
 def test_only_named_secrets_travel_and_none_is_stored_or_an_argument(laptop):

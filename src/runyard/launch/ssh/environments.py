@@ -25,6 +25,12 @@ _NOT_READ = ("environment.yml", "environment.yaml", "poetry.lock", "Pipfile.lock
 _INCLUDE = re.compile(r"^\s*(?:-[rc]|--requirement|--constraint)[\s=]*(\S+)", re.MULTILINE)
 # The job runs its own snapshot, so the project is not installed as it was when the environment was built.
 _ITSELF = re.compile(r"^\s*(?:-e|--editable)?[\s=]*\./?(?:\[.*\])?\s*(?:#.*)?$", re.MULTILINE)
+# A package in one of the project's folders, as a list of requirements or a TOML file names it.
+_LOCAL = re.compile(
+    r"""^\s*(?:(?:-e|--editable)[\s=]+|(?=[\w.-]*/))([^\s\[]+)"""
+    r"""|\b(?:editable|directory|path) *= *["'](.+?)["']""",
+    re.MULTILINE,
+)
 _EXTRA_OF_RECIPE = {"llm": "llm", "classifier": "llm"}
 _EXTRA_OF_DATA = {".parquet": "parquet", "s3://": "s3", "gs://": "gcs"}
 
@@ -66,13 +72,21 @@ class _Project:
         return None
 
     def digests(self, file: str) -> list[str]:
-        """Of the file, those that it includes, and the choice of Python."""
+        """Of the file, those that it includes, the choice of Python, and local packages."""
         found = [file, posixpath.join(posixpath.dirname(file), ".python-version")]
         for name in found:
             included = _INCLUDE.findall(self._text(name)) if name in self._files else []
             paths = [posixpath.normpath(posixpath.join(posixpath.dirname(name), one)) for one in included]
             found += [path for path in paths if path not in found]
-        return [self._files[name].sha256 for name in found if name in self._files]
+        found = [name for name in found if name in self._files]
+        folder = Path(file).parent
+        local = {
+            Path(posixpath.normpath(folder / "".join(match)))
+            for name in found
+            for match in _LOCAL.findall(self._text(name))
+        } - {folder}
+        found += sorted(name for name in self._files if any(map(Path(name).is_relative_to, local)))
+        return [self._files[name].sha256 for name in found]
 
     def importable(self, file: str) -> list[str]:
         folder = Path(file).parent

@@ -2,11 +2,14 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
+from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.files import claim_file, file_stamp, remove_tree, temporary_name
+from runyard.launch.backend.interface import refresh
 from runyard.launch.ssh.messages import (
     Adopt,
     Blobs,
@@ -26,6 +29,8 @@ from runyard.store.run import Run
 from runyard.store.snapshots import Snapshot, Snapshots
 from runyard.store.status import LIVE, state_of
 from runyard.store.sweeps import Sweep
+
+_ON_ITS_WAY = (-1, 0)
 
 
 class Ledger(Record, kw_only=True):
@@ -48,16 +53,24 @@ class Receiver:
             self._map(near, os.path.expanduser(far))
         ledger = self._ledger()
         stamps = {name: stamp for files in survey.data.values() for name, stamp in files.items()}
+        written = {name for name in ledger.data if self._is_written(name, ledger, survey)}
+        kept = {name for name in written if ledger.data[name][0] == stamps.get(name)}
+        if kept:
+            notice(f"note: jobs have changed {_some(kept)} there, and the next ones read it as they left it.")
+        self._set_aside(written - kept)
         for name in ledger.data.keys() - stamps.keys():
-            if not survey.data.keys().isdisjoint(map(str, Path(name).parents)):  # it has been deleted
+            if _is_covered(name, survey):  # it has been deleted
                 self._place(name).unlink(missing_ok=True)
                 del ledger.data[name]
         due = []
         for name, stamp in stamps.items():
             path = self._place(name)
-            if path.is_symlink() or ledger.data.get(name) != (stamp, file_stamp(path)):
+            if path.is_symlink():
+                self._check_unread(path)
+            is_there = not path.is_symlink() and ledger.data.get(name) == (stamp, file_stamp(path))
+            if not (is_there or name in kept):
                 due.append(name)
-                ledger.data[name] = (stamp, (-1, 0))
+                ledger.data[name] = (stamp, _ON_ITS_WAY)
         # For `lay_out`, which may run in another Python.
         records.write(self._base / "expected.json", due)
         records.write(self._ledger_path, ledger)
@@ -100,6 +113,10 @@ class Receiver:
                 raise UserError(f"{present.folder} is another run, which a job there has made.")
             if state_of(present).status in LIVE or present.latest().number > arrival.latest().number:
                 raise UserError(f"run {order.run} has gone on there. First: runyard pull {order.run}")
+        if (last := arrival.latest()).outcome() is None:  # just killed, it would look alive from here
+            last.heartbeat_path.unlink(missing_ok=True)
+            with contextlib.suppress(FileNotFoundError):
+                os.utime(last.path / "start.json", (0, 0))
         whole = temporary_name(arrival.path)
         arrival.path.rename(whole)  # a second try must not find paths that are already turned
         paths = Paths(str(self._base), order.home, order.moved)
@@ -121,6 +138,36 @@ class Receiver:
         wanted = {entry.sha256 for name in snapshots for entry in self._store.read(name).files.values()}
         return [sha256 for sha256 in wanted if not self._store.content_path(sha256).exists()]
 
+    def _is_written(self, name: str, ledger: Ledger, survey: Survey) -> bool:
+        """Whether a job has changed, through an absolute path, a file that this submission speaks for."""
+        path, arrived = self._root / name[1:], ledger.data[name][1]
+        if arrived == _ON_ITS_WAY or not _is_covered(name, survey) or file_stamp(path) == arrived:
+            return False
+        return path.is_file() and path.resolve() == self._root.resolve() / name[1:]  # else it is mapped
+
+    def _set_aside(self, names: set[str]) -> None:
+        folder = self._base / "replaced" / str(time.time_ns())
+        for name in names:
+            (folder / name[1:]).parent.mkdir(parents=True, exist_ok=True)
+            (self._root / name[1:]).rename(folder / name[1:])
+        if names:
+            notice(f"note: {_some(names)} changed on both machines. What jobs wrote is now in {folder}.")
+
+    def _check_unread(self, link: Path) -> None:
+        """All runs reach mapped data through one link, so it must not change under any of them."""
+        if not os.path.isabs(far := os.readlink(link)):
+            return
+        near = f"/{link.relative_to(self._root)}"
+        refresh(self._home)
+        for run in self._home.runs():
+            if state_of(run).status in LIVE:
+                record = run.record()
+                if (record.code and link.is_relative_to(record.code.root)) or near in repr(record.job):
+                    raise UserError(
+                        f"run {run.id} may be reading {far} as {near}, which this target's `paths` would "
+                        "change. Wait for it, cancel it, or give the target another `folder`."
+                    )
+
     def _map(self, near: str, far: str) -> None:
         if not os.path.exists(far):
             raise UserError(f"there is no {far}, which the target's `paths` gives for {near}.")
@@ -128,6 +175,7 @@ class Receiver:
         if link.is_symlink():
             if os.readlink(link) == far:
                 return
+            self._check_unread(link)
             link.unlink()
         elif link.exists():  # it was sent before, and jobs may have written to it since
             link.rename(temporary_name(link))
@@ -138,6 +186,8 @@ class Receiver:
         folder = self._root
         for part in Path(near).parts[1:-1]:
             folder /= part
+            if folder.is_symlink():
+                self._check_unread(folder)
             if folder.is_symlink() or folder.is_file():
                 folder.unlink()
             folder.mkdir(exist_ok=True)
@@ -151,6 +201,9 @@ class Receiver:
                 any(f"{name}/".startswith(f"{one}/") for one in new.data) or f"{root}/{name}" in ledger.data
             )
 
+        for name in new.files.keys() & old.data:
+            if (top / name).is_symlink():
+                self._check_unread(top / name)
         for name in (old.files.keys() - new.files.keys()) | (old.links.keys() - new.links.keys()):
             if not is_data(name):
                 with contextlib.suppress(FileNotFoundError, IsADirectoryError):
@@ -166,3 +219,11 @@ class Receiver:
         for name, target in new.links.items():
             if not os.path.lexists(path := self._place(f"{root}/{name}")):
                 path.symlink_to(target)
+
+
+def _is_covered(name: str, survey: Survey) -> bool:
+    return name in survey.data or not survey.data.keys().isdisjoint(map(str, Path(name).parents))
+
+
+def _some(names: set[str]) -> str:
+    return min(names) + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")

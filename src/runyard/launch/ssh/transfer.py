@@ -7,15 +7,25 @@ from pathlib import Path, PurePosixPath
 from runyard.base.console import notice
 from runyard.base.errors import RunyardError
 from runyard.base.files import file_stamp, remove_tree, sync, walk_files
+from runyard.launch.project.workspace import Workspace
 from runyard.launch.ssh.messages import Adopt, Done, ListFiles, Listing, Receive, Room, SweepNews
 from runyard.launch.ssh.mirror import is_mirrored, sweep_files
 from runyard.launch.ssh.paths import Paths, record_kind
 from runyard.launch.ssh.session import Session
 from runyard.store import records
+from runyard.store.records import Record
 from runyard.store.run import Attempt, Run
+from runyard.store.status import LIVE, state_of
 from runyard.store.sweeps import Sweep
 
 _THE_JOBS = ("tree", "output")
+
+
+class _Final(Record, kw_only=True):
+    """What has come since an attempt ended. It may be the only copy, once a quota or a purge has struck."""
+
+    files: list[str] = []
+    is_whole: bool = False
 
 
 def pull(link: Session, run: Run, wanted: Sequence[str] = ()) -> tuple[list[Path], int]:
@@ -24,6 +34,9 @@ def pull(link: Session, run: Run, wanted: Sequence[str] = ()) -> tuple[list[Path
     Each file arrives beside the run first, so a cut leaves no half of one in it, and loses no progress.
     """
     with link.remote.turn(f"pull-{run.id}"):
+        has_ended = state_of(run).status not in LIVE
+        final_path = link.remote.path / f"pulled-{run.id}-{run.latest().number}.json"
+        final = records.read_if_whole(final_path, _Final) or _Final()
         found = link.ask(ListFiles(run.id, list(wanted)), Listing)
         _drop_unknown_attempts(run, found)
         for name in (*found.files, *found.links, *found.folders):
@@ -34,8 +47,8 @@ def pull(link: Session, run: Run, wanted: Sequence[str] = ()) -> tuple[list[Path
             incoming.mkdir(parents=True, exist_ok=True)
             far = f"{link.base}/runs/{run.id}"
             link.connection.copy(incoming, far, due, upward=False, options=["--partial", "--ignore-times"])
-        if not wanted:
-            _remove_stale(run, found)
+        if not (wanted or final.is_whole):
+            _remove_stale(run, {*found.files, *found.links, *final.files})
         for name in found.folders:
             _make_folder(run, name)
         # A checkpoint's manifest comes last, as it did there.
@@ -48,6 +61,9 @@ def pull(link: Session, run: Run, wanted: Sequence[str] = ()) -> tuple[list[Path
         for name, target in found.links.items():
             (path := _make_room(run, name)).unlink(missing_ok=True)
             path.symlink_to(target)
+        if has_ended and not final.is_whole:
+            kept = sorted({*final.files, *found.files}) if wanted else []
+            records.write(final_path, _Final(files=kept, is_whole=not wanted))
         remove_tree(incoming)
     return [run.path / name for name in found.named], sum(found.files[name][0] for name in due)
 
@@ -57,6 +73,8 @@ def push(link: Session, run: Run, moved: list[str]) -> None:
     if not link.ask(Receive(run.id, run.record().created, run.latest().number), Room).is_wanted:
         return
     notice(f"Copying run {run.id} to {link.target.name}.")
+    if workspace := Workspace.of(run, run.record().code):
+        workspace.detach_excluded()  # a killed attempt leaves attached data and revealed secrets behind
     link.remote.note_copy(run)
     options = ["-rl", "--partial", "--delete", "--exclude=/mounts", f"--link-dest=../../runs/{run.id}"]
     link.connection.copy(run.path, f"{link.base}/incoming/{run.id}", [""], upward=True, options=options)
@@ -108,10 +126,9 @@ def _make_room(run: Run, name: str) -> Path:
     return path
 
 
-def _remove_stale(run: Run, found: Listing) -> None:
+def _remove_stale(run: Run, kept: set[str]) -> None:
     """What the job has since deleted, or an earlier attempt wrote, is not among its files."""
     for top in _THE_JOBS:
         for path in [] if (run.path / top).is_symlink() else list(walk_files(run.path / top)):
-            name = str(path.relative_to(run.path))
-            if name not in found.files and name not in found.links:
+            if str(path.relative_to(run.path)) not in kept:
                 path.unlink()
