@@ -155,14 +155,24 @@ def test_dropout_has_its_rate_and_differs_between_tokens_and_layers():
         assert pair.mean().item() == pytest.approx(0.75**2, abs=0.01)
 
 
-def test_the_adapters_backward_pass_is_right_with_dropout():
-    x, down, up = (
-        torch.randn(shape, dtype=torch.double, requires_grad=True) for shape in [(5, 6), (2, 6), (4, 2)]
-    )
+@pytest.mark.parametrize("is_gated", [False, True])
+def test_the_adapters_backward_pass_is_right_with_dropout(is_gated):
+    shapes = [(5, 6), (2, 6), (4, 2), (5, 6)]
+    x, down, up, gate = (torch.randn(shape, dtype=torch.double, requires_grad=True) for shape in shapes)
     weight, masks = torch.randn(4, 6).double(), (torch.rand(5, 6) < 0.5).float()
 
-    def adapted(x, down, up):
-        return _Adapted.apply(x, weight, None, down, up, 1.5, masks, torch.arange(5))
+    def adapted(x, down, up, gate):
+        gate = gate if is_gated else None
+        return _Adapted.apply(x, weight, None, down, up, 1.5, masks, torch.arange(5), gate)
 
-    torch.testing.assert_close(adapted(x, down, up), x @ weight.T + 1.5 * (x * masks) @ down.T @ up.T)
-    assert torch.autograd.gradcheck(adapted, (x, down, up))
+    seen = torch.nn.functional.silu(gate) * x if is_gated else x
+    expected = seen @ weight.T + 1.5 * (seen * masks) @ down.T @ up.T
+    torch.testing.assert_close(adapted(x, down, up, gate), expected)
+    assert torch.autograd.gradcheck(adapted, (x, down, up, gate))
+
+
+def test_an_adapted_mlp_keeps_only_two_of_its_wide_tensors(llama, chats):
+    mlp, kept = initial_model(prepared(llama, chats, LORA)).model.model.layers[0].mlp, []
+    with torch.autograd.graph.saved_tensors_hooks(kept.append, lambda _: None):
+        mlp(torch.randn(1, 5, mlp.hidden_size, requires_grad=True))
+    assert [each.numel() for each in kept].count(5 * mlp.intermediate_size) == 2

@@ -3,6 +3,7 @@
 N tokens, I inputs, O outputs, R rank.
 """
 
+import functools
 from typing import Any, cast
 
 import peft
@@ -10,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from peft.tuners import lora
 from torch import Tensor, nn
+from transformers.activations import SiLUActivation
 from transformers.pytorch_utils import Conv1D
 
 from runyard.base.errors import UserError
@@ -17,6 +19,7 @@ from runyard.recipes.llm.dropout import Dropout
 from runyard.recipes.llm.origin import Adapter
 
 _ADAPTER = "default"
+_GATED = ("LlamaMLP", "MistralMLP", "Qwen2MLP", "Qwen3MLP")  # each is down(activation(gate(x)) * up(x))
 
 
 def add_adapter(model: Any, adapter: Adapter) -> Any:
@@ -54,13 +57,29 @@ def speed_up(network: nn.Module, rate: float) -> Dropout | None:
             layer: Any = module
             layer.__class__ = _Linear
             layer.masks = dropout and (dropout, dropout.add_layer(layer.in_features))
+        elif _is_gated_by_silu(module):
+            module.forward = functools.partial(_gated, module)
     return dropout
+
+
+def _is_gated_by_silu(module: nn.Module) -> bool:
+    kind = type(module)
+    is_known = kind.__name__ in _GATED and kind.__module__.startswith("transformers.models.")
+    return is_known and type(module.act_fn) is SiLUActivation
+
+
+def _gated(mlp: Any, x: Tensor) -> Tensor:
+    """Keeps two of the MLP's four wide tensors, since the other two are quick to compute again."""
+    if not isinstance(mlp.down_proj, _Linear):  # it has no adapter, or that has been merged
+        return type(mlp).forward(mlp, x)
+    gate = mlp.gate_proj(x)
+    return mlp.down_proj(mlp.up_proj(x), gate=gate)
 
 
 class _Linear(lora.Linear):
     masks: tuple[Dropout, int] | None
 
-    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    def forward(self, x: Tensor, *args: Any, gate: Tensor | None = None, **kwargs: Any) -> Tensor:
         base: Any = self.base_layer
         weight = base.weight.T if self.fan_in_fan_out else base.weight
         scale, masks, choices = self.scaling[_ADAPTER], None, None
@@ -72,12 +91,16 @@ class _Linear(lora.Linear):
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
         down, up = self.lora_A[_ADAPTER].weight, self.lora_B[_ADAPTER].weight
         rows, weight, down, up = (part.to(dtype) for part in (x.flatten(0, -2), weight, down, up))
-        y = _Adapted.apply(rows, weight, base.bias, down, up, scale, masks, choices)
+        gate = None if gate is None else gate.flatten(0, -2).to(dtype)
+        y = _Adapted.apply(rows, weight, base.bias, down, up, scale, masks, choices, gate)
         return y.view(*x.shape[:-1], -1)
 
 
 class _Adapted(torch.autograd.Function):
-    """`x Wᵀ + b + scale (mask x) Aᵀ Bᵀ`, with W and b frozen. Neither the mask nor its product is kept."""
+    """`x Wᵀ + b + scale (mask x) Aᵀ Bᵀ`, with W and b frozen. Neither the mask nor its product is kept.
+
+    With a `gate`, `silu(gate) x` stands for `x`, and is not kept either.
+    """
 
     @staticmethod
     def forward(
@@ -90,26 +113,34 @@ class _Adapted(torch.autograd.Function):
         scale: float,
         masks: Tensor | None,
         choices: Tensor,
+        gate: Tensor | None,  # (N, I)
     ) -> Tensor:
+        given = x
+        x = given if gate is None else F.silu(gate).mul_(given)
         dropped = x if masks is None else masks.index_select(0, choices).to(x.dtype).mul_(x)
         narrow = F.linear(dropped, down).mul_(scale)
-        ctx.save_for_backward(x, weight, down, up, narrow)
+        ctx.save_for_backward(given, gate, weight, down, up, narrow)
         ctx.others = scale, masks, choices
         return F.linear(x, weight, bias).addmm_(narrow, up.T)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, down, up, narrow = ctx.saved_tensors
+        given, gate, weight, down, up, narrow = ctx.saved_tensors
         scale, masks, choices = ctx.others
+        opened = None if gate is None else F.silu(gate)
+        x = given if opened is None else opened * given
         gradient = gradient.contiguous()
         narrow_gradient = (gradient @ up).mul_(scale)
         mask = None if masks is None else masks.index_select(0, choices).to(x.dtype)
-        x_gradient = None
-        if ctx.needs_input_grad[0]:
+        x_gradient = gate_gradient = None
+        if ctx.needs_input_grad[0] or gate is not None:
             x_gradient = gradient @ weight
             if mask is None:
                 x_gradient.addmm_(narrow_gradient, down)
             else:
                 x_gradient.addcmul_(narrow_gradient @ down, mask)
+            if opened is not None:
+                gate_gradient = torch.ops.aten.silu_backward(x_gradient * given, gate)
+                x_gradient.mul_(opened)
         down_gradient = narrow_gradient.T @ (x if mask is None else mask.mul_(x))
-        return x_gradient, None, None, down_gradient, gradient.T @ narrow, None, None, None
+        return x_gradient, None, None, down_gradient, gradient.T @ narrow, None, None, None, gate_gradient
