@@ -97,6 +97,10 @@ def test_each_class_is_held_back_whatever_the_order_and_no_text_is_on_both_sides
     assert not {each.texts for each in train} & {each.texts for each in valid}
 
 
+def test_the_text_total_is_an_example_if_its_class_has_others(read):
+    assert table.Example(("Total",), "up") in read("text,label\na,up\nb,down\nTotal,up\n")
+
+
 def test_numbers_and_flags_are_the_same_classes_in_every_format(read):
     rows = [{"text": "a", "label": 10}, {"text": "b", "label": 2}, {"text": "c", "label": True}]
     examples = read(json.dumps(rows), "rows.json")
@@ -110,6 +114,7 @@ def test_numbers_and_flags_are_the_same_classes_in_every_format(read):
         ("b,", None, "'label' is empty"),
         (" ,up", None, "'text' is empty"),
         ("b,Up", None, "'Up' is elsewhere spelt 'up'"),
+        ("Total,120", None, "a spreadsheet's total, and would make '120' a class"),
         ("b,dwon", ["up", "down"], "no class 'dwon'. Did you mean 'down'"),
     ],
 )

@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from runyard.recipes.classifier.config import ClassifierData
 MOST_CLASSES = 10_000
 _WHOLE_NUMBER = re.compile(r"-?\d{1,18}")
 _DECIMAL = re.compile(r"-?\d+[.,]\d+([eE][+-]?\d+)?")  # pandas writes 1.0 in a column that had gaps
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|count|average):?", re.IGNORECASE)
 
 
 class Example(NamedTuple):
@@ -32,6 +33,7 @@ class Example(NamedTuple):
 def read_examples(files: Sequence[Path], data: ClassifierData, known: Sequence[str] | None) -> list[Example]:
     """With `known`, any other label is refused."""
     examples, spellings = [], {label.casefold(): label for label in known or ()}
+    totals: list[tuple[str, str]] = []  # the place and label of each row that begins like a total
     for file in files:
         for row in read_rows(file, [*data.text_columns, data.label], data.encoding):
             label = _label(row, data.label)
@@ -51,6 +53,15 @@ def read_examples(files: Sequence[Path], data: ClassifierData, known: Sequence[s
             if not any(texts):
                 raise UserError(f"{row.place}: '{data.text}' is empty. Fill it in, or remove the row.")
             examples.append(Example(texts, label))
+            if known is None and _begins_like_a_total(row):
+                totals.append((row.place, label))
+    sizes = Counter(example.label for example in examples)
+    for place, label in totals:
+        if sizes[label] == 1:
+            raise UserError(
+                f"{place}: this row looks like a spreadsheet's total, and would make '{label[:60]}' a class "
+                "of its own. Remove it."
+            )
     if not examples:
         raise UserError(f"{files[0]} has no rows.")
     return sorted(examples, key=lambda example: (example.key, example.label))
@@ -79,6 +90,11 @@ def split(examples: Sequence[Example], fraction: float) -> tuple[list[Example], 
         [example for key, example in zip(keys, examples, strict=True) if key not in held],
         [example for key, example in zip(keys, examples, strict=True) if key in held],
     )
+
+
+def _begins_like_a_total(row: Row) -> bool:
+    cells = (value.strip() for value in row.values.values() if isinstance(value, str))
+    return _TOTAL.fullmatch(next(filter(None, cells), "")) is not None
 
 
 def _label(row: Row, column: str) -> str:
