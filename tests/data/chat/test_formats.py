@@ -38,6 +38,12 @@ def plain(data):
             {},
         ),
         (ALPACA | {"output": "Blue", "chosen": "a", "rejected": "b"}, {}),
+        (ALPACA | {"output": "Blue", "input": "", "context": "please"}, {}),
+        (
+            ALPACA | {"output": "Blue", "input": "no", "question": "please"},
+            {"instruction": "instruction", "input": "question"},
+        ),
+        ({"messages": TALK, "instruction": "a", "question": "b"}, {}),
         (ALPACA | {"Reply": "Blue", "output": "no", "messages": []}, {"output": "Reply"}),
     ],
 )
@@ -123,6 +129,13 @@ def test_the_split_ignores_the_order_of_rows_and_keeps_a_prompt_on_one_side(load
     assert (len(train), len(valid), asked[0] & asked[1]) == (32, 8, set())
 
 
+def test_openais_older_functions_are_the_tools(load):
+    row, tool = {"messages": TALK}, {"name": "look"}
+    found = plain(load([row | {"functions": [tool]}], template("plain")))
+    assert found == plain(load([row | {"tools": [tool]}], template("plain"), name="new.jsonl"))
+    assert found != plain(load([row], template("plain"), name="none.jsonl"))
+
+
 def test_rows_are_tokenized_once_for_each_template(load, monkeypatch):
     expected = plain(load([{"messages": TALK}]))
     assert plain(load(None, template("smollm2"))) != expected
@@ -146,6 +159,7 @@ def test_rows_are_tokenized_once_for_each_template(load, monkeypatch):
         ({"instruction": "a", "output": None}, "has 'instruction', which is no known format.*data.columns"),
         ({"instruction": "a\ud83d", "output": "b"}, "half of a character"),
         ({"instruction": "a", "output": "b", "history": ["c"]}, "'history' must be a list of pairs"),
+        ({"instruction": "Solve", "question": "1+1", "answer": "2"}, "both 'instruction' and 'question'"),
         ({"text": "a"}, "add objective=text"),
     ],
 )

@@ -25,7 +25,7 @@ from runyard.data.formats import DOCUMENT_FORMATS, Row, format_of
 from runyard.data.holdout import content_key, held_back
 from runyard.data.text import read_text
 
-_VERSION = 1  # of the cache's layout, and of the rules that make tokens from rows
+_VERSION = 2  # of the cache's layout, and of the rules that make tokens from rows
 # A sample's first sequence and their number, its file and line, and its key for a split.
 _SAMPLE = np.dtype([(name, "<i8") for name in ("first", "count", "file", "line", "key")])
 _SEQUENCE = np.dtype([("start", "<i8"), ("length", "<i8")])

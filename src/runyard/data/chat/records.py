@@ -21,6 +21,7 @@ _OTHER_NAMES = {
     "input": ("context",),
     "output": ("response", "answer"),
     "system": ("system_prompt",),
+    "tools": ("functions",),
 }
 _ANSWER_COLUMNS = ("messages", "output", "completion", "chosen", "text")
 _MESSAGES_AS_TEXT = re.compile(r"""\s*\[?\s*\{.*["'](role|from)["']\s*:""", re.DOTALL)
@@ -118,15 +119,30 @@ def _cells(row: Row, columns: Columns) -> dict[str, Any]:
     rivals = set(_ANSWER_COLUMNS) if mapped.keys() & {"messages", "output", "completion", "text"} else set()
     if "prompt" in mapped or "instruction" in mapped:
         rivals |= {"prompt", "instruction", "messages"}
+    listed = {"messages", *_OTHER_NAMES["messages"]}
+    has_messages = "messages" in mapped or ("messages" not in rivals and bool(listed & folded.keys()))
     for key in vars(columns).keys() - mapped.keys() - (rivals - {"chosen"}):
-        for name in (key, *_OTHER_NAMES.get(key, ())):
-            if name in folded and name not in taken:
-                cells.setdefault(key, folded[name])
+        names = [name for name in (key, *_OTHER_NAMES.get(key, ())) if name in folded and name not in taken]
+        if names:
+            cells[key] = folded[names[0]]
+        if key in ("instruction", "input") and names[1:] and not has_messages:
+            cells[key] = _fuller(names[0], names[1], folded)
     if kind in ("csv", "tsv"):
         for key in cells.keys() & {"prompt", "completion", "chosen", "rejected"}:
             if _MESSAGES_AS_TEXT.match(cells[key]):
                 cells[key] = parsed(cells[key], f"'{key}'")
     return cells
+
+
+def _fuller(first: str, second: str, values: dict[str, Any]) -> Any:
+    """Of two columns that can hold the same part of a prompt, the one that leaves nothing out."""
+    for name, other in ((first, second), (second, first)):
+        if str(values[other]).strip() in str(values[name]):
+            return values[name]
+    raise BadRow(
+        f"this row has both '{first}' and '{second}', and one would be left out of the prompt. Choose with "
+        "data.columns.instruction=NAME, and name a column that follows it with data.columns.input=NAME."
+    )
 
 
 def _without_nulls(value: Any) -> Any:
