@@ -163,7 +163,10 @@ class Blueprint:
                     hint = did_you_mean(part.key, flatten(job.config))
                     message = f"{part.written} in the name is not a config key. {hint}"
                     raise UserError(located(self.draft.locate("name"), message))
-        return render_name(template, job)
+        try:
+            return render_name(template, job)
+        except UserError as error:
+            raise UserError(located(self.draft.locate("name"), str(error))) from None
 
     @functools.cached_property
     def typed_keys(self) -> list[str]:

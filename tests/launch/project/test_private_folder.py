@@ -31,6 +31,7 @@ class AsNobody(Runyard):
         super().__init__(folder, folder / "cache")
         libraries = [Path(package.__file__).parents[1], Path(pytest.__file__).parents[1]]
         self.env |= {"PYTHONPATH": os.pathsep.join(map(str, libraries)), "HOME": str(folder)}
+        self.env["XDG_CACHE_HOME"] = str(folder / "cache")  # for the compiled rules that find secrets
         self.env["PATH"] = "/usr/bin:/bin"
 
     @staticmethod

@@ -22,6 +22,11 @@ def test_a_moved_path_stays_one_word_of_a_shell_line_and_comes_back_as_it_was(wo
     assert PATHS.homeward(there) == job
 
 
+def test_a_moved_path_stays_one_word_of_a_notice():
+    job = Job(name="job", directory="/me/project", command="true", notify=["/me/project/tell.sh now"])
+    assert shlex.split(PATHS.outward(job).notify[0]) == [f"{BASE}/files/me/project/tell.sh", "now"]
+
+
 def test_a_setting_is_moved_for_its_value_and_never_for_its_name():
     config = {"root": "/cluster/own", "from": "/me/project/runs/3", "files": ["/sets/a"], "target": "/sets/a"}
     job = Job(name="job", directory="/elsewhere", command=["train"], config=config)

@@ -49,6 +49,6 @@ def test_an_edit_to_a_package_in_the_projects_folders_reaches_the_environment(tm
         texts = {file: text, "libs/core/core.py": core, "train.py": script}
         files = {path: SnapshotFile(sha256=store.add_content(one.encode())) for path, one in texts.items()}
         code = Code(root="/me", snapshot=store.add(Snapshot(files=files)))
-        return environment_for([job], code, store, Target()).name
+        return environment_for([job], code, job.directory, store, Target()).name
 
     assert name("1", "1") == name("1", "2") != name("2", "2")

@@ -248,6 +248,7 @@ def test_an_environment_is_built_once_for_each_list_without_torch_and_a_queued_j
     laptop("wait", 2)
     assert laptop("logs", 2).stdout == "1.0 first None\n"
     assert [run["metrics"]["loss"] for run in laptop.json("ls", "2-3")] == [1, 2]
+    assert "one at a time" in laptop.refuses("resume", 2, 3)
 
     laptop.write("more.txt", "greeting==3.0\n")
     message = laptop.refuses("run", "--on", "big", "--", "python", "use.py")

@@ -36,9 +36,9 @@ _EXTRA_OF_DATA = {".parquet": "parquet", "s3://": "s3", "gs://": "gcs"}
 
 
 def environment_for(
-    jobs: Sequence[Job], code: Code | None, store: Snapshots, target: Target
+    jobs: Sequence[Job], code: Code | None, directory: str, store: Snapshots, target: Target
 ) -> Environment | None:
-    """None where runyard's own will do. `code` is that of the last job, and its paths are this machine's."""
+    """None where runyard's own will do. `directory`, where a job starts, is this machine's."""
     computes = any(job.recipe or "runyard.worker" in str(job.command) for job in jobs)
     extras: set[str] = {target.backend, *(tracker for job in jobs for tracker in job.track)}
     extras |= {_EXTRA_OF_RECIPE.get(job.recipe or "", "") for job in jobs}
@@ -47,7 +47,7 @@ def environment_for(
     packages = requirements(computes=computes, extras=frozenset(extras))
     if code is not None and code.snapshot is not None:
         project = _Project(store, store.read(code.snapshot), Path(code.root))
-        if file := project.list_of_needs(os.path.relpath(jobs[-1].directory, code.root)):
+        if file := project.list_of_needs(os.path.relpath(directory, code.root)):
             importable = project.importable(file)
             name = name_for(project.digests(file), packages, importable)
             return Environment(name, code.snapshot, file, packages, importable)

@@ -56,13 +56,18 @@ def files_of(remote: RemoteHome, run: Run) -> list[WrittenFile]:
 
 def remove(home: Path, runs: list[Run], sweeps: list[Sweep], *, force: bool) -> None:
     """Their folders on each machine where they ran, or were copied to."""
-    holders = {RemoteHome.holding(attempt) for run in runs for attempt in run.attempts()}
+    holders = {run.id: {RemoteHome.holding(attempt) for attempt in run.attempts()} for run in runs}
     for remote in remote_homes(home):
-        if remote not in holders and not any(remote.is_open(run) or remote.has_copy(run) for run in runs):
+        # Under another number, that machine may have a run that one of its jobs submitted.
+        there = [
+            run.id for run in runs if remote in holders[run.id] or remote.is_open(run) or remote.has_copy(run)
+        ]
+        if not there:
             continue
+        whole = [sweep.number for sweep in sweeps if not set(there).isdisjoint(sweep.record().runs)]
         try:
             with session(remote) as link:
-                link.ask(Remove([run.id for run in runs], [sweep.number for sweep in sweeps]), Done)
+                link.ask(Remove(there, whole), Done)
         except LinkError as error:
             if not force:
                 raise LinkError(f"{error}\nNothing was removed. --force removes only what is here.") from None

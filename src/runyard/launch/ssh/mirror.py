@@ -92,7 +92,7 @@ def poll(remote: RemoteHome) -> None:
         except RunyardError as error:
             cause = " ".join(str(error).split())
             pause = _PAUSE_AFTER_SILENCE * remote.record().target.ssh.sync_interval
-            if "Permission denied (" in cause:
+            if "Permission denied (" in cause or "Too many authentication failures" in cause:
                 pause, cause = _PAUSE_AFTER_REFUSAL, f"{cause} To sign in: runyard pull"
             if not remote.contact().silence:
                 notice(f"warning: {cause.rstrip('.')}. Its runs keep their last known state.")

@@ -94,7 +94,8 @@ def _converted(value: T, text: Callable[[str, bool], str], path: Callable[[str],
             rename = (lambda name: text(name, False)) if key == "data" else str
             return {rename(name): visit(one, name, is_users) for name, one in item.items()}
         if isinstance(item, list | tuple):
-            return [visit(one, "", is_users or key in _USERS_OWN) for one in item]
+            inner = "command" if key == "notify" and not is_users else ""  # each is a line for the shell
+            return [visit(one, inner, is_users or key in _USERS_OWN) for one in item]
         if not isinstance(item, str):
             return item
         if key in _ALWAYS and not is_users and item.startswith("/"):

@@ -63,7 +63,7 @@ class Shipment:
         self._home = submission.home
         self.store = Snapshots(submission.home.path)
         self.jobs: list[Job] = []
-        self.code: Code | None = None  # of the last job
+        self.codes: dict[tuple[str | None, str], Code | None] = {}  # by snapshot and the job's folder
         self.captured: dict[str, tuple[Code, str]] = {}  # today's, by the job's folder
         self.recorded: dict[str, str] = {}  # snapshots, by the project's folder
         self.runs: dict[int, Run] = {}
@@ -94,7 +94,7 @@ class Shipment:
         elif needs_code(job) and job.directory != str(self._home.path):
             code = self._capture(job, file)
         self.jobs.append(job)
-        self.code = code
+        self.codes[code.snapshot if code else None, job.directory] = code
         self._folders.add(job.directory)
         self._add_snapshot(code)
         for word, run in runs_named_by(job, self._home).items():

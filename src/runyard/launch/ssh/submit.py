@@ -20,6 +20,7 @@ from runyard.launch.ssh.environments import environment_for
 from runyard.launch.ssh.installation import builds_environments
 from runyard.launch.ssh.messages import (
     Done,
+    Environment,
     Fork,
     Numbers,
     Pending,
@@ -43,6 +44,7 @@ from runyard.plan.overrides import Override
 from runyard.plan.planner import Plan
 from runyard.spec.secret_files import entries_of
 from runyard.spec.secrets import MARKER
+from runyard.spec.target import Target
 from runyard.spec.values import assign, plain, to_json
 from runyard.store.home import Home
 from runyard.store.remote_homes import RemoteHome
@@ -160,7 +162,7 @@ def _send(submission: Submission, shipment: Shipment, order: Order, sweeps: Sequ
     remote.create(target)
     environment = None
     if builds_environments(target):
-        environment = environment_for(shipment.jobs, shipment.code, shipment.store, target)
+        environment = _environment(shipment, target)
     secrets, env = _variables(submission, shipment, order)
     try:
         manage.bring_home(list(shipment.runs.values()), unless_on=remote)
@@ -196,6 +198,21 @@ def _send(submission: Submission, shipment: Shipment, order: Order, sweeps: Sequ
     submission.watch(home.existing(receipt.watched))
     for number in receipt.sweeps:
         submission.add_sweep(Sweep(home.path, number))
+
+
+def _environment(shipment: Shipment, target: Target) -> Environment | None:
+    """A submission has one, so jobs whose projects ask for different ones cannot go together."""
+    found = [
+        environment_for(shipment.jobs, code, directory, shipment.store, target)
+        for (_, directory), code in shipment.codes.items()
+    ]
+    own = {one.name: one for one in found if one is not None and one.file is not None}
+    if len(own) > 1:
+        raise UserError(
+            f"these jobs have different requirements, so each needs its own environment on {target.name}. "
+            "Run or resume them one at a time."
+        )
+    return next(iter(own.values()), found[0] if found else None)
 
 
 def _once(remote: RemoteHome, request: Submit, exchange: Callable[[str], Receipt]) -> Receipt:
