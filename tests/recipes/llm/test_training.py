@@ -18,7 +18,7 @@ from recipes.llm.tiny_llm import (
     write_rows,
 )
 from train.rank_pool import OnRanks, RankPool
-from train.training import ending, untimed, weights_of
+from train.training import changed, ending, untimed, weights_of
 
 from runyard.base.errors import UserError
 from runyard.recipes.llm.recipe import Asking
@@ -151,6 +151,27 @@ def test_small_updates_move_a_bf16_model(changes, new_run, tmp_path):
         column(new_run({**common, "train.precision": "fp32"}).train()), rel=0.02
     )
     assert after.training.trainer.model.packs
+
+
+def test_a_bf16_base_stays_narrow_in_float32_training_and_changes_no_bit(
+    objectives, new_run, pool, tmp_path, monkeypatch
+):
+    def narrow_but_one(model):
+        model.bfloat16().float().model.layers[0].mlp.up_proj.weight += 1e-5
+
+    base = save_model(tmp_path / "base", "qwen2", edit=narrow_but_one)
+    changes = {**objectives["dpo"], "train.init_from": base, "train.previews": True}
+    narrow = new_run(changes).train(stop_at=2).train()
+    mlp = narrow.training.trainer.model.model.model.layers[0].mlp
+    assert (mlp.gate_proj.weight.dtype, mlp.up_proj.weight.dtype) == (torch.bfloat16, torch.float32)
+    layout = changed(narrow.config, {"parallel.data": 2, "train.activation_checkpointing": True})
+    replicas = OnRanks(pool, tmp_path / "runs", LLMRecipe, layout).train()
+    assert column(replicas) == pytest.approx(column(narrow), rel=1e-3)
+
+    monkeypatch.setattr("runyard.recipes.llm.builder.LEAN_UNDER_LORA", ())
+    wide = new_run(changes).train()
+    assert untimed(narrow.run) == untimed(wide.run)
+    torch.testing.assert_close(weights_of(narrow.run), weights_of(wide.run), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(("first", "second"), [(LORA, LORA), (LORA, {}), ({}, LORA)])

@@ -17,7 +17,7 @@ from runyard.recipes.llm.config import LLMConfig
 from runyard.recipes.llm.model import LanguageModel
 from runyard.recipes.llm.network import depends_on_length, limit_of
 from runyard.recipes.llm.origin import adapter_for, checked_base, origin_of
-from runyard.recipes.llm.settings import Lora
+from runyard.recipes.llm.settings import LEAN_UNDER_LORA, Lora
 from runyard.train.weights.masters import HALVES, load_weights, stored_tensors
 from runyard.train.weights.source import Source
 
@@ -98,6 +98,8 @@ class Builder:
             self._peft_model = lora.add_adapter(inner, self.adapter)
             dropout = lora.speed_up(inner, settings.dropout)
         model = LanguageModel(inner, dropout, self.context, packing=self.config.model.packing)
+        if self.base and precision == "fp32" and not self.config.parallel.shard:
+            model.will_narrow = self.architecture.model_type in LEAN_UNDER_LORA
         self._shapes = {name: tensor.shape for name, tensor in stored_tensors(model).items()}
         return model
 

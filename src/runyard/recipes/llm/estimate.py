@@ -3,12 +3,11 @@
 from typing import Any
 
 from runyard.base.errors import RunyardError
-from runyard.recipes.llm.settings import CPU_PASS_TOKENS, GPU_PASS_TOKENS, RANK, LLMSettings
+from runyard.recipes.llm.settings import CPU_PASS_TOKENS, GPU_PASS_TOKENS, LEAN_UNDER_LORA, RANK, LLMSettings
 from runyard.train.memory import Estimate, moments
 
 _RUNTIME = 600 * 2**20  # Python, PyTorch, transformers and the launcher
 _LOGITS_AT_ONCE = 2**24
-_LEANER = ("llama", "mistral", "qwen2", "qwen3")  # whose MLP keeps half as much under LoRA
 _SLACK = 1.25  # on memory that comes and goes, since the allocator cannot reuse every gap
 
 
@@ -57,7 +56,7 @@ def _estimate(config: LLMSettings, sizes: dict[str, Any], precision: str) -> Est
     usual = GPU_PASS_TOKENS if train.device == "cuda" else CPU_PASS_TOKENS
     tokens = max(context * (2 if config.objective == "dpo" else 1), model.pass_tokens or usual)
     active = inner * (sizes.get("num_experts_per_tok") or 1)
-    wide = 2 if model.lora and sizes.get("model_type") in _LEANER else 4
+    wide = 2 if model.lora and sizes.get("model_type") in LEAN_UNDER_LORA else 4
     kept = tokens * size * ((4 if model.lora else 6) * width + 3 * queries + 2 * keys + wide * active)
     activations = layers * (tokens * size * width if train.activation_checkpointing else kept) + kept
     loss = 4 * _LOGITS_AT_ONCE + (0 if model.lora else 4 * table)

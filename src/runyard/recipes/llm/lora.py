@@ -17,6 +17,7 @@ from transformers.pytorch_utils import Conv1D
 from runyard.base.errors import UserError
 from runyard.recipes.llm.dropout import Dropout
 from runyard.recipes.llm.origin import Adapter
+from runyard.train.device.activation_checkpointing import blocks_of
 
 _ADAPTER = "default"
 _GATED = ("LlamaMLP", "MistralMLP", "Qwen2MLP", "Qwen3MLP")  # each is down(activation(gate(x)) * up(x))
@@ -62,6 +63,17 @@ def speed_up(network: nn.Module, rate: float) -> Dropout | None:
     return dropout
 
 
+@torch.no_grad()
+def narrow_frozen(network: nn.Module) -> None:
+    """Keep in bf16 the adapted float32 matrices that lose nothing by it. Each use widens them again."""
+    for block in blocks_of(network):
+        for layer in block.modules():
+            if isinstance(layer, _Linear):
+                weight: Any = layer.base_layer.weight
+                if weight.dtype == torch.float32 and torch.equal(narrow := weight.bfloat16(), weight):
+                    weight.data, layer.is_narrowed = narrow, True
+
+
 def _is_gated_by_silu(module: nn.Module) -> bool:
     kind = type(module)
     is_known = kind.__name__ in _GATED and kind.__module__.startswith("transformers.models.")
@@ -78,6 +90,7 @@ def _gated(mlp: Any, x: Tensor) -> Tensor:
 
 class _Linear(lora.Linear):
     masks: tuple[Dropout, int] | None
+    is_narrowed = False
 
     def forward(self, x: Tensor, *args: Any, gate: Tensor | None = None, **kwargs: Any) -> Tensor:
         base: Any = self.base_layer
@@ -88,9 +101,10 @@ class _Linear(lora.Linear):
             masks, choices = dropout.masks(layer)
             scale /= 1 if masks is None else 1 - dropout.rate
         device = x.device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
+        dtype = torch.float32 if self.is_narrowed else weight.dtype
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else dtype
         down, up = self.lora_A[_ADAPTER].weight, self.lora_B[_ADAPTER].weight
-        rows, weight, down, up = (part.to(dtype) for part in (x.flatten(0, -2), weight, down, up))
+        rows, down, up = (part.to(dtype) for part in (x.flatten(0, -2), down, up))
         gate = None if gate is None else gate.flatten(0, -2).to(dtype)
         y = _Adapted.apply(rows, weight, base.bias, down, up, scale, masks, choices, gate)
         return y.view(*x.shape[:-1], -1)
@@ -121,7 +135,7 @@ class _Adapted(torch.autograd.Function):
         narrow = F.linear(dropped, down).mul_(scale)
         ctx.save_for_backward(given, gate, weight, down, up, narrow)
         ctx.others = scale, masks, choices
-        return F.linear(x, weight, bias).addmm_(narrow, up.T)
+        return F.linear(x, weight.to(x.dtype), bias).addmm_(narrow, up.T)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -134,7 +148,7 @@ class _Adapted(torch.autograd.Function):
         mask = None if masks is None else masks.index_select(0, choices).to(x.dtype)
         x_gradient = gate_gradient = None
         if ctx.needs_input_grad[0] or gate is not None:
-            x_gradient = gradient @ weight
+            x_gradient = gradient @ weight.to(x.dtype)
             if mask is None:
                 x_gradient.addmm_(narrow_gradient, down)
             else:

@@ -17,6 +17,7 @@ from runyard.base.console import notice
 from runyard.nn.loss import linear_cross_entropy
 from runyard.recipes.llm.attention import IMPLEMENTATION, TreeAttention
 from runyard.recipes.llm.dropout import Dropout, context_hashes
+from runyard.recipes.llm.lora import narrow_frozen
 from runyard.recipes.llm.losses import token_losses
 from runyard.recipes.llm.tree import Ids, pack
 from runyard.train.memory import is_out_of_memory
@@ -33,6 +34,7 @@ class Network(nn.Module):
         self.model: Any = model.eval()
         self.dropout, self.context = dropout, context
         self.packs = packing
+        self.will_narrow = False  # at the first training pass, since widening would slow a chat down
         self.limit = limit_of(model.config)
         self._own_attention = model.config._attn_implementation
         self._has_plain_head: bool | None = None  # known after the first pass
@@ -66,6 +68,10 @@ class Network(nn.Module):
         """
         if self._has_plain_head is None:
             self._examine()
+        if self.will_narrow and torch.is_grad_enabled():
+            self.will_narrow = False
+            if self.device.type == "cpu":
+                narrow_frozen(self.model)
         contexts = [sequence[: places[-1]] for sequence, places in zip(sequences, targets, strict=True)]
         if not self.packs and len(contexts) > 1 and depends_on_length(self.model.config, self.context):
             alone = [self.losses([sequences[at]], [targets[at]], seed) for at in range(len(contexts))]

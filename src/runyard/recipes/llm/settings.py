@@ -11,6 +11,8 @@ from runyard.train.config import DataConfig, Fraction, ModelConfig, RecipeConfig
 
 RANK = 16
 CPU_PASS_TOKENS, GPU_PASS_TOKENS = 768, 8192
+# Their MLP keeps half as much, and only its own layer looks at an adapted matrix or its type.
+LEAN_UNDER_LORA = ("llama", "mistral", "qwen2", "qwen3")
 
 
 def _regular_expression(pattern: str) -> str:
