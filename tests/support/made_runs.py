@@ -12,6 +12,7 @@ REQUEST = Request(job=JOB, submitted=0, launcher="none")
 
 
 def make(home, rows, *, parent=None, started=100, name="run", **config):
+    home.create()
     number = max((run.id for run in home.runs()), default=0) + 1
     record = RunRecord(id=number, created=0, job=JOB.but(name=name, config=config), parent=parent)
     return fill(home.create_run(record, REQUEST), rows, started).run

@@ -82,7 +82,8 @@ def test_configs_and_preparing_text_need_no_torch(runyard):
         config = config_class("gpt2")(data={{"train": "{book}", "tokenizer": "bpe"}}, model={{"context": 8}})
         assert "numpy" not in sys.modules
         from runyard.worker.prepare import handle
-        print(handle({{"recipe": "gpt2", "configs": [config.model_dump(mode="json")] * 2, "run": None}}))
+        configs = [config.model_dump(mode="json")] * 2
+        print(handle({{"recipe": "gpt2", "configs": configs, "held": [{{}}] * 2, "run": None}}))
         assert "torch" not in sys.modules
     """
     printed = subprocess.check_output([sys.executable, "-c", script], env=runyard.env, text=True)

@@ -170,6 +170,7 @@ def exported(run, folder):
         {
             "run": run.folder,
             "at": "last",
+            "adapter": False,
             "recipe": "gpt2",
             "folder": str(folder),
             "config": run.record().job.config,

@@ -135,7 +135,8 @@ def test_configs_flags_and_preparing_need_no_torch(runyard):
         import runyard.recipes.optimus.config, runyard.recipes.optimus.flags
         assert "numpy" not in sys.modules
         from runyard.worker.prepare import handle
-        print(handle({{"recipe": "optimus", "configs": [{{"data": {{"train": "{path}"}}}}], "run": None}}))
+        configs = [{{"data": {{"train": "{path}"}}}}]
+        print(handle({{"recipe": "optimus", "configs": configs, "held": [{{}}], "run": None}}))
         assert "torch" not in sys.modules
     """
     assert "sha256:" in subprocess.check_output([sys.executable, "-c", script], env=runyard.env, text=True)
