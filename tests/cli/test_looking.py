@@ -142,7 +142,7 @@ def test_bash_completes_commands_runs_and_examples(runyard):
             ["bash", "-c", script], env=runyard.env, capture_output=True, text=True
         ).stdout.split()
 
-    assert completions("res") == ["resume"]
+    assert completions("res") == ["resume", "restore"]
     assert completions("show", "s") == ["s1"]
     assert "gpt2-tiny" in completions("run", "gpt2-t")
 

@@ -73,8 +73,8 @@ def test_apptainer_runs_a_fetched_image_with_mounts_variables_and_a_clean_stop(r
     job = {
         "image": f"docker-archive:{archive}",
         "command": "trap 'sleep 1; cat /inside > $RUNYARD_OUTPUT/saved; exit' TERM; "
-        'cat /inside /data/set/file /key; echo; echo "$OWN $WORDS $STRAY." {text}; echo no > /data/set/new; '
-        "echo ready; sleep 600 & wait",
+        'cat /inside /data/set/file /key; echo; echo "$OWN $WORDS $STRAY." {text}; '
+        "(echo no > /data/set/new) || echo refused; echo ready; sleep 600 & wait",
         "config": {"text": "it's $HOME"},
         "env": {"WORDS": "$(echo x) `y`"},
         "mounts": {"/data/set": str(data), "/key": {"secret": "HF_TOKEN"}},
@@ -89,7 +89,7 @@ def test_apptainer_runs_a_fetched_image_with_mounts_variables_and_a_clean_stop(r
     runyard("cancel", "1")
     log = runyard("logs", "1").stdout
     assert "the image's file\nmounted\n<secret:HF_TOKEN>\nimage $(echo x) `y` . it's $HOME\n" in log
-    assert not (data / "new").exists()
+    assert "refused" in log and not (data / "new").exists()
     assert (runyard.home / "1/output/saved").read_text() == "the image's file\n"
 
 

@@ -125,14 +125,14 @@ def test_early_stopping_ends_poor_trials_and_still_succeeds(runyard):
 def test_no_trial_starts_once_the_target_is_reached(runyard):
     words = [
         "--sweep",
-        "x=5,1,4",
-        "sweep.metric=x",
+        "loss=5,1,4",
+        "sweep.metric=loss",
         "sweep.goal=minimize",
         "sweep.target=2",
         "sweep.parallel=1",
         "--",
         "echo",
-        "x=0",
+        "loss=0",
     ]
     assert [run["status"] for run in runyard.json("run", *words)] == ["done", "done", "stopped"]
     assert runyard.json("resume", "3")[0]["status"] == "done"
