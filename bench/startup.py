@@ -35,7 +35,7 @@ def main(files: int, megabytes: int, pairs: int) -> None:
     for side, name in enumerate(("among the data", "in an empty project")):
         show(f"{name}, seconds", (pair[side][0] for pair in results))
         show(f"{name}, kB in the home", (pair[side][1] / 1000 for pair in results), 0)
-    show("among the data / empty", (ours[0] / theirs[0] for ours, theirs in results), note="at most 3")
+    show("among the data / empty", (ours[0] / theirs[0] for ours, theirs in results))
 
 
 def _project(folder: Path) -> Path:
