@@ -200,7 +200,7 @@ def test_a_failing_line_ends_an_amulet_job(runyard):
 @pytest.mark.slow
 def test_a_command_runs_once_for_each_chosen_config(runyard, samples):
     runyard.write("configs.yml", samples["graphcore"])
-    line = "echo config={config} rate={learning_rate} replicas={replication_factor}"
+    line = "echo {config}; echo rate={learning_rate} replicas={replication_factor}"
     runyard(
         "run",
         "configs.yml",
