@@ -9,6 +9,8 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("support")
 
+from runyard.base.console import notice_once  # noqa: E402
+
 from support import Runyard  # noqa: E402
 
 pytest_plugins = ["support.cluster_fixtures"]
@@ -32,6 +34,12 @@ def shared():
             pytest.fail(f"{folder} is missing, and CI may not skip the tests that need it")
         pytest.skip("needs the reference files in ../shared")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def nothing_said_yet():
+    """What a test sees printed must not depend on the tests that ran before it in this process."""
+    notice_once.cache_clear()
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from runyard.api.media import sample_of
-from runyard.base.console import notice
+from runyard.base.console import notice_once
 from runyard.spec.secrets import Secrets
 from runyard.spec.values import flatten, merge
 from runyard.store.metrics import FIRST_STEP_VARIABLE, MetricsWriter, StepCounter, numbers_in
@@ -52,9 +52,11 @@ def log(values: Mapping[str, Any] | None = None, /, step: int | None = None, **m
                 writer.write_rows([{name: row[name] for name in row if name == "step" or name not in others}])
             for name, content in others.items():
                 if content is None or not samples.write(int(row["step"]), name, content):
-                    _warn_once(f"runyard.log leaves out {name}, which is no number, picture, text or table.")
+                    notice_once(
+                        f"warning: runyard.log leaves out {name}, which is no number, picture, text or table."
+                    )
         except OSError as error:  # not a reason to lose the training
-            _warn_once(f"runyard.log could not write {error.filename}: {error.strerror}.")
+            notice_once(f"warning: runyard.log could not write {error.filename}: {error.strerror}.")
 
 
 def should_stop() -> bool:
@@ -94,15 +96,8 @@ def _recorder(folder: str) -> tuple[MetricsWriter, StepCounter, SampleWriter]:
     return (
         MetricsWriter(attempt, source="runyard.log"),
         StepCounter(int(os.environ.get(FIRST_STEP_VARIABLE, "1"))),
-        SampleWriter(
-            attempt, Secrets.from_environment(), lambda text: _warn_once(text.removeprefix("warning: "))
-        ),
+        SampleWriter(attempt, Secrets.from_environment(), notice_once),
     )
-
-
-@functools.cache
-def _warn_once(message: str) -> None:
-    notice(f"warning: {message}")
 
 
 def _unwrapped(value: Any) -> Any:

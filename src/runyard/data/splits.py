@@ -1,12 +1,11 @@
 """Keeps training, validation and test data apart where one setting's folder or glob holds another's files."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from runyard.base.console import notice
+from runyard.base.console import notice_once
 from runyard.base.errors import UserError
 from runyard.base.places import is_url
 from runyard.base.units import count
@@ -54,10 +53,10 @@ def items_of_split(
         is_later = order.index(other) > order.index(key)
         shared = [item for item in kept if identities[item] in theirs]
         if shared and own == theirs and key == order[0]:
-            _say_once(f"warning: {other} is the same as {key}, so it is scored on training data.")
+            notice_once(f"warning: {other} is the same as {key}, so it is scored on training data.")
         elif shared and (theirs < own or (is_later and not own <= theirs)):
             more = f" and {count(len(shared) - 1, 'other file')}" if len(shared) > 1 else ""
-            _say_once(f"note: {key} leaves out {shared[0]}{more}, which {other} names.")
+            notice_once(f"note: {key} leaves out {shared[0]}{more}, which {other} names.")
             kept = [item for item in kept if identities[item] not in theirs]
     if own and not kept:
         raise UserError(f"{key} has no file of its own: {' and '.join(others)} name all of them.")
@@ -67,9 +66,3 @@ def items_of_split(
 def _may_share(settings: Settings, key: str, other: str) -> bool:
     """A local file is at no URL, so nothing is downloaded only to be compared with one."""
     return bool({*map(is_url, settings[key])} & {*map(is_url, settings[other])})
-
-
-@functools.cache
-def _say_once(message: str) -> None:
-    """A sweep's trials are prepared in one process, and would each say the same."""
-    notice(message)

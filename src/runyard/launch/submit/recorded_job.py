@@ -1,14 +1,13 @@
 """What `resume` and `fork` share: a recorded job with overrides, its secrets, and its code."""
 
 import contextlib
-import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from runyard.base.console import notice
+from runyard.base.console import notice_once
 from runyard.base.errors import UserError
 from runyard.launch.job.own_recipe import own_recipe_jobs
 from runyard.launch.job.prepare import needs_code
@@ -40,7 +39,7 @@ def recall(run: Run, secrets: Secrets) -> RunRecord:
     recover_secrets(record.job, record.file, secrets)
     if (environment := run.latest().environment()) is not None:
         for name in set(environment.secrets) - os.environ.keys() - secrets.values.keys():
-            _say_once(f"warning: the secret {name} was set at submission, and is not now.")
+            notice_once(f"warning: the secret {name} was set at submission, and is not now.")
     return record
 
 
@@ -59,13 +58,8 @@ def moved_folder(folder: str, code: Code, home: Home) -> str:
     root = (
         home.path.parent if home.is_in_project and Path.cwd().is_relative_to(home.path.parent) else Path.cwd()
     )
-    _say_once(f"note: {code.root} is gone, so data outside the snapshot is looked for in {root}.")
+    notice_once(f"note: {code.root} is gone, so data outside the snapshot is looked for in {root}.")
     return os.path.normpath(root / os.path.relpath(folder, code.root))
-
-
-@functools.cache
-def _say_once(message: str) -> None:
-    notice(message)
 
 
 def recover_secrets(holder: object, file: str | None, secrets: Secrets) -> None:

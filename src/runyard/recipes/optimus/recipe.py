@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from runyard.base.console import notice
+from runyard.base.console import notice, notice_once
 from runyard.data.buckets import LengthBuckets
 from runyard.data.formats import DOCUMENT_FORMATS
 from runyard.data.splits import split_settings
@@ -18,7 +18,7 @@ from runyard.data.token_cache import Corpus
 from runyard.recipes.optimus.config import OptimusConfig
 from runyard.recipes.optimus.options import LatentOptions
 from runyard.recipes.optimus.schedule import kl_weight
-from runyard.recipes.optimus.sentences import Sentences, fit_byte_pairs, notice_once, read_sentences
+from runyard.recipes.optimus.sentences import Sentences, fit_byte_pairs, read_sentences
 from runyard.recipes.optimus.stacks import Stacks
 from runyard.train.batches import Batch, Draw
 from runyard.train.config import SPLITS

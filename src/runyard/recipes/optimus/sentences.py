@@ -1,6 +1,5 @@
 """Sentences, tokenized once for the encoder and for the decoder, in a memory-mapped cache."""
 
-import functools
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from runyard.base.console import notice
+from runyard.base.console import notice_once
 from runyard.base.errors import UserError
 from runyard.data import tokenizers
 from runyard.data.token_cache import Corpus, cache_entry
@@ -97,12 +96,6 @@ def read_sentences(corpus: Corpus, data: SentenceData, stacks: Stacks) -> Senten
             f"{corpus.key}: kept {tally['kept']:,} of {sum(tally.values()):,} lines; dropped {dropped}."
         )
     return Sentences(*(_read_rows(entry, side) for side in _SIDES))
-
-
-@functools.cache
-def notice_once(message: str) -> None:
-    """A sweep's trials are prepared in one process, and would each say the same."""
-    notice(message)
 
 
 def _write(draft: Path, corpus: Corpus, data: SentenceData, stacks: Stacks) -> None:
