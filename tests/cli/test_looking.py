@@ -47,7 +47,7 @@ def test_ls_sorts_and_filters(runyard):
     assert ids(runyard, "2-3", "last", "--name", "*seed=3") == [3, 6]
     assert "Did you mean 'val_loss'?" in runyard.refuses("ls", "--sort", "val_los")
     assert "The last is 6" in runyard.refuses("show", "29")
-    assert "fits 2 runs" in runyard.refuses("logs", "1-2")
+    assert "matches 2 runs" in runyard.refuses("logs", "1-2")
 
 
 @pytest.mark.slow

@@ -105,8 +105,8 @@ def test_flags_that_change_the_result_are_honoured(recipe, flags, expected):
         ("optimus", "--fp16 --fp16_opt_level O3", "keeps float32 weights"),
         ("optimus", "--encoder_tokenizer_name bert-base-uncased", "are read from the model"),
         ("optimus", "--use_random_weight", "model.encoder=null"),
-        ("umt", "--lstm_proj true", "LSTM models are not built"),
-        ("dalle", "--lr-scheduler multi_step", "that schedule is not built"),
+        ("umt", "--lstm_proj true", "LSTM models are not implemented"),
+        ("dalle", "--lr-scheduler multi_step", "that schedule is not implemented"),
         ("vilbert", "--model.ignore_image true", "eval.shuffle_images"),
     ],
 )

@@ -63,7 +63,7 @@ def test_a_shared_file_goes_to_the_narrower_setting_under_any_name(tmp_path, dat
     settings = {"data.train": [str(tmp_path / "link")], "data.valid": [data["train"]]}
     assert [file.stem for file in files_of_split("data.valid", settings)] == ["test", "valid"]
     assert len(files_of_split("data.train", dict.fromkeys(settings, (data["train"],)))) == 3
-    assert "scored on training data" in capsys.readouterr().err
+    assert "scored on its training data" in capsys.readouterr().err
 
 
 def test_pictures_for_validation_are_not_trained_on(tmp_path):

@@ -53,7 +53,8 @@ def log(values: Mapping[str, Any] | None = None, /, step: int | None = None, **m
             for name, content in others.items():
                 if content is None or not samples.write(int(row["step"]), name, content):
                     notice_once(
-                        f"warning: runyard.log leaves out {name}, which is no number, picture, text or table."
+                        f"warning: runyard.log leaves out {name}, which is not a number, a picture, "
+                        "text or a table."
                     )
         except OSError as error:  # not a reason to lose the training
             notice_once(f"warning: runyard.log could not write {error.filename}: {error.strerror}.")

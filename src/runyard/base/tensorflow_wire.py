@@ -27,7 +27,7 @@ def read_varint(data: memoryview, position: int) -> tuple[int, int]:
         value |= (byte & 0x7F) << 7 * index
         if byte < 0x80:
             return value, position + index + 1
-    raise WireError("a number has no end")
+    raise WireError("a number is cut off")
 
 
 def varint(value: int) -> bytes:
@@ -53,7 +53,7 @@ def fields(message: memoryview) -> Iterator[tuple[int, int | memoryview]]:
         elif kind in (1, 5):
             size = 8 if kind == 1 else 4
         else:
-            raise WireError("a field is of no known type")
+            raise WireError("a field has an unknown type")
         content = message[position : position + size]
         if len(content) < size:
             raise WireError("a field runs past the end of its message")

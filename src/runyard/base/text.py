@@ -87,7 +87,9 @@ def _decoder(encoding: str, source: object) -> "webencodings.IncrementalDecoder"
     try:
         codec = codecs.lookup(encoding)  # Python's names: the web has fewer, and its latin-1 is cp1252
     except LookupError:
-        raise UserError(f"cannot read {source}: '{encoding}' is not an encoding.") from None
+        raise UserError(
+            f"cannot read {source}: '{encoding}' is not an encoding such as utf-8 or cp1252."
+        ) from None
     if codec.name.startswith("utf-32"):  # its mark begins with UTF-16's, which would override the setting
         return codec.incrementaldecoder()
     return webencodings.IncrementalDecoder(webencodings.Encoding(encoding, codec), "strict")

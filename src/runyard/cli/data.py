@@ -148,7 +148,7 @@ def preview(made: "Plan", _target: Target, most: int, split: str, as_json: bool)
     from runyard.store.home import Home
 
     if made.jobs[0].recipe is None:
-        raise UserError("this job is a command, which reads its own data. Only a recipe's can be shown.")
+        raise UserError("this job is a command, which reads its own data. Only a recipe's data can be shown.")
     job = with_starting_run(made.jobs[0], Home.find())
     request = {"recipe": job.recipe, "config": job.config, "count": most, "split": split}
     code_in = Path(job.directory) if needs_code(job) else None

@@ -44,7 +44,8 @@ def carry_out(submission: Submission, *, detached: bool, as_json: bool) -> int:
         if received and not backend.runs_in_foreground:
             names = " ".join(_names(submission))
             display.say(
-                f"The cluster goes on. To follow: runyard wait {names}. To stop: runyard cancel {names}"
+                f"The work continues on the cluster. To follow: runyard wait {names}. "
+                f"To stop: runyard cancel {names}"
             )
             return 128 + received
     if submission.terminal is None and input_is_waiting():
@@ -207,7 +208,10 @@ class _ManyRuns(_Watcher):
             if summary.state.status == "failed" and (lines := last_lines(run, 5)):
                 self._display.say(
                     "\n".join(
-                        [*(f"  | {visible(line)}" for line in lines), f"  all of it: runyard logs {run.id}"]
+                        [
+                            *(f"  | {visible(line)}" for line in lines),
+                            f"  the whole log: runyard logs {run.id}",
+                        ]
                     )
                 )
 

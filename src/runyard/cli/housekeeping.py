@@ -63,11 +63,11 @@ def rm(references: tuple[str, ...], yes: bool, force: bool) -> None:
 
 
 def _only_in(sweeps: list[Sweep], home: Home) -> list[Run]:
-    """Their trials, but for those that another sweep has too."""
+    """Their trials, but for those that another sweep also uses."""
     others = {number for sweep in home.sweeps() if sweep not in sweeps for number in sweep.record().runs}
     listed = {number for sweep in sweeps for number in sweep.record().runs}
     if listed & others:
-        notice(f"Keeping {count(len(listed & others), 'run')} that another sweep has too.")
+        notice(f"Keeping {count(len(listed & others), 'run')} that another sweep also uses.")
     return [item.run for item in summarize_all(home.existing(listed - others)) if item.record.trial]
 
 
@@ -92,7 +92,9 @@ def _check_removable(run: Run) -> None:
     if status == "lost" and processes_of(attempt.folder for attempt in run.attempts()):
         status = "running"
     if status in LIVE:
-        raise UserError(f"run {run.id} is {status}, so nothing was removed. First: runyard cancel {run.id}")
+        raise UserError(
+            f"run {run.id} is {status}, so nothing was removed. Stop it first: runyard cancel {run.id}"
+        )
 
 
 @click.command()

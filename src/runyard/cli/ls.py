@@ -72,7 +72,7 @@ def ls(
         from runyard.cli.watch import watch_runs
 
         if sweeps or as_csv or as_json:
-            raise UserError("--watch shows the table, so it goes without --sweeps, --csv and --json.")
+            raise UserError("--watch shows the table, so it cannot be used with --sweeps, --csv or --json.")
         watch_runs(
             selection,
             lambda found: arranged(found, checked=False),
@@ -89,7 +89,7 @@ def ls(
         print(_table(summaries, columns, sort))
     else:
         home = Home.find()
-        notice("No run fits." if home.runs() else f"There are no runs in {home.path} yet.")
+        notice("No run matches." if home.runs() else f"There are no runs in {home.path} yet.")
 
 
 def _table(summaries: list[Summary], keys: tuple[str, ...], sort: str | None) -> str:

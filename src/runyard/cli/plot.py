@@ -104,7 +104,7 @@ def plot(
     if output is not None:
         _check_output(output, *(f".{kind}" for kind in KINDS), ".csv")
     elif size is not None:
-        raise UserError("--size is that of a file, so it needs -o.")
+        raise UserError("--size sets the size of a figure in a file, so it needs -o FILE.")
     shown: dict[str, Any] = {name: text and visible(text) for name, text in texts.items()}
     look = Look(
         size=read_size(size) if size else None, x_range=read_range(xlim), y_range=read_range(ylim), **shown

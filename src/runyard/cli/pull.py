@@ -42,4 +42,4 @@ def pull(reference: str | None, paths: tuple[str, ...]) -> None:
         for place in places if paths else [run.path for run in held]:
             print(visible(str(place)))
     if here := len(runs) - len({run.id for held in found.values() for run in held}):
-        notice(f"{here} of them last ran on this machine.")
+        notice(f"{here} of these runs last ran on this machine, and had nothing to fetch.")

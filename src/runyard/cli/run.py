@@ -89,10 +89,12 @@ def run(
 
 def _terminal_for(made: "Plan", target: "Target", detach: bool) -> str:
     if detach or not target.is_local:
-        raise UserError("--interactive runs a job here and now, so it cannot go with --detach or a cluster.")
+        raise UserError(
+            "--interactive runs a job here and now, so it cannot be used with --detach or a cluster."
+        )
     if len(made.jobs) > 1 or made.jobs[0].needs or made.groups[0].is_sweep:
         raise UserError(
-            "--interactive gives the terminal to one job, so it cannot go with a sweep or `needs`."
+            "--interactive gives the terminal to one job, so it cannot be used with a sweep or `needs`."
         )
     if not os.isatty(0):
         raise UserError("--interactive needs a terminal, and standard input is not one.")

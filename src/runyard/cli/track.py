@@ -34,7 +34,7 @@ def track(references: tuple[str, ...], names: tuple[str, ...]) -> int:
             if problem := lacking(name):
                 raise UserError(problem)
             if name in job.track and state_of(run).status in LIVE:
-                raise UserError(f"run {run.id} has not ended, and sends itself to {name}.")
+                raise UserError(f"run {run.id} has not ended, and is already being sent to {name}.")
     failed = False
     for run, job in jobs.items():
         report = send_afterwards(run.latest(), job, names or job.track, secrets)

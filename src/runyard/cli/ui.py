@@ -33,7 +33,7 @@ def ui(port: int | None) -> None:
     notice(f"Showing the runs in {home.path}. Ctrl-C ends it.")
     if "SSH_CONNECTION" in os.environ:
         tunnel = f"ssh -N -L {server.port}:{HOST}:{server.port} {socket.gethostname()}"
-        notice(f"From your own computer, first: {tunnel}")
+        notice(f"To see it from your own computer, first run this there: {tunnel}")
     print(server.address, flush=True)
     threading.Thread(target=_keep_fresh, args=(home,), daemon=True).start()
     server.serve()

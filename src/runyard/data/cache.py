@@ -41,7 +41,7 @@ def cached_folder(
     except OSError as error:
         raise RunyardError(
             f"could not prepare {what} in {entry.parent}: {error.strerror or error}. "
-            "RUNYARD_CACHE chooses another folder."
+            "Set RUNYARD_CACHE to use another folder."
         ) from None
     finally:
         shutil.rmtree(draft, ignore_errors=True)

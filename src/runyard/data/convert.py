@@ -44,7 +44,10 @@ class Reading:
         if name in ("bytes", "gpt2"):
             return tokenizers.Bytes() if name == "bytes" else tokenizers.gpt2()
         if name in ("chars", "bpe"):
-            raise UserError(f"'{name}' is fitted by a run; give the {tokenizers.FILE} of its checkpoint.")
+            raise UserError(
+                f"the tokenizer '{name}' is trained by a run on its data; give the {tokenizers.FILE} of "
+                "that run's checkpoint."
+            )
         if Path(name).is_file():
             return tokenizers.load(Path(name))
         if (found := tokenizers.pretrained(name)) is None:

@@ -50,7 +50,7 @@ def fetch(url: str) -> list[Path]:
         return _fetch(url)
     except OSError as error:
         raise RunyardError(
-            f"could not keep {shown(url)} in the cache: {error}. RUNYARD_CACHE chooses another place."
+            f"could not keep {shown(url)} in the cache: {error}. Set RUNYARD_CACHE to use another folder."
         ) from None
 
 

@@ -53,13 +53,18 @@ def items_of_split(
         is_later = order.index(other) > order.index(key)
         shared = [item for item in kept if identities[item] in theirs]
         if shared and own == theirs and key == order[0]:
-            notice_once(f"warning: {other} is the same as {key}, so it is scored on training data.")
+            notice_once(
+                f"warning: {other} is the same as {key}, so the model is scored on its training data."
+            )
         elif shared and (theirs < own or (is_later and not own <= theirs)):
             more = f" and {count(len(shared) - 1, 'other file')}" if len(shared) > 1 else ""
             notice_once(f"note: {key} leaves out {shared[0]}{more}, which {other} names.")
             kept = [item for item in kept if identities[item] not in theirs]
     if own and not kept:
-        raise UserError(f"{key} has no file of its own: {' and '.join(others)} name all of them.")
+        raise UserError(
+            f"{key} has no file of its own: all its files are also in {' and '.join(others)}. "
+            "Give each split different files."
+        )
     return kept
 
 

@@ -44,7 +44,9 @@ def _was_typed(draft: Draft, url: str) -> bool:
 def _download(url: str) -> str:
     remedy = "Download it, and give the copy's path in its place."
     if MARKER.search(url):
-        raise UserError(f"the address {storage.shown(url)} holds a secret, which is not kept. {remedy}")
+        raise UserError(
+            f"the address {storage.shown(url)} holds a secret, which runyard will not record. {remedy}"
+        )
     try:
         is_large = (storage.describe(url).size or 0) > MAX_BYTES
         if is_large or len(content := storage.read(url)) > MAX_BYTES:

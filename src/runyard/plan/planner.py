@@ -161,7 +161,7 @@ def revise(job: Job, overrides: Sequence[Override], own_recipe_jobs: OwnRecipeJo
     """A recorded job with overrides on top."""
     blueprint = Blueprint(*apply_job_overrides(draft_of(job), overrides))
     if blueprint.file.sweep is not None:
-        raise UserError("this takes one value for each key, not a sweep.")
+        raise UserError("this command takes one value for each key, not a sweep.")
     return make_jobs(blueprint, [{}], own_recipe_jobs)[0]
 
 
@@ -178,7 +178,7 @@ def trial_values(blueprint: Blueprint, plan: Plan) -> list[Tree]:
         limit = 1
     if sweep.acts_on_results and sweep.settled_goal is None:
         plan.missing.append(
-            f"a goal, since the name {sweep.metric} does not say which end is best: "
+            f"a goal, since the name {sweep.metric} does not say whether higher or lower is better: "
             "sweep.goal=maximize or sweep.goal=minimize."
         )
     if sweep.method == "bayes":
@@ -207,7 +207,7 @@ def make_jobs(
         plan.notes += dict.fromkeys(note for job in jobs for note in job.notes)
         plan.missing += missing
     elif missing:
-        raise UserError(f"this cannot run yet. It needs {missing[0]}")
+        raise UserError(f"this job cannot run yet. It needs {missing[0]}")
     jobs = [job.but(notes=[], missing=[]) if job.notes or job.missing else job for job in jobs]
     _check_run_fields(jobs[0], blueprint.draft)
     known = {**written(blueprint.draft, "config"), **dict.fromkeys(_swept_in_file(blueprint))}
@@ -245,7 +245,10 @@ def _check_run_fields(job: Job, draft: Draft) -> None:
     for key, texts in (("command", words_of(job.command)), ("env", list(job.env.values()))):
         for found in FIELD.finditer(" ".join(texts)):
             if found[1] not in MEANINGS:
-                problem = f"{found[0]} is not a fact of a run. {did_you_mean(found[1], MEANINGS)}"
+                problem = (
+                    f"{found[0]} is not one of the values that runyard fills in. "
+                    f"{did_you_mean(found[1], MEANINGS)}"
+                )
                 raise UserError(located(draft.locate(key), problem))
             if key == "command" and isinstance(job.command, str):
                 problem = f"a shell line cannot hold {found[0]}; pass it through `env:`."
@@ -256,7 +259,8 @@ def _notes_on(group: Group) -> list[str]:
     job, notes = group.jobs[0], []
     if paths := idle_mounts(job):
         notes.append(
-            f"Not mounted, since the job does not name it: {', '.join(paths)}. --mount PATH=LOCAL adds it."
+            f"The job does not name these paths, so they are not mounted: {', '.join(paths)}. "
+            "To mount one, add --mount PATH=LOCAL."
         )
     if job.command is not None and (unused := checks.unused_keys(job)):
         notes.append(f"The command does not use {', '.join(unused)}; a script can read runyard.config().")

@@ -130,7 +130,9 @@ def finished(job: Job, translation: Translation) -> Job:
         ]:
             point = mount_over(text, job.mounts)
             if FIELD.search(text) or (point and not (job.mounts[point].source or is_open(job.mounts[point]))):
-                raise UserError(f"{key} would be {text}, which only the original has; set {key}=PATH.")
+                raise UserError(
+                    f"{key} would be {text}, a path that only the original program has; set {key}=PATH."
+                )
             if point and is_open(job.mounts[point]):
                 waiting[point] = Mount(dataset=job.mounts[point].dataset)
     notes = list(translation.notes)

@@ -48,9 +48,9 @@ def apply_patterns(run: Run, patterns: list[str]) -> None:
         if not names.keys() - {"step"}:
             raise UserError(f"'{pattern}' names no metric. Name one with a group such as (?P<loss>\\S+).")
     if run.record().job.recipe is not None:
-        raise UserError(f"run {run.id} is a recipe's, which records its own metrics.")
+        raise UserError(f"run {run.id} ran a recipe, which records its own metrics, so no pattern applies.")
     if (outcome := run.latest().outcome()) is None:
-        raise UserError(f"run {run.id} has not ended. A pattern can be applied once it has.")
+        raise UserError(f"run {run.id} has not ended. Apply the pattern after it ends.")
     attempts = [attempt for attempt in run.attempts() if attempt.log_path.exists()]
     if not any(len(row) > 1 for attempt in attempts for row in _rows_in(attempt, patterns, 1)):
         raise UserError(

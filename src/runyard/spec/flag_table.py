@@ -49,8 +49,8 @@ class Translation:
         """Keep the original's global batch, with no more samples in a forward pass than a device had."""
         self.devices = self.devices if devices is None else devices
         if not all(type(number) is int and number > 0 for number in (per_device, self.devices, accumulation)):
-            factors = f"{per_device} a device x {self.devices} devices x {accumulation} accumulation steps"
-            raise UserError(f"a batch is made of whole numbers from 1 up, not of {factors}.")
+            factors = f"{per_device} per device x {self.devices} devices x {accumulation} accumulation steps"
+            raise UserError(f"the batch is {factors}, but each factor must be a whole number from 1 up.")
         self.config["train.batch_size"] = per_device * self.devices * accumulation
         self.config["train.micro_batch_size"] = per_device
 

@@ -243,7 +243,7 @@ def read_job_file(draft: Draft) -> JobFile:
     elif isinstance(resume, dict):
         data["resume"] = {key: _as_words(value) for key, value in resume.items() if value is not None}
     if isinstance(sweep := data.get("sweep"), dict) and sweep.get("method") == "custom":
-        problem = "a custom sweep takes its values from a controller, which runyard lacks"
+        problem = "a custom sweep takes its values from a controller, which runyard does not have"
         raise UserError(located(draft.locate("sweep.method"), f"{problem}; set sweep.method=random."))
     return validate(JobFile, data, draft.locate)
 

@@ -75,8 +75,9 @@ class SecretCheck:
         more = f" and {len(places) - _MOST_NAMED:,} more" if len(places) > _MOST_NAMED else ""
         raise UserError(
             f"{outcome}: there is a secret in {', '.join(places[:_MOST_NAMED])}{more}. "
-            "Take it out of a file that the run wrote; move one in the code to .env, and run again. "
-            f"If it is no secret, set {NOT_SECRET}={os.path.basename(next(iter(self._found)))}."
+            "If the run wrote that file, remove the secret from it. "
+            "If it is code, move the secret to .env and run again. "
+            f"If it is not a secret, set {NOT_SECRET}={os.path.basename(next(iter(self._found)))}."
         )
 
     def _is_allowed(self, name: str) -> bool:

@@ -174,9 +174,12 @@ class SweepSettings(Settings):
             raise ValueError(f"{user} needs sweep.metric, such as valid/loss")
         kind, _, other = self.at.partition(":")
         if self.at != "last" and kind != "best":
-            raise ValueError(f"at is last, best or best:METRIC, not '{self.at}'")
+            raise ValueError(f"`at` must be last, best or best:METRIC, not '{self.at}'")
         if other and other != self.metric and goal_of_name(other) is None:
-            raise ValueError(f"at: the name {other} does not say which end of it is best")
+            raise ValueError(
+                f"`at`: the name {other} does not say whether higher or lower is better. "
+                "Use the sweep's own metric, or one with a name such as loss or accuracy"
+            )
         return self
 
     @property

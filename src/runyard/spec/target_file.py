@@ -121,11 +121,11 @@ def _problem(target: Target, key: str, value: Any) -> str | None:
     if key == "memory" and value < 2**20:
         return f"memory: {value} needs a unit, as in 16G"
     if key == "paths" and (odd := [far for far in value.values() if not far.startswith(("/", "~/"))]):
-        return f"paths: '{odd[0]}' is on the other machine, so it starts with / or ~/"
+        return f"paths: '{odd[0]}' is on the other machine, so it must start with / or ~/"
     if key == "runs_at_once" and value > target.slurm.runs_per_job:
         return f"runs_at_once is more than runs_per_job, which is {target.slurm.runs_per_job}"
     if key == "sbatch" and (odd := [line for line in value if not line.startswith("-")]):
-        return f"each entry of sbatch is an option, such as --exclusive, not '{odd[0]}'"
+        return f"each entry of sbatch must be an option, such as --exclusive, not '{odd[0]}'"
     secrets = Secrets()
     if secrets.conceal(value) != value:
         return (
@@ -157,22 +157,24 @@ def _read(path: Path) -> list[tuple[str, dict[str, Any], dict[str, str]]]:
     if tree is None:
         return []
     if not isinstance(tree, LinedDict):
-        raise UserError(f"{path}:1: this file is a mapping with the key `targets:`.")
+        raise UserError(f"{path}:1: this file must be a mapping with the key `targets:`.")
     if "targets" not in tree and tree.keys() & {"recipe", "command", "jobs"}:  # a job file of that name
         return []
     if unknown := [key for key in tree if key not in ("targets", "notify")]:
-        problem = f"unknown key '{unknown[0]}'. It takes `targets:` and `notify:`"
+        problem = f"unknown key '{unknown[0]}'. This file takes `targets:` and `notify:`"
         raise UserError(f"{path}:{tree.lines[unknown[0]]}: {problem}.")
     targets = tree.get("targets") or LinedDict()
     if not isinstance(targets, LinedDict):
-        raise UserError(f"{path}:{tree.lines['targets']}: `targets` is a mapping from names to settings.")
+        raise UserError(
+            f"{path}:{tree.lines['targets']}: `targets` must be a mapping from names to settings."
+        )
     return [_read_target(name, targets[name], path, targets.lines[name]) for name in targets]
 
 
 def _read_target(name: str, tree: Any, path: Path, line: int) -> tuple[str, dict[str, Any], dict[str, str]]:
     places = {**places_of(tree, str(path)), "": f"{path}:{line}"}
     if not isinstance(tree, dict | None):
-        raise UserError(f"{places['']}: the target {name} is a mapping, with keys such as `backend:`.")
+        raise UserError(f"{places['']}: the target {name} must be a mapping, with keys such as `backend:`.")
     checked = validate(TargetSettings, tree or {}, lambda key: places.get(key.split(".")[0], places[""]))
     settings = checked.model_dump(exclude_none=True)
     if "paths" in settings:

@@ -132,7 +132,7 @@ class _Builder:
             self._finish(_Node(self._scalar(event, line), line, size, anchor=event.anchor))
         elif isinstance(event, yaml.AliasEvent):
             if (target := self._anchors.get(event.anchor or "")) is None:
-                problem = f"the alias *{event.anchor} names no anchor that ends above it"
+                problem = f"the alias *{event.anchor} does not refer to an earlier, complete anchor"
                 raise self._error(line, f"{problem}; text that starts with * needs quotes")
             self._grow(target.size, line)
             self._check_depth(target.depth, line)
@@ -179,7 +179,9 @@ class _Builder:
         if not self._open:
             if node.value is not None:
                 if self.document is not None:
-                    raise self._error(node.line, "a second YAML document starts here; a job file holds one")
+                    raise self._error(
+                        node.line, "a second YAML document starts here; a job file can hold only one"
+                    )
                 self.document = node
             return
         parent = self._open[-1]

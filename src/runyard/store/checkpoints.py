@@ -150,7 +150,7 @@ def choose(run: Run, at: str) -> Checkpoint:
     """The verified checkpoint that `last`, `best` or a step number names."""
     stored = checkpoints(run)
     if not stored:
-        there = f" here. First: runyard pull {run.id}" if report_of(run.latest()) else "."
+        there = f" here. Fetch it first: runyard pull {run.id}" if report_of(run.latest()) else "."
         raise UserError(f"run {run.id} has no checkpoint{there}")
     if at == "last":
         candidates = stored[::-1]
@@ -210,5 +210,5 @@ def _first_whole(candidates: list[Checkpoint]) -> Checkpoint | None:
     for candidate in candidates:
         if (damage := candidate.damage()) is None:
             return candidate
-        notice(f"warning: the checkpoint at step {candidate.step} is damaged and was passed over: {damage}")
+        notice(f"warning: the checkpoint at step {candidate.step} is damaged and was skipped: {damage}")
     return None

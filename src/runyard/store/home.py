@@ -65,7 +65,10 @@ class Home:
                 claim_file(self.path / ".gitignore", b"*\n")
             claim_file(self.path / MARKER, records.encode({"format": FORMAT}))
         except OSError as error:
-            raise UserError(f"cannot keep runs in {self.path}: {error.strerror}. Set RUNYARD_HOME.") from None
+            raise UserError(
+                f"cannot keep runs in {self.path}: {error.strerror}. "
+                "Set RUNYARD_HOME to a folder that you can write to."
+            ) from None
 
     def reserve_runs(self, count: int) -> list[int]:
         return _reserve(self.path, count)
@@ -149,7 +152,7 @@ class Home:
         found = self.select([reference])
         if len(found) > 1:
             numbers = ", ".join(str(run.id) for run in found[-10:])
-            raise UserError(f"'{reference}' fits {len(found)} runs ({numbers}); give one number.")
+            raise UserError(f"'{reference}' matches {len(found)} runs ({numbers}); give one number.")
         return found[0]
 
     def select(self, references: Iterable[str]) -> list[Run]:

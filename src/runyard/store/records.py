@@ -253,7 +253,7 @@ def read_if_whole(path: str | os.PathLike[str], kind: type[R]) -> R | None:
 
 @functools.cache
 def pass_over(damage: str) -> None:
-    notice(f"warning: {damage.rstrip('.')}. Going on without it.")
+    notice(f"warning: {damage.rstrip('.')}. Continuing without that file.")
 
 
 def require(path: str | os.PathLike[str], kind: type[R]) -> R:

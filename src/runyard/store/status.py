@@ -126,7 +126,7 @@ def supervisor_fault(attempt: Attempt, start: Start) -> str | None:
         return "its supervisor ended without recording an outcome"
     if beating or (supervisor.is_local and not supervisor.is_frozen()):
         return None
-    return f"its supervisor on {supervisor.host} has stopped its heartbeat"
+    return f"its supervisor on {supervisor.host} has stopped reporting that it is alive"
 
 
 def summarize(run: Run, latest: Callable[[Run], Values] = last_values) -> Summary:

@@ -93,7 +93,7 @@ def table(suffix: str | None = None) -> Response:
         return _download(table_text(built, _TABLE_FORMATS[suffix]).encode(), f"table.{suffix}")
     view = table_view(built)
     if damaged := [str(run.id) for run in chosen if run.id not in view["runs"]]:
-        notes.append(f"Left out, being damaged: run {', '.join(damaged)}.")
+        notes.append(f"Damaged runs are left out: {', '.join(damaged)}.")
     references = [f"s{sweep.number}"] if sweep else as_references(view["runs"])
     return as_json({**view, "notes": [*notes, *view["notes"]], "references": references})
 

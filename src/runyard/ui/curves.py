@@ -44,7 +44,7 @@ def curves(home: Home, runs: Sequence[Run], options: Options, cache: SeriesCache
     if drawing.unplaced:
         numbers = ", ".join(map(str, sorted(drawing.unplaced)))
         lacks = "times with the metrics" if options.axis == "time" else f"metric '{TOKENS}'"
-        notes.append(f"Left out, having recorded no {lacks}: run {numbers}.")
+        notes.append(f"Runs that recorded no {lacks} are left out: {numbers}.")
     if drawing.is_capped:
         notes.append(f"Values beyond ±{LARGEST:g} are drawn at that limit.")
     return Curves(

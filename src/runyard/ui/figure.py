@@ -39,12 +39,10 @@ def read_size(text: str) -> tuple[float, float]:
     number = r"\s*(\d+\.?\d*|\.\d+)\s*"
     match = re.fullmatch(rf"{number}[x×,]{number}(in|cm|mm)?", text.lower())
     if match is None:
-        raise UserError(f"a size is written like 3.3x2.5 (inches) or 8.5x6cm, not '{text}'.")
+        raise UserError(f"a size must be written like 3.3x2.5 (inches) or 8.5x6cm, not '{text}'.")
     width, height = (float(side) * _INCHES[match[3] or "in"] for side in (match[1], match[2]))
     if not (_SMALLEST <= width <= _LARGEST and _SMALLEST <= height <= _LARGEST):
-        raise UserError(
-            f"each side of a figure must be from {_SMALLEST} to {_LARGEST} inches, unlike {text}."
-        )
+        raise UserError(f"each side of a figure must be from {_SMALLEST} to {_LARGEST} inches, not {text}.")
     return width, height
 
 
@@ -54,7 +52,7 @@ def read_range(text: str) -> Range:
         first, second = re.split("[:,]", text)
         low, high = float(first or "-inf"), float(second or "inf")
     except ValueError:
-        raise UserError(f"a range is written like 0:1000, 100: or :0.5, not '{text}'.") from None
+        raise UserError(f"a range must be written like 0:1000, 100: or :0.5, not '{text}'.") from None
     if not low < high:
         raise UserError(f"the range {text} must go from a lower number to a higher one.")
     return low, high

@@ -57,7 +57,7 @@ def log_piece(
 def search_log(file: BinaryIO, words: str, line: int, known: Secrets) -> dict[str, Any]:
     """The first lines that hold the words, and the line from which to go on. `file` stands at `line`."""
     if not 0 < len(words) <= _LONGEST_SEARCH or "\n" in words:
-        raise UserError(f"a search is one line of up to {_LONGEST_SEARCH} characters.")
+        raise UserError(f"a search must be one line of up to {_LONGEST_SEARCH} characters.")
     found = list(itertools.islice(matching_lines(file, words, line), _MOST_MATCHES + 1))
     hide = _hider([text for _, text in found], known)
     matches = []

@@ -29,7 +29,10 @@ def handle(request: dict[str, Any]) -> None:
     )
     assert isinstance(recipe, LLMRecipe)
     if not recipe.uses_template:
-        notice(f"warning: run {run.id} trained on bare texts, which `runyard sample` continues.")
+        notice(
+            f"warning: run {run.id} trained on plain text, not on conversations. "
+            "To continue a text, use `runyard sample`."
+        )
     for stream in (sys.stdin, sys.stdout):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:

@@ -48,7 +48,10 @@ def train(folder: str) -> int:
         operation, is_unrepeatable, _ = str(error).partition(" does not have a deterministic implementation")
         if is_unrepeatable:
             remedy = "To train all the same, without exact resume, add train.deterministic=false."
-            return _fail(attempt, UserError(f"{operation} has no repeatable version here. {remedy}"))
+            return _fail(
+                attempt,
+                UserError(f"{operation} has no deterministic implementation on this device. {remedy}"),
+            )
         if not memory.is_out_of_memory(error):
             raise
         return _fail(attempt, OutOfMemory(f"out of memory. {memory.REMEDY}"))

@@ -156,7 +156,10 @@ def test_rows_are_tokenized_once_for_each_template(load, monkeypatch):
         ({"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "a part that is not text"),
         ({"conversations": [{"from": "function_call", "value": "{}"}]}, "must be an object with a 'name'"),
         ({"instruction": "a", "output": ["b"]}, "'output' must be text"),
-        ({"instruction": "a", "output": None}, "has 'instruction', which is no known format.*data.columns"),
+        (
+            {"instruction": "a", "output": None},
+            "has 'instruction', which is not a known format.*data.columns",
+        ),
         ({"instruction": "a\ud83d", "output": "b"}, "half of a character"),
         ({"instruction": "a", "output": "b", "history": ["c"]}, "'history' must be a list of pairs"),
         ({"instruction": "Solve", "question": "1+1", "answer": "2"}, "both 'instruction' and 'question'"),

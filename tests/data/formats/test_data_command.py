@@ -91,7 +91,7 @@ def test_a_target_is_replaced_only_when_forced():
         ("convert a.txt out.npz.gz", "compressed already"),
         ("convert a.txt gs://bucket/out.npz", "must be a local file"),
         ("convert none.txt out.npz", "none.txt does not exist"),
-        ("convert a.txt out.npz --tokenizer chars", "fitted by a run"),
+        ("convert a.txt out.npz --tokenizer chars", "trained by a run"),
         ("convert a.txt out.npz --encoding klingon", "not an encoding"),
         ("convert a.txt c.jsonl.gz out.npz --tokenizer bytes", "c.jsonl.gz:1: there is no field 'text'"),
         ("convert blank.jsonl out.npz --tokenizer bytes", "the sources are empty"),

@@ -210,7 +210,7 @@ def test_every_changed_byte_and_every_cut_of_a_record_is_found(tmp_path):
         ("a.npz", b"", "not a NumPy archive"),
         ("a.tfrecords", example(ids=b"\x1a\x00"), "no feature named 'text'.*: ids"),
         ("a.tfrecords", example(text=b"\x0a\x00"), "not a list of integers"),
-        ("a.tfrecords", example(text=b"\x1a\x03\x0a\x01\x80"), "a number has no end"),
+        ("a.tfrecords", example(text=b"\x1a\x03\x0a\x01\x80"), "a number is cut off"),
         ("a.tfrecords", record(b"\x0a\x7f"), "not a tf.train.Example"),
         ("a.txt", b"", "not a token file"),
         ("a.tok16.zst", b"", "unpack"),

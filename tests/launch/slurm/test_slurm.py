@@ -207,7 +207,7 @@ def test_a_cancel_from_either_side_leaves_no_process_and_causes_no_requeue(on_sl
     while "(slurms) in" not in watching.stdout.readline():
         assert watching.poll() is None
     watching.send_signal(signal.SIGINT)
-    assert "The cluster goes on" in watching.communicate()[0] and watching.returncode == 130
+    assert "The work continues on the cluster" in watching.communicate()[0] and watching.returncode == 130
     assert on_slurm.statuses() == ["running", "running"]
 
     on_slurm("cancel", 1)

@@ -70,7 +70,7 @@ def test_a_job_file_named_like_the_targets_file_is_left_alone(files):
         ("time: soon", ":4: time: 'soon' is not a duration"),
         ("memory: 16", ":4: memory: 16 needs a unit"),
         ('qos: "a\\n#SBATCH --exclusive"', ":4: qos: 'a\\n#SBATCH --exclusive' is not one line"),
-        ("sbatch: [exclusive]", ":4: each entry of sbatch is an option"),
+        ("sbatch: [exclusive]", ":4: each entry of sbatch must be an option"),
         ("runs_at_once: 2", ":4: runs_at_once is more than runs_per_job"),
         ("setup: [export HF_TOKEN=made-up-1b7c93d2]", ":4: setup seems to hold the secret HF_TOKEN"),
     ],

@@ -63,7 +63,7 @@ def test_the_other_machines_paths_are_left_as_written(tmp_path, monkeypatch):
     ("settings", "message"),
     [
         ("backend: slurm, folder: /scratch", "folder has no meaning without `ssh:`"),
-        ("backend: slurm, ssh: big, paths: {data: sets}", "starts with / or ~/"),
+        ("backend: slurm, ssh: big, paths: {data: sets}", "must start with / or ~/"),
         ("backend: slurm, ssh: big 'open", "No closing quotation"),
         ("backend: local, ssh: big, partition: gpu", "no meaning on the local backend"),
     ],

@@ -77,7 +77,7 @@ def test_rows_arrive_while_the_job_runs(runyard):
     wait_until(
         lambda: (runyard.home / "1/tensorboard").exists() and events(runyard).Tags()["scalars"], interval=0.3
     )
-    assert "sends itself" in runyard.refuses("track", "1")
+    assert "is already being sent" in runyard.refuses("track", "1")
     runyard("cancel", "1")
     assert "warning" not in runyard("logs", "1").stdout
 

@@ -58,7 +58,7 @@ def test_clips_merges_are_numbered_as_clip_does(tmp_path):
         (YOU_TOKEN_TO_ME[:-15], "it announces 11 lines and has 10"),
         (YOU_TOKEN_TO_ME.replace("4 11 12", "4 77 12"), "it has no id 77"),
         ("#version: 0.2\nĠ t\n", "no merge ends a word"),
-        ("just words", "its first line fits none"),
+        ("just words", "its first line matches none"),
         ('{"model": ', "tokenizer.json"),
     ],
 )

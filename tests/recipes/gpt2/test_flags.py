@@ -125,7 +125,7 @@ def test_a_named_tpu_is_this_machines(name, device):
 @pytest.mark.parametrize(
     ("content", "flags", "message"),
     [
-        (None, ["--params", "1.5B_adam.json"], "no file .*1.5B_adam.json. Built in are 117M.json"),
+        (None, ["--params", "1.5B_adam.json"], "no file .*1.5B_adam.json. The built-in names are 117M.json"),
         (None, ["--params", "gs://b/117M.json"], "not a URL"),
         (None, ["--num_cores", "0"], "--num_cores cannot be 0"),
         (None, ["--restore_trainable_variables", "true"], "needs --restore_dir"),

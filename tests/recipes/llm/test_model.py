@@ -130,7 +130,7 @@ def test_an_architecture_that_lets_neighbours_leak_goes_without_packing(llama, c
     samples = list(recipe.samples["train"])
     expected = sum(plain_loss(theirs, tokens) for [tokens] in samples)
     assert ours(samples)["loss"].item() == pytest.approx(expected.item(), rel=1e-5)
-    assert "other results when packed" in capsys.readouterr().err
+    assert "different results when it was packed" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("packing", [True, False])

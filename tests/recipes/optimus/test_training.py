@@ -108,7 +108,7 @@ def test_a_schedule_that_falls_short_or_is_stretched_draws_a_warning(new_run, ca
     run = new_run({"train.steps": 8, "model.ratio_zero": 0.75, "model.ratio_increase": 0.5}).train()
     assert "β ends at 0.25, short of model.beta=1" in capsys.readouterr().err
     run.train({"train.steps": 9})
-    assert "β was laid out over 8 steps, and is now over 9" in capsys.readouterr().err
+    assert "the schedule of β covered 8 steps, and now covers 9" in capsys.readouterr().err
 
 
 @pytest.mark.slow

@@ -143,7 +143,7 @@ def test_a_refusal_names_the_flags_involved(flags, named):
         ({"data.mono.en.train": "a"}, "both give monolingual text"),
         ({"objectives.denoise.weight": 0, "objectives.pivot.weight": 0}, "nothing in objectives.denoise"),
         ({"embeddings.method": "random", "objectives.pivot.word_by_word_steps": 5}, "needs cross-lingual"),
-        ({"embeddings.method": "joint", "embeddings.files": "a.vec"}, "exclude each other"),
+        ({"embeddings.method": "joint", "embeddings.files": "a.vec"}, "cannot be used together"),
         ({"model.private_decoder_layers": 2}, "the decoder has only 1"),
         ({"optim.encoder": "adam,lr=0.1"}, "set optim.lr"),
     ],

@@ -177,7 +177,7 @@ def test_parallel_files_that_do_not_line_up_are_refused(corpus):
         (b"un", {"data.max_length": 2}, "is longer than data.max_length (--max_len), 2"),
         (b"un", {"data.langs": "en,it"}, "train.it does not exist"),
         (b"un", {"data.train": None}, "Add data.train=train.XX"),
-        (b"un", {"embeddings.files": "absent.vec"}, "`--pretrained_emb aligned` learns them"),
+        (b"un", {"embeddings.files": "absent.vec"}, "instead, give `--pretrained_emb aligned`"),
     ],
 )
 def test_unusable_text_is_named(corpus, content, changes, message):
@@ -208,7 +208,7 @@ def test_binarized_files_are_checked_and_run_no_code(corpus):
     torch.save(torch.zeros(3), path)
     assert "is not a binarized corpus" in refusal(changes)
     save_as_original(path, words, sentences=torch.tensor([15, -1]), positions=torch.tensor([[0, 1]]))
-    assert "no words of its dictionary" in refusal(changes)
+    assert "ids that are not in its dictionary" in refusal(changes)
     save_as_original(path, words, sentences=torch.tensor([14, -1]), positions=torch.tensor([[0, 5]]))
     assert "positions do not match" in refusal(changes)
 

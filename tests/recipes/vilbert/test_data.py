@@ -68,7 +68,7 @@ def test_vqa_v2_from_a_url_with_its_pictures_in_a_zip(site, tmp_path):
         ),
         (
             lambda asked, notes: asked[2].pop("question"),
-            "entry 3, is not as VQA's questions are: .*`question`",
+            "entry 3, is not in the format of VQA's questions: .*`question`",
         ),
         (lambda asked, notes: notes[0].update(answers=[]), "question 1000 has no answers"),
     ],
@@ -87,7 +87,9 @@ def test_missing_and_damaged_vqa_files(tmp_path):
         read(f"{tmp_path}/balanced_real_trian")
     annotations = tmp_path / "v2_mscoco_train2014_annotations.json"
     annotations.write_bytes(annotations.read_bytes()[:-9])
-    with pytest.raises(UserError, match=r"annotations\.json is not as VQA's annotations are: .*truncated"):
+    with pytest.raises(
+        UserError, match=r"annotations\.json is not in the format of VQA's annotations: .*truncated"
+    ):
         read(tmp_path)
     annotations.unlink()
     with pytest.raises(UserError, match=r"data\.train has no answers"):

@@ -128,8 +128,8 @@ def test_every_layer_trains_and_starts_unlike_the_others_unless_it_is_frozen(tmp
     ("changes", "message"),
     [
         ({"model.image_width": 15}, "the image width, 15, is not a multiple of its 2 heads"),
-        ({"model.text_coattention": [1, 0]}, "must rise"),
-        ({"model.image_coattention": [3]}, "not past the stream's 2 layers"),
+        ({"model.text_coattention": [1, 0]}, "must be increasing"),
+        ({"model.image_coattention": [3]}, "stay within the stream's 2 layers"),
         ({"model.text_coattention": [0], "model.image_coattention": [0, 1]}, "equally many"),
         ({"model.frozen_text_layers": 3}, "more than the stream's 2 layers"),
         (

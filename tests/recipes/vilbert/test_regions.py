@@ -190,7 +190,9 @@ def test_features_need_no_pictures_and_may_differ_in_count_but_not_in_width(tmp_
     recipe = prepared(tmp_path, {"data.train": write_lines(tmp_path / "a.jsonl", rows[:2]), **settings})
     inputs = recipe.batch(recipe.draw("train", 0), None).inputs
     assert inputs["regions"].shape == (6, 3, 9) and set(inputs["has_region"].sum(1)) == {1, 3}
-    with pytest.raises(UserError, match="the image cow has 4 features a region, and others have 5"):
+    with pytest.raises(
+        UserError, match="the image cow has 4 features per region, but the other images have 5"
+    ):
         prepared(tmp_path, {"data.train": write_lines(tmp_path / "a.jsonl", rows), **settings})
 
 

@@ -175,7 +175,7 @@ def test_expressions_give_what_python_and_numpy_give(expression, expected):
         ("[0 for a in range(9999) for b in range(9999)]", "too many steps"),
         ("[f'{1:999999999}']", "width is too large"),
         ("[1 / 0]", "division by zero"),
-        ("adam", "text needs quotes"),
+        ("adam", "put text in quotes"),
     ],
 )
 def test_expressions_are_restricted_and_bounded(plan, expression, cause):

@@ -66,4 +66,4 @@ def test_configs_without_a_base_are_known_by_their_common_keys(plan):
 
 
 def test_config_is_refused_for_other_formats(plan, samples):
-    assert "not a file of those" in plan.refuses(samples["beaker"], configs=["count"])
+    assert "has none. Leave out --config" in plan.refuses(samples["beaker"], configs=["count"])

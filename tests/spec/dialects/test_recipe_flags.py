@@ -205,7 +205,7 @@ def test_the_pasted_script_gives_the_flags_of_its_original(plan, shared, monkeyp
         (["--wandb"], "--wandb cannot be honoured: runyard keeps its own record."),
         (["--optimizer", "lamb"], "--optimizer cannot be lamb: the recipe takes Adam, SGD."),
         (["--learning_rate", "fast"], "from --learning_rate: optim.lr should be a valid number"),
-        (["--per_gpu_batch", "0"], "whole numbers from 1 up"),
+        (["--per_gpu_batch", "0"], "each factor must be a whole number from 1 up"),
         (["--cores=2", "stray"], "'stray' belongs to no flag"),
     ],
 )

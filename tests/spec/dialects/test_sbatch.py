@@ -142,11 +142,11 @@ def test_a_recipe_in_the_programs_place_keeps_the_header(plan):
 @pytest.mark.parametrize(
     ("header", "message"),
     [
-        ("--time=4h", ":2: --time=4h: this is a time such as"),
-        ("--mem=1.5G", ":2: --mem=1.5G: this is a whole number of megabytes"),
-        ("-N 1; --nodes=$N", ":3: --nodes='$N': this is a whole number"),
+        ("--time=4h", ":2: --time=4h: the value must be a time such as"),
+        ("--mem=1.5G", ":2: --mem=1.5G: the value must be a whole number of megabytes"),
+        ("-N 1; --nodes=$N", ":3: --nodes='$N': the value must be a whole number"),
         ("--array=0-999999999", "at most 100,000 trials"),
-        ("--array=5-1", "this lists indexes"),
+        ("--array=5-1", "the value must list indexes"),
         ("--partition", ":2: --partition needs a value"),
         ("--mem = 4G", ":2: '4G' is not an option"),
         ("-J 'open", ":2: No closing quotation"),

@@ -86,7 +86,8 @@ def record_of(row: Row, columns: Columns, objective: Objective) -> Record:
             f"{_has(row)}, with no answer to train on. To train on all of 'text', add objective=text."
         )
     raise BadRow(
-        f"{_has(row)}, which is no known format. A row needs 'messages', 'conversations', 'instruction' and "
+        f"{_has(row)}, which is not a known format. "
+        "A row needs 'messages', 'conversations', 'instruction' and "
         "'output', 'prompt' and 'completion', or 'text'. Name other columns with, for example, "
         "data.columns.instruction=NAME data.columns.output=NAME."
     )

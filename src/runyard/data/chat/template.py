@@ -199,7 +199,10 @@ class ChatTemplate:
             if number in self._added:
                 return number, tail, "".join(tail.partition(self._added[number])[:2])
         if self.tokenizer.eos_token_id is None:
-            raise UserError("neither the chat template nor the tokenizer has a token that ends an answer.")
+            raise UserError(
+                "neither the chat template nor the tokenizer has a token that ends an answer. "
+                "Give the tokenizer an eos_token."
+            )
         return self.tokenizer.eos_token_id, tail, tail.rstrip() + self.tokenizer.eos_token
 
 

@@ -71,10 +71,12 @@ def open_tokens(path: Path, dtype: str | None = None) -> TokenFile:
             if error.errno is None:  # gzip's, which `open_data` explains
                 raise
             raise RunyardError(
-                f"could not convert {path} into the cache: {error}. RUNYARD_CACHE chooses another place."
+                f"could not convert {path} into the cache: {error}. Set RUNYARD_CACHE to use another folder."
             ) from None
     if (found := _load(path, folder)) is None:
-        raise RunyardError(f"{folder}, the converted copy of {path}, was removed while it was being opened.")
+        raise RunyardError(
+            f"{folder}, the converted copy of {path}, was removed while it was being opened; try again."
+        )
     return found
 
 

@@ -80,7 +80,7 @@ def _decode_varints(data: memoryview) -> Iterator[Ids]:
         ends = np.flatnonzero(remaining[:PIECE] < 0x80)
         lengths = np.diff(ends, prepend=-1)
         if not len(ends) or (longest := int(lengths.max())) > 10:
-            raise WireError("a number has no end")
+            raise WireError("a number is cut off")
         values = remaining[ends].astype(np.int64)  # the last byte holds the highest bits
         for back in range(1, longest):
             values = np.where(lengths > back, values << 7 | remaining[ends - back] & 0x7F, values)

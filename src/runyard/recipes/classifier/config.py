@@ -27,7 +27,9 @@ class ClassifierData(DataConfig):
     @model_validator(mode="after")
     def _label_is_no_input(self) -> Self:
         if self.label.casefold() in map(str.casefold, self.text_columns):
-            raise ValueError(f"data.label is '{self.label}', which is the text's column too")
+            raise ValueError(
+                f"data.label is '{self.label}', which is also the column of the text. Name the labels' column"
+            )
         return self
 
 

@@ -48,7 +48,9 @@ class ClassifierRecipe(Recipe[ClassifierConfig]):
         if source is None:
             raise UserError("name the encoder, as in train.init_from=distilbert/distilbert-base-uncased.")
         if source.is_checkpoint and "classes" not in self.assets:
-            raise UserError(f"{source.name} is not the classifier recipe's. Export it, and name that folder.")
+            raise UserError(
+                f"{source.name} was not trained by the classifier recipe. Export it, and name that folder."
+            )
         self._start, self.tokenizer = source, load_tokenizer(source.location)
         self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
         from runyard.recipes.classifier import model

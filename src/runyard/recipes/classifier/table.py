@@ -106,5 +106,8 @@ def _label(row: Row, column: str) -> str:
     if _DECIMAL.fullmatch(label) and (number := float(label.replace(",", "."))).is_integer():
         return str(int(number))
     if isinstance(value, float):
-        raise UserError(f"{row.place}: '{column}' is {value}, a score and not a class.")
+        raise UserError(
+            f"{row.place}: '{column}' is {value}, which is a score and not a class. "
+            "Use names or whole numbers as labels."
+        )
     return label.lower() if label.lower() in ("true", "false") else label  # each format spells these its way

@@ -34,7 +34,7 @@ _FIXED_PLACES = NoEffect("the first stage holds the embeddings, and the last the
 
 def _has_plateau(scheduler: Any) -> bool:
     if scheduler == "multi_step":
-        raise ValueError("that schedule is not built; the recipe takes ReduceLROnPlateau or constant")
+        raise ValueError("that schedule is not implemented; the recipe takes ReduceLROnPlateau or constant")
     return scheduler is not None and one_of({"ReduceLROnPlateau": True, "constant": False})(scheduler)
 
 
@@ -66,7 +66,7 @@ def _precision(values: Tree, translation: Translation) -> None:
             config["train.weight_rounding"] = "stochastic"
         else:
             notes.append(
-                "Without stochastic_rounding, fp16 keeps float32 weights, or small steps would be lost."
+                "Without stochastic_rounding, fp16 keeps float32 weights, so that small updates are not lost."
             )
         return
     if values["loss_scaling"] != 1:

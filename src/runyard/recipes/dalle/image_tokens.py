@@ -48,7 +48,7 @@ class ImageTokens:
         if Path(place).is_file():
             return cls._of_vqgan(Path(place), origin)
         if not Path(place.rpartition("@")[0] or place).is_absolute():
-            raise UserError(f"{origin} is no run, folder or file.")
+            raise UserError(f"{origin} is not a run, a folder or a file.")
         source = dataclasses.replace(Source.named(place), name=origin)
         saved = source.file(ASSETS) if source.is_checkpoint else None
         if saved is None or "image_tokenizer" not in (assets := json.loads(saved.read_bytes())):

@@ -50,7 +50,7 @@ class CaptionTokenizer:
         """The kind is known by the file's first line."""
         if not path.is_file():
             raise UserError(
-                f"the text tokenizer {path} {'is no file' if path.exists() else 'does not exist'}."
+                f"the text tokenizer {path} {'is not a file' if path.exists() else 'does not exist'}."
             )
         text = "".join(read_text(path)).strip()
         first, *lines = [line for line in text.split("\n") if line.strip()] or [""]
@@ -62,7 +62,7 @@ class CaptionTokenizer:
             elif "#version" in first:
                 inner = _clip([(left, right) for left, right in map(str.split, lines[:_CLIP_MERGES])])
             else:
-                raise ValueError("its first line fits none of them")
+                raise ValueError("its first line matches none of these formats")
         except Exception as error:  # the library raises plain Exceptions
             reason = f"it has no id {error}" if isinstance(error, KeyError) else error
             raise UserError(

@@ -83,7 +83,7 @@ def _derive(values: Tree, original: Original, translation: Translation) -> None:
     if datasets:
         translation.config["data.train"] = datasets[0] if len(datasets) == 1 else datasets
         translation.notes.append(
-            "The end of the data is held back to validate; data.valid_fraction=0 trains on all."
+            "The end of the data is held back for validation; data.valid_fraction=0 trains on all of it."
         )
     else:
         translation.notes.append("Without --dataset the original trains on made-up tokens; runyard does not.")
@@ -103,7 +103,9 @@ def _restore(values: Tree, translation: Translation) -> None:
         translation.config["train.init_from"] = folder
         translation.config["train.restore"] = "weights" if weights_only else "everything"
     elif weights_only:
-        raise UserError("--restore_trainable_variables needs --restore_dir, the place of the weights.")
+        raise UserError(
+            "--restore_trainable_variables needs --restore_dir, the folder that holds the weights."
+        )
 
 
 def _is_connorjls(values: Tree) -> bool:

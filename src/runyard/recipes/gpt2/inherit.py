@@ -51,7 +51,8 @@ def inherited_tokenizer(
         return kind_for_tokens(vocab_size), None
     if tokenizer.size > vocab_size:
         raise UserError(
-            f"the tokenizer has {tokenizer.size:,} tokens, but {source.name} only {vocab_size:,}."
+            f"the tokenizer has {tokenizer.size:,} tokens, but {source.name} has embeddings for only "
+            f"{vocab_size:,}."
         )
     return kind, tokenizer
 

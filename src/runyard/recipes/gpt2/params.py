@@ -52,7 +52,7 @@ def read_params(name: str, path: str) -> Tree:
     if is_url(name):
         raise UserError(f"--params takes a local file, not a URL. Download {name} first.")
     if not os.path.lexists(path):
-        raise UserError(f"--params: there is no file {path}. Built in are {', '.join(BUILT_IN)}.")
+        raise UserError(f"--params: there is no file {path}. The built-in names are {', '.join(BUILT_IN)}.")
 
     def without_repeats(pairs: list[tuple[str, Any]]) -> Tree:
         found: Tree = {}

@@ -95,7 +95,7 @@ def tensors_of(origin: Origin, code: str | None) -> Iterator[tuple[str, Tensor]]
     else:
         for name, tensor in read_tensors(origin.source.tensor_files(ADAPTER_WEIGHTS)):
             if not is_adapters(name):
-                raise UserError(f"{origin.source.name} has '{name}', which is no part of a LoRA adapter.")
+                raise UserError(f"{origin.source.name} has '{name}', which is not part of a LoRA adapter.")
             yield PREFIX + _ADAPTERS_OWN.sub(r".\1.default", name.removeprefix(PEFT_PREFIX)), tensor
 
 

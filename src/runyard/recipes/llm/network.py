@@ -192,7 +192,11 @@ class Network(nn.Module):
             return "its layers do not all pass on their attention and its window"
         is_exact = packed.dtype == torch.float32 and not torch.is_autocast_enabled(packed.device.type)
         error_size = (packed - alone).float().norm() / alone.float().norm()
-        return None if error_size < (1e-4 if is_exact else 0.1) else "a trial gave other results when packed"
+        return (
+            None
+            if error_size < (1e-4 if is_exact else 0.1)
+            else "a test batch gave different results when it was packed"
+        )
 
     def _reach(self, window: int | None) -> int:
         return min(window or self.context, self.context)

@@ -82,7 +82,7 @@ class LLMSettings(RecipeConfig):
     @model_validator(mode="after")
     def _suits_the_objective(self) -> Self:
         if self.objective != "dpo" and self.dpo != DPO():
-            raise ValueError("dpo.beta is for objective=dpo")
+            raise ValueError("dpo.beta has no effect without objective=dpo")
         if self.objective == "text" and (self.eval.exact_match or self.eval.answer_pattern):
             raise ValueError("objective=text has no answers for eval.exact_match to compare")
         return self

@@ -62,7 +62,7 @@ class LatentOptions(Sampling):
             raise UserError("an analogy needs both --minus and --plus.")
         if self.out is not None and self.out.suffix != ".npy":
             raise UserError(
-                f"--out writes NumPy's format, so its name must end in .npy, unlike {self.out.name}."
+                f"--out writes NumPy's format, so its name must end in .npy, and {self.out.name} does not."
             )
 
     @property

@@ -176,6 +176,7 @@ class OptimusRecipe(Recipe[OptimusConfig]):
         before = self.assets.get("schedule_steps", self._schedule_steps)
         if self.source is not None and self.source.continued and before != self._schedule_steps:
             notice(
-                f"warning: β was laid out over {before:,} steps, and is now over {self._schedule_steps:,}."
+                f"warning: the schedule of β covered {before:,} steps, and now covers "
+                f"{self._schedule_steps:,}."
             )
         self.assets["schedule_steps"] = self._schedule_steps

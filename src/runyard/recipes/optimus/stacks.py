@@ -130,4 +130,7 @@ def _byte_pairs(source: Source) -> tokenizers.Tokenizer:
 
 def _check_fit(source: Source, tokens: int, rows: int) -> None:
     if tokens > rows:
-        raise UserError(f"the tokenizer of {source.name} has {tokens:,} tokens, but the model only {rows:,}.")
+        raise UserError(
+            f"the tokenizer of {source.name} has {tokens:,} tokens, but the model has embeddings for "
+            f"only {rows:,}."
+        )

@@ -86,7 +86,10 @@ def _check_sets(data: TranslationData) -> None:
     _check_names("data.back", list(data.back), "en-fr", data)
     for pair in data.parallel:
         if (mirrored := "-".join(pair.split("-")[::-1])) in data.parallel:
-            raise ValueError(f"{named('data.parallel')} has both {pair} and {mirrored}; one serves both ways")
+            raise ValueError(
+                f"{named('data.parallel')} has both {pair} and {mirrored}; keep one, which is used in "
+                "both directions"
+            )
     if data.train and any(splits.train for splits in data.mono.values()):
         raise ValueError(f"data.train and {named('data.mono')} both give monolingual text; keep one")
     pairs = (
@@ -176,7 +179,7 @@ def _check_model(config: UMTSettings) -> None:
     for key, heads in (("model.heads", model.heads), ("model.decoder_heads", model.decoder_heads)):
         if heads and model.width % heads:
             raise ValueError(
-                f"{named('model.width')}, {model.width}, is no multiple of {named(key)}, {heads}"
+                f"{named('model.width')}, {model.width}, is not a multiple of {named(key)}, {heads}"
             )
     for half, private, layers in (
         ("encoder", model.private_encoder_layers, model.layers),
@@ -191,14 +194,20 @@ def _check_model(config: UMTSettings) -> None:
 def _check_embeddings(config: UMTSettings) -> None:
     embeddings, model, files = config.embeddings, config.model, named("embeddings.files")
     if embeddings.files and embeddings.method is not None:
-        raise ValueError(f"{files} and embeddings.method={embeddings.method} exclude each other")
+        raise ValueError(
+            f"{files} and embeddings.method={embeddings.method} cannot be used together; keep one"
+        )
     if len(embeddings.files) > 1 and model.share_embeddings:
-        raise ValueError(f"{files} has several files, but {named('model.share_embeddings')} makes one table")
+        raise ValueError(
+            f"{files} has several files, but {named('model.share_embeddings')} gives all languages one "
+            "embedding table; name one file"
+        )
     if len(embeddings.files) not in (0, 1, len(config.data.langs)):
         raise ValueError(f"{files} needs one file, or one for each of {named('data.langs')}")
     if model.tie_encoder_decoder and embeddings.freeze_encoder != embeddings.freeze_decoder:
         raise ValueError(
-            f"{named('model.tie_encoder_decoder')} makes one table, so {named('embeddings.freeze_encoder')} "
+            f"{named('model.tie_encoder_decoder')} gives the encoder and decoder one embedding table, so "
+            f"{named('embeddings.freeze_encoder')} "
             f"and {named('embeddings.freeze_decoder')} must agree"
         )
     if embeddings.are_random and config.objectives.pivot.word_by_word_steps:

@@ -119,7 +119,10 @@ def make_set(
 def _held_back(lines: Integers, data: TranslationData, names: str) -> tuple[Integers, Integers]:
     kept = len(lines) - min(_MOST_HELD_BACK, math.ceil(len(lines) * data.valid_fraction))
     if not kept:
-        raise UserError(f"too few sentences in {names} to hold some back; add more, or give data.valid.")
+        raise UserError(
+            f"there are too few sentences in {names} to hold some back for validation; add more, or "
+            "give data.valid."
+        )
     return lines[:kept], lines[kept:]
 
 

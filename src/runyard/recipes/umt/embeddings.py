@@ -37,10 +37,10 @@ def vector_paths(config: UMTConfig) -> list[Path]:
             found = find_files(key, [pattern])
         except UserError as error:
             raise UserError(
-                f"{error} In its place, `--pretrained_emb aligned` learns them from the text."
+                f"{error} To learn the embeddings from the text instead, give `--pretrained_emb aligned`."
             ) from None
         if len(found) > 1:
-            raise UserError(f"{key}: {pattern} is {len(found)} files; name one.")
+            raise UserError(f"{key}: {pattern} matches {len(found)} files; name one.")
         paths += found
     return paths
 
@@ -65,7 +65,7 @@ def starting_point(config: UMTConfig, vocabulary: Vocabulary, texts: Sequence[Te
             }
             if lacking := [language for language in languages if not len(words[language].ids)]:
                 raise UserError(
-                    f"{named('data.langs')} has {lacking[0]}, but no training text has its words."
+                    f"{named('data.langs')} has {lacking[0]}, but there is no training text in that language."
                 )
             vectors = (
                 _read(config, vocabulary, paths) if paths else _learn(config, vocabulary, corpora, words)

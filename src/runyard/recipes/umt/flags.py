@@ -33,9 +33,9 @@ _SWITCHES = (
     "freeze_dec_emb"
 ).split()
 _NOISE = {"word_shuffle": "shuffle", "word_dropout": "dropout", "word_blank": "blank"}
-_NO_LSTM = "the LSTM models are not built, only the Transformer"
-_NO_DISCRIMINATOR = "the discriminator is not built"
-_NO_LANGUAGE_MODEL = "the language-model options are not built"
+_NO_LSTM = "the LSTM models are not implemented, only the Transformer"
+_NO_DISCRIMINATOR = "the discriminator is not implemented"
+_NO_LANGUAGE_MODEL = "the language-model options are not implemented"
 
 
 def _whole(least: int) -> Callable[[Any], int]:
@@ -76,7 +76,7 @@ def _data_sets(*fields: str) -> Callable[[Any], Tree]:
             if len(parts := [part.strip() for part in paths.split(",")]) != len(fields):
                 raise ValueError(f"the entry '{entry}' is not of the form NAME:{','.join(fields).upper()}")
             if name in sets:
-                raise ValueError(f"{name} is there twice")
+                raise ValueError(f"{name} is given twice")
             sets[name] = {field: path or None for field, path in zip(fields, parts, strict=True)}
         return sets
 
@@ -204,7 +204,7 @@ def _length(values: Tree) -> Tree:
 
 def _no_weight(value: Any) -> None:
     if not is_zero(as_text(value)):
-        raise ValueError("the discriminator and the language-model options are not built")
+        raise ValueError("the discriminator and the language-model options are not implemented")
 
 
 _RULES: dict[str, Rule] = {

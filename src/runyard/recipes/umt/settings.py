@@ -102,7 +102,9 @@ class TranslationData(DataConfig):
         if not 2 <= len(langs) <= MAX_LANGUAGES or len(set(langs)) < len(langs):
             raise ValueError(f"name 2 to {MAX_LANGUAGES} different languages (--langs), such as en,fr")
         if odd := [name for name in langs if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name)]:
-            raise ValueError(f"a language (--langs) is named with letters, digits and _, unlike '{odd[0]}'")
+            raise ValueError(
+                f"the name of a language (--langs) may hold only letters, digits and _, not '{odd[0]}'"
+            )
         return langs
 
 
@@ -191,7 +193,7 @@ class Denoising(Task):
     @classmethod
     def _moves_words(cls, shuffle: float) -> float:
         if 0 < shuffle <= 1:
-            raise ValueError("no word would move; --word_shuffle is 0 or above 1")
+            raise ValueError("no word would move; --word_shuffle must be 0 or above 1")
         return shuffle
 
 

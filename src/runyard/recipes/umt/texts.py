@@ -185,5 +185,5 @@ def _read_binarized(path: Path) -> tuple[list[str], Sentences]:
         raise UserError(f"{path} is damaged: its positions do not match the ends of its sentences.")
     ids = flat[flat != -1]
     if ((ids >= len(words)) | ((ids < len(SPECIAL_TOKENS)) & (ids != UNKNOWN))).any():
-        raise UserError(f"{path} is damaged: its sentences have ids that are no words of its dictionary.")
+        raise UserError(f"{path} is damaged: its sentences have ids that are not in its dictionary.")
     return words, Sentences(ids.astype(np.int32), np.append(0, ends - starts).cumsum())

@@ -263,7 +263,7 @@ _TRAINER: dict[str, Rule] = {
     "grad_clipping": Refused("gradients are clipped by their norm, with grad_norm"),
     "use_amp": To("train.precision", lambda on: "fp16" if switch(on) else "fp32"),
     "cuda_device": Derived(whole_number),
-    "optimizer.amsgrad": Refused("AMSGrad is not built", unless=(False,)),
+    "optimizer.amsgrad": Refused("AMSGrad is not implemented", unless=(False,)),
     "learning_rate_scheduler.last_epoch": Refused("the schedule starts with the run", unless=(-1,)),
     "no_grad": Refused("model.frozen_text_layers and model.frozen_image_layers freeze layers", unless=([],)),
     "momentum_scheduler": Refused("Adam's betas stay as they are set"),

@@ -42,7 +42,10 @@ def cached(images: Sequence[Stored], data: QuestionData) -> tuple[RegionCache, l
     cache, named = RegionCache((origin, data.max_regions), files), dict[str, Stored]()
     for image in images:
         if (other := named.setdefault(image_id(image.place.name), image)) != image:
-            raise UserError(f"data.features goes by name alone, and cannot tell {other} from {image}.")
+            raise UserError(
+                f"data.features finds a picture by its name alone, and cannot tell {other} from "
+                f"{image}. Rename one."
+            )
     if lacking := {key for key in named if key not in cache}:
         notice(f"Reading the regions of {count(len(lacking), 'picture')} from data.features, once.")
         width = next((cache[key].shape[1] for key in named if key in cache), None)
@@ -67,7 +70,9 @@ def _taken(
     for file in files:
         for key, regions in (_read_npz if file.suffix == ".npz" else _read_tsv)(file, lacking):
             if regions.shape[1] != (width := width or regions.shape[1]):
-                sizes = f"{regions.shape[1] - BOX} features a region, and others have {width - BOX}"
+                sizes = (
+                    f"{regions.shape[1] - BOX} features per region, but the other images have {width - BOX}"
+                )
                 raise UserError(f"{file}: the image {key} has {sizes}.")
             lacking.remove(key)
             yield key, regions[:most]

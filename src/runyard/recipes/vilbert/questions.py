@@ -82,7 +82,9 @@ class Album:
         # An archive is often left beside the folder that it was unpacked into.
         images = [image for image in images if image.member is None] or images
         if not images:
-            raise KeyError(f"which is not in {' or '.join(self._places)}. data.images names the pictures")
+            raise KeyError(
+                f"which is not in {' or '.join(self._places)}. Give the pictures' folder as data.images=PATH"
+            )
         if len(images) > 1 and len({_content(image) for image in images}) > 1:
             raise KeyError(f"which could be {images[0]} or {images[1]}")
         return images[0]

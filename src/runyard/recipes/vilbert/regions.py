@@ -182,5 +182,5 @@ def _writing_cache() -> Iterator[None]:
         yield
     except OSError as error:
         raise RunyardError(
-            f"could not write {error.filename}: {error.strerror}. RUNYARD_CACHE chooses another folder."
+            f"could not write {error.filename}: {error.strerror}. Set RUNYARD_CACHE to use another folder."
         ) from None

@@ -101,7 +101,8 @@ def new_streams(config: VilbertConfig, questions: Iterable[str]) -> tuple[Text, 
     tokenizer = read_bert_tokenizer(source.location, source.name)
     if (size := tokenizer.get_vocab_size()) > bert.vocab_size:
         raise UserError(
-            f"the tokenizer of {source.name} has {size:,} tokens, but the model {bert.vocab_size:,}."
+            f"the tokenizer of {source.name} has {size:,} tokens, but the model has embeddings for "
+            f"{bert.vocab_size:,}."
         )
     return Text(dataclasses.replace(bert, layers=sizes.text_layers), tokenizer, source), sizes
 
@@ -144,7 +145,8 @@ def _check(sizes: dict[str, Any], model: VilbertModel) -> None:
         places, layers = sizes[f"{stream}_coattention"], sizes[f"{stream}_layers"]
         if any(earlier > later for earlier, later in itertools.pairwise([*places, layers])):
             raise UserError(
-                f"model.{stream}_coattention={places} must rise, and not past the stream's {layers} layers."
+                f"model.{stream}_coattention={places} must be increasing, and stay within the stream's "
+                f"{layers} layers."
             )
         if (frozen := getattr(model, f"frozen_{stream}_layers")) > layers:
             raise UserError(

@@ -103,7 +103,8 @@ def read_questions(files: Files, album: Album, part: slice) -> list[Question]:
     for note in _entries(files.annotations, "annotations", _Annotation):
         if (own := asked.pop(note.question_id, None)) is None:
             raise UserError(
-                f"{mismatch} it answers question {note.question_id}, which is not asked, or twice."
+                f"{mismatch} it answers question {note.question_id}, which is not asked or is "
+                "already answered."
             )
         if own.image_id != note.image_id:
             images = f"image {note.image_id} in the first and {own.image_id} in the second"
@@ -160,7 +161,7 @@ def _entries(stored: Stored, name: str, kind: type[T]) -> Iterator[T]:
                 place += f", entry {number:,},"
                 raise
     except msgspec.DecodeError as error:
-        raise UserError(f"{place} is not as VQA's {name} are: {error}.") from None
+        raise UserError(f"{place} is not in the format of VQA's {name}: {error}.") from None
     except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise UserError(f"cannot read {stored}: {getattr(error, 'strerror', None) or error}.") from None
 

@@ -56,7 +56,10 @@ def _read(document: Document, path: Path, request: Request) -> list[Draft]:
         raise _no_named_configs(path)
     command = () if request.for_recipe else request.words  # a recipe takes the words as flags
     if command and command[0].startswith("-"):
-        raise UserError(f"after `--` comes a command, not the flag {command[0]}; flags there need --recipe.")
+        raise UserError(
+            f"a command must follow `--`, not the flag {command[0]}. "
+            "To give flags to a recipe, add --recipe NAME."
+        )
     if document.dialect == "beaker":
         from runyard.spec.dialects import beaker
 
@@ -75,4 +78,4 @@ def _read(document: Document, path: Path, request: Request) -> list[Draft]:
 
 
 def _no_named_configs(path: Path) -> UserError:
-    return UserError(f"--config chooses among named configs, and {path} is not a file of those.")
+    return UserError(f"--config chooses among named configs, and {path} has none. Leave out --config.")

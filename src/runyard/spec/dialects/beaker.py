@@ -50,7 +50,9 @@ def read(
     if idle := sorted(
         name for name in names - os.environ.keys() if _written(name) not in reader.reading.unset
     ):
-        reader.reading.notes.append(f"Not set, but used only where it has no effect: {', '.join(idle)}.")
+        reader.reading.notes.append(
+            f"These variables are not set, but only keys without effect use them: {', '.join(idle)}."
+        )
     return reader.reading.finish(_in_order(drafts))
 
 

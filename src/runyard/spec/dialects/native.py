@@ -13,7 +13,7 @@ def read(tree: Any, path: Path) -> list[Draft]:
     if tree is None:
         raise UserError(f"{path} is empty; a job file needs at least `recipe:` or `command:`.")
     if not isinstance(tree, LinedDict):
-        raise UserError(f"{path}:1: a job file is a mapping with keys such as `recipe:` or `command:`.")
+        raise UserError(f"{path}:1: a job file must be a mapping with keys such as `recipe:` or `command:`.")
     directory = path.absolute().parent
     shared = {key: value for key, value in tree.items() if key != "jobs"}
     places = {"": str(path), **places_of(tree, str(path))}
@@ -21,7 +21,7 @@ def read(tree: Any, path: Path) -> list[Draft]:
         return [Draft(shared, directory, path.stem, places=places)]
     jobs = tree["jobs"]
     if not (isinstance(jobs, LinedList) and jobs and all(isinstance(job, LinedDict) for job in jobs)):
-        raise UserError(f"{places['jobs']}: `jobs` is a list of mappings, each with a job's keys.")
+        raise UserError(f"{places['jobs']}: `jobs` must be a list of mappings, each with a job's keys.")
     return [
         Draft(
             merge(shared, job),

@@ -60,7 +60,7 @@ def add_header(draft: Draft, saved: SavedText, path: Path) -> None:
     """To a draft in which a recipe stands in for the script's program, and runyard starts the processes."""
     (whole,) = read(saved, path, ())
     if "sweep" in whole.data:
-        raise UserError(f"{path}: a recipe cannot stand in for an array. Remove --array, and use --sweep.")
+        raise UserError(f"{path}: --recipe cannot run a job array. Remove --array, and use --sweep.")
     wanted = _without(whole.data["resources"], "launcher", "processes")
     draft.data["resources"] = draft.data.get("resources", {}) | wanted
     options = _without(sbatch.parse(whole.data["sbatch"]), "ntasks", "ntasks-per-node", "gpus-per-task")
@@ -124,7 +124,7 @@ def _resources(header: _Header) -> Tree:
     """Options that say more than a resource can, such as a GPU's type, also stay among the options."""
     tasks, per_node = header.look("ntasks", _count), header.look("ntasks-per-node", _count)
     if not (header.options.get("nodes") or "1").isdecimal():
-        header.note("nodes", "is taken as its least number")
+        header.note("nodes", "is a range, and runyard takes its lowest number")
     nodes = header.take("nodes", lambda text: _count(re.split("[-,:]", text)[0]))
     if nodes is None and tasks and per_node:
         nodes = math.ceil(tasks / per_node)
@@ -168,13 +168,13 @@ def _program(saved: SavedText, path: Path, directory: Path) -> list[str]:
 
 def _count(text: str) -> int:
     if not re.fullmatch(r"[0-9]{1,9}", text) or not int(text):
-        raise ValueError("this is a whole number above 0")
+        raise ValueError("the value must be a whole number above 0")
     return int(text)
 
 
 def _megabytes(text: str) -> int:
     if not (size := re.fullmatch(r"([0-9]{1,15})([KMGT]?)(?:I?B)?", text.upper())):
-        raise ValueError("this is a whole number of megabytes, or a size such as 16G")
+        raise ValueError("the value must be a whole number of megabytes, or a size such as 16G")
     return math.ceil(int(size[1]) * _MEGABYTES[size[2]])
 
 
@@ -183,7 +183,7 @@ def _minutes(text: str) -> int:
     if text.upper() in ("UNLIMITED", "INFINITE", "-1"):
         return 0
     if not (time := re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", text)):
-        raise ValueError("this is a time such as 30, 04:00:00 or 2-12")
+        raise ValueError("the value must be a time such as 30, 04:00:00 or 2-12")
     parts = list(map(int, time[2].split(":")))
     units = (3600, 60, 1) if time[1] or len(parts) == 3 else (60, 1)
     seconds = sum(part * unit for part, unit in zip(parts, units, strict=False))
@@ -198,7 +198,7 @@ def _array(text: str) -> tuple[list[int], int, int | None]:
     for part in ranges.strip("[]").split(","):
         found = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?", part)
         if not found or int(found[2] or found[1]) < int(found[1]):
-            raise ValueError("this lists indexes, as in 0-15, 1,3,7 or 0-15:4%2")
+            raise ValueError("the value must list indexes, as in 0-15, 1,3,7 or 0-15:4%2")
         step = int(found[3] or 1)
         indexes = range(int(found[1]), int(found[2] or found[1]) + 1, step)
         if len(tasks) + len(indexes) > MAX_TRIALS:

@@ -289,7 +289,9 @@ def _arguments(macro: str, top: Section, leaves: list[_Leaf]) -> list[str]:
         ]
     if macro in ("args_json", "args_json_file"):
         return ["{*:json}" if macro == "args_json" else run_field("config")]
-    top.reading.notes.append(f"{top.place('command')}: ${{{macro}}} is no macro, so it stands for nothing.")
+    top.reading.notes.append(
+        f"{top.place('command')}: ${{{macro}}} is not a W&B macro, so it is replaced by empty text."
+    )
     return []
 
 

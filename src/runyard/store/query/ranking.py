@@ -26,7 +26,10 @@ class Ranking(NamedTuple):
         if self.metric is None:
             return "no metric has been reported"
         if self.goal is None:
-            return f"{self.results.taken}, not ranked: it is not known which end of {self.metric} is best"
+            return (
+                f"{self.results.taken}, not ranked: it is not known whether a higher or a lower "
+                f"{self.metric} is better"
+            )
         return f"{ENDS[self.goal]} {self.metric} first, by {self.results.taken}"
 
     @property

@@ -117,7 +117,9 @@ def read_results(
         check_metrics([best], known)
     goal = directions.of(best)
     if goal is None:
-        raise UserError(f"say which end of {best} is best, with --goal {best}=max or --goal {best}=min.")
+        raise UserError(
+            f"say whether a higher or a lower {best} is better, with --goal {best}=max or --goal {best}=min."
+        )
     return Results([_at_best(summary, best, goal) for summary in summaries], directions, best)
 
 
@@ -208,7 +210,7 @@ def read_goals(words: Iterable[str]) -> dict[str, Goal]:
         metric, _, spelling = word.rpartition("=")
         goal = read_goal(spelling)
         if not metric or goal is None:
-            raise UserError(f"a goal is METRIC=max or METRIC=min, not '{word}'.")
+            raise UserError(f"a goal must be METRIC=max or METRIC=min, not '{word}'.")
         goals[metric] = goal
     return goals
 

@@ -77,7 +77,7 @@ def build_table(results: Results, layout: Layout) -> Table:
     if not summaries:
         raise UserError("there are no runs to put in a table.")
     if not 0 < layout.confidence < 1:
-        raise UserError("the confidence is a number between 0 and 1, such as 0.95.")
+        raise UserError("the confidence must be a number between 0 and 1, such as 0.95.")
     check_metrics(layout.metrics, metric_names(summaries))
     names = list(dict.fromkeys(layout.metrics)) or headline_metrics(
         summaries, 1 if layout.pivot else _USUAL_METRICS
@@ -107,7 +107,9 @@ def _row_keys(summaries: list[Summary], layout: Layout) -> list[str]:
     if layout.versus is not None:
         key, sign, _ = layout.versus.partition("=")
         if not sign or key == layout.pivot:
-            raise UserError("--versus names the baseline's row as KEY=VALUE, by another key than --pivot's.")
+            raise UserError(
+                "--versus must name the baseline's row as KEY=VALUE, with a key other than that of --pivot."
+            )
         needed.append(key)
     for key in (*layout.by, *needed):
         check_key(key, summaries)

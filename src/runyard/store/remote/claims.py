@@ -73,7 +73,10 @@ def claim(folder: RemoteFolder, attempt: Attempt) -> str:
         )
     if len(contenders) > 1:
         storage.remove(folder.claim_of(writer))
-        raise UserError(f"another run began to use {folder.url} at the same moment; this one gave way.")
+        raise UserError(
+            f"another run began to use {folder.url} at the same moment; this run did not start. "
+            "Choose another model_dir."
+        )
     return writer
 
 

@@ -81,7 +81,7 @@ def _newest_whole(folder: RemoteFolder, parent: Path) -> tuple[RemoteCheckpoint,
         try:
             return newest, _download(folder, newest, parent)
         except (DamagedRecord, NotFound) as error:
-            notice(f"warning: the checkpoint at step {newest.step} was passed over: {error}")
+            notice(f"warning: the checkpoint at step {newest.step} was skipped: {error}")
     raise UserError(
         f"{folder.url} holds no {'undamaged' if tried else 'finished'} checkpoint of a runyard run."
     )

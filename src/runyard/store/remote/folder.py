@@ -50,7 +50,9 @@ Listing = dict[RemoteCheckpoint, dict[str, int]]
 class RemoteFolder:
     def __init__(self, url: str) -> None:
         if storage.is_web(url):
-            raise UserError(f"a run is kept in gs://, s3:// or a local folder, not at {storage.shown(url)}.")
+            raise UserError(
+                f"a run can be kept in gs://, s3:// or a local folder, not at {storage.shown(url)}."
+            )
         self.url = url.rstrip("/") if is_url(url) else os.path.abspath(url)
 
     def at(self, *names: str) -> str:

@@ -136,7 +136,7 @@ class Mirror:
         try:
             self._writer.prune(self._keep)
         except StorageError as error:  # some buckets forbid deleting, which loses nothing
-            notice(f"warning: older checkpoints stay for now: {error}")
+            notice(f"warning: older checkpoints could not be removed from the bucket yet: {error}")
 
 
 def _unpin(checkpoint: Checkpoint | None) -> None:

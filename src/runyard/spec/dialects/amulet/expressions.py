@@ -90,7 +90,7 @@ class Evaluator:
             case ast.Name() | ast.Attribute() if (name := _dotted(node)) in functions.CONSTANTS:
                 return functions.CONSTANTS[name]
             case ast.Name(id=name):
-                raise Refused(f"the name {name} is unknown; text needs quotes, and a list brackets")
+                raise Refused(f"the name {name} is unknown; put text in quotes and a list in brackets")
             case ast.List(elts=items) | ast.Tuple(elts=items):
                 return (list if isinstance(node, ast.List) else tuple)(self._items(items, names))
             case ast.UnaryOp(op=ast.Not(), operand=operand):

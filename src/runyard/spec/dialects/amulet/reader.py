@@ -42,7 +42,9 @@ def read(tree: LinedDict, path: Path) -> list[Draft]:
     if not drafts:
         raise top.error("jobs", "is empty and there is no `search`, so the file holds no job.")
     if idle := variables.unset_elsewhere(tree):
-        reading.notes.append(f"Not set, but used only where it has no effect: {', '.join(idle)}.")
+        reading.notes.append(
+            f"These variables are not set, but only keys without effect use them: {', '.join(idle)}."
+        )
     return reading.finish(drafts)
 
 

@@ -64,7 +64,8 @@ class Search:
         if "*" in named or not (unnamed := [key for key in varied if key not in named]):
             return name
         job.reading.notes.append(
-            f"{job.place('name')}: the names would repeat, so they end in the other values."
+            f"{job.place('name')}: the trials' names would repeat, so the other parameters' values are "
+            "added to them."
         )
         return f"{name}_{self._auto(unnamed, 3)}"
 

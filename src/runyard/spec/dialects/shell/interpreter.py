@@ -334,7 +334,10 @@ class Follower:
                 self._change_folder(words if name == "cd" else [], line)
             case "source" | "." | "eval":
                 if _ONLY_ACTIVATES.search(self.source.text(node)) and "python" not in self.source.text(node):
-                    self._note(line, "the script's own environment is not activated; runyard's is used.")
+                    self._note(
+                        line,
+                        "the script's own environment is not activated; the job uses runyard's environment.",
+                    )
                 else:
                     self._run_unread(line, f"`{name}`")
                     if name == "eval":
@@ -405,7 +408,7 @@ class Follower:
         doubt = self.variables.doubt
         if not doubt or (self.launches and self.launches[-1].variables.doubt is doubt):
             raise Stop(line)
-        self._note(line, "runyard takes it that the script does not stop here.")
+        self._note(line, "runyard assumes that the script does not stop here.")
 
     def _note(self, line: int, text: str) -> None:
         self.notes[line, text] = None

@@ -47,7 +47,7 @@ export function render(data, { query }) {
       references?.length > 0 && tableExport(references, asTable),
     ),
     data.error && problem(data.error),
-    data.matching === 0 && empty("No run fits.", h("a", { href: "/" }, "Show all")),
+    data.matching === 0 && empty("No run matches.", h("a", { href: "/" }, "Show all")),
     data.matching > 0 && runTable(data, controls(query, picked, data.goals)),
     data.matching > 0 &&
       h(

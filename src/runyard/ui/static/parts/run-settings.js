@@ -25,7 +25,7 @@ export function settings(run, search = "") {
     pairs("Machine", known(machine(run))),
     search && pairs("Packages", run.environment?.packages),
   ];
-  if (!config && !rest.some(Boolean)) return empty("Nothing fits.");
+  if (!config && !rest.some(Boolean)) return empty("Nothing matches.");
   return h("div", { class: "side-by-side" }, config, rest.some(Boolean) && h("div", {}, rest));
 }
 
