@@ -54,7 +54,7 @@ def test_variables(plan, monkeypatch):
     """)
     assert planned.job["command"] == f"echo mine 2 $HOME $(pwd) {plan.folder} ${{ABSENT_ONE}}"
     assert planned.missing.startswith("the variable ABSENT_ONE, which job.yaml:4 uses")
-    assert len(planned.plan.missing) == 1 and "no effect: IDLE_ONE." in planned.notes
+    assert len(planned.plan.missing) == 1 and "use them: IDLE_ONE." in planned.notes
 
 
 def test_the_files_folder_stays_one_word(plan):
