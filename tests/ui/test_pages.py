@@ -6,6 +6,9 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+from runyard.store.reported import write_reported
+from runyard.store.run import Attempt
+
 from support import wait_until
 from support.page import drag, ids, log_rows, shows
 
@@ -107,7 +110,8 @@ def test_curves_and_the_sweep(page, script):
     expect(results).to_have_text(["7.500 ± 0.707", "4"])
 
 
-def test_a_run_with_markup_everywhere(page, script):
+def test_a_run_with_markup_everywhere(page, script, runyard):
+    write_reported(Attempt.at(runyard.home / "9/attempt-1"), {"text": "typed", "model.act": script})
     page.locator("td").get_by_role("link", name=script).click()
     expect(page.get_by_role("heading", level=1)).to_have_text(f"9 {script}")
     expect(page.locator(".remarks")).to_have_text(script)
@@ -118,6 +122,7 @@ def test_a_run_with_markup_everywhere(page, script):
     assert_fits(page)
     page.get_by_role("link", name="settings").click()
     expect(page.get_by_role("region", name="Config")).to_have_text(f"text{script}")
+    expect(page.get_by_role("region", name="Reported by the script")).to_have_text(f"model.act{script}")
     assert_fits(page)
     page.get_by_role("link", name="log", exact=True).click()
     expect(page.get_by_role("log")).to_contain_text(f"{script}100%Traceback")

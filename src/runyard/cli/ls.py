@@ -14,6 +14,7 @@ from runyard.cli.selection import Selection, selects_runs
 from runyard.spec.values import flatten
 from runyard.store.home import Home
 from runyard.store.query.describe import describe_run, remark, timestamp, varying_settings
+from runyard.store.query.reported import plain_key
 from runyard.store.query.results import has_diverged, headline_metrics, metric_names
 from runyard.store.query.select import check_key, sort_by, value_of
 from runyard.store.status import Summary, summarize_all
@@ -134,22 +135,29 @@ def _metric(summary: Summary, name: str) -> Any:
 
 def _print_everything(summaries: list[Summary]) -> None:
     fields = ["id", "name", "status", "exit_code", "parent", "sweep", "created", "seconds"]
-    configs = [flatten(summary.record.job.config) for summary in summaries]
+    runs = [describe_run(summary) for summary in summaries]
+    configs = [flatten(run["config"]) for run in runs]
     settings = list(dict.fromkeys(key for config in configs for key in config))
+    typed = set(map(plain_key, settings))
+    untyped = list(
+        dict.fromkeys(key for run in runs for key in run["reported"] if plain_key(key) not in typed)
+    )
     metrics = ["step", *metric_names(summaries)]
     header = [*fields, "tags", "notes"]
     header += [f"config.{key}" if key in header else key for key in settings]
     header += [f"metrics.{name}" if name in header else name for name in metrics]
+    header += [f"reported.{key}" if key in header else key for key in untyped]
     rows = []
-    for summary, config in zip(summaries, configs, strict=True):
-        described = describe_run(summary)
+    for summary, described, config in zip(summaries, runs, configs, strict=True):
+        reported = {plain_key(key): value for key, value in described["reported"].items()}
         labels = [",".join(summary.tags), "\n".join(summary.notes)]
         rows.append(
             [
                 *map(described.get, fields),
                 *labels,
-                *map(config.get, settings),
+                *(config.get(key, reported.get(plain_key(key))) for key in settings),
                 *map(summary.metrics.get, metrics),
+                *map(described["reported"].get, untyped),
             ]
         )
     print_csv(header, rows)

@@ -94,6 +94,7 @@ def _refuse_secrets(runs: Sequence[Run], sweeps: Sequence[Sweep], views: dict[in
     paths = [path for sweep in sweeps for path in sweep.path.glob("sweep-*.json")]
     for run in runs:
         paths += [run.path / "run.json", run.path / "labels.json", *run.path.glob("attempt-*/outcome.json")]
+        paths += run.path.glob("attempt-*/reported.json")
         if run.id in views:
             paths += [sample.path for sample in _newest_samples(run) if not sample.is_picture]
             check.text(msgspec.json.encode(views[run.id]["why"]).decode(), f"{run.path}/log.txt")

@@ -17,8 +17,13 @@ def reported_of(summary: Summary) -> dict[str, Any]:
     job = summary.record.job
     if job.recipe is not None or not (reported := read_reported(summary.run)):
         return {}
-    typed = {key.lstrip("+").replace("-", "_") for key in flatten(job.config)}
-    return {key: value for key, value in reported.items() if key.replace("-", "_") not in typed}
+    typed = set(map(plain_key, flatten(job.config)))
+    return {key: value for key, value in reported.items() if plain_key(key) not in typed}
+
+
+def plain_key(key: str) -> str:
+    """One spelling for a setting as it is typed and as it is reported."""
+    return key.lstrip("+").replace("-", "_")
 
 
 def telling_settings(summaries: Sequence[Summary]) -> dict[str, list[Any]]:

@@ -1,5 +1,7 @@
 """The settings that a script resolves, and what the hook leaves alone."""
 
+import csv
+
 import pytest
 
 PARSER = """
@@ -28,6 +30,9 @@ def test_resolved_settings_are_listed_compared_and_grouped(runyard):
     assert reported == {"width": 8, "data": "a/b", "api_key": "<secret:API_KEY>", "limit": "inf"}
     assert not any(b"plum-4821" in path.read_bytes() for path in runyard.home.rglob("*") if path.is_file())
     assert "width" in runyard("ls").stdout.splitlines()[0].split()
+    listed = list(csv.DictReader(runyard("ls", "--csv").stdout.splitlines()))
+    assert [(row["width"], row["batch-size"]) for row in listed[1:3]] == [("8", "4"), ("16", "4")]
+    assert listed[0]["reported.name"].startswith("try-") and "batch_size" not in listed[0]
     assert [run["id"] for run in runyard.json("ls", "--where", "width=16")] == [3, 4]
     assert any(line.split() == ["width", "8", "16"] for line in runyard("diff", 1, 3).stdout.splitlines())
     header, *rows = (line.split(",") for line in runyard("table", "--csv").stdout.splitlines())

@@ -14,8 +14,8 @@ export function settings(run, search = "") {
       .map(([key, text]) => h("tr", {}, h("th", { scope: "row" }, key), h("td", {}, text)));
     return rows.length > 0 && section(title, null, table(title, null, rows, "pairs"));
   };
-  const [config, ...rest] = [
-    pairs("Config", run.config),
+  const given = [pairs("Config", run.config), pairs("Reported by the script", run.reported)];
+  const rest = [
     pairs("Job", known(job(run))),
     pairs("Last metrics", run.metrics, (value) => number(value ?? "NaN", 6)),
     pairs("Code", known({ ...run.code, "uncommitted changes": run.uncommitted_changes })),
@@ -25,8 +25,8 @@ export function settings(run, search = "") {
     pairs("Machine", known(machine(run))),
     search && pairs("Packages", run.environment?.packages),
   ];
-  if (!config && !rest.some(Boolean)) return empty("Nothing matches.");
-  return h("div", { class: "side-by-side" }, config, rest.some(Boolean) && h("div", {}, rest));
+  const columns = [given, rest].map((parts) => parts.some(Boolean) && h("div", {}, parts));
+  return columns.some(Boolean) ? h("div", { class: "side-by-side" }, columns) : empty("Nothing matches.");
 }
 
 function job(run) {
