@@ -59,7 +59,7 @@ def announce_hang(run: Run, summary: str) -> None:
         folder = found[0].path if (found := _sweep_of(run)) else run.latest().path
         name = run.record().job.name
         facts = {"run": run.id, "name": name, "status": "hanging", "cause": summary}
-        text = f"Run {run.id} ({name}) may be hanging: {summary}. It goes on."
+        text = f"Run {run.id} ({name}) may be hanging: {summary}. It is still running."
         _send(run, folder / "notice-hang", lambda: facts | {"text": text}, is_second_try=False)
 
 
@@ -147,7 +147,7 @@ def _revealed(entry: str, run: Run, secrets: Secrets) -> str:
             with contextlib.suppress(OSError):
                 secrets.values |= addresses_in(Path(path).read_text(encoding="utf-8", errors="replace"))
     if lacking := MARKER.search(entry := secrets.reveal(entry)):
-        raise _Unreachable(f"its secret is not at hand; set the variable {lacking[1]}")
+        raise _Unreachable(f"its secret is not available; set the variable {lacking[1]}")
     return entry
 
 

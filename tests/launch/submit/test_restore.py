@@ -30,7 +30,7 @@ def test_a_restored_run_gives_its_output_with_the_project_and_the_home_gone(runy
     assert printed == "result 1.5 it's $x; (y) w a b\nm 17 {'lr': 0.5}\n"
     runyard.write("helper.py", "FACTOR = 4")
     runyard("restore", 2, tmp_path / "first")
-    assert "in the way" in runyard.refuses("restore", 2, tmp_path / "first")
+    assert "already exists" in runyard.refuses("restore", 2, tmp_path / "first")
     shutil.rmtree(runyard.project)
     shutil.rmtree(runyard.home)
     folder = (tmp_path / "first").rename(tmp_path / "a colleague's")

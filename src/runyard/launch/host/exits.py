@@ -49,7 +49,7 @@ def verdict_of_exit(code: int, *, is_recipe: bool, oom_kills: int) -> Verdict:
     if name == "SIGKILL" and is_recipe:  # Linux kills before Python can report
         from runyard.train.memory import REMEDY
 
-        reason += f", {'' if oom_kills else 'perhaps '}for want of memory. {REMEDY}"
+        reason += f", {'' if oom_kills else 'perhaps '}because memory ran out. {REMEDY}"
     failure: Failure = "signal" if name else "code"
     return Verdict("failed", reason, code, may_retry=True, oom_kills=oom_kills, failure=failure, signal=name)
 

@@ -85,7 +85,8 @@ class JobStart:
             for path in self._workspace.restore_edited(attempt.path / "edited"):
                 log.say(
                     f"the run's copy of {path} was edited, so the recorded file takes its place. The edit is "
-                    f"kept in {attempt.path / 'edited'}. To run it, make it in {self._workspace.root / path} "
+                    f"kept in {attempt.path / 'edited'}. "
+                    f"To run that edit, make it in {self._workspace.root / path} "
                     "and resume with --code current."
                 )
             self._workspace.fill(shared_paths(job))

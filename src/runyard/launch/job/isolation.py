@@ -43,7 +43,7 @@ def means_for(job: Job) -> tuple[Isolation, ...]:
     """In the order in which they are tried. The user may say where to begin."""
     first = job.env.get(ISOLATION_VARIABLE) or os.environ.get(ISOLATION_VARIABLE) or _MEANS[0]
     if first not in _MEANS:
-        raise UserError(f"{ISOLATION_VARIABLE} is one of {', '.join(_MEANS)}, not {first!r}.")
+        raise UserError(f"{ISOLATION_VARIABLE} must be one of {', '.join(_MEANS)}, not {first!r}.")
     return _MEANS[_MEANS.index(first) :]
 
 
@@ -98,7 +98,7 @@ class Isolator:
             except _Unavailable as error:
                 raise RunyardError(
                     f"this node cannot protect the project as node 0 does ({error}). "
-                    f"Set {ISOLATION_VARIABLE} to a means that all nodes have: {', '.join(_MEANS[2:])}."
+                    f"Set {ISOLATION_VARIABLE} to a method that all nodes have: {', '.join(_MEANS[2:])}."
                 ) from None
         env |= self._variables
         return [*self._step, str(cwd), str(self._attempt.failure_of(rank)), *argv] if self._step else argv

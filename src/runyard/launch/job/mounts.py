@@ -37,7 +37,7 @@ def check_mounts(job: Job) -> None:
 
 def check_can_mount(job: Job) -> None:
     if (paths := list(_to_bind(job))) and isinstance(problem := _bubblewrap(), str):
-        raise UserError(f"{job.name} expects {paths[0]}, and mounting it takes bubblewrap, {problem}")
+        raise UserError(f"{job.name} expects {paths[0]}, and mounting it needs bubblewrap, {problem}")
 
 
 def with_mounts(
@@ -71,7 +71,7 @@ def with_mounts(
     if not sources:
         return argv
     if isinstance(bubblewrap := _bubblewrap(), str):
-        raise RunyardError(f"the job's mounts take bubblewrap, {bubblewrap}")
+        raise RunyardError(f"the job's mounts need bubblewrap, {bubblewrap}")
     for needed in (cwd, attempt.path, Path(sys.executable)):
         if hiding := next((path for path in sources if needed.resolve().is_relative_to(path)), None):
             raise RunyardError(f"the mount at {hiding} would hide {needed}, which the job needs.")

@@ -64,7 +64,7 @@ def copy_parents_files(run: Run, record: RunRecord, workspace: Workspace) -> Non
     """For `fork --with-files`. The fork's recorded code is not replaced, unless the parent changed it."""
     assert record.files_of is not None
     if (parent := Home.of(run).numbered(record.files_of)) is None:
-        raise RunyardError("the fork starts among the files of a run that has been removed.")
+        raise RunyardError("the fork needs the files of a run that has been removed.")
     for file in written_files(parent):
         if file.path.startswith(OUTPUT):
             copy = run.output_dir / os.path.relpath(file.path, OUTPUT)
@@ -123,7 +123,9 @@ class ReferencedFiles:
         numbers = self._record.needs.get(reference.run) if reference.run in self._record.job.needs else None
         runs = home.existing(numbers) if numbers else [home.run(reference.run)]
         if len(runs) != 1:
-            raise RunyardError(f"{reference} must name one run, and {reference.run} is {len(runs)} runs.")
+            raise RunyardError(
+                f"{reference} must name one run, but {reference.run} matches {len(runs)} runs."
+            )
         return runs[0]
 
     def _copy(self, run: Run, location: Path) -> Path:

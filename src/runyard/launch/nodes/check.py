@@ -40,7 +40,7 @@ class NodeCheck:
         folder = self._attempt.node_path(node.rank)
         folder.mkdir(exist_ok=True)
         if not claim_file(folder / "hello.json", records.encode(self._hello())):
-            raise RunyardError(f"another supervisor is already {node.label(node.rank)}.")
+            raise RunyardError(f"another supervisor is already running as {node.label(node.rank)}.")
         hellos = self._gather("hello.json", Hello, self._absent)
         compare_versions(node, hellos)
         records.write(folder / "reach.json", self._reach(hellos))

@@ -26,7 +26,7 @@ _HOW_TO_CONNECT = (
     "runyard starts no cluster. Name a running one's dashboard, such as http://head:8265, in RAY_ADDRESS or "
     "in a target's `address`."
 )
-_WHERE_THE_TOKEN_IS = "Give the cluster's in RAY_AUTH_TOKEN, RAY_AUTH_TOKEN_PATH or ~/.ray/auth_token."
+_WHERE_THE_TOKEN_IS = "Give the cluster's token in RAY_AUTH_TOKEN, RAY_AUTH_TOKEN_PATH or ~/.ray/auth_token."
 
 
 class RayError(UserError):

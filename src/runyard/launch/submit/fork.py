@@ -52,12 +52,15 @@ def fork_run(
         _check_has_files(parent, origin)
     elif origin.files_of is not None and submission.home.numbered(origin.files_of) is None:
         raise UserError(
-            f"run {parent.id} started among the files of a run that has been removed. "
-            "With --with-files, the fork starts among those that it ended with."
+            f"run {parent.id} started with the files of a run that has been removed. "
+            "Add --with-files to start the fork with the files that its parent ended with."
         )
     template = _with_words(origin.job, submission.secrets.conceal(words)) if words else origin.job
     if model_dir := model_dir_of(template):
-        notice(f"note: {model_dir} stays run {parent.id}'s; train.model_dir=... gives the fork its own.")
+        notice(
+            f"note: {model_dir} belongs to run {parent.id}, so the fork does not write there. "
+            "To keep a copy of the fork, add train.model_dir=PLACE."
+        )
         template = template.but(config=assign(template.config, "train.model_dir", None))
     code_of = None if current_code else parent
     blueprint = Blueprint(*apply_job_overrides(draft_of(template), overrides))
@@ -89,23 +92,30 @@ def fork_run(
     (checked,) = submit(submission, [PendingJobs(group, origin.file, inherited=inherited, needs=needs)])
     changed = changed_inputs(origin.data, checked.reads[0].data)
     if changed := [key for key in changed if key not in renewed]:
-        notice(f"note: {', '.join(changed)} changed since run {parent.id} was made; the fork reads today's.")
+        notice(
+            f"note: {', '.join(changed)} changed since run {parent.id} was made; the fork reads the "
+            "current version."
+        )
 
 
 def _check_has_files(parent: Run, origin: RunRecord) -> None:
     if origin.job.recipe is not None:
-        raise UserError(f"run {parent.id} is a recipe's. To go on from its checkpoint, give --at last.")
+        raise UserError(f"run {parent.id} ran a recipe. To continue from its checkpoint, give --at last.")
     if origin.code is None or origin.code.snapshot is None:
         raise UserError(
-            f"run {parent.id} ran in place, so its forks start among its files without --with-files."
+            f"run {parent.id} ran in place, so its forks already see its files. Leave out --with-files."
         )
     if state_of(parent).status in LIVE:
-        raise UserError(f"run {parent.id}'s files may still change. First: runyard wait {parent.id}")
+        raise UserError(
+            f"run {parent.id}'s files may still change. Wait for it first: runyard wait {parent.id}"
+        )
 
 
 def _with_words(job: Job, words: list[str]) -> Job:
     if job.command is None or not takes_more_words(job.command):
-        raise UserError("words after `--` need a command that ends in its one program; use KEY=VALUE.")
+        raise UserError(
+            "words after `--` can be added only to a command that runs one program; use KEY=VALUE."
+        )
     added = command_line.read(["program", *words], Path(job.directory)).data
     if again := flatten(added["config"]).keys() & flatten(job.config).keys():
         raise UserError(f"the command already sets {min(again)}; change it with {min(again)}=VALUE.")

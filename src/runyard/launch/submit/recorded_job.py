@@ -39,7 +39,7 @@ def recall(run: Run, secrets: Secrets) -> RunRecord:
     recover_secrets(record.job, record.file, secrets)
     if (environment := run.latest().environment()) is not None:
         for name in set(environment.secrets) - os.environ.keys() - secrets.values.keys():
-            notice_once(f"warning: the secret {name} was set at submission, and is not now.")
+            notice_once(f"warning: the secret {name} was set at submission, but is not set now.")
     return record
 
 

@@ -61,7 +61,9 @@ class ReferenceChecker:
         def locate(reference: Reference) -> str:
             run, location = self._run(reference), self._locate(reference)
             if location is None:
-                raise UserError(f"{reference} may still change. First: runyard wait {run.id}")
+                raise UserError(
+                    f"{reference} may still change. Wait for that run first: runyard wait {run.id}"
+                )
             needs[PREFIX + reference.run] = [run.id]
             return location
 

@@ -45,7 +45,7 @@ def restore_run(run: Run, folder: Path) -> list[str]:
     if record.job.recipe is None and record.job.command is None:
         raise UserError(f"run {run.id} was imported from a log, so it has nothing to run.")
     if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
-        raise UserError(f"{folder} is in the way; name a new or empty folder.")
+        raise UserError(f"{folder} already exists; name a new or empty folder.")
     folder = folder.resolve()
     draft = temporary_name(folder)
     draft.mkdir(parents=True)
@@ -176,7 +176,7 @@ class _Restorer:
         self._notes.append("It is a recipe, so it needs runyard, and its data at the paths in job.yaml.")
         if self._record.parent is not None and self._record.parent.step is not None:
             self._notes.append(
-                f"It went on from step {self._record.parent.step} of run {self._record.parent.id}, and "
+                f"It continued from step {self._record.parent.step} of run {self._record.parent.id}, and "
                 "job.yaml starts afresh. `runyard pack` keeps that checkpoint."
             )
         return ['exec runyard run "$here/job.yaml"']

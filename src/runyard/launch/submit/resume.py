@@ -155,7 +155,7 @@ def _check_changes(run: Run, before: Job, after: Job, overrides: Sequence[Overri
             raise UserError(
                 f"a resume is the same run, so it cannot {'shorten' if is_length else 'change'} {shown}. "
                 f"For a new run with that change: runyard fork {run.id} {shown}=..."
-                + (" (add --at last to go on from its checkpoint)" if after.recipe else "")
+                + (" (add --at last to continue from its checkpoint)" if after.recipe else "")
             )
     return is_longer
 

@@ -117,7 +117,8 @@ def _with_more_values(blueprint: Blueprint, addition: Override) -> Override:
     if not (isinstance(parameter, Choice) and isinstance(addition.value, list)) or parameter.weights:
         lists = ", ".join(key for key, known in blueprint.parameters.items() if isinstance(known, Choice))
         raise UserError(
-            f"--sweep adds to the sweep's lists ({lists or 'it has none'}), not to {addition.key}."
+            f"--sweep can add values only to the sweep's listed parameters ({lists or 'it has none'}), not "
+            f"to {addition.key}."
         )
     new = [value for value in addition.value if plain(value) not in plain(parameter.values)]
     return Override(f"job.sweep.parameters.{addition.key}", [*parameter.values, *new])

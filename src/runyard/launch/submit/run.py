@@ -196,7 +196,9 @@ def pending_in_order(submission: Submission, plan: Plan, *, again: bool) -> list
         try:
             return [run.id for run in submission.home.select([name])]
         except UserError as error:
-            problem = f"{pending.name} needs '{name}', which is no job of its file, no job file and no run"
+            problem = (
+                f"{pending.name} needs '{name}', which is not a job in the same file, a job file or a run"
+            )
             raise UserError(f"{problem}: {error}") from None
 
     add(plan, is_needed=False)
@@ -226,4 +228,6 @@ def _linked(needs_of: dict[PendingJobs, _Needs]) -> list[PendingJobs]:
 
 def check_complete(plan: Plan) -> None:
     if plan.missing:
-        raise UserError("this cannot run yet. It needs:" + "".join(f"\n  {item}" for item in plan.missing))
+        raise UserError(
+            "this job cannot run yet. It needs:" + "".join(f"\n  {item}" for item in plan.missing)
+        )

@@ -114,7 +114,9 @@ class Submission:
         """Refuse what cannot run on the target, and pull its image while there is a network."""
         self.backend.check(job)
         if job.resources.launcher == "srun" and job.resources.nodes > 1 and self.target.backend != "slurm":
-            raise UserError(f"{job.name} starts its own tasks on several nodes, which takes Slurm.")
+            raise UserError(
+                f"{job.name} starts its own tasks on several nodes, which needs Slurm. Add --on slurm."
+            )
         check_runnable(job, self.secrets)
         if job.recipe or job.image:
             share_cache(cache_dir(), self.home)

@@ -183,7 +183,7 @@ class _Supervisor:
             verdict = Verdict("failed", str(error), failure=failure_of(error))
         except Exception as error:
             log.say(traceback.format_exc())
-            verdict = Verdict("failed", f"its supervisor met a fault of runyard's own: {error!r}")
+            verdict = Verdict("failed", f"its supervisor failed because of a bug in runyard: {error!r}")
         return replace(verdict, reason=self._secrets.scrub(verdict.reason))
 
     def _await_outcome(self, attempt: Attempt) -> bool:

@@ -238,7 +238,7 @@ class Execution:
                 self._name_survivors(watchdog, living)
             while not watchdog.warnings.empty():
                 warning = watchdog.warnings.get()
-                for line in (f"warning: {warning.summary}. The job goes on.", *warning.evidence):
+                for line in (f"warning: {warning.summary}. The job continues.", *warning.evidence):
                     self._log.say(line)
                 if self._job.notify:
                     threading.Thread(target=announce_hang, args=(self._attempt.run, warning.summary)).start()

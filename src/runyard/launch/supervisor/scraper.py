@@ -52,7 +52,10 @@ class Scraper:
         self._write(self._reader.finish(), self._source)
         self.poll_files()
         if self._text_fault:
-            say(f"warning: some printed metrics may be missing, by a fault in runyard: {self._text_fault}")
+            say(
+                "warning: some printed metrics may be missing, because of a bug in runyard: "
+                f"{self._text_fault}"
+            )
         if self._file_fault:
             say(f"warning: {metrics_file.NAME} gave no metrics: {self._file_fault}.")
         for writer in self._writers.values():

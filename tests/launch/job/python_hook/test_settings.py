@@ -78,4 +78,4 @@ def test_a_fault_in_the_hook_does_not_fail_the_job(runyard):
     runyard.write("hydra/core/utils.py", "def run_job():\n    return 7")
     runyard.write("train.py", "from hydra.core.utils import run_job\nassert run_job() == 7")
     runyard("run", "--", "python", "train.py")
-    assert "nothing may be recorded from hydra.core.utils.run_job" in runyard("logs", "1").stdout
+    assert "settings from hydra.core.utils.run_job may be missing" in runyard("logs", "1").stdout

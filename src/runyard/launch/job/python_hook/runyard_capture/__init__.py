@@ -57,7 +57,8 @@ def warn_of(place: str, error: Exception) -> None:
         try:
             from .inbox import send
 
-            send({"warning": f"nothing may be recorded from {place} ({type(error).__name__}: {error})"})
+            cause = f"{type(error).__name__}: {error}"
+            send({"warning": f"metrics or settings from {place} may be missing ({cause})"})
         except Exception:
             return
 
