@@ -1,0 +1,2 @@
+command: mpirun python train.py
+resources: {nodes: 2, gpus: 4, launcher: none}
