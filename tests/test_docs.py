@@ -2,6 +2,7 @@ import re
 from pathlib import Path
 
 import pytest
+import yaml
 
 import runyard as api
 
@@ -26,6 +27,14 @@ def test_links_lead_somewhere(page):
 def test_the_index_lists_every_page():
     index = (ROOT / "docs/index.md").read_text()
     assert [page.name for page in ROOT.glob("docs/*.md") if f"({page.name})" not in index] == ["index.md"]
+
+
+def test_the_site_has_each_page_in_the_part_where_the_index_has_it():
+    start, *parts = (ROOT / "docs/index.md").read_text().split("\n## ")
+    texts = {"Start": start} | dict(part.split("\n", 1) for part in parts)
+    index = {title: re.findall(r"\((\S+\.md)\)", text) for title, text in texts.items()}
+    _, *sections = yaml.safe_load((ROOT / "mkdocs.yml").read_text())["nav"]
+    assert [{title: pages} for title, pages in index.items()] == sections
 
 
 @pytest.mark.parametrize(
