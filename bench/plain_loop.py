@@ -1,4 +1,4 @@
-"""The peer for time to loss: nanoGPT's settings for a CPU, as a plain eager PyTorch loop. Takes TEXT."""
+"""The peer for time to loss: nanoGPT's settings for a CPU, as a plain PyTorch loop. Takes TEXT SEED."""
 
 import json
 import math
@@ -20,8 +20,8 @@ def rate(step: int) -> float:
     return FINAL_RATE + height * (PEAK_RATE - FINAL_RATE)
 
 
-def main(path: str) -> None:
-    torch.manual_seed(0)
+def main(path: str, seed: str) -> None:
+    torch.manual_seed(int(seed))
     alphabet, ids = torch.tensor(list(Path(path).read_bytes())).unique(return_inverse=True)
     cut = len(ids) * 9 // 10
     train, valid = ids[:cut].unfold(0, CONTEXT + 1, 1), ids[cut:].unfold(0, CONTEXT + 1, CONTEXT)

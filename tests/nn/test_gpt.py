@@ -21,6 +21,7 @@ MODERN = {
     "qk_norm": True,
     "activation": "relu2",
     "token_shift": True,
+    "ngrams": 4,
     "bias": False,
     "tie_embeddings": False,
 }
@@ -224,3 +225,15 @@ def test_the_sum_over_many_tokens_does_not_overflow_float16():
     hidden, weight = torch.full((4000, 4), 50.0).half(), torch.zeros(2, 4).half().requires_grad_()
     (loss.linear_cross_entropy(hidden, weight, torch.zeros(4000, dtype=torch.long)) / 4000).backward()
     torch.testing.assert_close(weight.grad[:, 0].float(), torch.tensor([-25.0, 25.0]), rtol=0.01, atol=0)
+
+
+def test_a_token_is_embedded_with_the_ngrams_that_end_in_it():
+    ngrams = random_model({"ngrams": 3, "ngram_rows": 101}).embed.ngrams
+    # Before the first token stands 0, and each id counts from 1. Checkpoints depend on this hash.
+    ending = [[(0, 6), (0, 0, 6)], [(6, 1), (0, 6, 1)], [(1, 50), (6, 1, 50)], [(50, 8), (1, 50, 8)]]
+
+    def row(ids):
+        return sum(id_ * 1_000_003**power for power, id_ in enumerate(ids[::-1])) % (2**31 - 1) % 101
+
+    expected = torch.stack([sum(ngrams.table.weight[row(ids)] for ids in found) for found in ending])
+    torch.testing.assert_close(ngrams(torch.tensor([[5, 0, 49, 7]]))[0], expected)

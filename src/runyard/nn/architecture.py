@@ -66,6 +66,8 @@ class Architecture:
     qk_norm: bool = False
     activation: Activation = "gelu"
     token_shift: bool = False
+    ngrams: int = 1
+    ngram_rows: int = 16384
     bias: bool = True
     tie_embeddings: bool = True
 

@@ -73,7 +73,7 @@ class BlockCache:
     def __init__(self, capacity: int) -> None:
         self.attention = KeyValues(capacity)
         self.encoded = EncodedKeyValues()
-        self.last_inputs: dict[str, Tensor] = {}  # of each branch, for the token shift
+        self.last_inputs: dict[str, Tensor] = {}  # for the token shift and for n-grams
 
     def select(self, rows: Tensor) -> None:
         """Keep these rows of the batch, in this order. A row may repeat, as in beam search."""

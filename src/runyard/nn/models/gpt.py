@@ -13,6 +13,7 @@ from runyard.nn.blocks import Block, BlockCache
 from runyard.nn.kernels.tied_embedding import look_up
 from runyard.nn.linear import linear
 from runyard.nn.loss import linear_cross_entropy
+from runyard.nn.ngrams import Ngrams
 from runyard.nn.norms import make_norm
 
 _LARGE_TABLE = 2**18  # elements
@@ -23,13 +24,19 @@ class Embed(nn.Module):
         super().__init__()
         self.tokens = nn.Embedding(shape.vocab_size, shape.width)
         self.positions = nn.Embedding(shape.context, shape.width) if shape.positions == "learned" else None
+        self.ngrams = Ngrams(shape.ngrams, shape.ngram_rows, shape.width) if shape.ngrams > 1 else None
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, tokens: Tensor, start: int = 0) -> Tensor:
-        return self.place(self.tokens(tokens), start)
+    def forward(self, tokens: Tensor, cache: BlockCache | None = None) -> Tensor:
+        """`cache` is the first block's."""
+        return self.complete(self.tokens(tokens), tokens, cache)
 
-    def place(self, x: Tensor, start: int = 0) -> Tensor:
+    def complete(self, x: Tensor, tokens: Tensor, cache: BlockCache | None = None) -> Tensor:
+        """Adds all else to `x`, the rows of `tokens` in the token table."""
+        if self.ngrams is not None:
+            x = x + self.ngrams(tokens, cache)
         if self.positions is not None:
+            start = 0 if cache is None else cache.attention.length
             x = x + self.positions.weight[start : start + x.shape[1]]
         return self.dropout(x)
 
@@ -65,12 +72,12 @@ class GPT(nn.Module):
         if not (table.is_cpu and table is self.head.tokens.weight and table.numel() >= _LARGE_TABLE):
             return {"loss": self.head(self.hidden(tokens), targets)}
         rows, table = look_up(table, tokens)
-        x = self._through_blocks(self.embed.place(rows))
+        x = self._through_blocks(self.embed.complete(rows, tokens))
         return {"loss": linear_cross_entropy(self.head.norm(x), table, targets)}
 
     def hidden(self, tokens: Tensor, cache: list[BlockCache] | None = None) -> Tensor:
         """(B, T, D). With a cache, `tokens` continue the ones that it has seen."""
-        return self._through_blocks(self.embed(tokens, cache[0].attention.length if cache else 0), cache)
+        return self._through_blocks(self.embed(tokens, cache[0] if cache else None), cache)
 
     def _through_blocks(self, x: Tensor, cache: list[BlockCache] | None = None) -> Tensor:
         for index, block in enumerate(self.blocks):
@@ -99,3 +106,5 @@ class GPT(nn.Module):
                 )
             if isinstance(module, nn.Linear) and module.bias is not None:
                 nn.init.zeros_(module.bias)
+        if self.embed.ngrams is not None:  # an n-gram that training never met adds nothing
+            nn.init.zeros_(self.embed.ngrams.table.weight)

@@ -61,6 +61,10 @@ class GPTModel(ModelConfig):
     """Of the feed-forward layers."""
     token_shift: bool | None = None
     """Whether half of each branch's input comes from the token before."""
+    ngrams: Annotated[int, Field(ge=1, le=16)] | None = None
+    """Above 1, each token's input also has embeddings of the n-grams that end in it, up to this length."""
+    ngram_rows: PositiveInt | None = None
+    """Of the table into which those n-grams are hashed. `null` is 16384."""
     bias: bool | None = None
     """Whether linear layers and norms have biases."""
     tie_embeddings: bool | None = None

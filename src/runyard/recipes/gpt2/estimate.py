@@ -22,6 +22,7 @@ def parameter_count(shape: Architecture) -> int:
     norm = (1 + shape.bias) * width if shape.norm == "layer" else 0
     block = 12 * width**2 + 9 * width * shape.bias + 2 * norm
     rows = shape.vocab_size * (2 - shape.tie_embeddings) + shape.context * (shape.positions == "learned")
+    rows += shape.ngram_rows * (shape.ngrams > 1)
     return rows * width + shape.layers * block + norm
 
 

@@ -10,7 +10,7 @@ from runyard.nn.architecture import Architecture
 from runyard.spec.values import as_text
 from runyard.train.weights.source import WEIGHTS, Source
 
-_BLOCK_OPTIONS = ("positions", "norm", "qk_norm", "activation", "token_shift", "bias")
+_BLOCK_OPTIONS = ("positions", "norm", "qk_norm", "activation", "token_shift", "ngrams", "bias")
 
 
 def departures(shape: Architecture) -> list[str]:
