@@ -1,12 +1,16 @@
 """Checkpoint folders: publishing, finding, verifying and pruning. What the files hold is the trainer's."""
 
 import contextlib
+import hashlib
 import math
+import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from runyard.base.console import notice
 from runyard.base.errors import RunyardError, UserError
@@ -78,7 +82,8 @@ def publishing(
 ) -> Iterator[Path]:
     """Yield a folder to fill. It becomes a checkpoint when the block ends, or leaves no trace.
 
-    By then, `sealed` must hold the files that other processes have contributed.
+    By then, `sealed` must hold the files that other processes have contributed, and may hold any others that
+    have been flushed to the disk.
     """
     final = folder_for(attempt.path, step)
     with contributing(attempt, step) as draft:
@@ -87,7 +92,7 @@ def publishing(
             files = dict(sealed or {})
             for file in walk_files(draft):
                 if (name := file.relative_to(draft).as_posix()) not in files:
-                    files[name] = seal(file)
+                    files[name] = _seal(file)
             records.write(draft / MANIFEST, Manifest(step=step, score=score, files=files))
             attempt.ensure_newest()
             draft.rename(final)
@@ -111,7 +116,44 @@ def contributing(attempt: Attempt, step: int) -> Iterator[Path]:
         raise RunyardError(f"could not write the checkpoint {final}: {error.strerror or error}.") from error
 
 
-def seal(file: Path) -> StoredFile:
+def write_file(path: Path, pieces: Iterable[memoryview]) -> StoredFile:
+    """Write a file of a draft and describe it for the manifest, without reading it back or flushing it."""
+    digest = hashlib.sha256()
+    try:
+        with path.open("wb") as file:
+            for piece in pieces:
+                file.write(piece)
+                digest.update(piece)
+            return StoredFile(size=file.tell(), sha256=digest.hexdigest())
+    except OSError:
+        path.unlink(missing_ok=True)  # a full disk needs room for the record of the failure
+        raise
+
+
+def report_file(path: Path, stored: StoredFile) -> None:
+    """Tell the publishing process that a contributed file is on the disk. The draft may then go at once."""
+    report = _report_of(path)
+    unfinished = report.with_suffix(".tmp")
+    unfinished.write_bytes(msgspec.json.encode(stored))
+    unfinished.rename(report)
+
+
+def take_report(path: Path) -> StoredFile | None:
+    """What `report_file` said of this file, if it has been called yet."""
+    revalidate(path.parent)
+    report = _report_of(path)
+    if report.name not in os.listdir(path.parent):  # which fails if the draft has gone
+        return None
+    stored = msgspec.json.decode(report.read_bytes(), type=StoredFile)
+    report.unlink()
+    return stored
+
+
+def _report_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.json")
+
+
+def _seal(file: Path) -> StoredFile:
     """Flush a finished file to the disk, and describe it for the manifest."""
     sync(file)
     return StoredFile(size=file.stat().st_size, sha256=file_digest(file))

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import resource
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +13,10 @@ REMEDY = (
     "optim.name=adafactor, or make the model or its model.context smaller."
 )
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "Cannot allocate memory", "bad_alloc")
+_CONTROL_GROUPS = {  # of versions 2 and 1: the folder, the limit's file and the use's name
+    "": ("/sys/fs/cgroup", "memory.max", "anon"),
+    "memory": ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss"),
+}
 
 
 @dataclass(frozen=True)
@@ -48,15 +54,30 @@ def free_memory(reserved: int | None) -> int:
     rooms = [psutil.virtual_memory().available, *(limit - used for limit, used in _control_groups())]
     if reserved is not None:
         rooms.append(reserved - local_ranks() * psutil.Process().memory_info().rss)
+    addresses, _ = resource.getrlimit(resource.RLIMIT_AS)  # `ulimit -v`, which is for each process
+    if addresses != resource.RLIM_INFINITY:
+        rooms.append(local_ranks() * (addresses - psutil.Process().memory_info().vms))
     return min(rooms) // local_ranks()
 
 
+def below_peak() -> int:
+    """How much less this process holds than it has before, and so may take again in the next step."""
+    import psutil
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return max(0, peak - psutil.Process().memory_info().rss)
+
+
 def _control_groups() -> Iterator[tuple[int, int]]:
-    """The limit of each Linux cgroup (version 2) above this process, and its use without the page cache."""
+    """The limit of each Linux cgroup above this process, and its use without the page cache."""
     with contextlib.suppress(OSError):
-        own = Path(Path("/proc/self/cgroup").read_text().partition("0::")[2].strip())
-        for group in (own, *own.parents):
-            with contextlib.suppress(OSError, ValueError, KeyError):  # "max" is no limit
-                folder = Path(f"/sys/fs/cgroup/{group}")
-                uses = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
-                yield int((folder / "memory.max").read_text()), int(uses["anon"])
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, own = line.split(":", 2)
+            if controllers not in _CONTROL_GROUPS:
+                continue
+            root, limit, use = _CONTROL_GROUPS[controllers]
+            for group in (Path(own), *Path(own).parents):
+                with contextlib.suppress(OSError, ValueError, KeyError):  # "max" is no limit
+                    folder = Path(f"{root}/{group}")
+                    uses = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                    yield int((folder / limit).read_text()), int(uses[use])

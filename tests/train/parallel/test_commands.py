@@ -8,7 +8,7 @@ import pytest
 import torch
 from recipes.umt import test_commands, toy
 from train.engine.test_failures import wait_for_step
-from train.training import ending, stored, tiny_job, untimed, weights_of
+from train.training import ending, steps_saved, stored, tiny_job, untimed, weights_of
 
 from runyard.train.weights.files import read_tensors
 
@@ -36,6 +36,7 @@ def test_a_rank_killed_at_a_random_moment_is_retried_to_the_same_bits(runyard):
     chooser = random.Random(0)  # of the rank and the step; timing decides the moment within it
     victim = chooser.choice(ranks_of(runyard, 1, 2))
     wait_for_step(runyard, 1, chooser.randrange(4, 15))
+    wait_until(lambda: steps_saved(stored(runyard, 1)), interval=0.005)
     victim.kill()
     assert launcher.wait() == 0, launcher.stdout.read()
     assert [attempt.outcome().status for attempt in stored(runyard, 1).attempts()] == ["failed", "done"]

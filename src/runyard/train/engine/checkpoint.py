@@ -15,41 +15,35 @@ from torch import Tensor
 from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.pulse import pulse
-from runyard.store import checkpoints
-from runyard.store.checkpoints import StoredFile
-from runyard.store.run import Attempt
 from runyard.train.engine.trainer import Trainer
 from runyard.train.parallel.placement import Placement
 from runyard.train.progress import Progress
-from runyard.train.weights.files import read_tensors, stored_order, write_tensors
+from runyard.train.weights.files import TensorFile, read_tensors, stored_order, tensor_file
 from runyard.train.weights.pretrained import Base
 from runyard.train.weights.source import BASES, OPTIMIZER, PROGRESS, WEIGHTS, index_of
 
+Files = dict[str, TensorFile]
+"""By name. One of size 0 is not to be written: taking its pieces only gives other ranks this one's rows."""
 
-def publish(attempt: Attempt, trainer: Trainer, progress: Progress, score: float | None) -> None:
-    """Every rank calls it. The leader completes the checkpoint once all have written their files."""
-    layout = trainer.layout
-    if not layout.is_leader and not layout.is_divided:
-        return
+
+def begin(folder: Path, trainer: Trainer, progress: Progress) -> tuple[Files, list[str]]:
+    """Write the small files. Returns this rank's tensor files, and for the leader the names of the others'.
+
+    With a divided model every rank calls it, and then takes all pieces in order, which gathers the shards.
+    """
     bases = _unchanged(trainer)
     contents = _contents(trainer, bases)
-    if not layout.is_leader:
-        with checkpoints.contributing(attempt, progress.step) as folder:
-            _write_parts(folder, trainer, contents)
-        return
-    sealed: dict[str, StoredFile] = {}
-    with checkpoints.publishing(attempt, progress.step, score, sealed) as folder:
-        if layout.is_divided:
-            sealed |= _write_parts(folder, trainer, contents)
-        else:
-            for name, tensors in contents.items():
-                pulse("save")
-                write_tensors(folder / name, tensors)
+    if trainer.layout.is_divided:
+        files, others = _parts(folder, trainer, contents)
+    else:
+        files, others = {name: tensor_file(tensors) for name, tensors in contents.items()}, []
+    if trainer.layout.is_leader:
         if bases:
             (folder / BASES).write_bytes(msgspec.json.encode(bases))
         # The standard library's JSON keeps a side metric that is infinite; msgspec's would make it null.
         (folder / PROGRESS).write_text(json.dumps(msgspec.to_builtins(progress), indent=1))
         trainer.recipe.save_assets(folder)
+    return files, others
 
 
 def restore(trainer: Trainer, progress: Progress) -> None:
@@ -101,12 +95,12 @@ def _contents(trainer: Trainer, bases: list[Base]) -> dict[str, dict[str, Tensor
     return {WEIGHTS: weights, OPTIMIZER: trainer.updater.stored()}
 
 
-def _write_parts(
+def _parts(
     folder: Path, trainer: Trainer, contents: Mapping[str, Mapping[str, Tensor]]
-) -> dict[str, StoredFile]:
-    """Returns the sizes and checksums of every rank's files."""
+) -> tuple[Files, list[str]]:
     world = trainer.layout.world
-    sealed: dict[str, StoredFile] = {}
+    files: Files = {}
+    others: list[str] = []
     for name, tensors in contents.items():
         part = f"{Path(name).stem}-{world.index + 1:05}-of-{world.size:05}.safetensors"
         owners = {key: key if name == WEIGHTS else key.rpartition("/")[0] for key in tensors}
@@ -120,25 +114,19 @@ def _write_parts(
             )
             and tensors[key].shape == trainer.weights.value(owner).shape
         }
-        written = _write_part(folder / part, tensors, owners, split, trainer.placement)
-        own = msgspec.to_builtins(checkpoints.seal(folder / part)) if written else None
-        reports = [report for report in world.gather((part, written, own)) if report[1]]
-        sealed |= {file: msgspec.convert(facts, StoredFile) for file, _, facts in reports}
+        files[part], kept = _part(tensors, owners, split, trainer.placement)
+        everyones = world.gather((part, kept))
         if trainer.layout.is_leader:
-            files = {key: file for file, keys, _ in reports for key in keys}
-            index = {"metadata": {}, "weight_map": files}
+            others += [file for file, keys in everyones if keys and file != part]
+            index = {"metadata": {}, "weight_map": {key: file for file, keys in everyones for key in keys}}
             (folder / index_of(name)).write_text(json.dumps(index, indent=1, sort_keys=True))
-    return sealed
+    return files, others
 
 
-def _write_part(
-    path: Path,
-    tensors: Mapping[str, Tensor],
-    owners: Mapping[str, str],
-    split: set[str],
-    placement: Placement,
-) -> list[str]:
-    """Write those that this rank keeps, and return their keys. `owners` names each one's weight."""
+def _part(
+    tensors: Mapping[str, Tensor], owners: Mapping[str, str], split: set[str], placement: Placement
+) -> tuple[TensorFile, list[str]]:
+    """The file of those that this rank keeps, and their keys. `owners` names each one's weight."""
     keys = [key for key in stored_order(tensors) if placement.is_first_holder(owners[key])]
     skeletons = {
         key: torch.empty(
@@ -160,8 +148,5 @@ def _write_part(
             if tensor is not None and key in skeletons:
                 yield tensor
 
-    if skeletons:
-        write_tensors(path, skeletons, whole_tensors())
-    else:
-        list(whole_tensors())  # the others still need this rank's rows
-    return list(skeletons)
+    file = tensor_file(skeletons, whole_tensors()) if skeletons else TensorFile(0, whole_tensors())
+    return file, list(skeletons)

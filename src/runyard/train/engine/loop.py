@@ -1,5 +1,6 @@
 """The training loop: step, log, evaluate, save."""
 
+import contextlib
 import math
 import time
 from collections.abc import Callable
@@ -20,7 +21,7 @@ from runyard.store.samples import write_samples
 from runyard.train.config import RecipeConfig
 from runyard.train.device import xla
 from runyard.train.device.gpu_metrics import gpu_metrics
-from runyard.train.engine import checkpoint
+from runyard.train.engine.saver import Saver
 from runyard.train.engine.trainer import Trainer, warn_about
 from runyard.train.patience import patience_is_spent
 from runyard.train.progress import PATIENCE, LossScale, Progress
@@ -51,12 +52,18 @@ class Loop:
         self._world = trainer.layout.world
         self._best_score = self._world.from_first(lambda: checkpoints.best_score(attempt.run))
         self._is_saved, self._saved_at = False, time.monotonic()
+        self._saver = Saver(attempt, trainer, metrics, mirror)
         self._speed = _Speed()
 
     def run(self) -> bool:
         """Train to the end and return True, or save and return False once interrupted."""
+        with contextlib.closing(self._saver):
+            return self._run()
+
+    def _run(self) -> bool:
         # An evaluation may be due.
         self._close_step(is_saved=self.resumed is not None and self.progress.step > 0)
+        self._saver.wait()
         if self.mirror and self.resumed and self._is_saved:
             self.mirror.upload(self.resumed)  # does nothing if this step has just been saved again
         while not self._is_last_step():
@@ -68,12 +75,14 @@ class Loop:
                 self._save()
                 continue
             self.attempt.ensure_newest()
+            self._saver.check()
             if self.mirror:
                 self.mirror.check()
             self._train_step()
             self._close_step(is_saved=False)
         if self.progress.step > 0 and not self._is_saved:
-            self._save()
+            self._save(is_stopping=True)
+        self._saver.wait()
         return self._is_last_step() and not self._splits_due()
 
     def _train_step(self) -> None:
@@ -211,27 +220,18 @@ class Loop:
         value = (self.progress.evaluation() or {}).get(f"valid/{self.recipe.metric}")
         return -value if value is not None and self.recipe.higher_is_better else value
 
-    def _save(self) -> None:
+    def _save(self, *, is_stopping: bool = False) -> None:
         self._read_metrics()
         step, score = self.progress.step, self._score()
         pulse("save")
         if not all(self._world.gather(self.trainer.weights.are_finite())):
             raise self._diverged("the weights are NaN or infinite", step)
-        if self.metrics:
-            self.metrics.sync()
-        checkpoint.publish(self.attempt, self.trainer, self.progress, score)
-        self._world.from_first(self._follow_checkpoint)  # no rank may go on, or exit, before it is whole
+        self._saver.save(self.progress, score, is_last=is_stopping or self._is_last_step())
         self._best_score = min(self._best_score, math.inf if score is None else score)
         self._is_saved, self._saved_at = True, time.monotonic()
 
-    def _follow_checkpoint(self) -> None:
-        if self.mirror:
-            step = self.progress.step
-            self.mirror.upload(Checkpoint(checkpoints.folder_for(self.attempt.path, step), step))
-        checkpoints.prune(self.attempt, self.config.train.keep_checkpoints)
-        self.recipe.write_output(self.attempt.run)
-
     def _diverged(self, what: str, step: int, change: str | None = None) -> Diverged:
+        self._saver.wait()
         run = self.attempt.run
         kept = checkpoints.checkpoints(run)
         state = f"The checkpoint at step {kept[-1].step} is kept." if kept else "There is no checkpoint yet."

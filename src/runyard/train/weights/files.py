@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import safetensors
 import torch
@@ -29,11 +30,19 @@ def stored_order(tensors: Mapping[str, Tensor]) -> list[str]:
     return sorted(tensors, key=lambda name: (-tensors[name].element_size(), name))  # keeps each aligned
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor], values: Iterable[Tensor] | None = None) -> None:
-    """With `values`, which come in the `stored_order`, `tensors` gives only the shapes and types.
+class TensorFile(NamedTuple):
+    size: int
+    pieces: Iterator[Tensor]  # of bytes, none empty, which may still be on a GPU
 
-    The library's writer first copies every tensor off the GPU, and hides a full disk's errno.
-    """
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    """The library's writer first copies every tensor off the GPU, and hides a full disk's errno."""
+    with path.open("wb") as file:
+        file.writelines(map(as_buffer, tensor_file(tensors).pieces))
+
+
+def tensor_file(tensors: Mapping[str, Tensor], values: Iterable[Tensor] | None = None) -> TensorFile:
+    """With `values`, which come in the `stored_order`, `tensors` gives only the shapes and types."""
     names = stored_order(tensors)
     header: dict[str, object] = {"__metadata__": {"format": "pt"}}
     offset = 0
@@ -43,10 +52,20 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], values: Iterable[Te
         header[name] = {"dtype": _DTYPES[tensor.dtype], "shape": list(tensor.shape), "data_offsets": span}
     encoded = json.dumps(header, separators=(",", ":")).encode()
     encoded += b" " * (-len(encoded) % 8)
-    with path.open("wb") as file:
-        file.write(len(encoded).to_bytes(8, "little") + encoded)
+    start = bytearray(len(encoded).to_bytes(8, "little") + encoded)
+
+    def pieces() -> Iterator[Tensor]:
+        yield torch.frombuffer(start, dtype=torch.uint8)
         for tensor in values or (tensors[name] for name in names):
-            file.write(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+            if tensor.numel():
+                own = tensor.detach() if tensor.is_cuda else tensor.detach().cpu()
+                yield own.contiguous().view(-1).view(torch.uint8)
+
+    return TensorFile(len(start) + offset, pieces())
+
+
+def as_buffer(piece: Tensor) -> memoryview:
+    return piece.cpu().numpy().data
 
 
 def read_tensors(paths: Iterable[Path]) -> Iterator[tuple[str, Tensor]]:
