@@ -18,6 +18,7 @@ SHELVES = (
     "downloads",
     "huggingface",
     "images",
+    "listings",
     "regions",
     "sentences",
     "tokenizers",
@@ -35,6 +36,7 @@ _FILES = {
     "containers": r"[0-9a-f]{24}\.sif",
     "digests": r"[0-9a-f]{64}\.sha256",
     "downloads": r"[0-9a-f]{16}\.(?:folder|listing)\.json",
+    "listings": rf"{_KEY}\.listings",
     "regions": rf"digests-{_KEY}\.json|shapes-\d+-\d+\.\d+\.\d+\.zip",
 }
 

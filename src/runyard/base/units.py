@@ -53,3 +53,7 @@ def format_duration(seconds: float) -> str:
 def count(number: float, noun: str) -> str:
     """`1 run`, `2 runs`."""
     return f"{number:,g} {noun}{'' if number == 1 else 's'}"
+
+
+def first_few(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")

@@ -7,7 +7,7 @@ import click
 
 from runyard.base.console import notice
 from runyard.base.errors import UserError, did_you_mean
-from runyard.base.units import count, format_duration, format_size
+from runyard.base.units import count, first_few, format_duration, format_size
 from runyard.cli.completion import run_argument
 from runyard.cli.output import cell, format_table, json_option, print_csv, print_json, visible
 from runyard.cli.plan import config_lines, job_facts
@@ -169,6 +169,8 @@ def _facts(summary: Summary, described: dict[str, Any]) -> list[tuple[str, str]]
         facts.append(
             ("commit", f"{code.commit} on {code.branch or 'no branch'}{changes}" if code.commit else "")
         )
+    if changed := sorted({path for attempt in described["attempts"] for path in attempt["changed_data"]}):
+        facts.append(("changed", f"{first_few(changed)}, between submission and start"))
     if environment is not None:
         facts.append(("python", f"{environment['python']}, {count(len(environment['packages']), 'package')}"))
     if hardware is not None:

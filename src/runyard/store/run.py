@@ -116,6 +116,14 @@ class Attempt:
         return self.path / PATCH
 
     @property
+    def changed_data_path(self) -> Path:
+        return self.path / "changed-data.json"
+
+    def changed_data(self) -> list[str]:
+        """The project's files outside the snapshot that changed between submission and start."""
+        return records.read_if_whole(self.changed_data_path, list[str]) or []
+
+    @property
     def heartbeat_path(self) -> Path:
         return self.path / "heartbeat"
 

@@ -32,6 +32,8 @@ class WorkContents(Record, kw_only=True):
     read_only: dict[str, str] = {}  # those of the targets that show an original, and that original
     copies: dict[str, tuple[int, int]] = {}  # their sizes and modification times
     folders: list[str] = []
+    guarded: list[str] = []  # originals that a write through a link could reach, besides those
+    followed: list[str] = []  # the originals in whose read-only view links work
     # What the job did, as of its last orderly end:
     deleted: list[str] = []
     changed: dict[str, str] | None = None  # recorded files that it wrote, with their digests
@@ -96,20 +98,32 @@ def written_files(run: Run, attempt: Attempt | None = None) -> list[WrittenFile]
     return [WrittenFile(name, file_stamp(path)[0], path) for name, path in sorted(named)]
 
 
-def find_written(run: Run, pattern: str) -> Path:
-    """Where the file or folder with that path is. Of a glob's matches, the one that was written last."""
+class FileFinder:
+    """Lists each run's files once, however many are looked for."""
+
+    def __init__(self) -> None:
+        self._times: dict[str, dict[str, tuple[int, Path]]] = {}
+
+    def find(self, run: Run, pattern: str) -> Path:
+        """Where the file or folder with that path is. Of a glob's matches, the one that was written last."""
+        if run.folder not in self._times:
+            self._times[run.folder] = _times_and_locations(run)
+        times, wanted = self._times[run.folder], os.path.normpath(pattern)
+        for one in (wanted, os.path.normpath(f"{OUTPUT}/{wanted}")):
+            if matches := [one] if one in times else [name for name in times if _fits(name, one)]:
+                return times[max(matches, key=lambda name: (times[name][0], len(name), name))][1]
+        hint = did_you_mean(wanted, times) or f"To list its files: runyard files {run.id}"
+        raise UserError(f"run {run.id} wrote no {pattern}. {hint}")
+
+
+def _times_and_locations(run: Run) -> dict[str, tuple[int, Path]]:
     times: dict[str, tuple[int, Path]] = {}
     for file in written_files(run):
         name, location, time = file.path, file.location, file.location.lstat().st_mtime_ns
         while name and os.path.basename(name) != "..":  # a folder is as new as its newest file
             times[name] = max(times.get(name, (0, location)), (time, location))
             name, location = os.path.dirname(name), location.parent
-    wanted = os.path.normpath(pattern)
-    for one in (wanted, os.path.normpath(f"{OUTPUT}/{wanted}")):
-        if matches := [one] if one in times else [name for name in times if _fits(name, one)]:
-            return times[max(matches, key=lambda name: (times[name][0], len(name), name))][1]
-    hint = did_you_mean(wanted, times) or f"To list its files: runyard files {run.id}"
-    raise UserError(f"run {run.id} wrote no {pattern}. {hint}")
+    return times
 
 
 def _fits(name: str, pattern: str) -> bool:

@@ -5,15 +5,18 @@ import json
 import os
 import pwd
 import random
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
+import venv
 from pathlib import Path
 
 import pytest
 
 import runyard as package
+from runyard.base.files import file_digest
 from runyard.launch.job.sandbox import has_landlock
 from runyard.store.run import Run
 from runyard.store.run_files import written_files
@@ -27,11 +30,11 @@ SYSTEM_PYTHON = "/usr/bin/python3"  # root's own may lie in a folder that no one
 
 
 class AsNobody(Runyard):
-    def __init__(self, folder):
+    def __init__(self, folder, compiled_rules):
         super().__init__(folder, folder / "cache")
         libraries = [Path(package.__file__).parents[1], Path(pytest.__file__).parents[1]]
         self.env |= {"PYTHONPATH": os.pathsep.join(map(str, libraries)), "HOME": str(folder)}
-        self.env["XDG_CACHE_HOME"] = str(folder / "cache")  # for the compiled rules that find secrets
+        self.env["XDG_CACHE_HOME"] = compiled_rules
         self.env["PATH"] = "/usr/bin:/bin"
 
     @staticmethod
@@ -42,18 +45,34 @@ class AsNobody(Runyard):
         """The project's files get that `group`, which is not the user's first."""
         nobody = pwd.getpwnam("nobody")
         owner = f"{nobody.pw_uid}:{group or nobody.pw_gid}"
-        subprocess.run(["chown", "-hR", owner, self.project.parent], check=True)
+        subprocess.run(["chown", "-hR", owner, self.project.parents[1]], check=True)
         ids = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": [group] if group else []}
         return super().__call__(*arguments, **ids, **options)
 
 
-@pytest.fixture
-def as_nobody():
+@pytest.fixture(scope="module")
+def nobodys_cache():
+    """Compiling the rules that find secrets takes longer than any of these tests."""
     same_python = f"import sys; sys.exit(sys.version_info[:2] != {sys.version_info[:2]})"
     if os.geteuid() or subprocess.run(["env", SYSTEM_PYTHON, "-c", same_python]).returncode:
         pytest.skip("needs root, and a system Python of this version")
     with tempfile.TemporaryDirectory() as folder:
-        driver = AsNobody(Path(folder))
+        shutil.chown(folder, "nobody")
+        yield folder
+
+
+@pytest.fixture
+def runyard(tmp_path):
+    """The folder above the project's parent is the test's too, and so is never crowded."""
+    driver = Runyard(tmp_path / "own", tmp_path / "own/cache")
+    yield driver
+    driver.close()
+
+
+@pytest.fixture
+def as_nobody(nobodys_cache):
+    with tempfile.TemporaryDirectory() as folder:
+        driver = AsNobody(Path(folder, "own"), nobodys_cache)
         yield driver
         driver.close()
 
@@ -79,11 +98,11 @@ def written(runyard, number, attempt=None):
 
 def originals(runyard):
     """All that is around the project, but for runyard's own folders."""
-    top = runyard.project.parent
+    top = runyard.project.parents[1]
     return {
-        path: hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None
+        path: (file_digest(path), path.stat().st_mtime_ns, path.stat().st_mode) if path.is_file() else None
         for path in top.rglob("*")
-        if path.relative_to(top).parts[0] not in ("home", "cache", "queue")
+        if not str(path.relative_to(top)).startswith(("own/home", "own/cache", "own/queue"))
     }
 
 
@@ -214,6 +233,23 @@ def test_a_write_that_cannot_be_private_fails_and_why_names_the_file(runyard, me
     assert "tried to change out/model.pkl" in why and "shared: [out]" in why
 
 
+@pytest.mark.parametrize("user", ["runyard", "as_nobody"])
+def test_under_landlock_a_job_changes_modes_and_times_of_its_own_files_only(request, user):
+    runyard = request.getfixturevalue(user)
+    use(runyard, "landlock")
+    runyard.write(".gitignore", "*.pt")
+    for name in ("model.pt", ".git/deep/file"):
+        runyard.write(name, "mine" * 500_000)
+    refused = ["chmod 600 model.pt", "touch model.pt", "chmod -R go= .git/", "cd .git && touch -h deep/file"]
+    allowed = ["touch own && chmod 700 own && touch -d @5 own", "touch -h model.pt", "cp -p own copy"]
+    runyard.write("t.sh", "\n".join(f"({line}) 2>/dev/null; echo $?" for line in refused + allowed))
+    untouched = originals(runyard)
+    assert runyard("run", "--", "sh", "t.sh").stdout.split() == ["1"] * 4 + ["0"] * 3
+    assert originals(runyard) == untouched
+    copy = (runyard.home / "1/work/project/copy").stat()
+    assert (copy.st_mode & 0o777, copy.st_mtime) == (0o700, 5)
+
+
 def test_a_machine_without_any_means_refuses_to_copy_much_data(runyard):
     use(runyard, "copies")
     with (runyard.project / "big.bin").open("wb") as file:
@@ -225,33 +261,103 @@ def test_a_machine_without_any_means_refuses_to_copy_much_data(runyard):
 
 
 @pytest.mark.parametrize("means", MEANS)
-def test_shared_folders_and_absolute_paths_are_written_in_place(runyard, tmp_path, means):
+def test_shared_folders_and_absolute_paths_are_written_in_place(runyard, means):
     use(runyard, means)
     runyard.write("data/cache/old.txt", "old\n")
-    (tmp_path / "everyones").mkdir()
-    line = f"echo new >> data/cache/old.txt; touch fresh/a data/own {tmp_path}/everyones/b; mktemp"
+    (everyones := runyard.project.parent / "everyones").mkdir()
+    line = f"echo new >> data/cache/old.txt; touch fresh/a data/own {everyones}/b; mktemp"
     runyard.write("job.yaml", f"command: {line}\nshared: [data/cache, fresh/]")
     Path(runyard("run", "job.yaml").stdout.strip()).unlink(missing_ok=True)
     assert (runyard.project / "data/cache/old.txt").read_text() == "old\nnew\n"
-    assert (runyard.project / "fresh/a").exists() and (tmp_path / "everyones/b").exists()
+    assert (runyard.project / "fresh/a").exists() and (everyones / "b").exists()
     assert list(written(runyard, 1)) == ["data/own"]
 
 
-@pytest.mark.parametrize("means", MEANS)
-def test_no_link_leads_a_write_back_to_an_original(runyard, means):
+def crowd(folder):
+    """More than is searched, unless the job is known to use it."""
+    for number in range(350):
+        (folder / f"crowd/{number}").mkdir(parents=True)
+
+
+@pytest.mark.parametrize(
+    ("means", "user"), [*((means, "as_nobody") for means in MEANS), ("overlay", "runyard")]
+)
+def test_no_link_leads_a_write_back_to_an_original(request, means, user):
+    runyard = request.getfixturevalue(user)
     use(runyard, means)
     runyard.write(".gitignore", "out/")
     model = runyard.write("out/1/model.pt", "mine" * 500_000)
-    (runyard.project / "out/1/latest.pt").symlink_to(model)
-    (runyard.project / "out/project").symlink_to(runyard.project)
-    (runyard.project.parent / "alias").symlink_to(model.parent)
+    far = runyard.write("../../disk/far.txt", "mine")
+    runyard.write(".cache/CACHEDIR.TAG", "")
+    links = {
+        "out/1/latest.pt": model,
+        "out/project": runyard.project,
+        "scratch": far.parent,
+        "../alias": model.parent,
+        "../used/crowd/349/link": far,
+        "../used/crowd/0/inner": "../349/link",
+        "../huge/crowd/349/link": far,
+        "../../far/link": far,
+        "../../link": far,
+        ".cache/deep/link": far,
+        ".git/link": far,
+    }
+    for name in ("used", "huge"):
+        crowd(runyard.project.parent / name)
+    for name, target in links.items():
+        (runyard.project / name).parent.mkdir(parents=True, exist_ok=True)
+        (runyard.project / name).symlink_to(target)
+    through = ["out/project/t.txt", "../alias/model.pt", "scratch/new", ".git/../scratch/newer", *links]
+    runyard.write("paths.txt", "\n".join(through))
+    reads = (
+        "out/1/latest.pt" if means == "copies" else "out/1/latest.pt ../used/crowd/0/inner .cache/deep/link"
+    )
     runyard.write(
-        "t.sh", "for f in out/1/latest.pt out/project/t.txt ../alias/model.pt; do echo > $f; done; :"
+        "t.sh", f"head -qc4 {reads} || exit; for f in $(cat paths.txt); do echo > $f; done; : ../used"
     )
     untouched = originals(runyard)
-    runyard("run", "--", "sh", "-c", "head -c4 out/1/latest.pt; sh t.sh")
-    assert runyard("logs", "1").stdout.startswith("mine")
+    assert runyard("run", "--", "sh", "t.sh").stdout.startswith("mine" * len(reads.split()))
+    assert originals(runyard) == untouched and means_of(runyard) == means
+
+
+@pytest.mark.parametrize("means", MEANS[:3])
+def test_why_says_how_to_reach_a_link_in_a_folder_that_was_not_searched(runyard, means):
+    use(runyard, means)
+    runyard.write("../huge/v1/labels.txt", "cat")
+    (runyard.project.parent / "huge/latest").symlink_to("v1")
+    for number in range(2001):
+        (runyard.project.parent / f"huge/{number}").mkdir()
+    command = ["sh", "-c", "up=..; cat $up/huge/latest/labels.txt"]
+    runyard("run", "--", *command, code=1)
+    remedy = re.search(r"`(env.DATA=.*)`", runyard("why", "1").stdout)[1]
+    assert runyard("run", remedy, "--", *command).stdout == "cat"
+
+
+def test_without_any_means_a_virtual_environment_is_the_runs_own_and_has_the_originals_packages(runyard):
+    use(runyard, "copies")
+    venv.create(runyard.project / ".venv", symlinks=True)
+    packages = next(runyard.project.glob(".venv/lib/*/site-packages")).relative_to(runyard.project)
+    runyard.write(f"{packages}/installed.py", "print('found')")
+    untouched = originals(runyard)
+    line = f".venv/bin/python -Bc 'import installed'; echo > {packages}/installed.py; echo > .venv/pyvenv.cfg"
+    assert runyard("run", "--", "sh", "-c", line).stdout == "found\n"
     assert originals(runyard) == untouched
+    assert list(written(runyard, 1)) == [f"{packages}/installed.py", ".venv/pyvenv.cfg"]
+
+
+@pytest.mark.parametrize("means", MEANS)
+def test_a_job_cannot_change_the_output_of_its_need(as_nobody, means):
+    use(as_nobody, means)
+    as_nobody.write(
+        "t.sh", 'cd "$RUNYARD_NEED_MAKE" && cat x && { echo new > x; touch y; rm x; :; } 2>/dev/null'
+    )
+    jobs = [
+        {"name": "make", "command": 'echo made > "$RUNYARD_OUTPUT/x"'},
+        {"name": "use", "command": "sh t.sh", "needs": "make"},
+    ]
+    as_nobody("run", as_nobody.write("job.yaml", json.dumps({"jobs": jobs})))
+    assert (as_nobody.home / "2/attempt-1/log.txt").read_text() == "made\n"
+    assert written(as_nobody, 1) == {"$RUNYARD_OUTPUT/x": b"made\n"} and means_of(as_nobody, 2) == means
 
 
 def test_an_ordinary_user_keeps_their_id_and_writes_in_folders_of_another_group(as_nobody):

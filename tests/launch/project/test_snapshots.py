@@ -127,6 +127,14 @@ def test_a_project_installed_as_editable_imports_from_the_snapshot(runyard, layo
     assert runyard.json("show", "1")["environment"]["packages"] == {"mine": "1"}
 
 
+@pytest.mark.slow
+def test_a_script_that_adds_the_projects_absolute_path_imports_the_recorded_code(runyard):
+    module = runyard.write("lib/helper.py", "print('old')")
+    edit = f"open('{module}', 'w').write('print(0)')"
+    runyard.write("t.py", f"import sys; {edit}; sys.path.append('{module.parent}'); import helper")
+    assert runyard("run", "env.RUNYARD_ISOLATION=copies", "--", "python", "t.py").stdout == "old\n"
+
+
 def test_the_users_own_start_up_hook_still_runs(runyard):
     runyard.write("hooks/sitecustomize.py", "print('hooked')")
     assert runyard("run", "env.PYTHONPATH=hooks", "--", "python", "-c", "pass").stdout == "hooked\n"

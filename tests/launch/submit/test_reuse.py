@@ -141,6 +141,30 @@ def test_a_fork_in_place_shows_an_edited_config_but_not_what_a_run_wrote(runyard
     assert sorted(row["runs"] for row in runyard.json("table")) == [[1, 2], [3]]
 
 
+def test_a_fork_in_place_shows_edited_settings_under_any_name(runyard):
+    runyard.write("t.sh", 'echo loss=1; echo "$1" > prompts/last.txt')
+    runyard.write("prompts/system.txt", "Be brief.\n")
+    runyard("run", "--in-place", "--", "sh", "t.sh", "seed=1")
+    runyard.write("prompts/system.txt", "Be kind.\n")
+    runyard("fork", "1", "seed=2")
+    shown = runyard("diff", "2").stdout
+    assert "+Be kind." in shown and "last.txt" not in shown
+
+
+def test_a_run_shows_ignored_data_that_changed_while_it_waited_and_is_not_reused(runyard):
+    runyard.write(".gitignore", "table.csv")
+    table = runyard.write("table.csv", "1" * (2 << 20))
+    runyard.write("t.sh", f'head -c1 table.csv; test "$1" = seed=2 || echo 2 > {table}')
+    runyard.write("job.yaml", "command: sh t.sh seed={seed}\nconfig: {seed: 1}\ninputs: []")
+    sweep = ["run", "job.yaml", "--sweep", "seed=1,2", "sweep.parallel=1", "env.RUNYARD_ISOLATION=copies"]
+    runyard(*sweep)
+    assert "table.csv, between submission and start" in runyard("show", "2").stdout
+    assert [(runyard.home / f"{run}/attempt-1/changed-data.json").exists() for run in "12"] == [False, True]
+    table.write_text("1" * (2 << 20))
+    runyard(*sweep)
+    assert len(runyard.run_folders()) == 3
+
+
 def test_a_trial_in_place_records_the_code_that_it_found_at_its_start(runyard):
     runyard.write("t.sh", "echo loss=1; echo 'echo loss=9' > new; mv new t.sh")
     runyard("run", "--in-place", "--sweep", "seed=1,2", "sweep.parallel=1", "--", "sh", "t.sh", "seed=0")

@@ -19,11 +19,12 @@ from runyard.launch.job.needed_files import (
     ReferencedFiles,
     copy_parents_files,
     files_of_needs,
+    folders_of_needs,
     has_files_to_continue,
 )
 from runyard.launch.job.process import JobLog
 from runyard.launch.job.strict_shell import strictly
-from runyard.launch.job.variables import PYTHON_HOOK, place_of, search_path, variables
+from runyard.launch.job.variables import PYTHON_HOOK, need_variables, place_of, search_path, variables
 from runyard.launch.job.worker import worker_command
 from runyard.launch.nodes.rendezvous import Rendezvous
 from runyard.launch.project.recorded_secrets import has_secret_in_code, learn_secrets
@@ -33,6 +34,7 @@ from runyard.spec.job import Command, Job
 from runyard.spec.secret_files import learn_from_secret_files
 from runyard.spec.secrets import MARKER, Secrets
 from runyard.spec.template import FIELD, env_of, render_command
+from runyard.store.home import Home
 from runyard.store.privacy import close_files_with_secrets, close_outputs, close_until_searched, reopen
 from runyard.store.records import RunRecord, Start
 from runyard.store.run import Attempt
@@ -53,12 +55,11 @@ class JobStart:
         self._revealed = learn_secrets(attempt.run, self._code, secrets, self.record.file)
         if self._code is not None and self._workspace is None:
             learn_from_secret_files(Path(job.directory), os.listdir(job.directory), secrets)
-        self._notes: list[str] = []
         self._closed: dict[Path, int] = {}
         self._isolator = None
         if self._workspace is not None:
-            given = files_of_needs(attempt.run, self.record, self._notes.append)
-            self._isolator = Isolator(self._workspace, attempt, job, given)
+            needed = folders_of_needs(attempt.run, self.record)
+            self._isolator = Isolator(self._workspace, attempt, job, needed)
         view = self._isolator.view_of if self._isolator else lambda path: None
         self._referenced = ReferencedFiles(attempt, self.record, view)
         ran = [other for other in attempt.run.attempts()[:-1] if (other.path / "config.json").exists()]
@@ -92,15 +93,14 @@ class JobStart:
             self._workspace.fill(shared_paths(job))
             if self.record.files_of is not None and not self.continues:
                 copy_parents_files(attempt.run, self.record, self._workspace)
-        for note in self._notes:
-            log.say(note)
         is_given_secret = MARKER.search(msgspec.json.encode(self._recorded_job.but(notify=[])).decode())
         if is_given_secret or has_secret_in_code(attempt.run, self._code):
             close_outputs(attempt.run)
         elif self._code is not None and self._secrets.distinctive() and not self._is_in_docker():
             self._closed = close_until_searched(attempt.run)
         if self._isolator is not None:
-            self._isolator.lead(self._revealed)
+            self._isolator.lead(self._revealed, files_of_needs(attempt.run, self.record, log.say))
+            self._outputs_of_needs()  # they may have to be copied
         if job.recipe is None:
             self._command()  # a file that it names may be missing, or have to be copied
         if job.resources.launcher == "none":
@@ -134,7 +134,8 @@ class JobStart:
         """The arguments, folder and variables of a rank, or of another `command` in the same setting."""
         job, attempt, is_own_command = self.job, self._attempt, command is None
         cwd, python = place_of(job, self._workspace, fills=False) if self._code else (attempt.path, {})
-        env = variables(attempt, self.record, job, self._start, rendezvous.defaults(job, attempt))
+        inherited = rendezvous.defaults(job, attempt) | self._outputs_of_needs()
+        env = variables(attempt, self.record, job, self._start, inherited)
         env |= {"PYTHONPATH": search_path(PYTHON_HOOK, env.get("PYTHONPATH")), **python, "PWD": str(cwd)}
         env |= rendezvous.identity(job, attempt, rank) | more
         slurm_setting.adjust(env, job, attempt, rendezvous.node.rank, cwd)
@@ -170,6 +171,13 @@ class JobStart:
             argv, _, env = self.process(rendezvous, rank, more, ["true"])
             changed = {"TMPDIR": env["TMPDIR"]} if env.get("TMPDIR") != os.environ.get("TMPDIR") else {}
             slurm_setting.offer_entry(self._attempt, argv[:-1], more | changed)
+
+    def original_of(self, path: str) -> str:
+        return self._workspace.original_of(path) if self._workspace else path
+
+    def _outputs_of_needs(self) -> dict[str, str]:
+        output_of = self._referenced.output_of if self._isolator else lambda run: run.output_dir
+        return need_variables(Home.of(self._attempt.run), self.record, output_of)
 
     def _is_in_docker(self) -> bool:
         """Its daemon is root, whom NFS lets into no closed folder."""

@@ -3,8 +3,7 @@
 `overlay` needs one node and a home on a local disk, so NFS, several nodes and containers get `links`. There
 any program may replace or delete a left-out file, and past 2,000 entries a folder is read-only as a whole.
 Under `landlock`, absolute paths into a neighbour are read-only unless the command names it. Under `copies`,
-`.git` is absent and a virtual environment is shared. Links with absolute targets are found among the first
-200,000 entries of data and 2,000 of neighbours; a later one acts as an absolute path.
+`.git` and other tools' folders are absent unless the command names them.
 """
 
 import contextlib
@@ -22,7 +21,7 @@ from runyard.base.errors import RunyardError, UserError
 from runyard.base.files import remove_tree
 from runyard.launch.job import sandbox
 from runyard.launch.project.fingerprints import named_paths
-from runyard.launch.project.originals import Attachments, plan_attachments
+from runyard.launch.project.originals import Attachments, Overlay, plan_attachments
 from runyard.launch.project.workspace import Workspace, shared_paths
 from runyard.spec.job import Job
 from runyard.spec.template import command_of, env_of, words_of
@@ -50,8 +49,9 @@ def means_for(job: Job) -> tuple[Isolation, ...]:
 class Isolator:
     """One on each node. Node 0 calls `lead`, which also chooses the means for the others."""
 
-    def __init__(self, workspace: Workspace, attempt: Attempt, job: Job, given: dict[Path, Path]) -> None:
-        self._workspace, self._attempt, self._job, self._given = workspace, attempt, job, given
+    def __init__(self, workspace: Workspace, attempt: Attempt, job: Job, needed: list[Path]) -> None:
+        """`needed` are other runs' folders, which the job may only read."""
+        self._workspace, self._attempt, self._job, self._needed = workspace, attempt, job, needed
         self._viewed: list[Path] = []
         self._is_container = job.image is not None and bool(attempt.request().target.container)
         self._mounts = attempt.run.path / "mounts"  # empty but for the job, in its own namespace
@@ -60,9 +60,8 @@ class Isolator:
         self._held = contextlib.ExitStack()
         self._step: list[str] | None = None
         self._variables: dict[str, str] = {}
-        self._linked: list[Path] | None = None
 
-    def lead(self, revealed: dict[str, bytes]) -> None:
+    def lead(self, revealed: dict[str, bytes], given: dict[Path, Path]) -> None:
         for earlier in self._attempt.run.attempts():
             remove_tree(earlier.path / _SCRATCH)  # one that was killed may have left half a copy there
         for path in self._shared:
@@ -71,11 +70,11 @@ class Isolator:
             if not os.path.lexists(path):
                 os.makedirs(path, exist_ok=True)
         for isolation in filter(self._may_work, means_for(self._job)):
-            self._workspace.make_room_for(self._given)
-            attachments = self._plan(isolation)
+            self._workspace.make_room_for(given)
+            attachments = self._plan(isolation, given)
             try:
                 self._workspace.attach_excluded(attachments, isolation, revealed)
-                self._set_up(isolation, attachments)
+                self._set_up(attachments.overlays)
                 return
             except _Unavailable:
                 self._held.close()
@@ -91,10 +90,8 @@ class Isolator:
     def wrap(self, argv: list[str], cwd: Path, env: dict[str, str], rank: int) -> list[str]:
         """The arguments that run `argv` with its writes kept private. `env` gets what that needs."""
         if self._step is None:
-            isolation = self._workspace.isolation
-            assert isolation is not None
             try:
-                self._set_up(isolation, self._plan(isolation) if isolation == "landlock" else Attachments())
+                self._set_up([])
             except _Unavailable as error:
                 raise RunyardError(
                     f"this node cannot protect the project as node 0 does ({error}). "
@@ -104,7 +101,9 @@ class Isolator:
         return [*self._step, str(cwd), str(self._attempt.failure_of(rank)), *argv] if self._step else argv
 
     def view_of(self, path: Path) -> Path | None:
-        """Where the job sees `path` read-only, if its means has such a view."""
+        """Where the job sees `path` read-only, if its means can show it so."""
+        if self._workspace.isolation != "copies" and any(map(path.is_relative_to, self._needed)):
+            return path
         if self._workspace.isolation not in ("overlay", "links"):
             return None
         self._viewed.append(path)
@@ -114,12 +113,10 @@ class Isolator:
         """For a container: the originals that its runtime must show, by where."""
         if not self._is_container or self._workspace.isolation != "links":
             return {}
-        if self._linked is None:
-            self._linked = self._plan("links").linked
         root = self._workspace.root.resolve()
         near = {
             root.parent if len(root.parts) > 2 else root,
-            *self._linked,
+            *self._linked(),
             *self._viewed,
         }  # few mounts, rather than exact ones
         tops = [path for path in near if near.isdisjoint(path.parents) and os.path.exists(path)]
@@ -127,7 +124,7 @@ class Isolator:
         for place, path in binds.items():  # Docker would make them as root
             place.parent.mkdir(parents=True, exist_ok=True)
             place.mkdir(exist_ok=True) if path.is_dir() else place.touch()
-        return binds
+        return binds | {folder: folder for folder in self._needed}
 
     def close(self) -> None:
         self._held.close()
@@ -141,38 +138,57 @@ class Isolator:
             return False
         if isolation == "landlock":  # which forbids bubblewrap its mounts
             return sandbox.has_landlock() and not self._job.mounts
-        return isolation == "links" or self._job.resources.nodes == 1  # two kernels cannot share an overlay
+        # Two kernels cannot share an overlay.
+        return isolation == "links" or (self._job.resources.nodes == 1 and sandbox.can_seal())
 
-    def _plan(self, isolation: Isolation) -> Attachments:
+    def _linked(self) -> set[Path]:
+        """The originals that a write through a link could reach."""
+        attached = self._workspace.attached
+        return set(map(Path, (*attached.read_only.values(), *attached.guarded)))
+
+    def _can_seal(self, isolation: Isolation | None) -> bool:
+        return isolation in ("overlay", "links") and not self._is_container and sandbox.can_seal()
+
+    def _plan(self, isolation: Isolation, given: dict[Path, Path]) -> Attachments:
         job = self._job
         text = " ".join(["", *words_of(command_of(job)), *env_of(job).values(), str(job.config), ""])
         named = named_paths(job)
         text = text.translate(_SEPARATORS).replace("/ ", " ")
         absolute = [path for path in named if f" {path} " in text]
         inputs = [os.path.normpath(os.path.join(job.directory, path)) for path in job.inputs or ()]
-        relative = [path for path in (*named, *inputs) if path not in absolute]
-        around = self._workspace.surroundings(relative, absolute, self._shared, self._given)
-        has_view = isolation in ("overlay", "links")
-        view = self._view if has_view else None
-        return plan_attachments(around, isolation, view, looks_far=has_view and not self._is_container)
+        programs = [word for word in words_of(command_of(job))[:1] if "/" in word and not os.path.isabs(word)]
+        inputs += [os.path.normpath(os.path.join(job.directory, program)) for program in programs]
+        relative = [path for path in (*named, *inputs) if path not in absolute and os.path.lexists(path)]
+        around = self._workspace.surroundings(job.directory, relative, absolute, self._shared, given)
+        view = self._view if isolation in ("overlay", "links") else None
+        return plan_attachments(around, isolation, view, can_seal=self._can_seal(isolation))
 
-    def _set_up(self, isolation: Isolation, attachments: Attachments) -> None:
+    def _set_up(self, overlays: list[Overlay]) -> None:
+        isolation = self._workspace.isolation
         if isolation == "copies" or self._is_container:
             self._step = []
         elif isolation == "landlock":
-            self._step = [*sandbox.STEP, "confine", self._write_rules(attachments)]
+            self._step = [*sandbox.STEP, "confine", self._write_rules()]
         else:
-            self._step = [*sandbox.STEP, "enter", *self._make_namespace(attachments)]
+            self._step = [*sandbox.STEP, "enter", *self._make_namespace(overlays)]
 
-    def _make_namespace(self, attachments: Attachments) -> list[str]:
+    def _make_namespace(self, overlays: list[Overlay]) -> list[str]:
         """All ranks of a node enter the same one. It lasts as long as this process holds it open."""
         self._mounts.mkdir(exist_ok=True)
         scratch = self._attempt.path / _SCRATCH
-        if attachments.overlays:
+        if overlays:
             self._held.callback(remove_tree, scratch)
         # The job may have put a file or a link where a folder was.
-        overlays = [one for one in attachments.overlays if one.upper.is_dir() and not one.upper.is_symlink()]
-        plan = {"mounts": self._mounts, "view": self._view, "scratch": scratch, "overlays": overlays}
+        overlays = [one for one in overlays if one.upper.is_dir() and not one.upper.is_symlink()]
+        attached = self._workspace.attached
+        plan = {
+            "mounts": self._mounts,
+            "view": self._view,
+            "followed": attached.followed if self._can_seal(attached.isolation) else None,
+            "scratch": scratch,
+            "overlays": overlays,
+            "needed": self._needed,
+        }
         with subprocess.Popen(
             [*sandbox.STEP, "mount"],
             stdin=subprocess.PIPE,
@@ -197,10 +213,12 @@ class Isolator:
             raise _Unavailable(said.decode(errors="replace").strip())
         return [",".join(f"/proc/{os.getpid()}/fd/{descriptor}" for descriptor in held)]
 
-    def _write_rules(self, attachments: Attachments) -> str:
+    def _write_rules(self) -> str:
         """Landlock takes what is allowed, so that is everything beside the way to each original."""
+        from runyard.launch.job.attribute_guard import guard_attributes
+
         home = self._attempt.run.path.parent.resolve()
-        guarded = {self._workspace.root.resolve(), *attachments.linked}
+        guarded = {self._workspace.root.resolve(), *self._linked(), *self._needed}
         above = {folder for path in guarded for folder in path.parents}
         above = {folder for folder in above if guarded.isdisjoint([folder, *folder.parents])}
         if Path(tempfile.gettempdir()).resolve() in above:
@@ -208,12 +226,15 @@ class Isolator:
         allowed = [self._attempt.run.path, *map(Path, self._shared)]
         if not any(home in path.parents for path in guarded):
             allowed.append(home)
+        is_guarded = dict.fromkeys(map(str, guarded), True) | dict.fromkeys(
+            map(os.path.realpath, allowed), False
+        )
         for folder in above:
             with contextlib.suppress(OSError):
                 beside = (path for path in folder.iterdir() if not path.is_symlink())
                 allowed += [path for path in beside if path not in above and path not in guarded]
         rules = self._held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        rules.write(b"\0".join(map(os.fsencode, allowed)))
+        rules.write(marshal.dumps((list(map(str, allowed)), guard_attributes(is_guarded, self._held))))
         rules.flush()
         return f"/proc/{os.getpid()}/fd/{rules.fileno()}"
 

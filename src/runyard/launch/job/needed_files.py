@@ -16,7 +16,7 @@ from runyard.spec.job import Job
 from runyard.store.home import Home
 from runyard.store.records import RunRecord
 from runyard.store.run import Attempt, Run
-from runyard.store.run_files import OUTPUT, find_written, written_files
+from runyard.store.run_files import OUTPUT, FileFinder, WorkFolder, written_files
 
 _COPIES = "referenced"  # in an attempt's folder, where no read-only view can be had
 
@@ -35,6 +35,13 @@ def files_of_needs(run: Run, record: RunRecord, say: Callable[[str], None]) -> d
         for one in written:
             files |= {path: location for path, location in one.items() if writers[path] == 1}
     return files
+
+
+def folders_of_needs(run: Run, record: RunRecord) -> list[Path]:
+    """Those that hold what they wrote, which the job may only read."""
+    needed = Home.of(run).existing({number for numbers in record.needs.values() for number in numbers})
+    folders = (folder for one in needed for folder in (one.output_dir, WorkFolder(one.path).top))
+    return sorted(folder.resolve() for folder in folders if os.path.isdir(folder))
 
 
 def _needs(home: Home, record: RunRecord) -> dict[tuple[str, tuple[int, ...]], list[Run]]:
@@ -80,10 +87,11 @@ def copy_parents_files(run: Run, record: RunRecord, workspace: Workspace) -> Non
 
 def has_files_to_continue(run: Run, job: Job) -> bool:
     """False if `resume:` names a file of the run's own that it had yet to write."""
+    finder = FileFinder()
     try:
         for reference in references_in(job):
             if reference.run == SELF:
-                find_written(run, reference.path)
+                finder.find(run, reference.path)
     except UserError:
         return False
     return True
@@ -102,15 +110,22 @@ class ReferencedFiles:
         self._copies = copies or attempt.path / _COPIES
         self._attempt, self._record, self._view = attempt, record, view
         self._paths: dict[Reference, str] = {}
+        self._finder = FileFinder()
 
     def path_of(self, reference: Reference) -> str:
         if reference not in self._paths:
             run = self._run_of(reference)
-            location = find_written(run, reference.path)
+            location = self._finder.find(run, reference.path)
             if reference.run != SELF:
                 location = self._view(location.resolve()) or self._copy(run, location)
             self._paths[reference] = str(location)
         return self._paths[reference]
+
+    def output_of(self, run: Run) -> Path:
+        """For a job that has a working folder."""
+        if not run.output_dir.is_dir() or self._view(run.output_dir.resolve()):
+            return run.output_dir
+        return self._copy(run, run.output_dir)
 
     def remove_copies(self) -> None:
         for attempt in self._attempt.run.attempts():

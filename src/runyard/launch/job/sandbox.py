@@ -24,10 +24,13 @@ _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE, _SLAVE = 1, 32, 1 << 12, 1 << 14, 1 << 18, 1 << 19
 _KEPT_FLAGS = 2 | 4 | 8  # nosuid, nodev and noexec, which a user namespace may not lift
+_NO_SETUID, _NO_LINKS = 2, 256
+_NO_LINKS_AS_ATTRIBUTE, _NO_LINKS_AS_STATUS = 0x200000, 0x2000
 _MOUNT_SETATTR, _LANDLOCK_CREATE, _LANDLOCK_ADD, _LANDLOCK_RESTRICT = 442, 444, 445, 446
 _AT_CWD, _AT_RECURSIVE, _NO_NEW_PRIVILEGES = -100, 0x8000, 38
 _FILE_WRITES = 1 << 1 | 1 << 14  # Landlock's rights to write and to truncate
 _ALL_WRITES = _FILE_WRITES | 0x3FF0  # and to make, remove and move entries
+_SET_FILTER, _FILTER_FLAGS = 1, 4 | 8 | 32  # no slower speculation; a listener; signals wait for its answer
 
 
 def _call(name: str, *arguments: Any) -> int:
@@ -49,6 +52,12 @@ def has_landlock() -> bool:
         return False
 
 
+def can_seal() -> bool:
+    """Whether a mount can be kept from following links, as from Linux 5.10."""
+    major, minor = os.uname().release.partition("-")[0].split(".")[:2]
+    return (int(major), int(minor.rstrip("+"))) >= (5, 10)
+
+
 def _mount() -> None:
     try:
         _call("unshare", _NEW_MOUNTS)
@@ -62,22 +71,41 @@ def _mount() -> None:
     os.mkdir(plan["view"])
     _call("mount", "/", plan["view"], None, _BIND | _RECURSIVE, None)
     _call("mount", None, plan["view"], None, _RECURSIVE | _PRIVATE, None)  # a later mount would be writable
-    _make_read_only(plan["view"])
+    _make_read_only(plan["view"], follows=plan["followed"] is None)
+    for folder in plan["followed"] or ():
+        _make_read_only(_bound(plan["view"] + folder), follows=True)
     for number, overlay in enumerate(plan["overlays"]):
         _mount_overlay(overlay, f"{plan['mounts']}/{number}", f"{plan['scratch']}/{number}")
+    for folder in plan["needed"]:  # last, since no hard link crosses a mount
+        _make_read_only(_bound(folder), follows=True)
 
 
-def _make_read_only(view: str) -> None:
+def _bound(folder: str) -> str:
+    """Make it a mount of its own, which can have other flags than its surroundings."""
+    _call("mount", folder, folder, None, _BIND | _RECURSIVE, None)
+    return folder
+
+
+def _remount(point: str, flags: int, *, follows: bool) -> None:
+    """bubblewrap would remount whatever lacks nosuid, and drop nosymfollow as it did."""
+    flags |= os.statvfs(point).f_flag & _KEPT_FLAGS | (0 if follows else _NO_LINKS | _NO_SETUID)
+    _call("mount", None, point, None, _REMOUNT | _BIND | flags, None)
+    if not (follows or os.statvfs(point).f_flag & _NO_LINKS_AS_STATUS):
+        raise OSError(f"the kernel would follow the links in {point}")
+
+
+def _make_read_only(view: str, *, follows: bool) -> None:
+    added, lifted = (0, _NO_LINKS_AS_ATTRIBUTE) if follows else (_NO_LINKS_AS_ATTRIBUTE | _NO_SETUID, 0)
     try:
-        attributes = (ctypes.c_uint64 * 4)(_READ_ONLY)
+        attributes = (ctypes.c_uint64 * 4)(_READ_ONLY | added, lifted)
         _call("syscall", _MOUNT_SETATTR, _AT_CWD, view, _AT_RECURSIVE, attributes, 32)
-    except OSError:  # before Linux 5.12, one mount at a time
+    except OSError:  # before Linux 5.14, one mount at a time
         with open("/proc/self/mountinfo", "rb") as table:
             points = [line.split(b" ")[4].decode("unicode_escape").encode("latin-1") for line in table]
-        for point in map(os.fsdecode, points):
-            if f"{point}/".startswith(f"{os.path.realpath(view)}/") and os.access(point, os.F_OK):
-                flags = os.statvfs(point).f_flag & _KEPT_FLAGS
-                _call("mount", None, point, None, _REMOUNT | _BIND | _READ_ONLY | flags, None)
+        top, mounted = f"{os.path.realpath(view)}/", set(map(os.fsdecode, points))
+        for point in sorted(mounted):
+            if f"{point}/".startswith(top) and os.access(point, os.F_OK):
+                _remount(point, _READ_ONLY, follows=follows)
 
 
 def _mount_overlay(overlay: dict[str, Any], mask: str, scratch: str) -> None:
@@ -99,6 +127,11 @@ def _mount_overlay(overlay: dict[str, Any], mask: str, scratch: str) -> None:
     if os.statvfs(overlay["upper"]).f_flag & os.ST_RDONLY:
         raise OSError(f"an overlay cannot write to {overlay['upper']}")
     os.chmod(f"{scratch}/work", 0o700)  # the kernel gives it no permissions, which would stop `rm`
+    upper = os.path.realpath(overlay["upper"])
+    for name, follows in overlay["follows"].items():
+        folder = f"{upper}/{name}".rstrip("/")
+        if os.path.isdir(folder) and os.path.realpath(folder) == folder:  # unless hidden, or replaced
+            _remount(_bound(folder) if name else folder, 0, follows=follows)
 
 
 def _mount_given(files: dict[str, str], folder: str, point: str) -> str:
@@ -143,7 +176,7 @@ def _enter(argv: list[str]) -> list[str]:
 def _confine(argv: list[str]) -> list[str]:
     ruleset = _call("syscall", _LANDLOCK_CREATE, (ctypes.c_uint64 * 1)(_ALL_WRITES), 8, 0)
     with open(argv[0], "rb") as file:
-        allowed = file.read().split(b"\0")
+        allowed, guard = marshal.load(file)
     for path in allowed:
         try:
             descriptor = os.open(path, os.O_PATH)
@@ -154,8 +187,26 @@ def _confine(argv: list[str]) -> list[str]:
         _call("syscall", _LANDLOCK_ADD, ruleset, 1, rule, 0)
         os.close(descriptor)
     _call("prctl", _NO_NEW_PRIVILEGES, 1, 0, 0, 0)
+    if guard is not None:
+        _ask_about_attributes(*guard)
     _call("syscall", _LANDLOCK_RESTRICT, ruleset, 0)
     return argv[1:]
+
+
+def _ask_about_attributes(address: str, seccomp: int, steps: bytes) -> None:
+    """See attribute_guard.py."""
+    import socket
+
+    program = ctypes.create_string_buffer(steps)
+    header = (ctypes.c_uint64 * 2)(len(steps) // 8, ctypes.addressof(program))
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as supervisor:
+        supervisor.connect(address)
+        try:
+            listener = _call("syscall", seccomp, _SET_FILTER, _FILTER_FLAGS, header)
+        except OSError as error:  # a process can have only one listener, and some containers have theirs
+            print(f"runyard: chmod and touch can reach original files here ({error}).", file=sys.stderr)
+            return
+        socket.send_fds(supervisor, [b"listener"], [listener])
 
 
 def _outside(argv: list[str]) -> list[str]:

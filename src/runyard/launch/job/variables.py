@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from runyard.base.errors import UserError
@@ -13,7 +14,7 @@ from runyard.spec.secrets import HANDOVER
 from runyard.spec.template import env_of
 from runyard.store.home import Home
 from runyard.store.records import RunRecord, Start
-from runyard.store.run import ATTEMPT_VARIABLE, Attempt
+from runyard.store.run import ATTEMPT_VARIABLE, Attempt, Run
 
 PYTHON_HOOK = str(Path(__file__).parent / "python_hook")
 SOURCE = "RUNYARD_SOURCE"  # where runyard is behind ssh, which a job's own PYTHONPATH must not hide
@@ -65,7 +66,7 @@ def place_of(job: Job, workspace: Workspace | None, *, fills: bool = True) -> tu
 
 
 def variables(
-    attempt: Attempt, record: RunRecord, job: Job, start: Start, network: dict[str, str]
+    attempt: Attempt, record: RunRecord, job: Job, start: Start, defaults: dict[str, str]
 ) -> dict[str, str]:
     """The submitter's environment, then runyard's variables, then the job's own."""
     run = attempt.run
@@ -73,7 +74,7 @@ def variables(
     env = {name: value for name, value in os.environ.items() if not _is_outer_jobs(name)}
     if job.recipe is not None or ATTEMPT_VARIABLE in os.environ:  # the submitter's rank is not the job's
         env = {name: value for name, value in env.items() if name not in _RANK_VARIABLES}
-    env |= network
+    env |= defaults
     env["PYTHONUNBUFFERED"] = "1"  # so that logs and metrics are live
     if job.recipe is not None:
         env["PYTHONHASHSEED"] = "0"  # a vocabulary made from a set must be the same on every rank and attempt
@@ -81,11 +82,6 @@ def variables(
         env |= dict.fromkeys(_THREAD_VARIABLES, str(start.threads))
     if start.gpus is not None:
         env["CUDA_VISIBLE_DEVICES"] = ",".join(start.gpus)
-    for name, numbers in record.needs.items():
-        if name.startswith(PREFIX):
-            continue
-        outputs = [str(needed.output_dir) for needed in home.existing(numbers)]
-        env[f"RUNYARD_NEED_{re.sub(r'[^A-Z0-9]+', '_', name.upper())}"] = search_path(*outputs)
     return {
         **env,
         **env_of(job),
@@ -96,6 +92,15 @@ def variables(
         "RUNYARD_OUTPUT": str(run.output_dir),
         "RUNYARD_CONFIG": str(attempt.path / "config.json"),
     }
+
+
+def need_variables(home: Home, record: RunRecord, output_of: Callable[[Run], Path]) -> dict[str, str]:
+    found = {}
+    for name, numbers in record.needs.items():
+        if not name.startswith(PREFIX):
+            outputs = [str(output_of(needed)) for needed in home.existing(numbers)]
+            found[f"RUNYARD_NEED_{re.sub(r'[^A-Z0-9]+', '_', name.upper())}"] = search_path(*outputs)
+    return found
 
 
 def _is_outer_jobs(name: str) -> bool:

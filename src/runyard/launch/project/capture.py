@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,7 +12,9 @@ from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.places import cache_dir
 from runyard.base.readers import Readers, covers, narrowest, own_readers, readers_of
+from runyard.base.units import first_few
 from runyard.launch.project.clean_files import CleanFiles
+from runyard.launch.project.in_place import without_outputs
 from runyard.launch.project.personal_files import is_home_or_above, personal_in
 from runyard.launch.project.scan import MAX_FILE_SIZE, Scan, scan_project
 from runyard.spec.notify import addresses_in
@@ -21,15 +22,9 @@ from runyard.spec.secret_files import is_secret_file, learn_from_secret_files, r
 from runyard.spec.secrets import Secrets
 from runyard.store.home import MARKER, Home
 from runyard.store.records import Code
-from runyard.store.snapshots import Snapshot, SnapshotFile, Snapshots, is_log, is_script, is_source
+from runyard.store.snapshots import Snapshot, SnapshotFile, Snapshots, is_log, is_script
 
 _PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg")
-# Jobs write JSON too, such as a checkpoint's config.json, so that counts only at the top or among configs.
-_SETTINGS = re.compile(
-    r".*\.(?:gin|ini|cfg|conf)"
-    r"|(?:.*/)?(?:conf|configs?|cfgs?)/.*\.json"
-    r"|(?:[^/]*(?:config|cfg|settings|hparams)[^/]*|conf|params)\.json"
-)
 
 
 def capture(
@@ -55,7 +50,7 @@ def capture(
         if directory != root and directory.relative_to(root).as_posix() not in scan.folders:
             root, commit = directory, None  # the job starts in a folder that the project ignores
             scan = _scan(home, root, [], named)
-        scan = _sources(root, directory, scan, tracked) if in_place else scan
+        scan = without_outputs(scan, home, root, directory, tracked, named) if in_place else scan
         name, digest = _snapshot(home, root, scan, job_file, secrets)
     name, sources = (None, name) if in_place else (name, None)
     if commit is None:
@@ -94,20 +89,6 @@ def _scan(home: Home, root: Path, tracked: list[str], named: Sequence[str]) -> S
             f"note: {root} is no project, so only its scripts and those that the command names are recorded."
         )
     return scan_project(root, tracked, {str(home.path), str(cache_dir())}, MARKER, personal_in(root, named))
-
-
-def _sources(root: Path, directory: Path, scan: Scan, tracked: list[str]) -> Scan:
-    """Runs in place write among the code, and what one wrote is no change to the next one's code."""
-    versioned, start = set(tracked), f"{directory.relative_to(root).as_posix()}/"
-    files = {
-        path: size
-        for path, size in scan.files.items()
-        if is_source(path)
-        or path in versioned
-        or _SETTINGS.fullmatch(path.removeprefix(start))
-        or os.access(root / path, os.X_OK)
-    }
-    return Scan(files=files, folders=scan.folders, ignored=scan.ignored)
 
 
 def _snapshot(home: Home, root: Path, scan: Scan, job_file: Path | None, secrets: Secrets) -> tuple[str, str]:
@@ -201,8 +182,7 @@ def _link_target(root: Path, path: str) -> str:
 
 def _report(what: str, paths: list[str]) -> None:
     if paths:
-        shown = ", ".join(paths[:5]) + (f" and {len(paths) - 5:,} more" if len(paths) > 5 else "")
-        notice(f"note: {what}: {shown}")
+        notice(f"note: {what}: {first_few(paths)}")
 
 
 def ask_git(root: Path, *arguments: str) -> str:

@@ -1,56 +1,31 @@
 """Plans how a working folder shows what its snapshot leaves out: data, neighbours, and where links lead.
 
 No count in this file decides whether an original is safe. A folder that is too large to be mirrored entry by
-entry is linked whole, and then a write in it fails.
+entry is linked whole, and then a write in it fails. survey.py finds what there is to show.
 """
 
 import collections
-import contextlib
-import itertools
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from runyard.base.errors import UserError
 from runyard.launch.project.scan import holds_tooling
+from runyard.launch.project.survey import Surroundings, Survey, entries, is_kernels, nearest, real
 from runyard.store.run_files import Isolation
-from runyard.store.snapshots import Snapshot
 
-_SEARCHED_IN_DATA = 200_000  # entries that are looked through for links
-_SEARCHED_IN_NEIGHBOURS = 2000
-_MAX_NEIGHBOURS = 5000
-_MAX_FAR_NEIGHBOURS = 300  # in each folder above the project's parent
 _MIRRORED_ENTRIES = 2000
 _COPIED_ENTRIES = 100_000
-_SYSTEM = {
-    Path("/", name)
-    for name in "bin boot dev etc home lib lib32 lib64 libx32 opt proc root run sbin sys tmp usr var".split()
-}
-
-
-@dataclass(frozen=True)
-class Surroundings:
-    """Absolute paths of originals."""
-
-    root: Path  # the project, with no link in its path
-    snapshot: Snapshot
-    top: Path  # the highest folder that the working folder has a place for
-    mirror_of: Callable[[Path], Path]
-    named: list[Path]  # by the job, through relative paths
-    absolute: list[Path]  # and through absolute ones
-    shared: list[Path]
-    deleted: set[Path]  # by the job, in earlier attempts
-    runyards: list[Path]  # the home and the cache
-    given: dict[Path, Path]  # where the files that its needs wrote are, by where the job looks for them
 
 
 @dataclass
 class Overlay:
-    """The last four are relative to `lower`, and make layers between it and `upper`."""
+    """The other paths are relative to `lower`. The last four make layers between it and `upper`."""
 
     lower: Path
     upper: Path
+    follows: dict[str, bool]  # the folders, outer ones first, below which links begin or cease to work
     hidden: list[str] = field(default_factory=list)
     links: dict[str, str] = field(default_factory=dict)
     folders: list[str] = field(default_factory=list)
@@ -59,46 +34,42 @@ class Overlay:
 
 @dataclass
 class Attachments:
-    """The first three are by their places in the working folder."""
+    """The first four are by their places in the working folder."""
 
     folders: dict[Path, Path] = field(default_factory=dict)  # their originals, outer ones first
     links: dict[Path, str] = field(default_factory=dict)  # their targets
     copies: dict[Path, Path] = field(default_factory=dict)  # their originals
+    texts: dict[Path, bytes] = field(default_factory=dict)
     overlays: list[Overlay] = field(default_factory=list)
     read_only: dict[str, Path] = field(default_factory=dict)  # the originals behind the links' targets
-    linked: list[Path] = field(default_factory=list)  # all that a write through a link could reach
+    guarded: list[Path] = field(default_factory=list)  # what else a write through a link could reach
+    followed: list[Path] = field(default_factory=list)  # the folders of the view in which links work
 
 
 def plan_attachments(
-    around: Surroundings, isolation: Isolation, view: Path | None, *, looks_far: bool
+    around: Surroundings, isolation: Isolation, view: Path | None, *, can_seal: bool
 ) -> Attachments:
     """`view` is where the job will see `/` read-only. Without one, links lead to the originals.
 
-    `looks_far` adds the neighbours of every folder above the project, named or not.
+    `can_seal` says that the job's mounts can be kept from following links.
     """
-    return _Planner(around, isolation, view).plan(looks_far)
+    return _Planner(around, isolation, view, Survey(around, isolation, can_seal=can_seal)).plan()
 
 
 class _Planner:
-    def __init__(self, around: Surroundings, isolation: Isolation, view: Path | None) -> None:
-        self._around, self._isolation, self._view = around, isolation, view
-        root, snapshot = around.root, around.snapshot
+    def __init__(self, around: Surroundings, isolation: Isolation, view: Path | None, survey: Survey) -> None:
+        self._around, self._isolation, self._view, self._survey = around, isolation, view, survey
         self._attachments = Attachments()
-        self._code_folders = {root, *(root / folder for folder in snapshot.folders)}
-        self._code = {*self._code_folders, *(root / path for path in (*snapshot.files, *snapshot.links))}
-        self._wanted: set[Path] = set()  # shown with all that they hold
-        self._far: set[Path] = set()  # likewise, but worth no mount and no mirror of their own
-        self._aliases: dict[Path, Path] = {}  # links that must be made again, and where they end
-        self._foreign: list[Path] = []  # folders of another owner or group
+        self._code_folders, self._wanted, self._far = survey.code_folders, survey.wanted, survey.far
+        self._aliases = survey.aliases
         self._spine: dict[Path, set[Path]] = {}  # folders on the way to any of these, and their next steps
         self._unopened: collections.deque[Path] = collections.deque()
         self._holds_mounts = _folders_with_mounts() if isolation == "overlay" else set()
+        self._follows: dict[str, bool] = {}  # whether an overlay follows the links below these folders
+        self._passed_links: list[Path] = []  # in folders that follow links only to reach something else
 
-    def plan(self, looks_far: bool) -> Attachments:
+    def plan(self) -> Attachments:
         around = self._around
-        self._survey()
-        for folder in around.root.parents[1:] if looks_far else ():
-            self._far.update(self._neighbours(folder, _MAX_FAR_NEIGHBOURS))
         # One file that the job names must not have a crowded folder around it mirrored.
         outermost = [
             path
@@ -113,11 +84,14 @@ class _Planner:
             *self._aliases,
             *around.shared,
             *around.given,
+            *(folder for folder in around.runyards if self._survey.is_searched(folder.parent)),
         ):
             while path != path.parent and path not in (steps := self._spine.setdefault(path.parent, set())):
                 steps.add(path)
                 path = path.parent
         self._spine.setdefault(around.root, set())
+        if self._isolation == "overlay":
+            self._choose_where_links_work()
         for path in around.shared:
             self._link(path, str(path))
         for name, target in around.snapshot.links.items():
@@ -126,97 +100,39 @@ class _Planner:
         self._place(around.top, is_whole=False)
         self._open_folders()
         # A link that the job has renamed still leads to its original.
-        self._attachments.linked += [path for path in around.deleted if os.path.isdir(path)]
+        self._attachments.guarded += [path for path in around.deleted if os.path.isdir(path)]
+        # So does a path that leaves a linked folder by `..`, and then meets one of the originals' own links.
+        self._attachments.guarded += [
+            end for end in {*self._aliases.values()} if self._survey.searched.get(str(end))
+        ]
         return self._attachments
 
-    def _survey(self) -> None:
-        around, root = self._around, self._around.root
-        data = [root / path for path in around.snapshot.data]
-        named = [path for path in around.named if path not in self._code]
-        tooling = [root / path for path in around.snapshot.linked]
-        if self._isolation == "copies":  # a repository's history is not worth a copy for each run
-            tooling = [path for path in tooling if not path.is_dir() or holds_tooling(str(path))]
-        targets = [
-            self._alias(root / name, Path(target))
-            for name, target in around.snapshot.links.items()
-            if os.path.isabs(target)
-        ]
-        targets = [path for path in targets if path not in self._code]
-        self._search(self._want([*data, *named, *targets]), _SEARCHED_IN_DATA)
-        personal = [path for path in self._want(tooling) if not path.name.startswith(".")]
-        self._search(personal, _SEARCHED_IN_NEIGHBOURS)
-        if self._isolation == "copies":
-            return
-        self._search(self._want(self._neighbours(root.parent, _MAX_NEIGHBOURS)), _SEARCHED_IN_NEIGHBOURS)
-
-    def _neighbours(self, folder: Path, limit: int) -> list[Path]:
-        entries = _entries(folder, limit + 1) if folder.is_relative_to(self._around.top) else []
-        paths = [Path(entry.path) for entry in entries if entry.name.isprintable() and len(entries) <= limit]
-        if self._isolation == "landlock":  # which cannot tell an absolute path from a relative one
-            paths = [
-                path
-                for path in paths
-                if not path.name.startswith(".")
-                and not any(_real(used).is_relative_to(_real(path)) for used in self._around.absolute)
-            ]
-        return [
-            path
-            for path in paths
-            if path not in _SYSTEM
-            and path not in self._around.runyards
-            and not self._around.root.is_relative_to(path)
-        ]
-
-    def _want(self, paths: Iterable[Path]) -> list[Path]:
-        """Returns the folders that are new among them."""
-        folders = []
-        for path in paths:
-            path = _real(path.parent) / path.name
-            if path in self._wanted or self._is_shared(path) or not os.path.lexists(path):
+    def _choose_where_links_work(self) -> None:
+        """An overlay also shows all that lies along the way to what is wanted, and that is not searched."""
+        around, survey = self._around, self._survey
+        follows = self._follows = {**survey.searched, str(around.root): True}
+        for folder in self._code_folders - self._wanted:
+            for step in self._spine.get(folder, set()) - self._code_folders:
+                follows.setdefault(str(step), survey.is_searched(step))
+        ways: dict[Path, int | None] = {folder: survey.limit_of(folder) for folder in around.root.parents}
+        ways |= dict.fromkeys(link.parent for link in (*self._aliases, *around.shared))
+        for folder, limit in ways.items():
+            if survey.is_searched(folder) or folder in self._code_folders or folder in self._holds_mounts:
                 continue
-            if self._around.root.is_relative_to(path) or _is_kernels(path):
-                continue
-            self._wanted.add(path)
-            if path.is_symlink():
-                target = self._alias(path, path)
-                folders += [] if target in self._code else self._want([target])
-            elif os.path.isdir(path):
-                folders.append(path)
-        return folders
-
-    def _alias(self, link: Path, target: Path) -> Path:
-        self._aliases[link] = _real(target)
-        return self._aliases[link]
-
-    def _search(self, tops: list[Path], budget: int) -> None:
-        """Find the links that would lead a write out of the working folder, nearest first."""
-        waiting, own = collections.deque(tops), (os.geteuid(), os.getegid())
-        while waiting and budget > 0:
-            folder = waiting.popleft()
-            if folder in self._around.runyards or self._is_shared(folder) or holds_tooling(str(folder)):
-                continue
-            with contextlib.suppress(OSError):
-                status = folder.stat()
-                if (status.st_uid, status.st_gid) != own and os.access(folder, os.R_OK | os.X_OK):
-                    self._foreign.append(folder)
-            entries = _entries(folder, budget)
-            budget -= len(entries) + 1
-            for entry in entries:
-                if entry.is_dir(follow_symlinks=False) and entry.name != ".git":
-                    waiting.append(Path(entry.path))
-                elif entry.is_symlink():
-                    link, text = Path(entry.path), os.readlink(entry.path)
-                    target = _real(link)
-                    if os.path.isabs(text) or str(target) != os.path.normpath(folder / text):
-                        self._aliases[link] = target
-                    if target not in self._code and self._wanted.isdisjoint(target.parents):
-                        waiting += self._want([target])
+            listing = survey.listings.of(str(folder), limit)
+            follows[str(folder)] = listing is not None
+            if listing is not None:
+                self._passed_links += [folder / name for name in listing.links]
+                for name in listing.folders:
+                    follows.setdefault(os.path.join(folder, name), False)
 
     def _place(self, path: Path, *, is_whole: bool) -> None:
         around = self._around
         if path in around.shared or around.mirror_of(path) in self._attachments.links:
             return
         if path in around.deleted and path not in self._code_folders and path not in around.given:
+            return
+        if path in around.runyards and path not in self._spine and path not in self._wanted:
             return
         if path in around.given:
             self._give(path, around.given[path])
@@ -236,7 +152,7 @@ class _Planner:
         self._make_folder(folder)
         inner = set(self._spine.get(folder, ()))
         if is_whole:
-            inner |= {Path(entry.path) for entry in _entries(folder)} - set(self._around.runyards)
+            inner |= {Path(entry.path) for entry in entries(folder)}
         for path in sorted(inner):
             self._place(path, is_whole=is_whole)
 
@@ -254,9 +170,13 @@ class _Planner:
             while self._unopened:
                 folder = self._unopened.popleft()
                 is_tooling = holds_tooling(str(folder)) or (folder.name.startswith(".") and not copies)
-                if is_tooling or not os.access(folder, os.R_OK | os.X_OK):
-                    self._link_whole(folder)
-                elif (size := len(_entries(folder, budget + 1))) <= budget:
+                if copies and (folder / "pyvenv.cfg").is_file():
+                    self._stand_in_for(folder)
+                elif (is_tooling and not (copies and folder in named)) or not os.access(
+                    folder, os.R_OK | os.X_OK
+                ):
+                    self._attach(folder)
+                elif (size := len(entries(folder, budget + 1))) <= budget:
                     budget -= size
                     self._open(folder, is_whole=True)
                 elif copies:
@@ -264,39 +184,64 @@ class _Planner:
                 else:
                     self._link_whole(folder)
 
+    def _stand_in_for(self, environment: Path) -> None:
+        """A virtual environment of the run's own, which has the original's packages on its path."""
+        mirror_of = self._around.mirror_of
+        self._make_folder(environment / "bin")
+        self._attach(environment / "pyvenv.cfg")
+        for entry in (*entries(environment), *entries(environment / "bin")):
+            path = Path(entry.path)
+            if entry.is_symlink() and (entry.name.startswith("python") or entry.name == "lib64"):
+                self._link(path, os.readlink(path))
+            elif path.parent != environment and entry.is_file() and os.access(path, os.R_OK):
+                self._attachments.copies[mirror_of(path)] = path
+        for packages in environment.glob("lib/*/site-packages"):
+            self._make_folder(packages)
+            line = f"import site; site.addsitedir({str(packages)!a})\n"
+            self._attachments.texts[mirror_of(packages) / "original.pth"] = line.encode()
+
     def _attach(self, path: Path) -> None:
-        if self._isolation != "copies":
+        if path.is_symlink():
+            self._link(path, self._way_to(path))
+        elif self._isolation != "copies":
             self._link_whole(path)
         elif os.path.isfile(path) and os.access(path, os.R_OK):
             self._attachments.copies[self._around.mirror_of(path)] = path
-        elif path.is_symlink():
-            self._link(path, self._way_to(path))
 
     def _give(self, path: Path, source: Path) -> None:
         if self._isolation == "copies":
             self._attachments.copies[self._around.mirror_of(path)] = source
             return
         home, target = self._around.runyards[0], f"{self._view or ''}{source}"
-        if (its_run := home / source.relative_to(home).parts[0]) not in self._attachments.linked:
-            self._attachments.linked.append(its_run)
+        if (its_run := home / source.relative_to(home).parts[0]) not in self._attachments.guarded:
+            self._attachments.guarded.append(its_run)
         self._attachments.read_only[target] = source
         self._link(path, target)
 
     def _link_whole(self, path: Path) -> None:
-        self._link(path, self._seen_at(_real(path) if path.is_symlink() else path))
+        survey = self._survey
+        if str(path) in survey.with_links and survey.is_searched(path):
+            self._attachments.followed.append(path)
+        elif str(path) in survey.with_links:
+            searched = (
+                top for top, is_whole in survey.searched.items() if is_whole and top in survey.with_links
+            )
+            self._attachments.followed += [Path(top) for top in searched if top.startswith(f"{path}/")]
+        self._link(path, self._seen_at(path))
 
     def _seen_at(self, path: Path) -> str:
-        self._attachments.linked.append(path)
         target = f"{self._view or ''}{path}"
         self._attachments.read_only[target] = path
         return target
 
     def _way_to(self, link: Path) -> str:
-        """What a link must say for it to end inside the working folder."""
-        target, around = self._aliases.get(link) or _real(link), self._around
-        if self._is_shared(target) or _is_kernels(target):
+        """What a link must say for it to end inside the working folder, or where nothing can be written."""
+        target, around = self._aliases.get(link) or real(link), self._around
+        if around.is_shared(target) or is_kernels(target):
             return str(target)
-        if not target.is_relative_to(around.top):
+        is_placed = target in self._survey.code or target in self._spine or target in self._wanted
+        is_shown = is_placed or self._survey.is_searched(target) or link in self._aliases
+        if not (target.is_relative_to(around.top) and (is_shown or self._isolation == "copies")):
             return self._seen_at(target)
         return os.path.relpath(around.mirror_of(target), around.mirror_of(link.parent))
 
@@ -324,9 +269,10 @@ class _Planner:
     def _overlay(self, lower: Path) -> None:
         around = self._around
         self._make_folder(lower)
+        prefix = os.path.join(lower, "")
 
         def inside(paths: Iterable[Path]) -> list[Path]:
-            return [path for path in paths if lower in path.parents]
+            return [path for path in paths if str(path).startswith(prefix)]
 
         hidden = {
             path for path in inside(around.runyards) if path not in self._spine and path not in self._wanted
@@ -338,13 +284,19 @@ class _Planner:
         def shown(paths: Iterable[Path]) -> list[Path]:
             return [path for path in inside(paths) if path not in hidden and hidden.isdisjoint(path.parents)]
 
+        follows = {"": nearest(self._follows, str(lower))}
+        for folder, verdict in sorted(self._follows.items()):
+            if folder.startswith(prefix) and verdict != nearest(self._follows, os.path.dirname(folder)):
+                follows[folder.removeprefix(prefix)] = verdict
+        links = shown({*self._aliases, *self._passed_links})
         self._attachments.overlays.append(
             Overlay(
                 lower,
                 around.mirror_of(lower),
+                follows,
                 hidden=[str(path.relative_to(lower)) for path in hidden if hidden.isdisjoint(path.parents)],
-                links={str(link.relative_to(lower)): self._way_to(link) for link in shown(self._aliases)},
-                folders=[str(folder.relative_to(lower)) for folder in shown(self._foreign)],
+                links={str(link.relative_to(lower)): self._way_to(link) for link in links},
+                folders=[str(folder.relative_to(lower)) for folder in shown(self._survey.foreign)],
                 given={str(path.relative_to(lower)): around.given[path] for path in inside(around.given)},
             )
         )
@@ -353,7 +305,7 @@ class _Planner:
         """Today's code, of which the job must see none: it has the recorded code."""
         if folder in self._wanted:
             return
-        for entry in _entries(folder):
+        for entry in entries(folder):
             path = Path(entry.path)
             if path in self._wanted:
                 continue
@@ -366,9 +318,6 @@ class _Planner:
         steps = self._spine.get(folder, ())
         return any(path in self._wanted or self._leads_to_data(path) for path in steps)
 
-    def _is_shared(self, path: Path) -> bool:
-        return any(path.is_relative_to(folder) for folder in self._around.shared)
-
 
 def too_much_to_copy(path: Path, root: Path) -> UserError:
     name = os.path.relpath(path, root)
@@ -376,22 +325,6 @@ def too_much_to_copy(path: Path, root: Path) -> UserError:
         f"this machine has no user namespaces, Landlock or reflinks to protect {name} from the job, and it "
         f"is too much to copy. Let runs use it in place with `shared: [{name}]`, or run with --in-place."
     )
-
-
-def _is_kernels(path: Path) -> bool:
-    return path.parts[1:2] in (("dev",), ("proc",), ("sys",)) and not path.is_relative_to("/dev/shm")
-
-
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
-
-
-def _entries(folder: Path, limit: int | None = None) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as entries:
-            return list(itertools.islice(entries, limit))
-    except OSError:
-        return []
 
 
 def _folders_with_mounts() -> set[Path]:

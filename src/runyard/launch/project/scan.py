@@ -1,8 +1,9 @@
 """Decides which of a project's files are code to keep, and which are data to leave where they are.
 
-Of the ignored files, small ones are kept, but never hidden files, logs or folders of over 100 entries. Of a
-large folder, the source code is kept, and the smallest files beside it. In a user's home folder, only the
-source files and packages at its top are code, and the folder of a script that the command names.
+Source code that is not ignored is kept wherever it lies, and of a large folder also the smallest files beside
+it. Of the ignored files, small ones are kept, but never hidden files, logs or folders of over
+100 entries. In a user's home folder, only the source files and packages at its top are code, and the folder
+of a script that the command names.
 """
 
 import collections
@@ -16,13 +17,18 @@ from pathlib import Path
 
 import pathspec
 
+from runyard.base.errors import UserError
+from runyard.base.units import format_size
+from runyard.launch.project.listings import Listings
 from runyard.store.home import MARKER
 from runyard.store.snapshots import is_log, is_source
 
 MAX_FILE_SIZE = 5 << 20
 MAX_FOLDER_DATA = 50 << 20  # bytes in a folder's files that are not source code
 MAX_FOLDER_DATA_FILES = 1000
-MAX_FOLDER_FILES = 20_000
+MAX_FOLDER_FILES = 20_000  # that are not source code; past that, none of them is kept
+MAX_SOURCE_FILES = 50_000
+MAX_SOURCE_TOTAL = 1 << 30
 MAX_IGNORED_SIZE = 1 << 20  # an ignored file up to this size may be a setting, and is kept as code is
 MAX_IGNORED_SIBLINGS = 100  # more files than this in one folder are data
 MAX_IGNORED_TOTAL = 8 << 20  # with each file counted as 16 kB at least
@@ -45,9 +51,12 @@ class Scan:
     large: list[str] = field(default_factory=list)
     # Version control, environments, caches and personal files.
     tooling: list[str] = field(default_factory=list)
+    kept_ignored: set[str] = field(default_factory=set)  # among `files`
+    others: int = 0  # how many of `files` and `large` are not source code
 
     def absorb(self, inner: "Scan") -> None:
         self.files |= inner.files
+        self.others += inner.others
         for name in ("links", "folders", "ignored", "large", "tooling"):
             getattr(self, name).extend(getattr(inner, name))
 
@@ -62,7 +71,30 @@ def scan_project(
     """`tracked` files count whatever .gitignore says. `never` holds absolute paths, such as the cache."""
     wanted = {*tracked, *(str(parent) for path in tracked for parent in Path(path).parents)}
 
+    above_sources = {str(parent) for path in tracked if is_source(path) for parent in Path(path).parents}
     by_rule: list[str] = []
+    listings, sources, total = Listings(root), set(), 0
+
+    def count_source(path: str, size: int) -> None:
+        nonlocal total
+        total += 0 if path in sources else size
+        sources.add(path)
+        if len(sources) > MAX_SOURCE_FILES or total > MAX_SOURCE_TOTAL:
+            raise _too_much_source(root, path)
+
+    def only_sources(folder: str, rules: Rules) -> Scan:
+        """The folder is data as a whole, and its source code is recorded too."""
+        scan = Scan(large=[folder], others=1)
+        forced = (path for path in tracked if path.startswith(f"{folder}/") and is_source(path))
+        for path in itertools.chain(_sources_below(root, folder, rules, listings), forced):
+            is_file = os.path.isfile(root / path) and not os.path.islink(root / path)
+            is_hidden = any(map(is_personal, (path, *map(str, Path(path).parents[:-1]))))
+            if is_file and not is_hidden and os.access(root / path, os.R_OK):
+                scan.files[path] = (root / path).stat().st_size
+                count_source(path, scan.files[path])
+        above = {str(parent) for path in scan.files for parent in Path(path).parents}
+        scan.folders = sorted(above - set(map(str, Path(folder).parents)))
+        return scan
 
     def visit(prefix: str, rules: Rules) -> Scan:
         scan = Scan()
@@ -86,39 +118,73 @@ def scan_project(
                 scan.links.append(path)
             elif not (is_folder or entry.is_file()) or not os.access(entry.path, os.R_OK):
                 scan.ignored.append(path)
-            elif is_folder and _is_many_data_files(root, path, rules):
-                scan.large.append(path)
+            elif is_folder and path not in above_sources and _is_many_data_files(root, path, rules, listings):
+                scan.absorb(Scan(large=[path], others=1))
             elif is_folder:
-                _add_folder(scan, path, visit(f"{path}/", rules))
-            elif (size := entry.stat().st_size) > MAX_FILE_SIZE and not is_source(path):
-                scan.large.append(path)
+                inner = visit(f"{path}/", rules)
+                if inner.others > MAX_FOLDER_FILES:
+                    scan.absorb(only_sources(path, rules))
+                else:
+                    _add_folder(scan, path, inner)
+            elif is_source(path):
+                scan.files[path] = entry.stat().st_size
+                count_source(path, scan.files[path])
+            elif (size := entry.stat().st_size) > MAX_FILE_SIZE:
+                scan.absorb(Scan(large=[path], others=1))
             else:
                 scan.files[path] = size
-            if prefix and len(scan.files) + len(scan.large) > MAX_FOLDER_FILES:
-                break  # it is left out whole, so the rest need not be looked at
+                scan.others += 1
+            if prefix and scan.others > MAX_FOLDER_FILES:
+                break  # only its source code is kept, which is found more quickly
         return scan
 
     scan = visit("", _rules_in(root / ".git/info/exclude", ""))
+    listings.save()
     _shed_data(scan, [path for path in scan.files if "/" not in path])
     left_out = set(scan.ignored)
     _keep_small_ignored(scan, root, [path for path in by_rule if path in left_out])
     return scan
 
 
-def _is_many_data_files(root: Path, folder: str, rules: Rules) -> bool:
+def _is_many_data_files(root: Path, folder: str, rules: Rules, listings: Listings) -> bool:
     """Told from names alone, which is many times quicker than a visit."""
     waiting, count = collections.deque([folder]), 0
-    while waiting and count <= MAX_FOLDER_FILES:
+    while waiting:
         folder = waiting.popleft()
-        with contextlib.suppress(OSError), os.scandir(root / folder) as entries:
-            for entry in itertools.islice(entries, MAX_FOLDER_FILES + 1):
-                if entry.name == ".gitignore" or is_source(entry.name):
-                    return False
-                if not entry.is_dir(follow_symlinks=False):
-                    count += 1
-                elif entry.name not in _TOOLING and not _is_ignored(f"{folder}/{entry.name}/", rules):
-                    waiting.append(f"{folder}/{entry.name}")
+        if (listing := listings.of(f"{root}/{folder}")) is not None:
+            if listing.sources:
+                return False
+            count += listing.size - len(listing.folders)
+            waiting += _inner_folders(folder, listing.folders, rules)
     return count > MAX_FOLDER_DATA_FILES
+
+
+def _inner_folders(folder: str, names: list[str], rules: Rules) -> list[str]:
+    paths = (f"{folder}/{name}" for name in names if not is_junk(name))
+    return [path for path in paths if not _is_ignored(f"{path}/", rules)]
+
+
+def _sources_below(root: Path, folder: str, rules: Rules, listings: Listings) -> Iterator[str]:
+    """Likewise from names alone."""
+    waiting = collections.deque([(folder, rules)])
+    while waiting:
+        folder, rules = waiting.popleft()
+        if (listing := listings.of(f"{root}/{folder}")) is None:
+            continue
+        if listing.folders and (holds_tooling(f"{root}/{folder}") or os.path.exists(root / folder / MARKER)):
+            continue
+        if ".gitignore" in listing.sources:
+            rules = rules + _rules_in(root / folder / ".gitignore", f"{folder}/")
+        paths = (f"{folder}/{name}" for name in listing.sources if is_source(name))
+        yield from (path for path in paths if _is_text(path) and not _is_ignored(path, rules))
+        waiting += [(inner, rules) for inner in _inner_folders(folder, listing.folders, rules)]
+
+
+def _too_much_source(root: Path, last: str) -> UserError:
+    return UserError(
+        f"{root} holds over {MAX_SOURCE_FILES:,} source files or {format_size(MAX_SOURCE_TOTAL)} of them, "
+        f"which is too much to record. Name those that are data in .gitignore. The count stopped at {last}."
+    )
 
 
 def _keep_small_ignored(scan: Scan, root: Path, ignored: list[str]) -> None:
@@ -142,6 +208,7 @@ def _keep_small_ignored(scan: Scan, root: Path, ignored: list[str]) -> None:
         if size > MAX_IGNORED_SIZE or total > MAX_IGNORED_TOTAL:
             break
         scan.files[path] = size
+        scan.kept_ignored.add(path)
         folders.update(str(parent) for parent in Path(path).parents[:-1])
     scan.folders += sorted(folders - set(scan.folders))
     scan.ignored = [path for path in scan.ignored if path not in scan.files]
@@ -168,9 +235,8 @@ def _may_be_setting(root: Path, path: str) -> bool:
 
 
 def _add_folder(scan: Scan, path: str, inner: Scan) -> None:
-    too_many = len(inner.files) + len(inner.large) > MAX_FOLDER_FILES
-    if too_many or (_is_much_data(inner, list(inner.files)) and not any(map(is_source, inner.files))):
-        scan.large.append(path)
+    if _is_much_data(inner, list(inner.files)) and not any(map(is_source, inner.files)):
+        scan.absorb(Scan(large=[path], others=1))
         return
     _shed_data(inner, [name for name in inner.files if name.rpartition("/")[0] == path])
     scan.folders.append(path)
@@ -194,6 +260,10 @@ def _shed_data(scan: Scan, paths: list[str]) -> None:
 def _is_much_data(scan: Scan, paths: list[str]) -> bool:
     sizes = [scan.files[path] for path in paths if not is_source(path)]
     return len(sizes) > MAX_FOLDER_DATA_FILES or sum(sizes) > MAX_FOLDER_DATA
+
+
+def is_junk(name: str) -> bool:
+    return name in _JUNK or name in _TOOLING
 
 
 def holds_tooling(folder: str) -> bool:

@@ -17,7 +17,9 @@ from msgspec.structs import replace
 from runyard.base.files import file_digest, file_stamp, replacing, walk_files
 from runyard.base.places import cache_dir
 from runyard.base.reflinks import clone, clone_or_copy
-from runyard.launch.project.originals import Attachments, Surroundings, too_much_to_copy
+from runyard.launch.project.mentions import mentioned_paths
+from runyard.launch.project.originals import Attachments, too_much_to_copy
+from runyard.launch.project.survey import Surroundings
 from runyard.spec.job import Command, Job
 from runyard.spec.shell_quoting import quote_after
 from runyard.store import records
@@ -49,6 +51,7 @@ class Workspace:
         self._store = Snapshots(run.path.parent)
         self._snapshot = self._store.read(code.snapshot)
         self._folder = WorkFolder(run.path)
+        self._real_run = run.path.resolve()
         self.root = Path(code.root)
 
     @classmethod
@@ -68,6 +71,20 @@ class Workspace:
     @property
     def isolation(self) -> Isolation | None:
         return self._contents.isolation if self._contents else None
+
+    @property
+    def attached(self) -> WorkContents:
+        """As node 0 has recorded it."""
+        assert self._contents is not None
+        return self._contents
+
+    def original_of(self, path: str) -> str:
+        """A path that the job knows a file by, as its user knows it. No file system is asked."""
+        for copy, original in ((self.project, self.root), (self._folder.tree, Path("/"))):
+            copy = self._real_run / copy.relative_to(self._run.path)
+            if Path(path).is_relative_to(copy):
+                return str(original / Path(path).relative_to(copy))
+        return path
 
     def mirror_of(self, path: str | Path) -> Path:
         return Path(os.path.normpath(self.project / os.path.relpath(path, self.root)))
@@ -128,7 +145,12 @@ class Workspace:
                 (self.project / path).unlink()
 
     def surroundings(
-        self, named: list[str], absolute: list[str], shared: list[str], given: dict[Path, Path]
+        self,
+        directory: str,
+        named: list[str],
+        absolute: list[str],
+        shared: list[str],
+        given: dict[Path, Path],
     ) -> Surroundings:
         assert self._contents is not None
         root, top = self.root.resolve(), self._folder.top
@@ -143,6 +165,7 @@ class Workspace:
             top=[root, *root.parents][depth],
             mirror_of=lambda path: Path(os.path.normpath(self.project / os.path.relpath(path, root))),
             named=list(map(real, named)),
+            mentioned=mentioned_paths(self._snapshot, self.project, root, real(directory)),
             absolute=list(map(Path, absolute)),
             shared=list(map(real, shared)),
             deleted={real(top / name, self.project) for name in self._contents.deleted},
@@ -171,6 +194,8 @@ class Workspace:
         links = {path: target for path, target in attachments.links.items() if is_free(path)}
         copies = {path: original for path, original in attachments.copies.items() if is_free(path)}
         stamps = {path: file_stamp(original) for path, original in copies.items()}
+        texts = {path: text for path, text in attachments.texts.items() if is_free(path)}
+        stamps |= {path: (len(text), 0) for path, text in texts.items()}
         for name, content in revealed.items():
             if self._is_untouched(name, self._snapshot):
                 (copy := self.project / name).chmod(0o700 if self._snapshot.files[name].executable else 0o600)
@@ -186,12 +211,17 @@ class Workspace:
                 read_only={target: str(original) for target, original in attachments.read_only.items()},
                 copies={inside(path): stamp for path, stamp in stamps.items()},
                 folders=list(map(inside, folders)),
+                guarded=list(map(str, attachments.guarded)),
+                followed=list(map(str, attachments.followed)),
             )
         )
         for path, original in folders.items():
             _make_like(path, original)
         for path, target in links.items():
             path.symlink_to(target)
+        for path, text in texts.items():
+            path.write_bytes(text)
+            os.utime(path, (0, 0))
         budget = _COPIED_BYTES
         for path, original in copies.items():
             if not clone(original, path):
@@ -230,7 +260,7 @@ class Workspace:
         for name in reversed(contents.folders):
             with contextlib.suppress(OSError):  # it holds something of the job's
                 (top / name).rmdir()
-        self._save(replace(contents, links={}, read_only={}, copies={}, folders=[]))
+        self._save(replace(contents, links={}, read_only={}, copies={}, folders=[], guarded=[], followed=[]))
 
     def note_changes(self) -> None:
         """After the job: note what it did to the recorded files, so that no later edit passes for its own."""

@@ -16,7 +16,7 @@ from runyard.spec.job import Job
 from runyard.spec.values import map_text
 from runyard.store.home import Home
 from runyard.store.run import Run
-from runyard.store.run_files import find_written
+from runyard.store.run_files import FileFinder
 from runyard.store.status import LIVE, state_of
 
 Needs = Mapping[str, list[int]]
@@ -27,7 +27,7 @@ class ReferenceChecker:
 
     def __init__(self, home: Home, earlier: Needs) -> None:
         """`earlier` are the needs of a sweep's first trials, since `last` may by now be another run."""
-        self._home = home
+        self._home, self._finder = home, FileFinder()
         self._runs = {
             name.removeprefix(PREFIX): run
             for name, numbers in earlier.items()
@@ -85,5 +85,5 @@ class ReferenceChecker:
         if reference not in self._locations:
             run = self._run(reference)
             is_live = state_of(run).status in LIVE
-            self._locations[reference] = None if is_live else str(find_written(run, reference.path))
+            self._locations[reference] = None if is_live else str(self._finder.find(run, reference.path))
         return self._locations[reference]

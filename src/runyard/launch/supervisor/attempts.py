@@ -25,7 +25,7 @@ from runyard.launch.nodes.rendezvous import Node
 from runyard.launch.nodes.shared_folder import heartbeat, last_beat, read_fresh, wait_for
 from runyard.launch.notices import announce_end
 from runyard.launch.supervisor.execution import CannotStart, Execution, requested_stop
-from runyard.launch.supervisor.provenance import moved_inputs, record_code_in_place
+from runyard.launch.supervisor.provenance import moved_inputs, record_changed_data, record_code_in_place
 from runyard.spec.secrets import Secrets
 from runyard.store import records
 from runyard.store.launchers import HEARTBEAT_SECONDS
@@ -125,6 +125,7 @@ class _Supervisor:
                 raise
             _end_earlier_jobs(attempt)
             record_code_in_place(attempt, self._secrets)
+            record_changed_data(attempt, log.say)
             record = attempt.run.record()
             if record.trial is not None and record.trial.values is None:
                 from runyard.launch.supervisor.bayes import settle_trial

@@ -183,7 +183,8 @@ class Execution:
             if not ranks:
                 number = self._node.rank
                 remote = RemoteCommands(self._attempt, number, lambda command: launch(number, command))
-            watchdog = Watchdog(self._job, self._rendezvous(go), self._peers, tree, ranks, self._signals.wake)
+            wake, original_of = self._signals.wake, self._start.original_of
+            watchdog = Watchdog(self._job, self._rendezvous(go), self._peers, tree, ranks, wake, original_of)
             watchdog.start()
             stack.callback(watchdog.dismiss)
             self._watch(watchdog, tree, list(ranks), remote)

@@ -42,8 +42,10 @@ class Watchdog(threading.Thread):
         tree: ProcessTree,
         ranks: list[RankProcess],
         wake: Callable[[], None],
+        original_of: Callable[[str], str],
     ) -> None:
         super().__init__(daemon=True)
+        self._original_of = original_of
         self._job, self._node, self._peers = job, rendezvous.node, peers
         self._tree, self._ranks, self._wake = tree, ranks, wake
         self._grace = grace_of(job) or (RECIPE_GRACE_SECONDS if job.recipe else COMMAND_GRACE_SECONDS)
@@ -154,6 +156,8 @@ class Watchdog(threading.Thread):
 
     def _states(self) -> list[RankState]:
         states = inspect_ranks(self._ranks, self._tree.members(), self._tree.folder, self._node.host)
+        for frame in (frame for state in states for frame in state.stack):
+            frame.file = self._original_of(frame.file)
         is_starting = self._job.recipe is not None
         unheard = {rank.number for rank in self._ranks if is_starting and not rank.pulse.read().beats}
         return [replace(state, phase="start") if state.rank in unheard else state for state in states]

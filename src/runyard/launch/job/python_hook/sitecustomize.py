@@ -6,6 +6,10 @@ This is any version of Python in any environment, so it cannot import runyard.
 import os
 import sys
 
+TYPE_CHECKING = False  # importing `typing` would slow the start of every Python
+if TYPE_CHECKING:
+    from typing import Any
+
 
 def _copy_of(path: str) -> str:
     root, copy = os.environ["RUNYARD_PROJECT"], os.environ["RUNYARD_PROJECT_COPY"]
@@ -16,13 +20,31 @@ def _copy_of(path: str) -> str:
         sys.prefix + os.sep
     ):  # an environment in the project
         return path
+    if os.path.basename(path) == "site-packages":  # of the one that the run's own stands in for
+        return path
     candidate = os.path.normpath(os.path.join(copy, inside))
     exists = os.path.exists(candidate) or os.path.exists(candidate + ".py")
     # A shared folder leads back to the original.
     return candidate if exists and os.path.realpath(candidate) != os.path.realpath(path) else path
 
 
+def _path_hook(entry: str) -> "Any":
+    """For a script that itself adds the project's absolute path to `sys.path`."""
+    root, copy = os.environ.get("RUNYARD_PROJECT", "\0"), os.environ.get("RUNYARD_PROJECT_COPY", "\0")
+    folder = f"{entry}{os.sep}"
+    is_original = folder.startswith(root + os.sep) and not folder.startswith(copy + os.sep)
+    mirror = _copy_of(entry) if is_original else entry
+    if mirror != entry:
+        for hook in [other for other in sys.path_hooks if other is not _path_hook]:
+            try:
+                return hook(mirror)
+            except ImportError:
+                continue
+    raise ImportError(entry)
+
+
 def _redirect_imports() -> None:
+    sys.path_hooks.insert(0, _path_hook)
     sys.path[:] = [_copy_of(entry) if entry else entry for entry in sys.path]
     for name, module in list(sys.modules.items()):
         if name.startswith("__editable__"):  # the finders that setuptools installs
