@@ -1,10 +1,14 @@
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 import yaml
 
 import runyard as api
+from runyard.recipes import examples
+
+from support.command_lines import parse
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
@@ -22,6 +26,18 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+
+
+def test_the_command_lines_shown_parse():
+    text = "".join(block for page in PAGES for block in blocks(page, "sh")).replace("\\\n", "")
+    lines = re.findall(r"(?:^|; )runyard (.*?)(?=; | [<>] |$)", text, re.MULTILINE)
+    assert len(lines) > 100
+    for line in lines:
+        parse(shlex.split(line, comments=True))
+
+
+def test_the_release_check_names_every_example():
+    assert set(examples()) <= set(re.findall(r"[\w-]+", (ROOT / ".ci/examples").read_text()))
 
 
 def test_the_index_lists_every_page():

@@ -5,7 +5,6 @@ import shlex
 import shutil
 from pathlib import Path
 
-import click
 import pytest
 import yaml
 from click.testing import CliRunner
@@ -16,21 +15,14 @@ from runyard.cli.targets import target_named
 from runyard.spec.job_file import JobFile
 from runyard.spec.reference import settings_of
 
+from support.command_lines import command_of, parse
+
 MANUAL = Path(__file__).with_name("manual-0.1.0")
 NAMES = yaml.safe_load((MANUAL / "names.yml").read_text())
 LINES = (MANUAL / "commands.txt").read_text().splitlines()[1:]
 ORIGINALS = {"run.sh", "train_vae_snli.yaml", "configs.yml", "beaker.yml"}
 # A default enters this table only with an upgrade step in the changelog.
 CHANGED_DEFAULTS = {"sweep.goal": None}
-
-
-def command_of(words):
-    """The command that a line begins with, and the words that follow it."""
-    command = cli
-    while isinstance(command, click.Group):
-        name, *words = words
-        command = command.get_command(None, name)
-    return command, words
 
 
 def options_in(parameters):
@@ -63,11 +55,9 @@ def project(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_every_command_line_parses(project):
-    (project / "run.tar").touch()
+def test_every_command_line_parses():
     for line in LINES:
-        command, words = command_of(shlex.split(line, comments=True))
-        command.make_context(line, words)
+        parse(shlex.split(line, comments=True))
 
 
 def test_every_option_is_still_there():
