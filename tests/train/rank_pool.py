@@ -125,7 +125,7 @@ def pipeline_calls(counts):
     with mock.patch.object(dist, "batch_isend_irecv", recorded):
         for passes in counts:
             steps.append([])
-            pipeline.run(passes, forward, lambda index: None)
+            pipeline.run(passes, forward, lambda index, output: None)
     return steps
 
 

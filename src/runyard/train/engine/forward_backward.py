@@ -2,9 +2,9 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import Any, NoReturn, cast
 
 import torch
 from torch import Tensor, nn
@@ -17,16 +17,12 @@ from runyard.train.device import xla
 from runyard.train.device.cuda_graphs import Replayer
 from runyard.train.device.hardware import seed_generators
 from runyard.train.device.precision import Precision
+from runyard.train.parallel.exchange import Exchange, Sums
 from runyard.train.parallel.pipeline import Pipeline
 from runyard.train.parallel.placement import Placement
 from runyard.train.recipe import Recipe
 from runyard.train.weights.masters import Weights
 from runyard.train.weights.modes import Modes
-
-if TYPE_CHECKING:
-    from runyard.train.parallel.fsdp import Shards
-
-Sums = Mapping[str, Tensor]
 
 
 @dataclass
@@ -35,7 +31,7 @@ class _Work:
     draws: list[Draw]
     batches: list[Batch]
     counted: int  # the passes after these only keep the replicas in step
-    counts: Batch  # of the whole batch, on all replicas
+    counts: Callable[[], Batch]  # of the whole batch; the first call waits for the other replicas
     loss_scale: float
     shares: defaultdict[str, list[Tensor]] = field(default_factory=lambda: defaultdict(list))
 
@@ -57,13 +53,14 @@ class ForwardBackward:
         weights: Weights,
         placement: Placement,
         precision: Precision,
-        shards: "Shards | None",
+        exchange: Exchange,
     ) -> None:
         self._recipe, self._weights, self._placement, self._precision = recipe, weights, placement, precision
-        self._model, self._shards, self._layout = weights.model, shards, placement.layout
+        self._model, self._exchange, self._layout = weights.model, exchange, placement.layout
         self._modes = Modes(placement.skeleton)  # of the model that `Recipe.batch` gets
         self._pipeline = Pipeline(self._layout, weights.device) if self._layout.is_pipelined else None
         train = recipe.config.train
+        # A graph holds a backward pass without its hooks, which is where replicas start their exchange.
         replays = weights.device == "cuda" and recipe.fixed_shapes and self._layout.world.size == 1
         replays = replays and not train.activation_checkpointing and train.precision != "fp16"
         self._replayer = Replayer(weights.trained.values()) if replays else None
@@ -76,10 +73,13 @@ class ForwardBackward:
         replicas = self._layout.replicas
         draws = self._recipe.micro_batches(draw.share(replicas.index, replicas.size), size)
         counted = len(draws)
-        if self._layout.is_sharded:  # a replica with fewer passes must still join each all-gather
-            draws += [next(draw.parts(1))] * (max(replicas.gather(counted)) - counted)
+        if self._layout.is_sharded and not draws:
+            draws = [next(draw.parts(1))]
         with self._precision.products():
-            batches, counts = self._batches(draws, counted)
+            batches, counts, most = self._batches(draws, counted)
+            if self._layout.is_sharded:  # a replica with fewer passes must still join each all-gather
+                draws = draws + draws[-1:] * (most - len(draws))
+                batches += batches[-1:] * (most - len(batches))
             work = _Work(objective, draws, batches, counted, counts, loss_scale)
             if self._pipeline is not None:
                 forward = functools.partial(self._through_stage, work)
@@ -88,27 +88,25 @@ class ForwardBackward:
                 for index in range(len(draws)):
                     self._through_model(work, index, None if is_trial else self._replayer)
                     xla.run_recorded()
-        if self._shards is not None:
-            self._shards.check_calls()
-            self._shards.drop_unreached()
-            self._weights.take_sharded_gradients()
-        return {name: torch.stack(shares).sum() for name, shares in work.shares.items()}, counts.count
+        self._weights.take_sharded_gradients()
+        return {name: torch.stack(shares).sum() for name, shares in work.shares.items()}, counts().count
 
     def _through_model(self, work: _Work, index: int, replayer: Replayer | None) -> None:
         def forward_and_backward(inputs: Mapping[str, Any]) -> Sums:
             """It neither seeds nor reads from the device, so that it can be captured."""
             with self._precision.autocasting():
                 output = self._model(**inputs)
-            shares = _shares(output, work.objective, work.counts)
-            weighted_loss(shares, work.objective, work.scale(index)).backward()
+            shares = _shares(output, work.objective, work.counts())
+            loss = weighted_loss(shares, work.objective, work.scale(index))
+            self._before_backward(work, index, loss)
+            loss.backward()
             return {name: share.detach() for name, share in shares.items()}
 
         inputs = self._begin(work, index)
-        self._before_backward(work, index)
         if replayer is None:
             work.record(index, forward_and_backward(inputs))
         else:
-            work.record(index, replayer.run(forward_and_backward, inputs, work.objective, work.counts))
+            work.record(index, replayer.run(forward_and_backward, inputs, work.objective, work.counts()))
 
     def _through_stage(self, work: _Work, index: int, x: Tensor | None) -> Tensor:
         inputs = self._begin(work, index)
@@ -116,7 +114,7 @@ class ForwardBackward:
             output = self._model(x, inputs)
         if self._model.head is None:
             return output
-        work.record(index, shares := _shares(output, work.objective, work.counts))
+        work.record(index, shares := _shares(output, work.objective, work.counts()))
         return weighted_loss(shares, work.objective, work.scale(index))
 
     def _begin(self, work: _Work, index: int) -> dict[str, Any]:
@@ -125,12 +123,11 @@ class ForwardBackward:
         seed_for(work.draws[index], f"forward {stage}" if stage else "forward")
         return work.batches[index].on(self._weights.device)
 
-    def _before_backward(self, work: _Work, index: int) -> None:
-        if self._shards is not None:
-            self._shards.before_backward(is_last=index == len(work.draws) - 1)
+    def _before_backward(self, work: _Work, index: int, output: Tensor) -> None:
+        self._exchange.before_backward(output, is_last=index == len(work.draws) - 1)
 
-    def _batches(self, draws: list[Draw], counted: int) -> tuple[list[Batch], Batch]:
-        """A batch for each draw, and the counts of the first `counted` on all replicas together."""
+    def _batches(self, draws: list[Draw], counted: int) -> tuple[list[Batch], Callable[[], Batch], int]:
+        """A batch for each draw, the counts of all replicas' first `counted`, and the passes to make."""
 
         def make(model: nn.Module) -> list[Batch]:
             batches = []
@@ -141,19 +138,26 @@ class ForwardBackward:
                 self._modes.restore()  # it may have generated in eval mode
             return batches
 
-        def everyones(batches: list[Batch] | None) -> list[Any]:
+        def report(batches: list[Batch] | None) -> Callable[[], list[Any]]:
             own = None if batches is None else joint_counts(batches[:counted])
-            return self._layout.world.gather(own and (own.count, own.counts))
+            return self._layout.world.start_gather(own and (own.count, own.counts, counted))
 
+        def joined(reports: list[Any]) -> Batch:
+            first_stage = reports[: self._layout.replicas.size]
+            return joint_counts([Batch({}, count, counts) for count, counts, _ in first_stage])
+
+        if not self._layout.is_divided:  # the counts are not needed until a forward pass has ended
+            wait = report(own := make(self._model))
+            return own, functools.cache(lambda: joined(wait())), counted
         try:
-            batches = make(cast(nn.Module, _Absent()) if self._layout.is_divided else self._model)
+            batches = make(cast(nn.Module, _Absent()))
         except _ModelWanted:
             batches = None
-        if None in (reports := everyones(batches)) or batches is None:
+        if None in (reports := report(batches)()) or batches is None:
             with self._placement.gathered(self._weights, self._precision.half) as model:
-                reports = everyones(batches := make(model))
-        first_stage = reports[: self._layout.replicas.size]
-        return batches, joint_counts([Batch({}, *counts) for counts in first_stage])
+                reports = report(batches := make(model))()
+        counts = joined(reports)
+        return batches, lambda: counts, max(passes for *_, passes in reports)
 
 
 class _ModelWanted(BaseException):

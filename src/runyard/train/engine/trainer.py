@@ -21,6 +21,7 @@ from runyard.train.device.precision import Precision
 from runyard.train.engine.forward_backward import ForwardBackward, seed_for, weighted_loss
 from runyard.train.engine.gradients import Gradients
 from runyard.train.engine.optimizer_step import Updater
+from runyard.train.parallel.exchange import Exchange
 from runyard.train.parallel.layout import Layout
 from runyard.train.parallel.pipeline import Stage
 from runyard.train.parallel.placement import Placement
@@ -96,8 +97,9 @@ class Trainer:
             and compiling_pays(self.model, hardware.device, fixed_shapes=recipe.fixed_shapes)
         )
         self.weights, shards = self._arrange_model(kept_as, is_loaded=not is_cut_first)
+        self.exchange = Exchange(self.weights, self.placement, shards)
         self._forward_backward = ForwardBackward(
-            recipe, self.weights, self.placement, self._precision, shards
+            recipe, self.weights, self.placement, self._precision, self.exchange
         )
         self.gradients = Gradients(self.weights, self.placement, recipe.clip_group)
         self.updater = Updater(recipe, self.weights, self.placement, hardware.precision)
@@ -150,17 +152,21 @@ class Trainer:
 
     # Training
 
-    def step(self, step: int, rate: float) -> tuple[dict[str, Tensor], float]:
+    def step(
+        self, step: int, rate: float, flags: Callable[[], Sequence[bool]] = tuple
+    ) -> tuple[dict[str, Tensor], float]:
         """One update for each objective. Returns metrics, still on the device, and the batches' count.
 
         In fp16, an update whose gradients overflow is skipped. If all are, there is no `grad_norm`.
+        `flags` is read after the backward pass. With other ranks, `exchange.flags` then has those of any.
         """
         # `Loop` calls this with the scheduled rate, and logs, evaluates and saves between calls.
         # For each objective (most recipes have one):
         #   1. The recipe draws the samples. They follow from the seed and the step, so a resume is exact.
         #   2. `ForwardBackward` runs this replica's share in micro-batches. Each loss is divided by the
         #      whole batch's count, so the gradients add up to those of the mean, however the batch is cut.
-        #   3. `Gradients` sums them over the replicas, undoes the loss scale and clips them.
+        #   3. `Exchange` sums them over the ranks, starting during the last backward pass. `Gradients`
+        #      undoes the loss scale and clips them.
         #   4. `Updater` steps the optimizer, and refreshes the 16-bit weights that the next pass runs on.
         pulse(self._forward_backward.phase, step + 1)
         for group in self.optimizer.param_groups:
@@ -168,10 +174,14 @@ class Trainer:
         losses, norms, metrics, count = [], [], {}, 0.0
         for objective in self.recipe.objectives(step):
             draw = self.recipe.draw(objective.name, step)
-            means, counted = self._forward_backward.run(objective, draw, self.micro_batch_size, self._scale())
-            means = self.gradients.exchange(means)
+            self.exchange.begin(objective.name)
+            shares, counted = self._forward_backward.run(
+                objective, draw, self.micro_batch_size, self._scale()
+            )
+            wait_for_means = self.exchange.finish(shares, flags)
             if (norm := self._update(objective, step)) is not None:
                 norms.append(norm)
+            means = wait_for_means()
             losses.append(weighted_loss(means, objective))
             prefix = "train" if objective.name == "train" else f"train/{objective.name}"
             metrics.update({f"{prefix}/{name}": mean for name, mean in means.items()})

@@ -13,7 +13,6 @@ from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor
 from torch.utils._pytree import tree_leaves
 
-from runyard.base.errors import UserError
 from runyard.data.order import derive_seed
 from runyard.train.device.activation_checkpointing import blocks_of
 from runyard.train.parallel.group import RankGroup
@@ -33,7 +32,7 @@ class Shards:
     ) -> None:
         """The tensors of `kept_as` are cast, and taken out of it, a block at a time: all may not fit."""
         assert replicas.group is not None
-        self._model, self._replicas = model, replicas
+        self._model = model
         self._whole: dict[str, list[nn.Parameter]] = {}  # each unit's trained weights, as its passes see them
         self._watched: set[nn.Parameter] = set()
         self._calls: list[str] = []
@@ -59,24 +58,17 @@ class Shards:
         """Gradients are exchanged in a step's last backward pass only."""
         cast(FSDPModule, self._model).set_requires_gradient_sync(is_last)
 
-    def check_calls(self) -> None:
-        """Ranks that gather different blocks of one shape get a blend of them, and no error."""
-        calls = self._replicas.gather(derive_seed(0, *self._calls))
+    def forget_passes(self) -> None:
         self._calls.clear()
-        if len(set(calls)) > 1:
-            raise UserError(
-                "the replicas called different blocks in this step, which parallel.shard cannot follow. Call "
-                "the same blocks for every sample of a batch, or use parallel.shard=false."
-            )
-
-    def drop_unreached(self) -> None:
-        """A weight that no rank's samples reached has a gradient of zeros, which would still move it."""
-        weights = dict(self._model.named_parameters())
-        reached = self._replicas.any_of([name in self._reached for name in weights])
         self._reached.clear()
-        for weight, is_reached in zip(weights.values(), reached, strict=True):
-            if isinstance(weight, DTensor) and not is_reached:
-                weight.grad = None
+
+    def calls(self) -> int:
+        """A digest of the blocks that were called since `forget_passes`, in their order."""
+        return derive_seed(0, *self._calls)
+
+    def reached(self) -> set[str]:
+        """The weights that this rank's samples have reached. The others may have a gradient of zeros."""
+        return self._reached
 
     def _watch(self, prefix: str, unit: nn.Module, _inputs: Any) -> None:
         """FSDP has just put the unit's whole weights in place. They are the same objects each time."""

@@ -49,15 +49,24 @@ class RankGroup:
 
     def gather(self, value: T) -> list[T]:
         """Every member's value, for every member."""
+        return self.start_gather(value)()
+
+    def start_gather(self, value: T) -> Callable[[], list[T]]:
+        """Returns the function that waits for `gather`'s result. Call it before this group's next call."""
         if self.size == 1:
-            return [value]
+            return lambda: [value]
         message = codec.encode(value)
-        starts = self._gather_bytes(len(message).to_bytes(_LENGTH_BYTES) + message, _SHORT_MESSAGE)
-        lengths = [int.from_bytes(start[:_LENGTH_BYTES]) for start in starts]
-        received = [start[_LENGTH_BYTES:] for start in starts]
-        if max(lengths) > len(received[0]):
-            received = self._gather_bytes(message, max(lengths))
-        return [codec.decode(data[:length]) for data, length in zip(received, lengths, strict=True)]
+        wait = self._start_bytes(len(message).to_bytes(_LENGTH_BYTES) + message, _SHORT_MESSAGE)
+
+        def finish() -> list[T]:
+            starts = wait()
+            lengths = [int.from_bytes(start[:_LENGTH_BYTES]) for start in starts]
+            received = [start[_LENGTH_BYTES:] for start in starts]
+            if max(lengths) > len(received[0]):
+                received = self._start_bytes(message, max(lengths))()
+            return [codec.decode(data[:length]) for data, length in zip(received, lengths, strict=True)]
+
+        return finish
 
     def from_first(self, find: Callable[[], T]) -> T:
         """What the first member finds. The others wait for it."""
@@ -65,18 +74,36 @@ class RankGroup:
 
     def any_of(self, flags: Sequence[bool]) -> list[bool]:
         """Which of them any member has set."""
-        if self.size == 1:
-            return list(flags)
-        dist.all_reduce(found := torch.tensor(flags, dtype=torch.uint8), dist.ReduceOp.MAX, self.group)
-        return found.bool().tolist()
+        return list(map(bool, self.greatest(flags=flags)["flags"]))
 
-    def _gather_bytes(self, data: bytes, size: int) -> list[bytes]:
+    def greatest(self, **rows: Sequence[int]) -> dict[str, list[int]]:
+        """At each place of each row, the greatest of the members' 32-bit numbers. It takes one round."""
+        if self.size == 1:
+            return {name: list(row) for name, row in rows.items()}
+        found = torch.tensor([number for row in rows.values() for number in row], dtype=torch.int32)
+        dist.all_reduce(found, dist.ReduceOp.MAX, self.group)
+        parts = found.split([len(row) for row in rows.values()])
+        return {name: part.tolist() for name, part in zip(rows, parts, strict=True)}
+
+    def _start_bytes(self, data: bytes, size: int) -> Callable[[], list[bytes]]:
         own = torch.frombuffer(bytearray(data[:size].ljust(size)), dtype=torch.uint8)
         everyones = list(own.new_empty(self.size, size))
-        dist.all_gather(everyones, own, self.group)
-        return [tensor.numpy().tobytes() for tensor in everyones]
+        work: Any = dist.all_gather(everyones, own, self.group, async_op=True)
+
+        def finish() -> list[bytes]:
+            work.wait()
+            return [tensor.numpy().tobytes() for tensor in everyones]
+
+        return finish
 
     # Tensors that every member holds in one shape
+
+    def start_sum(self, tensor: Tensor) -> Callable[[], object]:
+        """`all_reduce` of one contiguous tensor. Returns the function that waits for it."""
+        if self.size == 1:
+            return lambda: None
+        work: Any = dist.all_reduce(tensor, group=self.group, async_op=True)
+        return lambda: work.wait()  # the watchdog knows a waiting rank by these words
 
     def all_reduce(self, tensors: Iterable[Tensor]) -> None:
         """Each becomes the sum over the members, with the same bits in all."""

@@ -75,7 +75,7 @@ class Pipeline:
         self,
         passes: int,
         forward: Callable[[int, Tensor | None], Tensor],
-        before_backward: Callable[[int], None],
+        before_backward: Callable[[int, Tensor], None],
     ) -> None:
         """`forward` gets what the stage before made of a pass. The last stage's returns the loss."""
         lead = min(passes, self._later_stages)
@@ -90,7 +90,7 @@ class Pipeline:
             gradient = self._with_later(leaving, under_way[0][1] if turn >= lead else None)
             if turn >= lead:
                 x, output = under_way.popleft()
-                before_backward(turn - lead)
+                before_backward(turn - lead, output)
                 if output.requires_grad:  # not in a first stage whose weights are all frozen
                     output.backward(gradient)
                 if x is not None:

@@ -134,6 +134,7 @@ class Weights:
         self.device, self.rounding = device, rounding
         self._values: dict[str, Tensor] = {}
         self.trained: dict[str, Tensor] = {}  # the same tensors, but if rounded or sharded mere placeholders
+        self.parameters: dict[str, Tensor] = {}  # for each of those, the one that the model computes on
         self._frozen: dict[str, Tensor] = {}
         self._copies: dict[Tensor, Tensor] = {}  # from each trained 16-bit parameter to its master
         self._sharded: dict[Tensor, Tensor] = {}  # from each parameter of FSDP's to its entry in `trained`
@@ -151,7 +152,7 @@ class Weights:
                 self._frozen[name] = parameter
 
     def _train(self, name: str, parameter: Tensor) -> None:
-        value = self.value(name)
+        value, self.parameters[name] = self.value(name), parameter
         is_lent = self.rounding or _is_sharded(parameter)
         self.trained[name] = trained = placeholder(value.shape, self.device) if is_lent else value
         if _is_sharded(parameter):
