@@ -5,9 +5,10 @@ import ctypes
 import mmap
 import os
 import platform
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # from glibc's malloc.h
+_PROT_NONE = 0
 _TUNABLES, _TORCH_HUGE_PAGES = "GLIBC_TUNABLES", "THP_MEM_ALLOC_ENABLE"
 _HUGE_PAGES = "glibc.malloc.hugetlb=1"  # from 2.35
 # Each tensor leaves a scrap beside it. Kept in these caches, the scraps stop freed tensors from joining up.
@@ -53,6 +54,21 @@ def zeros_outside_the_heap(size: int) -> mmap.mmap:
     with contextlib.suppress(AttributeError, OSError):  # not every system has huge pages
         block.madvise(mmap.MADV_HUGEPAGE)
     return block
+
+
+def disown(blocks: Iterable[tuple[int, int]]) -> None:
+    """In a fork on Linux, let go of freed memory and of these blocks, each an address and a size.
+
+    The parent can then write there without making copies. Reading a block afterwards ends this process.
+    """
+    libc = ctypes.CDLL(None)
+    for address, size in blocks:
+        pages = range(-(-address // mmap.PAGESIZE), (address + size) // mmap.PAGESIZE)
+        whole = ctypes.c_void_p(pages.start * mmap.PAGESIZE), ctypes.c_size_t(len(pages) * mmap.PAGESIZE)
+        if pages and libc.mprotect(*whole, _PROT_NONE) == 0:
+            libc.madvise(*whole, mmap.MADV_DONTNEED)
+    if _glibc_version():
+        libc.malloc_trim(0)
 
 
 def _glibc_version() -> tuple[int, ...]:

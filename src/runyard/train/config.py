@@ -55,6 +55,8 @@ class TrainConfig(Settings):
     """Compiles each block. `auto` does so on a GPU, from 5M parameters, if the recipe's shapes are fixed."""
     deterministic: Annotated[bool, FreeOnResume()] = True
     """`false` allows GPU operations that have no repeatable version, and records the run as inexact."""
+    data_workers: Annotated[Annotated[int, Field(ge=0, le=64)] | Literal["auto"], FreeOnResume()] = "auto"
+    """Processes that build batches ahead, for each rank. `auto` starts them if training waits for batches."""
     log_every: PositiveInt = 10
     """Steps between metric rows."""
     eval_every: PositiveInt | Literal["auto", "epoch"] | None = "auto"

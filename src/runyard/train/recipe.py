@@ -65,6 +65,9 @@ class Recipe(Generic[C]):
     # Whether every training pass runs the same kernels on the same shapes, and never reads a tensor's value.
     # It is then compiled and replayed on a GPU.
     fixed_shapes: ClassVar[bool] = False
+    # Whether `objectives`, `draw` and `batch` may run ahead in a forked copy of the recipe: they read nothing
+    # that training changes, except through `model`, and leave nothing that the recipe reads later.
+    pure_batches: ClassVar[bool] = False
     # Whether `build_model` itself loads a `train.init_from` that is not a checkpoint.
     loads_pretrained: ClassVar[bool] = False
 

@@ -33,12 +33,24 @@ def open_recipe(
             f"train.weight_rounding needs a model that runs wholly in 16 bits, and {recipe_class.__name__} "
             "does not say so (`bf16_weights`). Use train.weight_rounding=null."
         )
+    if config.train.data_workers not in (0, "auto") and not has_pure_batches(recipe_class):
+        raise UserError(
+            f"train.data_workers needs batches that depend only on their draws, and {recipe_class.__name__} "
+            "does not say so (`pure_batches`). Use train.data_workers=auto."
+        )
     seed_for_reading()
     if checkpoint is not None:
         return recipe_class(config, Source.of(checkpoint, continued=continued))
     if not (train := config.train).init_from:
         return recipe_class(config, None)
     return recipe_class(config, Source.named(train.init_from, continued=train.restore == "everything"))
+
+
+def has_pure_batches(recipe_class: type[Recipe[Any]]) -> bool:
+    """A built-in recipe does not speak for a user's subclass of it."""
+    promiser = next(each for each in recipe_class.__mro__ if "pure_batches" in vars(each))
+    is_own = promiser is recipe_class or not promiser.__module__.startswith("runyard.")
+    return recipe_class.pure_batches and is_own
 
 
 def saved_progress(recipe: Recipe[Any], *, is_own: bool) -> Progress:

@@ -19,7 +19,7 @@ def job_of(recipe, folder, **config):
 @pytest.mark.parametrize("recipe", [*recipes.BUILT_IN, "not_importable:Recipe"])
 def test_every_recipe_lets_a_resume_change_what_the_manual_lists(recipe):
     train = (
-        "micro_batch_size device compile deterministic previews model_dir "
+        "micro_batch_size device compile deterministic data_workers previews model_dir "
         "activation_checkpointing checkpoint_every checkpoint_minutes keep_checkpoints"
     )
     assert set(marked_settings(recipe, FreeOnResume)) == {

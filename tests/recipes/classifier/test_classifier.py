@@ -62,7 +62,9 @@ def test_it_learns_resumes_exactly_in_any_order_of_rows_and_exports_a_pipeline(n
     rows = [*ROWS, "good " * 20 + ",up"]
     run = new_run(rows).train()
     assert (untimed(run.run)[-1]["valid/accuracy"], untimed(run.run)[-1]["valid/f1"]) == (1, 1)
-    assert ending(new_run(rows[::-1]).train(stop_at=7).train().run) == ending(run.run)
+    assert ending(new_run(rows[::-1]).train(stop_at=7).train({"train.data_workers": 1}).run) == ending(
+        run.run
+    )
 
     checkpoint = checkpoints.choose(run.run, "last")
     recipe = open_recipe(RECIPE, run.config, checkpoint, continued=False)

@@ -189,7 +189,7 @@ def test_dpos_reference_is_the_model_as_its_training_began(first, second, new_ru
         scores = [-plain_loss(plain, tokens).item() for tokens in pair]
     assert resumed.training.recipe._reference.of([pair])[0] == pytest.approx(scores, rel=1e-5)
 
-    on_new_pairs = evaluated(resumed.train(), {"data.valid": other})
+    on_new_pairs = evaluated(resumed.train({"train.data_workers": 1}), {"data.valid": other})
     assert on_new_pairs["valid/loss"] == pytest.approx(column(unbroken, "valid/loss")[0], rel=1e-4)
     assert column(resumed) == column(unbroken)
 

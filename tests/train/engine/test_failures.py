@@ -85,6 +85,35 @@ def test_sigkill_at_random_moments_and_during_a_save_changes_no_bit(runyard, unb
 
 
 @pytest.mark.slow
+def test_kills_of_a_loading_process_and_of_its_trainer_change_no_bit(runyard, unbroken):
+    launcher = runyard.start("run", tiny_job(runyard, {**LONG, "train.data_workers": 2}))
+    worker = worker_of(runyard, 1)
+    wait_for_step(runyard, 1, 4)
+    killed, orphaned = worker.children()
+    killed.kill()
+    wait_until(lambda: not killed.is_running(), interval=0.005)  # the trainer has noticed
+    supervisor = stored(runyard, 1).latest().start().supervisor.find()
+    supervisor.suspend()  # it would kill the orphan itself
+    try:
+        worker.kill()
+        wait_until(lambda: not is_alive(orphaned.pid))
+    finally:
+        supervisor.resume()
+    assert launcher.wait() != 0
+
+    launcher = runyard.start("resume", 1)
+    worker = worker_of(runyard, 2)
+    wait_for_step(runyard, 2, 0)
+    for process in (*wait_until(worker.children, interval=0.005), worker):  # as a scheduler does
+        process.terminate()
+    assert launcher.wait() != 0
+    log = stored(runyard, 1).latest().log_path.read_text()
+    assert "which is saved" in log and "warning" not in log
+    runyard("resume", 1)
+    assert ending(stored(runyard, 1)) == unbroken
+
+
+@pytest.mark.slow
 def test_signals_save_and_exit_non_zero(runyard, unbroken):
     command = ["run", tiny_job(runyard, {**LONG, "train.checkpoint_every": None})]
     for attempt, number in enumerate([signal.SIGTERM, signal.SIGINT], 1):

@@ -161,13 +161,17 @@ def test_copies_span_blocks_which_are_reused(monkeypatch):
 
 
 class ShortOnOneRank(GPT2):
+    pure_batches = True
+
     def use_hardware(self, device, precision):
         if torch.distributed.get_rank() == 1:
             memory.free_memory = lambda _: 0
 
 
 @pytest.mark.slow
-def test_replicas_shards_and_stages_save_the_same_files_in_the_background(tmp_path, monkeypatch):
+def test_replicas_shards_and_stages_save_the_same_files_in_the_background_and_with_workers(
+    tmp_path, monkeypatch
+):
     monkeypatch.setenv("RUNYARD_CACHE", str(tmp_path / "cache"))
     (book := tmp_path / "book.txt").write_text(prose())
     base = changed(TINY, {**EVERY_THIRD, "train.steps": 4, "data.train": str(book), "model.layers": 2})
@@ -180,7 +184,7 @@ def test_replicas_shards_and_stages_save_the_same_files_in_the_background(tmp_pa
                 OnRanks(pool, tmp_path / "runs", recipe, changed(base, layout)) for _ in "12"
             )
             waiting.train({"train.checkpoint_every": None}, stop_at=3)
-            assert at_step(going_on.train(), 3) == at_step(waiting, 3)
+            assert at_step(going_on.train({"train.data_workers": 1}), 3) == at_step(waiting, 3)
     finally:
         pool.close()
 

@@ -42,6 +42,7 @@ class ClassifierRecipe(Recipe[ClassifierConfig]):
     Options = Labelling
     metric, higher_is_better = "f1", True
     loads_pretrained = True
+    pure_batches = True
 
     def __init__(self, config: ClassifierConfig, source: Source | None = None) -> None:
         super().__init__(config, source)

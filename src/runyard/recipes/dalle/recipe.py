@@ -54,6 +54,7 @@ class DalleRecipe(Recipe[DalleConfig]):
     Options = Drawing
     bf16_weights = True
     fixed_shapes = True
+    pure_batches = True  # the first step encodes the pictures, before any fork
 
     text: CaptionTokenizer  # comes with the source; without one, `prepare` makes it
 

@@ -38,6 +38,7 @@ class GPT2Recipe(Recipe[GPT2Config]):
     Config = GPT2Config
     bf16_weights = True
     fixed_shapes = True
+    pure_batches = True
 
     architecture: Architecture  # comes with the source; without one, `prepare` makes it
 

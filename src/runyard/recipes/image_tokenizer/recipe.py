@@ -51,6 +51,7 @@ class ImageTokenizerRecipe(Recipe[ImageTokenizerConfig]):
     Options = RoundTrip
     bf16_weights = True
     fixed_shapes = True
+    pure_batches = True
 
     def __init__(self, config: ImageTokenizerConfig, source: Source | None = None) -> None:
         super().__init__(config, source)

@@ -47,6 +47,7 @@ class Asking(Sampling):
 class LLMRecipe(Recipe[LLMConfig]):
     Config = LLMConfig
     Options = Asking
+    pure_batches = True  # DPO's reference is scored before training
 
     def __init__(self, config: LLMConfig, source: Source | None = None) -> None:
         super().__init__(config, source)

@@ -40,6 +40,7 @@ class OptimusRecipe(Recipe[OptimusConfig]):
     Options = LatentOptions
     metric = "elbo"
     bf16_weights = True
+    pure_batches = True
 
     stacks: Stacks  # comes with the source; without one, `prepare` makes it
 

@@ -47,6 +47,7 @@ class UMTRecipe(Recipe[UMTConfig]):
     Config = UMTConfig
     Options = TranslationOptions
     bf16_weights = True
+    pure_batches = True  # back-translation uses `model`, so it stays in the trainer
 
     vocabulary: Vocabulary  # comes with the source; without one, `prepare` makes it
 

@@ -35,7 +35,7 @@ _TOKENIZERS = ("dataset_reader.tokenizer", "dataset_reader.token_indexers.tokens
 _OWN_FOLDER = NoEffect("each run has its own folder")
 _OWN_CACHE = Replaced("AllenNLP's cache holds pickles, so regions are computed once into runyard's")
 _OWN_REGIONS = Replaced("data.regions chooses how pictures become regions, by default with DETR")
-_NO_WORKERS = NoEffect("batches are copied straight from the memory-mapped cache")
+_NO_WORKERS = NoEffect("train.data_workers starts loading processes where they help")
 _OWN_PROCESSES = NoEffect("runyard starts the processes, and gives each its share")
 _OWN_CHECKPOINTS = NoEffect(
     "train.checkpoint_every and train.keep_checkpoints say which checkpoints there are"

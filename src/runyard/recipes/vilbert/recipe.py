@@ -52,6 +52,7 @@ class VilbertRecipe(Recipe[VilbertConfig]):
     Config = VilbertConfig
     Options = QuestionOptions
     bf16_weights = True
+    pure_batches = True
 
     design: Design  # comes with the source; without one, `prepare` makes it
     gallery: Gallery

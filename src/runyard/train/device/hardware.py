@@ -114,14 +114,19 @@ def has_fast_bf16(device: str) -> bool:
 
 def seed_generators(seed: int) -> None:
     """Seed every global generator that a recipe might use. None of their state is ever saved."""
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    torch.default_generator.manual_seed(seed)
+    seed_host_generators(seed)
     xla.seed(seed)
     if torch.cuda.is_initialized():
         torch.cuda.manual_seed(seed)
     elif _is_present("mps"):
         torch.mps.manual_seed(seed)
+
+
+def seed_host_generators(seed: int) -> None:
+    """All that a forked process may touch."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
 
 
 def _is_present(device: str) -> bool:

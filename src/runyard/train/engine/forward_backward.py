@@ -4,19 +4,18 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NoReturn, cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from runyard.base.errors import UserError
 from runyard.base.pulse import Phase, pulse
-from runyard.data.order import derive_seed
 from runyard.train.batches import Batch, Draw, Objective, joint_counts, named_sums
 from runyard.train.device import xla
 from runyard.train.device.cuda_graphs import Replayer
-from runyard.train.device.hardware import seed_generators
 from runyard.train.device.precision import Precision
+from runyard.train.engine.loader import Loader, ModelWanted, absent_model, seed_for
 from runyard.train.parallel.exchange import Exchange, Sums
 from runyard.train.parallel.pipeline import Pipeline
 from runyard.train.parallel.placement import Placement
@@ -64,14 +63,14 @@ class ForwardBackward:
         replays = weights.device == "cuda" and recipe.fixed_shapes and self._layout.world.size == 1
         replays = replays and not train.activation_checkpointing and train.precision != "fp16"
         self._replayer = Replayer(weights.trained.values()) if replays else None
+        self.loader = Loader(recipe, precision)
         self.phase: Phase = "compile"  # the watchdog is patient with a first step
 
     def run(
         self, objective: Objective, draw: Draw, size: int, loss_scale: float, *, is_trial: bool = False
     ) -> tuple[Sums, float]:
         """Adds to the gradients. Returns this rank's part of each sum's mean, and the whole batch's count."""
-        replicas = self._layout.replicas
-        draws = self._recipe.micro_batches(draw.share(replicas.index, replicas.size), size)
+        draws = self.passes(draw, size)
         counted = len(draws)
         if self._layout.is_sharded and not draws:
             draws = [next(draw.parts(1))]
@@ -90,6 +89,11 @@ class ForwardBackward:
                     xla.run_recorded()
         self._weights.take_sharded_gradients()
         return {name: torch.stack(shares).sum() for name, shares in work.shares.items()}, counts().count
+
+    def passes(self, draw: Draw, size: int) -> list[Draw]:
+        """This replica's share of a batch."""
+        replicas = self._layout.replicas
+        return self._recipe.micro_batches(draw.share(replicas.index, replicas.size), size)
 
     def _through_model(self, work: _Work, index: int, replayer: Replayer | None) -> None:
         def forward_and_backward(inputs: Mapping[str, Any]) -> Sums:
@@ -133,8 +137,7 @@ class ForwardBackward:
             batches = []
             for draw in draws:
                 pulse(self.phase)
-                seed_for(draw, "batch")
-                batches.append(self._recipe.batch(draw, model))
+                batches.append(self.loader.batch(draw, model))
                 self._modes.restore()  # it may have generated in eval mode
             return batches
 
@@ -150,32 +153,14 @@ class ForwardBackward:
             wait = report(own := make(self._model))
             return own, functools.cache(lambda: joined(wait())), counted
         try:
-            batches = make(cast(nn.Module, _Absent()))
-        except _ModelWanted:
+            batches = make(absent_model())
+        except ModelWanted:
             batches = None
         if None in (reports := report(batches)()) or batches is None:
             with self._placement.gathered(self._weights, self._precision.half) as model:
                 reports = report(batches := make(model))()
         counts = joined(reports)
         return batches, lambda: counts, max(passes for *_, passes in reports)
-
-
-class _ModelWanted(BaseException):
-    """Not an Exception, which a recipe might catch."""
-
-
-class _Absent:
-    """Stands for a divided model in `Recipe.batch`, so that it is made whole only if that uses it."""
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise _ModelWanted
-
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise _ModelWanted
-
-
-def seed_for(draw: Draw, purpose: str) -> None:
-    seed_generators(derive_seed(draw.seed, draw.stream, draw.positions[0], purpose))
 
 
 def _shares(output: Any, objective: Objective, counts: Batch) -> Sums:

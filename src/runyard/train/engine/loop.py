@@ -21,6 +21,7 @@ from runyard.store.samples import write_samples
 from runyard.train.config import RecipeConfig
 from runyard.train.device import xla
 from runyard.train.device.gpu_metrics import gpu_metrics
+from runyard.train.engine.prefetch import Prefetch
 from runyard.train.engine.saver import Saver
 from runyard.train.engine.trainer import Trainer, warn_about
 from runyard.train.patience import patience_is_spent
@@ -53,11 +54,14 @@ class Loop:
         self._best_score = self._world.from_first(lambda: checkpoints.best_score(attempt.run))
         self._is_saved, self._saved_at = False, time.monotonic()
         self._saver = Saver(attempt, trainer, metrics, mirror)
+        # A fork would hold open the file that is being saved, and so its room on the disk.
+        reserved = attempt.request().job.resources.memory
+        self._prefetch = Prefetch(trainer, total_steps, reserved, before_fork=self._saver.join)
         self._speed = _Speed()
 
     def run(self) -> bool:
         """Train to the end and return True, or save and return False once interrupted."""
-        with contextlib.closing(self._saver):
+        with contextlib.closing(self._saver), contextlib.closing(self.trainer.loader):
             return self._run()
 
     def _run(self) -> bool:
@@ -98,7 +102,9 @@ class Loop:
         is_log_step = self._every(self.config.train.log_every)
         if is_log_step or self.trainer.hardware.device == "cpu" or self._splits_due():
             self._read_metrics()
-        self._speed.add(count, time.perf_counter() - started)
+        seconds = time.perf_counter() - started
+        self._speed.add(count, seconds)
+        self._prefetch.after_step(self.progress.step, seconds)
         if is_log_step or self._is_last_step():
             self._log(rate)
         if is_log_step:  # not after an odd last step, so that a lengthened run logs as a longer one would

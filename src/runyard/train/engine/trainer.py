@@ -18,8 +18,9 @@ from runyard.train.device.activation_checkpointing import recompute_blocks
 from runyard.train.device.compile import compile_blocks, compiling_pays
 from runyard.train.device.hardware import Hardware, seed_generators
 from runyard.train.device.precision import Precision
-from runyard.train.engine.forward_backward import ForwardBackward, seed_for, weighted_loss
+from runyard.train.engine.forward_backward import ForwardBackward, weighted_loss
 from runyard.train.engine.gradients import Gradients
+from runyard.train.engine.loader import seed_for
 from runyard.train.engine.optimizer_step import Updater
 from runyard.train.parallel.exchange import Exchange
 from runyard.train.parallel.layout import Layout
@@ -101,6 +102,7 @@ class Trainer:
         self._forward_backward = ForwardBackward(
             recipe, self.weights, self.placement, self._precision, self.exchange
         )
+        self.loader = self._forward_backward.loader
         self.gradients = Gradients(self.weights, self.placement, recipe.clip_group)
         self.updater = Updater(recipe, self.weights, self.placement, hardware.precision)
         self.optimizer = self.updater.optimizer
@@ -194,6 +196,11 @@ class Trainer:
             metrics["grad_norm"] = torch.stack(norms).max()
         xla.run_recorded()
         return metrics, count
+
+    def draws_of(self, step: int) -> list[Draw]:
+        """Those for which this rank will want batches in a step."""
+        draws = (self.recipe.draw(objective.name, step) for objective in self.recipe.objectives(step))
+        return [part for draw in draws for part in self._forward_backward.passes(draw, self.micro_batch_size)]
 
     def trial_pass(self, samples: int) -> None:
         """A forward and a backward pass on each replica for each of the first objectives, with no update."""
