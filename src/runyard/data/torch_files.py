@@ -33,4 +33,17 @@ def load_restricted(path: Path, classes: Sequence[str] = ()) -> Any:
             raise UserError(f"cannot read {path}: {error.strerror}.") from None
         if isinstance(error, pickle.UnpicklingError) and (wanted := re.search(r"GLOBAL (\S+)", str(error))):
             raise UserError(f"{path} is refused: loading it would run code ({wanted[1]}).") from None
+        if "not in the zipfile format" in str(error) and _is_in_the_old_format(path):
+            raise UserError(
+                f"{path} is in the format of PyTorch before 1.6, which PyTorch {torch.__version__} no longer "
+                "reads safely. Use a PyTorch that does: pip install torch==2.13.0, on Python 3.14 or older."
+            ) from None
         raise UserError(f"{path} is cut off or damaged, or was not written by torch.save.") from None
+
+
+def _is_in_the_old_format(path: Path) -> bool:
+    from torch.serialization import MAGIC_NUMBER
+
+    start = pickle.dumps(MAGIC_NUMBER, protocol=2)
+    with path.open("rb") as file:
+        return file.read(len(start)) == start

@@ -120,8 +120,9 @@ def save_as_original(path, words, **content):
     )
     dictionary.bos_index, dictionary.eos_index, dictionary.pad_index, dictionary.unk_index = range(4)
     path.parent.mkdir(parents=True, exist_ok=True)
+    is_zip = torch.__version__ >= "2.14"  # later releases may refuse the old format
     with mock.patch.dict(sys.modules, modules):
-        torch.save({"dico": dictionary, **content}, path, _use_new_zipfile_serialization=False)
+        torch.save({"dico": dictionary, **content}, path, _use_new_zipfile_serialization=is_zip)
 
 
 def binarize(path, lines, tokens):
