@@ -168,7 +168,8 @@ def _check_metric(config: UMTSettings) -> None:
     if train.metric is not None and train.metric not in known:
         raise ValueError(
             f"{named('train.metric')} is {train.metric}, which the validation sets of data.valid and "
-            f"{named('data.parallel')} do not give. They give {', '.join(known)}"
+            f"{named('data.parallel')} do not give. They give {', '.join(known)}. "
+            "Add translated text as data.valid=valid.XX, or choose one of those"
         )
     if train.patience is not None and not directions.evaluation_routes(config, "valid"):
         raise ValueError("train.patience needs something to evaluate; add data.valid")
