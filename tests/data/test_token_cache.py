@@ -62,6 +62,7 @@ def test_streamed_ids_are_those_of_the_whole_text(gpt2, parts, block):
         assert np.concatenate(list(gpt2.encode_stream(blocks))).tolist() == gpt2.encode(text).tolist()
 
 
+@pytest.mark.slow
 def test_gpt2s_ids_over_more_than_one_block(corpus, gpt2, shared):
     text = (shared / "data/wikitext-2/wiki.valid.raw").read_text(encoding="utf-8")
     assert token_cache.tokenize(corpus(a=text), gpt2).tolist() == gpt2.encode(text).tolist()

@@ -10,6 +10,7 @@ from runyard.diagnose import diagnose_run
 from runyard.store.run import Run
 
 from support import wait_until
+from support.cases import mostly_slow
 
 WAIT = "import time; print('ready', flush=True); time.sleep(600)"
 
@@ -29,18 +30,30 @@ def start_waiting(runyard):
 
 @pytest.mark.parametrize(
     ("script", "cause", "evidence", "remedy"),
-    [
-        ("rates = {}\nrates['lr']", "An exception: KeyError: 'lr'", "rates['lr']", "train.py:2"),
-        ("import torhc", "ModuleNotFoundError", "import torhc", "Install what provides torhc"),
-        ("bytearray(1 << 60)", "Out of memory", "MemoryError", "more memory"),
-        ("open('/dev/full', 'wb', 0).write(b'x')", "disk is full", "No space left", "Free space"),
-        ("import os; os.kill(os.getpid(), 9)", "SIGKILL", "exit code 137", "memory"),
-        ("import os; os.kill(os.getpid(), 11)", "native code, with SIGSEGV", "exit code 139", "FAULTHANDLER"),
-        ("import os; os.kill(os.getpid(), 10)", "killed by SIG", "attempt 1", "runyard resume 1"),
-        ("print('no such split'); exit(7)", "exit code 7", "log.txt:1: no such split", "runyard logs 1"),
-        ("import os; os.write(1, bytes(range(128)) * 9); exit(3)", "exit code 3", "log.txt:", "runyard logs"),
-        ("print('step 3 loss nan'); exit(1)", "NaN", "step 3 loss nan", "learning rate"),
-    ],
+    mostly_slow(
+        [
+            ("rates = {}\nrates['lr']", "An exception: KeyError: 'lr'", "rates['lr']", "train.py:2"),
+            ("import torhc", "ModuleNotFoundError", "import torhc", "Install what provides torhc"),
+            ("bytearray(1 << 60)", "Out of memory", "MemoryError", "more memory"),
+            ("open('/dev/full', 'wb', 0).write(b'x')", "disk is full", "No space left", "Free space"),
+            ("import os; os.kill(os.getpid(), 9)", "SIGKILL", "exit code 137", "memory"),
+            (
+                "import os; os.kill(os.getpid(), 11)",
+                "native code, with SIGSEGV",
+                "exit code 139",
+                "FAULTHANDLER",
+            ),
+            ("import os; os.kill(os.getpid(), 10)", "killed by SIG", "attempt 1", "runyard resume 1"),
+            ("print('no such split'); exit(7)", "exit code 7", "log.txt:1: no such split", "runyard logs 1"),
+            (
+                "import os; os.write(1, bytes(range(128)) * 9); exit(3)",
+                "exit code 3",
+                "log.txt:",
+                "runyard logs",
+            ),
+            ("print('step 3 loss nan'); exit(1)", "NaN", "step 3 loss nan", "learning rate"),
+        ]
+    ),
 )
 def test_a_failure_has_its_cause_evidence_and_remedy(runyard, script, cause, evidence, remedy):
     if "/dev/full" in script and sys.platform != "linux":

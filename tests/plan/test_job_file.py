@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from support.cases import mostly_slow
+
 ECHO = "import json, sys; print(json.dumps(sys.argv[1:]))"
 
 
@@ -41,26 +43,35 @@ def test_an_override_arrives_unchanged_as_one_argument(runyard, value):
 
 @pytest.mark.parametrize(
     ("text", "expected"),
-    [
-        ("recipe: gpt2\nconfig:\n  optim:\n    lrr: 1\n", ["job.yaml:4", "optim.lrr", "'optim.lr'"]),
-        ("recipe: gpt2\nconfig:\n  lr: 1\n", ["job.yaml:3", "'optim.lr'"]),
-        ("recipe: gpt2\nresource: {cpus: 1}\n", ["job.yaml:2", "resources"]),
-        ("recipe: gpt2\nconfig:\n  train: {steps: many}\n", ["job.yaml:3", "train.steps", "integer", "many"]),
-        ("recipe: gpt2\nconfig:\n  train: {steps: true}\n", ["job.yaml:3", "train.steps", "true"]),
-        ("recipe: gtp2\n", ["job.yaml:1", "'gpt2'"]),
-        ("recipe: gpt2\ncommand: ls\n", ["recipe", "command", "not both"]),
-        ("command: ls\ncommand: pwd\n", ["job.yaml:2", "line 1"]),
-        ("command: ls\nresources: {time: soon}\n", ["job.yaml:2", "soon", "duration"]),
-        ("command: ls\nresources: {memory: 16}\n", ["job.yaml:2", "16G"]),
-        ("command: train --lr {lrr}\nconfig: {lr: 1}\n", ["job.yaml:1", "{lrr}", "'lr'"]),
-        ("command: ls\nname: a{seed}\n", ["job.yaml:2", "{seed}"]),
-        ("command: ls\nmetrics: ['loss (']\n", ["job.yaml:2", "regular expression"]),
-        ("command: ls\nsweep:\n  parameters:\n    a: {low: 2, high: 1}\n", ["job.yaml:4", "below"]),
-        ("command: ls\nsweep:\n  parameters:\n    a: {low: 0.1, high: 1}\n", ["continuous", "random"]),
-        ("command: ls\nsweep:\n  method: bayes\n  parameters: {a: [1]}\n", ["job.yaml:2", "sweep.metric"]),
-        ("command: [ls\n", ["job.yaml:", "YAML"]),
-        ("", ["job.yaml", "empty"]),
-    ],
+    mostly_slow(
+        [
+            ("recipe: gpt2\nconfig:\n  optim:\n    lrr: 1\n", ["job.yaml:4", "optim.lrr", "'optim.lr'"]),
+            ("recipe: gpt2\nconfig:\n  lr: 1\n", ["job.yaml:3", "'optim.lr'"]),
+            ("recipe: gpt2\nresource: {cpus: 1}\n", ["job.yaml:2", "resources"]),
+            (
+                "recipe: gpt2\nconfig:\n  train: {steps: many}\n",
+                ["job.yaml:3", "train.steps", "integer", "many"],
+            ),
+            ("recipe: gpt2\nconfig:\n  train: {steps: true}\n", ["job.yaml:3", "train.steps", "true"]),
+            ("recipe: gtp2\n", ["job.yaml:1", "'gpt2'"]),
+            ("recipe: gpt2\ncommand: ls\n", ["recipe", "command", "not both"]),
+            ("command: ls\ncommand: pwd\n", ["job.yaml:2", "line 1"]),
+            ("command: ls\nresources: {time: soon}\n", ["job.yaml:2", "soon", "duration"]),
+            ("command: ls\nresources: {memory: 16}\n", ["job.yaml:2", "16G"]),
+            ("command: train --lr {lrr}\nconfig: {lr: 1}\n", ["job.yaml:1", "{lrr}", "'lr'"]),
+            ("command: ls\nname: a{seed}\n", ["job.yaml:2", "{seed}"]),
+            ("command: ls\nmetrics: ['loss (']\n", ["job.yaml:2", "regular expression"]),
+            ("command: ls\nsweep:\n  parameters:\n    a: {low: 2, high: 1}\n", ["job.yaml:4", "below"]),
+            ("command: ls\nsweep:\n  parameters:\n    a: {low: 0.1, high: 1}\n", ["continuous", "random"]),
+            (
+                "command: ls\nsweep:\n  method: bayes\n  parameters: {a: [1]}\n",
+                ["job.yaml:2", "sweep.metric"],
+            ),
+            ("command: [ls\n", ["job.yaml:", "YAML"]),
+            ("", ["job.yaml", "empty"]),
+        ],
+        quick=3,
+    ),
 )
 def test_a_wrong_file_gets_one_message_and_makes_no_run(runyard, text, expected):
     runyard.write("job.yaml", text)

@@ -193,6 +193,7 @@ def test_bad_data_makes_neither_run(runyard):
     assert "a Bayesian sweep cannot vary" in message
 
 
+@pytest.mark.slow
 def test_plan_lists_the_tokenizers_job_once_for_the_trials_that_share_it(runyard):
     printed = runyard("plan", "dalle-tiny", "--sweep", "optim.lr=0.1,0.2").stdout
     assert printed.startswith("image-tokenizer (runs first") and printed.count("(runs first") == 1

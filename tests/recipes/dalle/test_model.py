@@ -179,6 +179,7 @@ def test_dropout_acts_in_training_only(setting):
     assert model(tokens)["image_loss"] != plain(tokens)["image_loss"] == model.eval()(tokens)["image_loss"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("primed", [0, 7])
 def test_the_cache_gives_the_tokens_of_full_passes(primed):
     model, tokens = small(sandwich_norm=True)

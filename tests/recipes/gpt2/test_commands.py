@@ -10,6 +10,8 @@ from train.training import prose, steps_saved, stored, tiny_job, untimed
 
 from runyard.recipes import config_class, examples
 
+from support.cases import mostly_slow
+
 
 @pytest.mark.slow
 def test_gpt2_tiny_passes_1_88_on_tinyshakespeare(runyard, shared):
@@ -90,7 +92,7 @@ def test_configs_and_preparing_text_need_no_torch(runyard):
     assert printed.count("'data.train': 'sha256:") == 2
 
 
-@pytest.mark.parametrize("name", [name for name in examples() if name.startswith("gpt2")])
+@pytest.mark.parametrize("name", mostly_slow([name for name in examples() if name.startswith("gpt2")]))
 def test_each_examples_complete_config_validates_back_to_itself(runyard, name):
     config = runyard.json("plan", name)[0]["config"]
     assert config_class("gpt2").model_validate(config).model_dump(mode="json") == config

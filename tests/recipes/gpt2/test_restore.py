@@ -33,6 +33,8 @@ from runyard.store import checkpoints
 from runyard.train.engine.trainer import initial_model
 from runyard.worker import export
 
+from support.cases import mostly_slow
+
 EXPECTED = json.loads((FILES / "expected.json").read_text())
 
 
@@ -65,7 +67,7 @@ def assert_same_weights(one, other):
     torch.testing.assert_close(weights_of(one), weights_of(other), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("source", ["run", "checkpoint", "model_dir", "own model_dir"])
+@pytest.mark.parametrize("source", mostly_slow(["run", "checkpoint", "model_dir", "own model_dir"]))
 def test_restoring_everything_continues_bit_for_bit(tmp_path, new_run, source):
     model_dir = str(tmp_path / "copy")
     unbroken, first = new_run({}).train().run, new_run({"train.model_dir": model_dir}).train(stop_at=10).run

@@ -16,6 +16,8 @@ from runyard.train.setup import open_recipe
 
 from support import Runyard
 
+pytestmark = pytest.mark.slow  # they share a trained model
+
 KNOWN = [
     "a dog runs .",
     "one old man sings loudly",
@@ -59,7 +61,6 @@ def sample(trained):
     return lambda *words: recipe.sample(model, LatentOptions.parse([*map(str, words)], trained.project))
 
 
-@pytest.mark.slow
 def test_the_command_reconstructs_a_pipe_and_encodes_a_file_without_the_data(trained, sample):
     assert trained("sample", 1, "--input", "-", input="\n".join(KNOWN)).stdout.splitlines() == KNOWN
     trained("sample", 1, "--input", "known.txt", "--encode", "--out", "codes.npy")
@@ -71,7 +72,6 @@ def test_the_command_reconstructs_a_pipe_and_encodes_a_file_without_the_data(tra
     )
 
 
-@pytest.mark.slow
 def test_the_model_is_evaluated_and_built_on(trained):
     found = trained.json("eval", 1, "data.valid=known.txt", "eval.draws=20")
     assert found["valid/elbo"] == pytest.approx(found["valid/nll"] + found["valid/kl"])
@@ -90,7 +90,6 @@ def test_the_model_is_evaluated_and_built_on(trained):
     assert trained.json("show", 2)["metrics"]["valid/elbo"] == pytest.approx(found["valid/elbo"], rel=1e-5)
 
 
-@pytest.mark.slow
 def test_interpolation_runs_from_one_sentence_to_the_other(sample):
     path = sample("--prompt", FIRST, "--to", LAST)
     assert (len(path), path[:2], path[-2:]) == (11, [FIRST] * 2, [LAST] * 2)

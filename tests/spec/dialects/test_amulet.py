@@ -172,7 +172,9 @@ def test_expressions_give_what_python_and_numpy_give(expression, expected):
         ("np.arange(0, 1, 1e-12)", "more than 100,000 values"),
         ("'a' * 10**10", "more than 100,000 values"),
         ("[[0] * 99999] * 99999", "too many steps"),
-        ("[0 for a in range(9999) for b in range(9999)]", "too many steps"),
+        pytest.param(
+            "[0 for a in range(9999) for b in range(9999)]", "too many steps", marks=pytest.mark.slow
+        ),
         ("[f'{1:999999999}']", "width is too large"),
         ("[1 / 0]", "division by zero"),
         ("adam", "put text in quotes"),

@@ -15,6 +15,8 @@ from runyard.train.engine import optimizer_step
 from runyard.train.weights.masters import round_stochastically
 from runyard.train.weights.source import OPTIMIZER
 
+from support.cases import mostly_slow
+
 FP16 = {"train.precision": "fp16", "train.log_every": 1}
 
 
@@ -100,17 +102,19 @@ def test_16_bit_weights_are_refused_for_a_model_that_needs_autocast(new_run):
 
 @pytest.mark.parametrize(
     "changes",
-    [
-        {**FP16, "train.activation_checkpointing": True},
-        {
-            **FP16,
-            "train.loss_scale": 1024,
-            "train.weight_rounding": "stochastic",
-            "optim.first_moment": "fp16",
-        },
-        {"train.precision": "bf16", "train.weight_rounding": "stochastic", "optim.name": "muon"},
-        {"train.precision": "fp32", "optim.first_moment": "bf16"},
-    ],
+    mostly_slow(
+        [
+            {**FP16, "train.activation_checkpointing": True},
+            {
+                **FP16,
+                "train.loss_scale": 1024,
+                "train.weight_rounding": "stochastic",
+                "optim.first_moment": "fp16",
+            },
+            {"train.precision": "bf16", "train.weight_rounding": "stochastic", "optim.name": "muon"},
+            {"train.precision": "fp32", "optim.first_moment": "bf16"},
+        ]
+    ),
     ids=str,
 )
 def test_half_precision_follows_float32_and_resumes_exactly(new_run, changes, monkeypatch):

@@ -13,6 +13,8 @@ from runyard.base.errors import UserError
 from runyard.store import checkpoints
 from runyard.train.recipe import Recipe
 
+from support.cases import mostly_slow
+
 MODERN = {
     "model.positions": "rotary",
     "model.norm": "rms",
@@ -24,13 +26,15 @@ MODERN = {
 
 @pytest.mark.parametrize(
     "changes",
-    [
-        {"optim.name": "adamw", "train.precision": "fp32"},
-        {"optim.name": "adamw", "train.precision": "bf16"},
-        {"optim.name": "muon", "train.precision": "bf16", "model.dropout": 0.0, **MODERN},
-        {"optim.name": "sgd", "optim.momentum": 0.9},
-        {"optim.name": "adafactor", "optim.beta1": 0.5},
-    ],
+    mostly_slow(
+        [
+            {"optim.name": "adamw", "train.precision": "fp32"},
+            {"optim.name": "adamw", "train.precision": "bf16"},
+            {"optim.name": "muon", "train.precision": "bf16", "model.dropout": 0.0, **MODERN},
+            {"optim.name": "sgd", "optim.momentum": 0.9},
+            {"optim.name": "adafactor", "optim.beta1": 0.5},
+        ]
+    ),
 )
 def test_stops_between_log_steps_and_in_evaluations_leave_no_trace(new_run, changes):
     changes = {"train.eval_every": 7, **changes}
