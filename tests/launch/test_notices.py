@@ -1,12 +1,15 @@
 """`notify:`, with a webhook on this host."""
 
 import json
+import os
+import signal
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from support import wait_until
+from support import is_alive, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -76,6 +79,32 @@ def test_a_silent_job_that_goes_on_is_announced_and_so_is_its_cancel(runyard, ho
     runyard("cancel", 1, env=env)
     wait_until(lambda: len(posts) == 2)
     assert [post["status"] for post in posts] == ["hanging", "cancelled"]
+
+
+def test_a_run_whose_supervisor_is_killed_is_announced_as_lost(runyard, hook):
+    address, posts = hook
+    following = runyard.start("run", f"notify={address}", "--", "sleep", "1000")
+    wait_until((start := runyard.home / "1/attempt-1/start.json").exists)
+    os.kill(json.loads(start.read_text())["supervisor"]["pid"], signal.SIGKILL)
+    following.wait()
+    assert [post["status"] for post in posts] == ["lost"]
+
+
+def test_a_sweep_that_was_lost_with_its_queue_is_announced_by_the_next_look_and_not_from_a_copy(runyard):
+    told, copy = runyard.home.parent / "told", runyard.home.parent / "copy"
+    sweep = ["--sweep", "x=1000,1001", "sweep.parallel=1", "--", "sleep", "{x}"]
+    queue = runyard.start("run", f"notify=head -1 >> {told}", *sweep)
+    wait_until((start := runyard.home / "1/attempt-1/start.json").exists)
+    queue.kill()
+    queue.wait()
+    assert runyard.statuses() == ["running", "lost"] and not told.exists()
+    os.kill(supervisor := json.loads(start.read_text())["supervisor"]["pid"], signal.SIGKILL)
+    wait_until(lambda: not is_alive(supervisor))
+    subprocess.run(["cp", "-a", runyard.home, copy], check=True)
+    assert "lost" in runyard("ls", env={"RUNYARD_HOME": str(copy)}).stdout and not told.exists()
+    for _ in range(2):
+        runyard("ls")
+        assert told.read_text() == "Sweep s1 (sleep): 2 lost\n"
 
 
 def test_on_slurm_a_sweep_is_announced_once_with_nobody_watching(on_slurm):

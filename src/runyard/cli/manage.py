@@ -33,6 +33,7 @@ _TIMED_OUT = 124  # as timeout(1) exits
 def wait(references: tuple[str, ...], timeout: float | None, as_json: bool) -> int:
     """Wait until runs have ended; with none named, all that are live. Exits 0 only if all succeeded."""
     from runyard.cli.foreground import conclude, ending
+    from runyard.launch.backend.wait import await_notices
 
     refresh(home := Home.find())
     runs = (
@@ -49,6 +50,7 @@ def wait(references: tuple[str, ...], timeout: float | None, as_json: bool) -> i
             time.sleep(_POLL_SECONDS)
             refresh(home)
         notice(ending(summarize(run)))
+    await_notices(home, runs)
     sweeps = [sweep for reference in references if (sweep := home.sweep(reference))]
     return int(not conclude(runs, sweeps, as_json=as_json))
 

@@ -47,6 +47,11 @@ class Launcher:
         self.path.unlink(missing_ok=True)
 
 
+def unannounced_folder(home: Path) -> Path:
+    """It names the runs whose notices may fall to a later command, should their launcher be gone."""
+    return home / "launchers" / "unannounced"
+
+
 def say_waiting(attempt: Attempt, reason: str) -> None:
     """Tell those who look at a queued run what it is waiting for."""
     with contextlib.suppress(OSError):

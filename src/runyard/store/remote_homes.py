@@ -120,6 +120,12 @@ class RemoteHome:
     def has_copy(self, run: Run) -> bool:
         return (self.path / "copies" / str(run.id)).exists()
 
+    def claim_notice(self, name: str) -> bool:
+        """True for the first to ask, of a notice that the other machine has left to this one."""
+        (self.path / "notices").mkdir(exist_ok=True)
+        claim = self.path / "notices" / hashlib.sha256(name.encode()).hexdigest()[:20]
+        return not claim.exists() and claim_file(claim, b"")
+
     def is_open(self, run: Run) -> bool:
         return (self.path / "open" / str(run.id)).exists()
 

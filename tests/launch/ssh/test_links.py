@@ -1,6 +1,7 @@
-"""Links that are cut, and a sign-in that asks for something."""
+"""Links that are cut or lacking, and a sign-in that asks for something."""
 
 import itertools
+import json
 import os
 import pty
 import signal
@@ -33,6 +34,20 @@ while True:
         sys.exit(255)
     os.write(ends[source], content)
 """
+# Writes its port to a file, and then the first line of each notice.
+HOOK = """
+    import http.server, json, sys
+    file = open(sys.argv[1], "w", buffering=1)
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            print(body["text"].splitlines()[0], file=file)
+            self.send_response(204)
+            self.end_headers()
+    server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
+    print(server.server_port, file=file)
+    server.serve_forever()
+"""
 
 
 @pytest.fixture
@@ -43,21 +58,23 @@ def cuttable(laptop):
     return laptop
 
 
-def test_a_submission_that_is_cut_at_any_turn_and_typed_again_runs_once(cuttable):
+# The turns before the submission itself are the same for every backend.
+@pytest.mark.parametrize(("target", "first"), [("box", 1), ("big", 9)])
+def test_a_submission_that_is_cut_at_any_turn_and_typed_again_runs_once(cuttable, target, first):
     laptop, started = cuttable, cuttable.there("started", "")
     laptop("run", "--on", "box", "--", "true")
     repeats = 0
-    for turn in itertools.count(1):
+    for turn in itertools.count(first):
         laptop.write("mark.sh", f"echo {turn} >> {started}")
-        words = ["run", "--on", "box", "--detach", "--", "sh", "mark.sh"]
+        words = ["run", "--on", target, "--detach", "--", "sh", "mark.sh"]
         if (cut := laptop(*words, env={"TURNS": str(turn)}, code=None)).returncode == 0:
             break
-        assert "cannot reach box" in cut.stderr
+        assert f"cannot reach {target}" in cut.stderr
         repeats += "is not repeated" in laptop(*words).stderr
     laptop("wait")
     assert turn > 10 and repeats >= 2
-    assert sorted(map(int, started.read_text().split())) == list(range(1, turn + 1))
-    assert laptop.statuses() == ["done"] * (turn + 1)
+    assert sorted(map(int, started.read_text().split())) == list(range(first, turn + 1))
+    assert laptop.statuses() == ["done"] * (turn - first + 2)
 
 
 def test_runs_that_were_queued_as_the_link_was_cut_are_found_and_never_resumed_beside_themselves(cuttable):
@@ -90,6 +107,49 @@ def test_a_pull_that_is_cut_leaves_no_half_file_and_goes_on(cuttable):
     assert {
         Path(one["location"]).name: Path(one["location"]).read_bytes() for one in laptop.json("files", 1)
     } == far
+
+
+def test_a_run_that_is_all_pulled_is_packed_read_and_resumed_without_the_link(cuttable):
+    laptop, offline = cuttable, {"TURNS": "0"}
+    laptop(
+        "run", "--on", "box", "resume=true", "--", "sh", "-c", "hostname >> hosts; cat hosts; false", code=1
+    )
+    laptop("pull", 1)
+    next(laptop.home.glob("1/tree/**/hosts")).unlink()
+    assert "cannot reach box" in laptop("pack", 1, env=offline, code=1).stderr
+    laptop("pull", 1)
+    laptop("pack", 1, env=offline)
+    assert laptop("run", "--", "cat", "run:1/hosts", env=offline).stdout == "login\n"
+    assert laptop("resume", 1, "--on", "local", env=offline, code=1).stdout.endswith("login\nlaptop\n")
+
+
+def test_after_an_upgrade_a_look_in_passing_sends_runyard_but_builds_nothing(laptop):
+    laptop.target(sync_interval=0.01, folder=str(laptop.there("own/x", "").parent))
+    laptop("run", "--on", "box", "--", "true")
+    (record,) = laptop.home.glob("remotes/*/remote.json")
+    folder = laptop.far_home().parents[1]
+    record.write_text(record.read_text().replace(json.dumps(sys.executable), "null"))  # as if it built them
+    for link in filter(Path.is_symlink, folder.glob("versions/*")):
+        link.unlink()
+    (record.parent / "open/1").touch()
+    assert "To install them: runyard pull" in laptop("ls").stderr
+    assert any(map(Path.is_symlink, folder.glob("versions/*"))) and not (folder / "envs").exists()
+
+
+def test_a_webhook_that_only_the_laptop_reaches_is_posted_to_from_there_once(laptop):
+    posts = laptop.folder / "posts"
+    laptop.write("hook.py", HOOK)
+    server = laptop.cluster.spawn("laptop", [sys.executable, laptop.project / "hook.py", posts])
+    address = f"http://127.0.0.1:{wait_until(lambda: posts.exists() and posts.read_text().strip())}/k3y"
+    laptop("run", "--on", "big", f"notify=[sleep 1, {address}]", "--sweep", "x=1,2", "--", "echo", "{x}")
+    assert posts.read_text().splitlines()[1:] == ["Sweep s1 (echo): 2 done"]
+    laptop.write("job.yaml", json.dumps({"command": "false", "notify": address}))
+    laptop("run", "job.yaml", "--on", "box", "--detach")
+    laptop("wait", 3, code=1)
+    laptop("pull", "1-3")
+    server.kill()
+    server.wait()
+    assert posts.read_text().splitlines()[2:] == ["Run 3 (job): failed"]
 
 
 def test_a_passphrase_is_asked_for_once_at_a_terminal_and_never_in_passing(laptop):

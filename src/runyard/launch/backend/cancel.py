@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from runyard.base.processes import ProcessId
 from runyard.launch.host.process_tree import end_leftovers
-from runyard.launch.notices import announce_end
+from runyard.launch.notices.announce import announce_end
 from runyard.spec.file_references import PREFIX
 from runyard.store.home import Home
 from runyard.store.records import Cause, DamagedRecord, Ending, Failure, Outcome, RunRecord, Start

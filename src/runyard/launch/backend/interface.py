@@ -4,6 +4,7 @@ import abc
 import contextlib
 import functools
 import importlib
+import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ from runyard.spec.job import Job
 from runyard.spec.secrets import Secrets
 from runyard.spec.target import Target
 from runyard.store.home import Home
-from runyard.store.launchers import Launcher
+from runyard.store.launchers import Launcher, unannounced_folder
 from runyard.store.records import DamagedRecord
 from runyard.store.remote_homes import remote_homes
 from runyard.store.run import Attempt, Run
@@ -120,6 +121,10 @@ def refresh(home: Home) -> None:
             targets[target.backend] = target
     for target in targets.values():
         backend_of(target).poll(home)
+    if os.path.isdir(unannounced_folder(home.path)):
+        from runyard.launch.notices.lost import announce_lost
+
+        announce_lost(home.path)
     with contextlib.suppress(OSError, DamagedRecord):
         if due := next((remote for remote in remote_homes(home.path) if remote.is_due()), None):
             backend_of(due.record().target).poll(home)

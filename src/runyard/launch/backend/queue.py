@@ -16,6 +16,8 @@ from runyard.launch.backend.cancel import (
 )
 from runyard.launch.backend.interface import Listener
 from runyard.launch.host.signals import KILL_NOW, Signals
+from runyard.launch.notices.announce import announce_end
+from runyard.launch.notices.lost import expect_end
 from runyard.store.launchers import HEARTBEAT_SECONDS, Launcher, beat
 from runyard.store.records import Ending, RunRecord
 from runyard.store.run import Attempt, Run
@@ -51,6 +53,9 @@ class Queue(abc.ABC):
             self._subqueue_of(record).queued.append((attempt, record))
         for run in watched:
             self._subqueue_of(run.record()).active.add(run.id)
+        for attempt, record in (one.queued[-1] for one in self._subqueues.values() if one.queued):
+            if record.job.notify:
+                expect_end(attempt.run)
 
     @abc.abstractmethod
     def _start(self, attempt: Attempt, record: RunRecord, subqueue: Subqueue) -> bool:
@@ -113,6 +118,9 @@ class Queue(abc.ABC):
     def _collect(self) -> bool:
         ended = self._finished()
         self._started -= {run.id for run in ended}
+        for run in ended:
+            if self._status_of(run.id) == "lost":  # its supervisor was killed
+                announce_end(run)
         others = [run for run in self._watched if self._status_of(run.id) not in LIVE]
         self._watched = [run for run in self._watched if run not in others]
         for run in ended + others:

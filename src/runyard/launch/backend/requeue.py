@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from runyard.base.files import file_stamp
 from runyard.launch.backend.cancel import withdraw
-from runyard.launch.notices import announce_end
+from runyard.launch.notices.announce import announce_end
 from runyard.store import checkpoints
 from runyard.store.metrics import attempt_rows, last_values
 from runyard.store.records import Ending, Failure, Outcome

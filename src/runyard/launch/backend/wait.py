@@ -7,16 +7,18 @@ from runyard.launch.backend.interface import Listener, backend_of, refresh
 from runyard.launch.host.signals import Signals
 from runyard.store.home import Home
 from runyard.store.records import DamagedRecord
+from runyard.store.remote_homes import remote_homes
 from runyard.store.run import Run
 from runyard.store.status import LIVE, State, state_of
 
 _POLL_SECONDS = 0.2
+_NOTICE_SECONDS = 20.0
 _REST = 10  # times as long as a round took, since a large sweep's folders may be on a shared server
 
 
 def follow(home: Home, runs: list[Run], listener: Listener) -> int | None:
     """Until every run has ended. Returns the signal that cut it short, if one did."""
-    signals, started = Signals(), set()
+    signals, started, followed = Signals(), set(), runs
     speakers: dict[str, Run] = {}  # one run for each reason to wait, not every trial of a sweep
     try:
         while runs and signals.received is None:
@@ -38,7 +40,25 @@ def follow(home: Home, runs: list[Run], listener: Listener) -> int | None:
                 signals.sleep(max(_POLL_SECONDS, min(_REST * (time.monotonic() - began), 10.0)))
     finally:
         signals.restore()
+    if signals.received is None:
+        await_notices(home, followed)
     return signals.received
+
+
+def await_notices(home: Home, runs: list[Run]) -> None:
+    """A node behind ssh may yet find that it cannot reach a webhook, and leave that to this machine."""
+    remotes, deadline = remote_homes(home.path), time.monotonic() + _NOTICE_SECONDS
+    while time.monotonic() < deadline and any(
+        remote.is_open(run) and _has_ended_with_notices(run) and not remote.contact().silence
+        for remote in remotes
+        for run in runs
+    ):
+        time.sleep(_POLL_SECONDS)
+        refresh(home)
+
+
+def _has_ended_with_notices(run: Run) -> bool:
+    return _state_of(run).outcome is not None and bool(run.latest().request().job.notify)
 
 
 def cancel_and_wait(home: Home, runs: list[Run]) -> None:

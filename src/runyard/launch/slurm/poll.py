@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from runyard.base.files import revalidate
 from runyard.launch.backend.cancel import unmet_need, withdraw, withdraw_for_need, withdraw_unsubmitted
 from runyard.launch.nodes.shared_folder import last_beat
-from runyard.launch.notices import announce_end
+from runyard.launch.notices.announce import announce_end
 from runyard.launch.slurm import commands
 from runyard.launch.slurm.commands import Listed, SlurmError
 from runyard.spec.secrets import Secrets

@@ -56,7 +56,7 @@ if [ ! -e "$folder/envs/$tools" ]; then
 fi
 """
 _CHOOSE_BUILT = """
-[ -e "$folder/envs/$tools" ] || { say I; exit; }
+[ -e "$folder/envs/$tools" ] || { say E; exit; }
 python=$folder/envs/$tools/bin/python
 [ -z "$wanted" ] || [ ! -e "$folder/envs/$wanted" ] || python=$folder/envs/$wanted/bin/python
 """
@@ -99,7 +99,7 @@ def name_for(*facts: object) -> str:
 
 
 def agent_script(target: Target, home_id: str, environment: str) -> bytes:
-    """It greets with A for the agent, or with I if `install_script` has to come first."""
+    """It greets with A for the agent. Else `install_script` must bring runyard (I) or its packages (E)."""
     lines = [_START, '[ -d "$source" ] || { say I; exit; }']
     if builds_environments(target):
         lines += [f"wanted={shlex.quote(environment)}", _CHOOSE_BUILT]
@@ -127,10 +127,10 @@ def agent_script(target: Target, home_id: str, environment: str) -> bytes:
     return _script(target, home_id, lines)
 
 
-def install_script(target: Target, home_id: str) -> bytes:
+def install_script(target: Target, home_id: str, *, may_build: bool) -> bytes:
     """It greets with R, reads `archive`, and greets with D when it is done."""
     lines = [_START, _UNPACK]
-    if builds_environments(target):
+    if may_build and builds_environments(target):
         lines += [f"packages=({shlex.join(requirements())})", _FIND_UV, _BUILD]
     return _script(target, home_id, [*lines, "say D"])
 

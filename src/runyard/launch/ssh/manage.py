@@ -92,8 +92,9 @@ def pull(remote: RemoteHome, runs: list[Run], wanted: Sequence[str] = ()) -> lis
 
 def bring_home(runs: list[Run], unless_on: RemoteHome | None = None) -> None:
     """All of each, as it ended, so that it can go on or be read elsewhere."""
-    for remote, held in by_remote(runs).items():
-        if remote == unless_on:
+    for remote, found in by_remote(runs).items():
+        held = [run for run in found if not transfer.is_home(remote, run)]
+        if remote == unless_on or not held:
             continue
         with session(remote) as link:
             mirror.update(link, [run.id for run in held])

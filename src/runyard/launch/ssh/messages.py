@@ -166,7 +166,7 @@ class Known(msgspec.Struct, array_like=True):
 
 
 class Look(Message):
-    """Answered with `RunNews` and `SweepNews`, and then `Looked`."""
+    """Answered with `SweepNews`, `RunNews` and `Owed`, and then `Looked`."""
 
     runs: dict[int, tuple[int, dict[str, Known]]]  # the first attempt that is wanted, and what is here
     sweeps: dict[int, list[str]]
@@ -194,6 +194,15 @@ class RunNews(Message):
 class SweepNews(Message):
     sweep: int
     files: dict[str, bytes]
+
+
+class Owed(Message):
+    """A notice for a webhook, which the other machine has not sent."""
+
+    run: int
+    entry: int  # of its `notify`
+    name: str  # of no other notice
+    facts: bytes | None  # None while a node is still trying
 
 
 class Looked(Message):
@@ -225,7 +234,7 @@ class Listing(Message):
 _DECODER = msgspec.msgpack.Decoder(
     Hello | Notice | Refusal | Done | Survey | Lacking | Blobs | Prepare | Receive | Adopt | Submit | Reserve
     | Numbers | Receipt | Look | RunNews | SweepNews | Looked | Cancel | Remove | ListFiles | Listing
-    | Room
+    | Room | Owed
 )  # fmt: skip
 _LENGTH = struct.Struct("!I")
 

@@ -15,7 +15,7 @@ from runyard.base.console import notice
 from runyard.base.errors import RunyardError
 from runyard.base.files import claim_folder, temporary_name, walk_files
 from runyard.base.readers import restrict
-from runyard.launch.ssh.messages import Known, Look, Looked, Piece, RunNews, SweepNews
+from runyard.launch.ssh.messages import Known, Look, Looked, Owed, Piece, RunNews, SweepNews
 from runyard.launch.ssh.paths import Paths, record_kind
 from runyard.launch.ssh.session import Session, session
 from runyard.store import records
@@ -122,7 +122,7 @@ def _look(link: Session, names: list[str]) -> list[str]:
         if name.startswith("s")
     }
     link.channel.send(Look(runs, sweeps))
-    live, unfinished = set(), []
+    live, unfinished, debts = set(), [], []
     while not isinstance(news := link.receive(), Looked):
         if isinstance(news, SweepNews) and news.sweep in sweeps:
             _store_sweep(Sweep(remote.home, news.sweep), news, paths)
@@ -130,6 +130,12 @@ def _look(link: Session, names: list[str]) -> list[str]:
             _store_run(link, news, paths, f"{home_id}/{news.run}")
             live |= {str(news.run)} if news.status in LIVE else set()
             unfinished += [] if news.is_whole else [str(news.run)]
+        elif isinstance(news, Owed) and news.run in runs:
+            debts.append(news)
+    if debts:
+        from runyard.launch.ssh.owed_notices import send
+
+        live |= set(map(str, send(remote, debts)))
     if not news.is_busy:
         for name in set(names) - live:
             if name.isdecimal():

@@ -10,6 +10,7 @@ from runyard.base.errors import UserError, did_you_mean
 from runyard.launch.backend.interface import refresh
 from runyard.launch.ssh.messages import Known, Listing, Look, Message, Piece, RunNews, SweepNews
 from runyard.launch.ssh.mirror import grows, is_mirrored, mirrored_files, sweep_files, tail_of
+from runyard.launch.ssh.owed_notices import owed
 from runyard.store.home import Home
 from runyard.store.launchers import Launcher
 from runyard.store.query.describe import remark
@@ -34,10 +35,15 @@ def news(home: Home, look: Look) -> Iterator[Message]:
     for number, known in look.sweeps.items():
         paths = sweep_files(Sweep(home.path, number))
         yield SweepNews(number, {name: paths[name].read_bytes() for name in paths.keys() - set(known)})
+    ended, running = list[Run](), list[Run]()
     for number, (first, files) in sorted(look.runs.items()):
         with contextlib.suppress(DamagedRecord, FileNotFoundError):
             if (run := home.numbered(number)) and run.latest().number >= first:
-                yield _news_of(run, first, files)
+                yield (told := _news_of(run, first, files))
+                if told.status != "queued":
+                    (running if told.status in LIVE else ended).append(run)
+    yield from owed(running, have_ended=False)
+    yield from owed(ended, have_ended=True)
 
 
 def _news_of(run: Run, first: int, known: dict[str, Known]) -> RunNews:

@@ -49,7 +49,7 @@ class Session:
 def session(
     remote: RemoteHome, target: Target | None = None, *, environment: str = "", patience: float | None = None
 ) -> Iterator[Session]:
-    """With `patience`, in seconds, it is a look in passing, which asks the user nothing."""
+    """With `patience`, in seconds, it is a look in passing, which asks nothing and builds nothing."""
     record = remote.record()
     target = target or record.target
     connection = Connection(target)
@@ -59,11 +59,14 @@ def session(
     for _ in range(2):
         began = time.monotonic()
         with _shell(connection, script, patience) as channel:
-            if _greeting(channel) == b"A":
+            if (greeting := _greeting(channel)) == b"A":
                 yield Session(remote, target, connection, channel, began)
                 return
+        if greeting == b"E" and patience is not None:
+            raise LinkError(f"runyard needs new packages on {target.name}. To install them: runyard pull")
         notice(f"Installing runyard on {target.name}.")
-        with _shell(connection, installation.install_script(target, record.id), None, installation.archive()):
+        installing = installation.install_script(target, record.id, may_build=patience is None)
+        with _shell(connection, installing, patience, installation.archive()):
             pass
     raise RunyardError(
         f"runyard is gone from {target.ssh.folder} on {target.name} as soon as it is installed."

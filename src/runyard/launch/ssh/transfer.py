@@ -14,6 +14,7 @@ from runyard.launch.ssh.paths import Paths, record_kind
 from runyard.launch.ssh.session import Session
 from runyard.store import records
 from runyard.store.records import Record
+from runyard.store.remote_homes import RemoteHome
 from runyard.store.run import Attempt, Run
 from runyard.store.status import LIVE, state_of
 from runyard.store.sweeps import Sweep
@@ -35,7 +36,7 @@ def pull(link: Session, run: Run, wanted: Sequence[str] = ()) -> tuple[list[Path
     """
     with link.remote.turn(f"pull-{run.id}"):
         has_ended = state_of(run).status not in LIVE
-        final_path = link.remote.path / f"pulled-{run.id}-{run.latest().number}.json"
+        final_path = _final_path(link.remote, run)
         final = records.read_if_whole(final_path, _Final) or _Final()
         found = link.ask(ListFiles(run.id, list(wanted)), Listing)
         _drop_unknown_attempts(run, found)
@@ -61,11 +62,19 @@ def pull(link: Session, run: Run, wanted: Sequence[str] = ()) -> tuple[list[Path
         for name, target in found.links.items():
             (path := _make_room(run, name)).unlink(missing_ok=True)
             path.symlink_to(target)
-        if has_ended and not final.is_whole:
-            kept = sorted({*final.files, *found.files}) if wanted else []
+        if has_ended and not (wanted and final.is_whole):
+            kept = sorted(name for name in {*final.files, *found.files} if (run.path / name).exists())
             records.write(final_path, _Final(files=kept, is_whole=not wanted))
         remove_tree(incoming)
     return [run.path / name for name in found.named], sum(found.files[name][0] for name in due)
+
+
+def is_home(remote: RemoteHome, run: Run) -> bool:
+    """Whether it has ended there, and all its files have been pulled and are still here."""
+    if remote.is_open(run):
+        return False
+    final = records.read_if_whole(_final_path(remote, run), _Final) or _Final()
+    return final.is_whole and all((run.path / name).exists() for name in final.files)
 
 
 def push(link: Session, run: Run, moved: list[str]) -> None:
@@ -89,6 +98,10 @@ def push_sweep(link: Session, sweep: Sweep, paths: Paths) -> None:
             records.encode(paths.outward(records.require(path, kind))) if kind else path.read_bytes()
         )
     link.ask(SweepNews(sweep.number, files), Done)
+
+
+def _final_path(remote: RemoteHome, run: Run) -> Path:
+    return remote.path / f"pulled-{run.id}-{run.latest().number}.json"
 
 
 def _is_same(path: Path, stamp: tuple[int, int]) -> bool:

@@ -18,6 +18,7 @@ from runyard.base.readers import restrict
 from runyard.launch.backend.interface import Backend, Handover, backend_of
 from runyard.launch.host.python_env import describe_environment
 from runyard.launch.job.prepare import Reads, check_runnable, recipe_data
+from runyard.launch.notices import delivery
 from runyard.launch.project.fingerprints import Fingerprints, named_paths, secret_fingerprint
 from runyard.spec.job import Job
 from runyard.spec.secrets import MARKER, Secrets
@@ -160,6 +161,7 @@ class Submission:
         return self.backend.threads_for(job, trials, parallel)
 
     def handover(self) -> Handover:
+        delivery.remember(self.secrets)
         return Handover(
             self.home, self.launcher(), [*self._attempts], [*self._watched], self.secrets, self._cluster_env()
         )

@@ -23,7 +23,7 @@ from runyard.launch.nodes.network import CheckFailed
 from runyard.launch.nodes.peers import Peers
 from runyard.launch.nodes.rendezvous import Node
 from runyard.launch.nodes.shared_folder import heartbeat, last_beat, read_fresh, wait_for
-from runyard.launch.notices import announce_end
+from runyard.launch.notices.announce import announce_end
 from runyard.launch.supervisor.execution import CannotStart, Execution, requested_stop
 from runyard.launch.supervisor.provenance import moved_inputs, record_changed_data, record_code_in_place
 from runyard.spec.secrets import Secrets

@@ -27,7 +27,7 @@ from runyard.launch.nodes.messages import Exit, Go, Stop
 from runyard.launch.nodes.peers import Peers
 from runyard.launch.nodes.rendezvous import Rendezvous, reserve_port
 from runyard.launch.nodes.shared_folder import last_beat, wait_for
-from runyard.launch.notices import announce_hang
+from runyard.launch.notices.announce import announce_hang
 from runyard.launch.supervisor.early_stop import EarlyStopper
 from runyard.launch.supervisor.inbox import Inbox
 from runyard.launch.supervisor.leftovers import Leftovers

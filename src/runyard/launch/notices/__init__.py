@@ -1,0 +1,1 @@
+"""`notify:` tells the user that a run or a sweep has ended, or hangs."""
