@@ -1,5 +1,6 @@
 """python -m bench.ssh: submitting and watching from the test laptop, over a slow link. Needs root."""
 
+import compileall
 import importlib
 import json
 import os
@@ -103,6 +104,7 @@ def main(pairs: int, files: int, watched: int, trials: int, delay: float) -> Non
     engines = [importlib.import_module(f"support.cluster_{name}") for name in ("ssh", "slurm")]
     if reason := script.obstacle(*(program for engine in engines for program in engine.PROGRAMS)):
         sys.exit(reason)
+    compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=1)  # as an installed package is
     with tempfile.TemporaryDirectory(prefix="cluster") as folder:
         cluster = script.Cluster(folder)
         try:

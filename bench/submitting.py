@@ -66,7 +66,8 @@ def _submit(cluster: Any, arguments: list[str], trials: int) -> tuple[float, int
                 f'#!/bin/sh\necho >> {calls}\nexec {shutil.which(program)} "$@"\n'
             )
             (counters / program).chmod(0o755)
-        env = {"PATH": f"{counters}:{os.environ['PATH']}", "RUNYARD_HOME": f"{project}/runs"}
+        activated = f"{counters}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+        env = {"PATH": activated, "RUNYARD_HOME": f"{project}/runs"}
         os.sync()  # so that neither side flushes what the other left
         started = time.perf_counter()
         cluster.run("login", sys.executable, *arguments, env={**env, "XDG_CONFIG_HOME": scratch}, cwd=project)

@@ -49,6 +49,7 @@ def test_a_sweep_posts_once_and_again_when_resumed_and_the_address_is_in_no_reco
     assert [run["metrics"]["loss"] for run in post["runs"]] == [1, 2, 3]
     runyard("resume", "s1", code=1)
     assert len(posts) == 2
+    runyard("pack", "s1", "-o", runyard.home / "s1.tar")
     assert not is_stored(runyard, KEY)
     assert KEY not in said.stderr + said.stdout + runyard("plan", "job.yaml").stdout
 

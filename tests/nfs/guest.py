@@ -227,6 +227,42 @@ def a_working_folder_keeps_originals_whole_and_goes_on_elsewhere():
     assert on("b", lambda: json.loads((first_run().path / "work.json").read_text())["isolation"]) == "links"
 
 
+def queue_for_nodes(job):
+    """With an sbatch that takes the job and never starts it."""
+    Path("job.yaml").write_text(json.dumps(job))
+    (programs := Path("../bin").resolve()).mkdir()
+    for name in ("sbatch", "scontrol"):
+        (programs / name).write_text("#!/bin/sh\necho 1\n")
+        (programs / name).chmod(0o755)
+    os.environ["PATH"] = f"{programs}:{os.environ['PATH']}"
+    runyard("run", "job.yaml", "resources.nodes=2", "--on", "slurm", "--detach")
+
+
+def supervise_on_both(run=1):
+    def supervise(node):
+        words = [
+            sys.executable,
+            "-P",
+            "-m",
+            "runyard.launch.supervisor",
+            f"{Home.find().path}/{run}/attempt-1",
+        ]
+        words += ["--node", str(node), "--hosts", "a,b", "--allocation", "first"]
+        return subprocess.run(words, stdin=subprocess.DEVNULL).returncode
+
+    return [finish() for finish in [begin(host, supervise, node) for node, host in enumerate("ab")]]
+
+
+@case
+def two_nodes_share_a_working_folder_and_retry_together():
+    on("a", Path("job.sh").write_text, 'hostname >> "$RANK.txt"; [ $RANK$TORCHELASTIC_RESTART_COUNT != 10 ]')
+    on("a", queue_for_nodes, {"command": "sh job.sh", "retries": 1, "resume": True})
+    assert supervise_on_both() == [0, 0]
+    reasons = on("b", lambda: [attempt.outcome().reason for attempt in first_run().attempts()])
+    assert reasons == ["rank 1 on b: exit code 1", ""]
+    assert on("a", lambda: (first_run().work_dir / "1.txt").read_text()) == "b\nb\n"
+
+
 def open_the_way_to(path):
     """Python may be under /root, which an ordinary user cannot pass. This changes only the guest's view."""
     for folder in reversed(Path(path).resolve().parents):

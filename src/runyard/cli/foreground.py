@@ -12,7 +12,6 @@ from runyard.cli.logs import LogFollower, last_lines
 from runyard.cli.output import cell, print_json, visible
 from runyard.cli.piped_input import REMEDY, input_is_waiting
 from runyard.cli.progress import ProgressDisplay
-from runyard.cli.ranking import print_ranking
 from runyard.launch.backend.interface import Listener
 from runyard.launch.submit.submission import Submission
 from runyard.store.query.describe import describe_run
@@ -75,6 +74,8 @@ def _report_queued(submission: Submission, *, as_json: bool) -> int:
 
 
 def conclude(runs: Sequence[Run], sweeps: Sequence[Sweep], *, as_json: bool) -> bool:
+    from runyard.cli.ranking import print_ranking
+
     summaries = summarize_all(runs)
     if as_json:
         print_json([describe_run(summary) for summary in summaries])

@@ -124,4 +124,5 @@ def main() -> None:
     except OSError as error:
         notice(f"error: {error.filename}: {error.strerror}." if error.filename else f"error: {error}")
         code = 1
+    gc.freeze()  # or Python searches all that was imported for garbage before it exits
     sys.exit(code if isinstance(code, int) else 0)

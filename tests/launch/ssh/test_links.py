@@ -120,7 +120,7 @@ def test_a_run_that_is_all_pulled_is_packed_read_and_resumed_without_the_link(cu
     laptop("pull", 1)
     laptop("pack", 1, env=offline)
     assert laptop("run", "--", "cat", "run:1/hosts", env=offline).stdout == "login\n"
-    assert laptop("resume", 1, "--on", "local", env=offline, code=1).stdout.endswith("login\nlaptop\n")
+    assert "login\nlaptop\n" in laptop("resume", 1, "--on", "local", env=offline, code=1).stdout
 
 
 def test_after_an_upgrade_a_look_in_passing_sends_runyard_but_builds_nothing(laptop):
@@ -143,13 +143,14 @@ def test_a_webhook_that_only_the_laptop_reaches_is_posted_to_from_there_once(lap
     address = f"http://127.0.0.1:{wait_until(lambda: posts.exists() and posts.read_text().strip())}/k3y"
     laptop("run", "--on", "big", f"notify=[sleep 1, {address}]", "--sweep", "x=1,2", "--", "echo", "{x}")
     assert posts.read_text().splitlines()[1:] == ["Sweep s1 (echo): 2 done"]
-    laptop.write("job.yaml", json.dumps({"command": "false", "notify": address}))
+    laptop.write("job.yaml", f"command: exit 1\nnotify: {address}\n")
     laptop("run", "job.yaml", "--on", "box", "--detach")
     laptop("wait", 3, code=1)
     laptop("pull", "1-3")
     server.kill()
     server.wait()
     assert posts.read_text().splitlines()[2:] == ["Run 3 (job): failed"]
+    assert subprocess.run(["grep", "-rq", "/k3y", laptop.far_home().parent]).returncode == 1
 
 
 def test_a_passphrase_is_asked_for_once_at_a_terminal_and_never_in_passing(laptop):

@@ -81,7 +81,9 @@ def _waiting_for(state: State) -> str:
     if (news := state.news) is None:
         if state.remark.startswith("as of"):  # which would be news every second
             return ""
-        return state.reason if state.remark in ("", state.reason) else f"in its queue ({state.remark})"
+        if state.reason.startswith("for "):
+            return state.reason
+        return "" if state.remark in ("", state.reason) else f"in its queue ({state.remark})"
     return f"for {news.scheduler}, where it is {news.condition()}" if news.is_pending else ""
 
 

@@ -34,11 +34,17 @@ def _interpreter_of(job: Job) -> str:
     return shutil.which(path, path=job.env.get("PATH")) or sys.executable
 
 
+def _is_this_python(interpreter: str) -> bool:
+    """As `python3` is beside `python`. Its folder decides on its packages, wherever the link leads."""
+    is_beside = os.path.dirname(interpreter) == os.path.dirname(sys.executable)
+    return is_beside and os.path.realpath(interpreter) == os.path.realpath(sys.executable)
+
+
 @functools.cache
 def _survey(interpreter: str) -> tuple[str, dict[str, str]]:
     """Folder names give the versions far sooner than reading each package's metadata would."""
     version, search_path = sys.version.split()[0], sys.path
-    if interpreter != sys.executable:
+    if not _is_this_python(interpreter):
         try:
             probe = subprocess.run([interpreter, "-c", _PROBE], capture_output=True, cwd="/", timeout=60)
             version, search_path = json.loads(probe.stdout.splitlines()[-1])

@@ -1,6 +1,8 @@
 """The process that answers the laptop on the other machine. It lives for one exchange."""
 
 import contextlib
+import gc
+import importlib
 import io
 import os
 import shlex
@@ -19,6 +21,14 @@ from runyard.store.status import LIVE, state_of
 from runyard.store.sweeps import Sweep
 
 _PATIENCE = 60.0  # for numbers, while a second try of the same submission would have to wait
+_FOR_SUBMITTING = (
+    "spec.settings",
+    "plan.planner",
+    "launch.submit.submission",
+    "launch.ssh.launching",
+    "launch.ssh.reporting",
+    "launch.slurm.backend",
+)
 
 
 class _Notices(io.TextIOBase):
@@ -58,6 +68,14 @@ class Agent:
             sys.stderr.flush()
             if answer is not None:
                 self._channel.send(answer)
+            if isinstance(request, said.Survey | said.Blobs | said.Prepare):
+                self._load_ahead()
+
+    def _load_ahead(self) -> None:
+        """A submission follows, and the answer's way to the laptop and back is time to spare."""
+        for module in _FOR_SUBMITTING:
+            if not self._channel.has_input():
+                importlib.import_module(f"runyard.{module}")
 
     def _answer(self, request: Message) -> Message | None:
         """Each kind loads only what it needs, since a look comes every few seconds."""
@@ -139,6 +157,7 @@ class Agent:
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # it makes many objects and next to no garbage
     base, source, *inherited = sys.argv[1:]
     if inherited:  # in the project's environment, with `Prepare` yet to be answered
         channel = Channel(*map(int, inherited))

@@ -254,6 +254,9 @@ class Channel:
         (length,) = _LENGTH.unpack(self.read(_LENGTH.size))
         return _DECODER.decode(self.read(length))
 
+    def has_input(self) -> bool:
+        return bool(select.select([self._reading], [], [], 0)[0])
+
     def write(self, content: bytes) -> None:
         rest = memoryview(content)
         while rest:

@@ -221,6 +221,7 @@ class Shipment:
             tops = [max(path, one, key=len) for one in data if _overlap(path, one)]
         for top in tops:
             if top not in self._data and os.path.exists(top):
+                self._folders |= {top} if os.path.isdir(top) else set()  # it may be empty, as for results
                 left = [*shared, *self._settings.paths]
                 self._data[top] = dict(self._within_limits(top, _files_at(top, left)))
 

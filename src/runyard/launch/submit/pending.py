@@ -178,7 +178,7 @@ class CheckedJobs:
         circumstances: list[object] = [VERSION, shared.needs, self.surroundings[index]]
         circumstances += [shared.data, shared.weights, shared.revisions]
         if self.code is not None:
-            circumstances[0] = (self.code.digest, os.path.relpath(job.directory, self.code.root))
+            circumstances[0] = (self.code.digest, _relative(job.directory, self.code.root))
             if job.recipe is not None:  # the user's own recipe still runs on this release's trainer
                 circumstances.append(VERSION)
         if self.pending.inherited.checkpoint is not None:
@@ -198,6 +198,12 @@ class CheckedJobs:
         is_known = knows_its_inputs(job, reads.data) and not (runs_in_place or sweeps_a_secret or varies)
         same = identity(job, *circumstances) if is_known else ""
         return msgspec.structs.replace(shared, job=job, identity=same, trial=trial)
+
+
+@functools.cache
+def _relative(folder: str, root: str) -> str:
+    """Once for all the trials of a sweep."""
+    return os.path.relpath(folder, root)
 
 
 def _numbers(needs: Sequence[PendingJobs | int], runs_of: RunsOf) -> list[int]:
