@@ -131,6 +131,8 @@ def _assigns_secret(match: re.Match[str]) -> bool:
         return False
     if match.string.endswith("alt=media&", 0, match.start()):  # a link to a download
         return False
+    if match.string.endswith("<secret:", 0, match.start("value")):  # a marker, which stands for one
+        return False
     if not match["quote"] and _EXPRESSION.fullmatch(value) and not _is_token(value):
         return False
     if looks_generated(value):
