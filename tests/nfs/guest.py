@@ -17,6 +17,7 @@ from runyard.store import checkpoints, launchers
 from runyard.store.home import Home
 from runyard.store.records import Outcome, Request, RunRecord, Start
 from runyard.store.run import Attempt, Run, Superseded
+from runyard.store.run_files import written_files
 from runyard.store.status import state_of, summarize
 
 from support import wait_until
@@ -260,7 +261,8 @@ def two_nodes_share_a_working_folder_and_retry_together():
     assert supervise_on_both() == [0, 0]
     reasons = on("b", lambda: [attempt.outcome().reason for attempt in first_run().attempts()])
     assert reasons == ["rank 1 on b: exit code 1", ""]
-    assert on("a", lambda: (first_run().work_dir / "1.txt").read_text()) == "b\nb\n"
+    written = on("a", lambda: {one.path: one.location.read_text() for one in written_files(first_run())})
+    assert written["1.txt"] == "b\nb\n" and written["0.txt"].endswith("a\n")
 
 
 def open_the_way_to(path):

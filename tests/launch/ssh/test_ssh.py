@@ -12,6 +12,7 @@ from train.training import TINY, changed, prose
 from runyard.launch.ssh import installation
 
 from support import cluster_ssh, wait_until
+from support.cluster_fixtures import require
 
 pytestmark = pytest.mark.slow
 
@@ -189,6 +190,16 @@ def test_named_data_goes_up_and_mapped_data_is_found_there(laptop):
     assert mapped.read_text() == "the whole set\n"
 
 
+def test_what_is_mounted_may_be_on_either_machine_or_empty(laptop):
+    require("bwrap")
+    laptop.write("sets/a.txt", "sent\n")
+    (empty := laptop.folder / "results").mkdir()
+    mounts = ["/sets/a=./sets", f"/sets/b={laptop.there('b/b.txt', 'there').parent}", f"/results={empty}:rw"]
+    words = [f"--mount={mount}" for mount in mounts]
+    line = "cat /sets/*/*.txt > /results/both && cat /results/both"
+    assert laptop("run", "--on", "box", *words, "--", "sh", "-c", line).stdout == "sent\nthere"
+
+
 def test_mapped_data_does_not_change_under_a_live_run(laptop):
     laptop.write("gated.py", GATED)
     laptop.write("sets/a.txt", "a sample")
@@ -255,10 +266,15 @@ def test_an_environment_is_built_once_for_each_list_without_torch_and_a_queued_j
     assert "the environment for requirements.txt will not build" in message and "greeting==3.0" in message
 
     laptop.write("pyproject.toml", '[project]\nname = "mine"\nversion = "1"\ndependencies = ["greeting<2"]\n')
-    locking = ["uv", "lock", "--no-cache", "--no-index", "--find-links", laptop.cluster.folder / "wheels"]
-    laptop.cluster.run("laptop", *locking, cwd=laptop.project, env={"PATH": laptop.env["PATH"]})
-    locked = laptop("run", "--on", "box", "--", "python", "use.py")
-    assert locked.stdout == "1.0 second None\n" and "for uv.lock" in locked.stderr
+    (laptop.project / "requirements.txt").unlink()
+    offline = ["--no-cache", "--no-index", "--find-links", laptop.cluster.folder / "wheels"]
+    place = {"cwd": laptop.project, "env": {"PATH": laptop.env["PATH"]}}
+    compiling = ["pip", "compile", "pyproject.toml", "-o", "pylock.toml"]
+    for file, words in {"pyproject.toml": [], "pylock.toml": compiling, "uv.lock": ["lock"]}.items():
+        if words:
+            laptop.cluster.run("laptop", "uv", *words, *offline, **place)
+        built = laptop("run", "--on", "box", "--", "python", "use.py")
+        assert built.stdout == "1.0 second None\n" and f"for {file}" in built.stderr
 
 
 def test_setup_comes_before_runyard_there_and_on_the_nodes(laptop):
