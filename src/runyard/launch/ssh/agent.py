@@ -10,6 +10,7 @@ import shutil
 import sys
 import tempfile
 import traceback
+import types
 from pathlib import Path
 
 from runyard.base.errors import RunyardError
@@ -179,7 +180,7 @@ def main() -> None:
         text = str(error) if isinstance(error, RunyardError) else traceback.format_exc()
         if isinstance(error, OSError):
             text = f"{error.filename or base}: {error.strerror}."
-        elif isinstance(error, ImportError):
+        elif _is_misfit(error):
             remedy = shlex.join([sys.executable, "-m", "pip", "install", "-r", f"{source}/requirements.txt"])
             text = f"{sys.executable} does not fit this runyard: {error}. There, run: {remedy}"
         with contextlib.suppress(OSError, EOFError):
@@ -187,6 +188,13 @@ def main() -> None:
             channel.send(said.Refusal(text, getattr(error, "exit_code", 1)))
             while True:  # the laptop may still be sending, and must get as far as reading this
                 channel.receive()
+
+
+def _is_misfit(error: Exception) -> bool:
+    """Whether a package is missing, or lacks something as its other versions do."""
+    return isinstance(error, ImportError) or (
+        isinstance(error, AttributeError) and isinstance(error.obj, types.ModuleType)
+    )
 
 
 def _set_variables(base: str, source: str) -> None:
