@@ -40,6 +40,12 @@ def test_the_token_is_asked_for_and_leaves_the_address(open_page, address):
     expect(page.locator("html")).to_have_css("background-color", "rgb(246, 247, 249)")
     expect(page.get_by_text("There is no run 99.")).to_be_visible()
 
+    assert [cookie["value"] == token for cookie in page.context.cookies()] == [False]
+    page.evaluate("localStorage.clear()")
+    page.goto("/sweeps")
+    expect(page.get_by_label("Token")).to_be_visible()
+    expect(page.get_by_role("alert")).to_have_count(0)
+
 
 def test_the_table_filters_sorts_and_picks_by_keyboard(runyard, page, script):
     expect(page.locator("td").get_by_role("link", name=script)).to_be_visible()

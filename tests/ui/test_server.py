@@ -52,14 +52,18 @@ def test_it_answers_only_reads_by_loopback_with_the_token(runyard, address):
     own = [found for child in psutil.Process().children() for found in child.net_connections()]
     assert [found.laddr.ip for found in own if found.laddr.port == port] == ["127.0.0.1"]
     entry = ask(f"/sweeps?a=1&{urlsplit(address).query}")
-    assert entry.getheader("Location") == "/sweeps?a=1" and "HttpOnly" in entry.getheader("Set-Cookie")
-    cookie = entry.getheader("Set-Cookie").partition(";")[0]
+    assert entry.status == 200 and "HttpOnly" in entry.getheader("Set-Cookie")
+    cookie, token = entry.getheader("Set-Cookie").partition(";")[0], address.partition("token=")[2]
+    bearer = {"Authorization": f"Bearer {token}"}
     for path in ADDRESSES:
         assert [ask(path).status, ask(path, Cookie=f"{cookie}x").status] == [401, 401], path
-        assert ask(path, Cookie=cookie).status == 200, path
-        assert ask(path, "POST", Cookie=cookie).status == 405, path
+        assert [ask(path, **bearer).status, ask(path, "POST", **bearer).status] == [200, 405], path
+        # A server on any other port is sent the cookie, so it must lead to no data.
+        with_cookie = ask(path, Cookie=cookie, Authorization=f"Bearer {cookie.partition('=')[2]}")
+        assert with_cookie.status == (401 if path.startswith("/api/") else 200), path
+    assert token not in cookie
     for host in ("example.test", f"localhost.example.test:{port}"):
-        assert ask("/api/runs", Cookie=cookie, Host=host).status == 403
+        assert ask("/api/runs", Host=host, **bearer).status == 403
     assert ask(f"/api/runs?{urlsplit(address).query}", Host="localhost:9").status == 200  # through a tunnel
     assert ask("/?token=%C3%A9").status == 401
     assert stamps() == before

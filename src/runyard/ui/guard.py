@@ -1,13 +1,13 @@
 """Who may see the page: someone with its token, who came by a loopback name.
 
-The token is new at each start, and moves from the address to a cookie. Only GET is answered, and a content
-security policy allows only the page's own script.
+The token is new at each start. Browsers send a cookie to every port of a host, so the page keeps the token in
+its own port's storage, and its cookie opens only the empty page and its script. Only GET is answered, and a
+content security policy allows only the page's own script.
 """
 
 import secrets
-import urllib.parse
 
-from flask import Flask, Response, make_response, redirect, render_template, request
+from flask import Flask, Response, after_this_request, render_template, request
 from flask.typing import ResponseReturnValue
 
 _HOSTS = ("127.0.0.1", "localhost", "[::1]")
@@ -25,8 +25,7 @@ _INERT = "sandbox allow-downloads; default-src 'none'; style-src 'unsafe-inline'
 
 
 def protect(app: Flask, token: str) -> None:
-    def is_right(given: str | None) -> bool:
-        return secrets.compare_digest((given or "").strip().encode(errors="replace"), token.encode())
+    cookie_value = secrets.token_urlsafe(24)
 
     @app.before_request
     def admit() -> ResponseReturnValue | None:
@@ -37,16 +36,24 @@ def protect(app: Flask, token: str) -> None:
             return Response(
                 "This page answers only to localhost and 127.0.0.1.\n", 403, mimetype="text/plain"
             )
-        cookie = f"runyard-{port}"  # browsers share cookies among a host's ports
-        if is_right(request.args.get("token")):
-            return None if request.path.startswith("/api/") else _remembering(cookie, token)
+        asked = request.args.get("token")
         bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        if is_right(request.cookies.get(cookie)) or is_right(bearer):
-            return None
         if request.path.startswith("/api/"):
-            return {"error": "The token is missing or wrong."}, 401
+            is_admitted = _is_same(asked, token) or _is_same(bearer, token)
+            return None if is_admitted else ({"error": "The token is missing or wrong."}, 401)
+        cookie = f"runyard-{port}"
+        if _is_same(asked, token):
+
+            @after_this_request
+            def remember(response: Response) -> Response:
+                response.set_cookie(cookie, cookie_value, httponly=True, samesite="Lax")
+                return response
+
+            return None
+        if _is_same(bearer, token) or (asked is None and _is_same(request.cookies.get(cookie), cookie_value)):
+            return None
         kept = [pair for pair in request.args.items(multi=True) if pair[0] != "token"]
-        return render_template("token.html", kept=kept, is_wrong="token" in request.args), 401
+        return render_template("token.html", kept=kept, is_wrong=bool(asked)), 401
 
     @app.after_request
     def add_headers(response: Response) -> Response:
@@ -56,10 +63,5 @@ def protect(app: Flask, token: str) -> None:
         return response
 
 
-def _remembering(cookie: str, token: str) -> Response:
-    """Moves the token from the address to a cookie, so that addresses can be copied without it."""
-    query = urllib.parse.urlencode([pair for pair in request.args.items(multi=True) if pair[0] != "token"])
-    path = "/" + urllib.parse.quote(request.path.lstrip("/"))
-    response = make_response(redirect(f"{path}?{query}" if query else path))
-    response.set_cookie(cookie, token, httponly=True, samesite="Lax")
-    return response
+def _is_same(given: str | None, right: str) -> bool:
+    return secrets.compare_digest((given or "").strip().encode(errors="replace"), right.encode())

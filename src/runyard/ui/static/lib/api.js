@@ -1,13 +1,16 @@
 // Asks the server for data.
 
-import { address } from "./address.js";
+import { address, changed } from "./address.js";
+import { newerToken, token } from "./token.js";
 
 /** The server has answered, and says what is wrong. */
 export class Refusal extends Error {}
 
 export async function get(path, query = {}, base = "") {
-  const response = await fetch(address(`/api${path}`, query, base));
-  if (response.status === 401) location.reload(); // the server has been restarted, and asks for its new token
+  const headers = { Authorization: `Bearer ${token}` };
+  const response = await fetch(address(`/api${path}`, query, base), { headers });
+  // The server has been restarted. Another tab may have its new token; else the server asks for it.
+  if (response.status === 401) location.replace(changed({ token: newerToken() }));
   if (response.ok) return response.json();
   const { error = `the server failed with status ${response.status}.` } = await response
     .json()

@@ -1,8 +1,11 @@
 // Light or dark: the system's, until the button says otherwise.
 
+import { stored } from "./storage.js";
+
 const KEY = "runyard-theme";
 const root = document.documentElement;
 const system = matchMedia("(prefers-color-scheme: dark)");
+const chosen = () => stored(() => localStorage.getItem(KEY));
 
 export function startTheme() {
   const button = document.getElementById("theme");
@@ -13,20 +16,11 @@ export function startTheme() {
     button.textContent = theme === "dark" ? "Light" : "Dark";
     button.setAttribute("aria-label", `Switch to the ${other()} theme`);
   };
-  apply(stored() ?? systems());
-  system.onchange = () => apply(stored() ?? systems());
+  apply(chosen() ?? systems());
+  system.onchange = () => apply(chosen() ?? systems());
   button.onclick = () => {
     const theme = other();
     stored(() => (theme === systems() ? localStorage.removeItem(KEY) : localStorage.setItem(KEY, theme)));
     apply(theme);
   };
-}
-
-/** A report that is opened from a mail may be refused storage. */
-function stored(use = () => localStorage.getItem(KEY)) {
-  try {
-    return use();
-  } catch {
-    return null;
-  }
 }

@@ -4,6 +4,7 @@ import { address, changeSoon, changed } from "../lib/address.js";
 import { get, orError } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { bytes } from "../lib/format.js";
+import { withToken } from "../lib/token.js";
 import {
   download,
   empty,
@@ -76,7 +77,7 @@ export function somePictures(id, { files, matching }) {
 }
 
 const picture = (id, { path, version }) =>
-  h("img", { src: address(`/api/runs/${id}/picture`, { path, version }), alt: path, loading: "lazy" });
+  h("img", { src: withToken(`/api/runs/${id}/picture`, { path, version }), alt: path, loading: "lazy" });
 
 function gallery(files, id, target) {
   const card = (file) =>

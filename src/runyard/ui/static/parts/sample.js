@@ -1,6 +1,8 @@
 // One sample: a picture, a text, or a table if every line has the same tabs.
 
+import { isReport } from "../lib/address.js";
 import { h } from "../lib/dom.js";
+import { withToken } from "../lib/token.js";
 import { note, problem, table } from "./widgets.js";
 
 export function sample({ name, step, picture, text, error, is_cut: isCut }, remark) {
@@ -20,7 +22,7 @@ export function sample({ name, step, picture, text, error, is_cut: isCut }, rema
     "figure",
     { class: `card sample ${isTable ? "wide" : ""}` },
     h("figcaption", {}, name, remark && h("span", { class: "muted" }, ` ${remark}`)),
-    picture && h("img", { src: picture, alt: `${name} at step ${step}` }),
+    picture && h("img", { src: isReport ? picture : withToken(picture), alt: `${name} at step ${step}` }),
     isTable ? table(name, rows[0], rows.slice(1).map(tableRow)) : text != null && h("pre", {}, text),
     isCut && note("The rest is in the run's folder."),
     error && problem(error),

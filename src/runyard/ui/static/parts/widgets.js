@@ -1,8 +1,9 @@
 // Small pieces that many pages share.
 
-import { address, changed, isReport, runAddress } from "../lib/address.js";
+import { changed, isReport, runAddress } from "../lib/address.js";
 import { h } from "../lib/dom.js";
 import { age, count, moment, whole } from "../lib/format.js";
+import { withToken } from "../lib/token.js";
 
 const STATUSES = [
   "running",
@@ -31,7 +32,7 @@ export const when = (iso) =>
   h("time", { datetime: iso, title: moment(iso) }, isReport ? moment(iso) : age(iso));
 
 export const download = (text, path, query, kind = "button") =>
-  h("a", { class: kind, download: true, href: address(`/api${path}`, query) }, text);
+  h("a", { class: kind, download: true, href: withToken(`/api${path}`, query) }, text);
 
 export function pager({ page, pages, matching, total }, noun) {
   const link = (text, target) =>
