@@ -7,7 +7,7 @@ import click
 from runyard.base.console import notice
 from runyard.base.units import count, format_size
 from runyard.cli.completion import complete_runs
-from runyard.cli.output import format_table, json_option, print_json, visible
+from runyard.cli.output import format_table, json_option, print_json, short_path, visible
 from runyard.store.home import Home
 from runyard.store.remote_homes import RemoteHome
 from runyard.store.run import Run
@@ -39,7 +39,9 @@ def files(reference: str, attempt: int | None, as_json: bool) -> None:
     if as_json:
         print_json([{"path": one.path, "size": one.size, "location": str(one.location)} for one in written])
     elif written:
-        rows = [(visible(one.path), format_size(one.size), visible(_short(one.location))) for one in written]
+        rows = [
+            (visible(one.path), format_size(one.size), visible(short_path(one.location))) for one in written
+        ]
         print(format_table(["path", "size", "location"], rows))
     else:
         notice(f"Run {run.id} has no files of its own. {_why_none(run)}".strip())
@@ -53,7 +55,7 @@ def what_it_wrote(run: Run) -> str | None:
     size = format_size(sum(one.size for one in written))
     names = ", ".join(visible(one.path) for one in written[:_NAMED_AT_THE_END])
     more = ", ..." if len(written) > _NAMED_AT_THE_END else ""
-    folder = visible(_short(os.path.commonpath([one.location.parent for one in written])))
+    folder = visible(short_path(os.path.commonpath([one.location.parent for one in written])))
     amount = f"{count(len(written), 'file')}, {size}"
     return f"It wrote {amount}, under {folder}: {names}{more} (runyard files {run.id})"
 
@@ -63,7 +65,3 @@ def _why_none(run: Run) -> str:
     if record.job.recipe is not None:
         return f"`runyard show {run.id}` lists its checkpoints."
     return "It ran in place, in the project." if record.code and record.code.snapshot is None else ""
-
-
-def _short(path: str | os.PathLike[str]) -> str:
-    return min(os.fspath(path), os.path.relpath(path), key=len)

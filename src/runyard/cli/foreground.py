@@ -9,7 +9,7 @@ from runyard.base.console import notice
 from runyard.base.units import count, format_duration
 from runyard.cli.files import what_it_wrote
 from runyard.cli.logs import LogFollower, last_lines
-from runyard.cli.output import cell, print_json, visible
+from runyard.cli.output import cell, print_json, short_path, visible
 from runyard.cli.piped_input import REMEDY, input_is_waiting
 from runyard.cli.progress import ProgressDisplay
 from runyard.launch.backend.interface import Listener
@@ -144,7 +144,7 @@ class _OneRun(_Watcher):
         self._partial = b""
 
     def started(self, run: Run) -> None:
-        self._display.say(f"run {run.id} ({visible(run.record().job.name)}) in {_short(run.folder)}")
+        self._display.say(f"run {run.id} ({visible(run.record().job.name)}) in {short_path(run.folder)}")
         if self._is_recipe and not self._has_terminal:
             self._display.add_run(run)
 
@@ -215,8 +215,3 @@ class _ManyRuns(_Watcher):
                         ]
                     )
                 )
-
-
-def _short(folder: str) -> str:
-    relative = os.path.relpath(folder)
-    return folder if relative.startswith("..") else relative

@@ -1,5 +1,6 @@
 """Prints results: strict JSON, aligned tables and CSV. Users' text stays text in each."""
 
+import os
 import shlex
 import sys
 import unicodedata
@@ -51,3 +52,7 @@ def _width(text: str) -> int:
         0 if unicodedata.combining(letter) else 1 + (unicodedata.east_asian_width(letter) in "WF")
         for letter in text
     )
+
+
+def short_path(path: str | os.PathLike[str]) -> str:
+    return min(os.fspath(path), os.path.relpath(path), key=len)
