@@ -3,6 +3,7 @@
 import itertools
 import json
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -185,6 +186,44 @@ def test_a_value_stays_text_for_a_shell_that_a_list_starts(shell):
 
     assert printed("printf '<%s>' {a} \"$0\"", "x{a}") == f"<{config['a']}><x{config['a']}>"
     assert printed("{code}") == printed("true; {code:raw}") == "ran\n"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "bash -c \"printf '<%s>' {a}\"",
+        'true && X=1 env sh -ec \'printf "<%s>" "{a}"\' | cat',
+        "bash <<END\nprintf '<%s>' {a}\nEND",
+        ["flock", "/dev/null", "sh", "-c", "bash -c 'printf \"<%s>\" {a}'"],
+        f"{sys.executable} -c 'import sys; print(end=f\"<{{sys.argv[1]}}>\")' {{a}}",
+        f'{sys.executable} -c \'print(end="<" + input() + ">")\' <<END\n{{a}}\nEND',
+    ],
+)
+def test_a_value_stays_text_through_every_interpreter_on_its_way(command):
+    value = 'it\'s "$(echo b)" `echo c`; \\ *'
+    words = render_command(command, {"a": value})
+    words = ["bash", "-c", words] if isinstance(words, str) else words
+    assert subprocess.check_output(words, text=True) == f"<{value}>"
+
+
+def test_zsh_gets_a_value_quoted():
+    assert render_command(["zsh", "-lc", "echo {a}"], {"a": "b; c"}) == ["zsh", "-lc", "echo 'b; c'"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["python3", "-uc", "print('{a}')"],
+        ["uv", "run", "--python", "python3.12", "perl", "-e", "print '{a}'"],
+        "cd x; python -W ignore -c \"print('{a}')\"",
+        "python - one <<'END'\nprint('{a}')\nEND",
+        ["sh", "-c", "Rscript -e 'cat(\"{a}\")'"],
+    ],
+)
+def test_a_value_that_would_be_another_languages_code_is_refused_with_the_remedy(command):
+    assert "runs/a b" in str(render_command(command, {"a": "runs/a b"}))
+    with pytest.raises(UserError, match=r"would be read as code.*env:.*:raw"):
+        render_command(command, {"a": "it's"})
 
 
 def test_a_value_that_cannot_be_quoted_is_refused():

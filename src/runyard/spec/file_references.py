@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from runyard.spec.job import Command, Job, Resume
-from runyard.spec.shell_quoting import quote_after
+from runyard.spec.shell_quoting import find_shell_text, quote_after
 from runyard.spec.template import render_command, render_text
 from runyard.spec.values import Tree, map_text
 
@@ -18,8 +18,6 @@ _IN_A_SHELL_LINE = re.compile(
     r"""(?P<before>(?<![^\s='"]))run:(?P<run>[^\s/'"$`]+)/"""
     r"""(?P<path>(?:\$RUNYARD_OUTPUT)?[^\s'";&|<>()$`]*)(?![^\s'";&|<>)])"""
 )
-_SHELL_OPTION = re.compile(r"-[a-z]*c")
-_SHELL = re.compile(r"(?:.*/)?(?:ba|da|z)?sh")
 
 
 class Reference(NamedTuple):
@@ -57,11 +55,11 @@ def in_command(command: Command, change: Change, *, quotes: bool = True) -> Comm
     """Without `quotes`, what `change` returns is a reference again, and goes in as it is."""
     if isinstance(command, str):
         return _in_shell_line(command, change, quotes)
-    words = []
-    for at, word in enumerate(command):
-        is_line = at > 1 and _SHELL_OPTION.fullmatch(command[at - 1]) and any(map(_SHELL.fullmatch, command))
-        words.append(_in_shell_line(word, change, quotes) if is_line else _in_word(word, change))
-    return words
+    _, line_at = find_shell_text(command) or ("", None)
+    return [
+        _in_shell_line(word, change, quotes) if at == line_at else _in_word(word, change)
+        for at, word in enumerate(command)
+    ]
 
 
 def with_runs_renamed(job: Job, names: dict[str, str]) -> Job:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from runyard.base.errors import UserError
 from runyard.spec.job import Command, Job
-from runyard.spec.shell_quoting import find_shell_text, quote_after
+from runyard.spec.shell_quoting import quote_in_line, quote_in_word
 from runyard.spec.values import Spelled, Tree, as_text, has_key, leaves, lookup, parse_scalar, plain
 
 WHOLE_CONFIG = "*"
@@ -85,17 +85,14 @@ def render_text(template: str, config: Tree) -> str:
 def render_command(command: Command, config: Tree) -> Command:
     """Each value arrives as text: one argument in a list, quoted for its place in a shell line."""
     if isinstance(command, str):
-        return _render(command, config, quote_after)
-    arguments = []
-    _, shell_text_at = find_shell_text(command) or ("", None)
-    for at, template in enumerate(command):
+        return _render(command, config, quote_in_line)
+    arguments: list[str] = []
+    for template in command:
         match _parse(template):
             case [Field(escaped=False) as field] if can_fill(field.key, config):
                 arguments += _filled(field, config)
-            case _ if at == shell_text_at:
-                arguments.append(_render(template, config, quote_after))
             case _:
-                arguments.append(render_text(template, config))
+                arguments.append(_render(template, config, functools.partial(quote_in_word, arguments)))
     return arguments
 
 

@@ -2,31 +2,33 @@
 
 `set -eo pipefail` does most of it. It blames a writer whose reader closed early, reaches into sourced files,
 and overlooks the left of `&&` and background jobs, so those places get calls of the functions below.
-The calls go within the lines, which keeps the line numbers of the shell's messages.
+The calls go within the lines, which keeps the line numbers of the shell's messages. It also overlooks most
+substitutions, which substitutions.py sees to.
 
 The shell may stand behind a wrapper such as `env`, `timeout` or `conda run`. A writer is excused if it dies
 of SIGPIPE or of Python's uncaught BrokenPipeError, which `python -I` and `-E` hide. A text that uses `wait
 PID` checks its jobs itself. Where `sh` has no `pipefail`, bash runs a text that has a pipe.
 """
 
-import os
 import re
 import shlex
 from typing import TYPE_CHECKING
 
+from runyard.launch.job.shell_syntax import CHAINS, ShellText, operators, stage_before, word_nodes
+from runyard.launch.job.substitutions import FORGIVE, with_substitutions_first
 from runyard.spec.shell_quoting import find_shell_text
 
 if TYPE_CHECKING:
     from tree_sitter import Node
 
+_SHELLS = ("bash", "sh", "dash")
 _NEEDS_PARSING = re.compile(r"[|&]|\bsource\s|(?<!\S)\.\s|sh\s+-")
-_QUESTION = re.compile(rb"[\[!]|\(\(|(?:test|[ef]?grep|pgrep|which|type|command -v)\b")
-_CHAINS = ("list", "pipeline", "redirected_statement", "negated_command")
 _SUBSHELLS = ("subshell", "command_substitution", "process_substitution", "pipeline")
 _FUNCTIONS = {
     # 141 is a death by SIGPIPE. The hook in python_hook/ gives Python's BrokenPipeError that code too.
     "_runyard_writer": "set -- $?; trap 'exit 0' PIPE; trap '[ $? != 141 ] || exit 0' EXIT; return $1",
     "_runyard_check": "return $?",
+    FORGIVE: "set -- $?; case $- in *e*) return $1;; esac",
     "_runyard_relax": "_runyard_flags=$-; set +e; ! _runyard_has_pipefail || set +o pipefail",
     "_runyard_restore": (
         "set -- $?; case $_runyard_flags in *e*) set -e;; esac; "
@@ -48,15 +50,17 @@ _FUNCTIONS = {
 
 def strictly(argv: list[str]) -> list[str]:
     """The same arguments, unless they give a shell its text with `-c`."""
-    if (found := find_shell_text(argv)) is None:
+    if (found := find_shell_text(argv)) is None or found[0] not in _SHELLS:
         return argv
     shell, at = found
     return [*argv[:at], _strict_text(argv[at], shell), *argv[at + 1 :]]
 
 
 def _strict_text(text: str, shell: str) -> str:
-    body = _Rewriter(text).result() if _NEEDS_PARSING.search(text) else text
-    functions = ""
+    body = with_substitutions_first(text)
+    body = _Rewriter(body).result() if _NEEDS_PARSING.search(text) else body
+    # Other shells keep `set -e` inside a substitution by themselves.
+    functions = "shopt -s inherit_errexit 2>/dev/null || :; " if re.search(r"\$\(|`", text) else ""
     for name, code in _FUNCTIONS.items():
         if name in body + functions:
             functions += f"{name}() {{ {code}; }}; "
@@ -70,123 +74,72 @@ def _strict_text(text: str, shell: str) -> str:
     return f"(set -o pipefail) 2>/dev/null || {stand_in}; {strict}"
 
 
-class _Rewriter:
-    """The grammar nests redirections, pipes and lists unlike the shell, so this goes by their operators."""
-
-    def __init__(self, text: str) -> None:
-        import tree_sitter_bash
-        from tree_sitter import Language, Parser
-
-        self._source = os.fsencode(text)
-        self._root = Parser(Language(tree_sitter_bash.language())).parse(self._source).root_node
-        self._edits: list[tuple[int, int, str]] = []
-        self._nodes = [self._root]  # parents first
-        for node in self._nodes:
-            self._nodes.extend(node.children)
-
+class _Rewriter(ShellText):
     def result(self) -> str:
-        if not self._root.has_error:
-            for node in self._nodes:
-                self._visit(node)
-            self._track_background_jobs()
-        parts, done = [], 0
-        for start, end, text in sorted(self._edits, key=lambda edit: edit[:2]):
-            parts += [os.fsdecode(self._source[done:start]), text]
-            done = max(done, end)
-        return "".join([*parts, os.fsdecode(self._source[done:])])
+        for node in self.nodes:
+            self._visit(node)
+        self._track_background_jobs()
+        return self.edited()
 
     def _visit(self, node: "Node") -> None:
-        if node.type in _CHAINS and node.parent is not None and node.parent.type not in _CHAINS:
+        if node.type in CHAINS and node.parent is not None and node.parent.type not in CHAINS:
             self._check_chain(node)
         if node.type in ("|", "|&") and node.parent is not None and node.parent.type == "pipeline":
-            writer = _stage_before(node)
-            if self._words(writer)[:1] != ["jobs"]:  # which would find none in a subshell
-                self._insert(writer.start_byte, " ( _runyard_writer && :; ")
-                self._insert(node.start_byte, " ) ")
-        elif self._words(node)[:1] in (["source"], ["."]):
-            self._insert(node.start_byte, "{ _runyard_relax; ")
-            self._edits.insert(0, (node.end_byte, node.end_byte, "; _runyard_restore; }"))
+            writer = stage_before(node)
+            if self.words(writer)[:1] != ["jobs"]:  # which would find none in a subshell
+                self.insert(writer.start_byte, " ( _runyard_writer && :; ")
+                self.insert(node.start_byte, " ) ")
+        elif self.words(node)[:1] in (["source"], ["."]):
+            self.insert(node.start_byte, "{ _runyard_relax; ")
+            self.edits.insert(0, (node.end_byte, node.end_byte, "; _runyard_restore; }"))
         elif node.type == "command":
             self._tighten_inner_shell(node)
 
     def _check_chain(self, chain: "Node") -> None:
         """`a && b` fails if `a` does, unless `a` only asks a question, as `[ -f x ]` does."""
-        operators = _operators(chain)
-        if any(operator.type == "||" for operator in operators):
+        joints = operators(chain)
+        if any(operator.type == "||" for operator in joints):
             return
-        if chain.parent == self._root and chain.next_sibling is None:
+        if chain.parent == self.root and chain.next_sibling is None:
             return  # its status is the shell's
         start = chain.start_byte
-        for operator in operators:
-            places = (start, _stage_before(operator).start_byte)
-            if not any(_QUESTION.match(self._source, place) for place in places):
-                ending = "\n" if b"<<" in self._source[start : chain.end_byte] else "; "
-                self._insert(start, "{ ")
-                self._insert(chain.end_byte, f"{ending}_runyard_check; }}")
+        for operator in joints:
+            places = (start, stage_before(operator).start_byte)
+            if not any(map(self.asks, places)):
+                self.insert(start, "{ ")
+                self.insert(chain.end_byte, f"{self.ending(chain)}_runyard_check; }}")
                 return
             start = (operator.next_sibling or operator).start_byte
 
     def _tighten_inner_shell(self, command: "Node") -> None:
-        nodes = _word_nodes(command)
-        if (found := find_shell_text(words := self._words(command))) is None:
+        nodes = word_nodes(command)
+        if (found := find_shell_text(words := self.words(command))) is None or found[0] not in _SHELLS:
             return
         shell, at = found
         node, word = nodes[at], words[at]
         if node.type == "raw_string" or (node.type == "string" and not re.search(r"[$`\\]", word)):
-            self._edits.append((node.start_byte, node.end_byte, shlex.quote(_strict_text(word[1:-1], shell))))
+            self.edits.append((node.start_byte, node.end_byte, shlex.quote(_strict_text(word[1:-1], shell))))
         else:  # the text is not known until it runs
             options = "set -e; if (set -o pipefail) 2>/dev/null; then set -o pipefail; fi; "
-            self._insert(node.start_byte, shlex.quote(options))
+            self.insert(node.start_byte, shlex.quote(options))
 
     def _track_background_jobs(self) -> None:
         """A bare `wait` forgets how the jobs ended. A text that waits for them by number sees to that."""
-        own = [node for node in self._nodes if not _is_in_subshell(node)]
+        own = [node for node in self.nodes if not _is_in_subshell(node)]
         starts = [
             node
             for node in own
             if node.type == "&" and node.parent is not None and node.parent.type != "binary_expression"
         ]
-        waits = [node for node in own if self._words(node)[:1] == ["wait"]]
-        if not starts or any(len(self._words(node)) > 1 for node in waits):
+        waits = [node for node in own if self.words(node)[:1] == ["wait"]]
+        if not starts or any(len(self.words(node)) > 1 for node in waits):
             return
-        if re.search(rb"\bp?kill", self._source):
-            self._edits.insert(0, (0, 0, "_runyard_kills=1; "))
+        if re.search(rb"\bp?kill", self.source):
+            self.edits.insert(0, (0, 0, "_runyard_kills=1; "))
         for node in starts:
-            self._insert(node.end_byte, ' _runyard_jobs="${_runyard_jobs-} $!"; ')
-        self._edits += [(node.start_byte, node.end_byte, "_runyard_wait") for node in waits]
-        self._insert(len(self._source), "\n_runyard_end")
-
-    def _insert(self, at: int, text: str) -> None:
-        self._edits.append((at, at, text))
-
-    def _words(self, node: "Node") -> list[str]:
-        return [os.fsdecode(self._source[word.start_byte : word.end_byte]) for word in _word_nodes(node)]
-
-
-def _word_nodes(node: "Node") -> list["Node"]:
-    if node.type != "command":
-        return []
-    return [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
-
-
-def _operators(node: "Node") -> list["Node"]:
-    if node.type in ("&&", "||"):
-        return [node]
-    is_chain = node.type in (*_CHAINS, "heredoc_redirect")
-    return [operator for child in node.children for operator in _operators(child)] if is_chain else []
-
-
-def _stage_before(operator: "Node") -> "Node":
-    """The simple or compound command to its left."""
-    node = operator
-    if operator.prev_sibling is None or (operator.parent and operator.parent.type == "heredoc_redirect"):
-        while node.type != "redirected_statement" and node.parent is not None:  # as in `cat <<END | wc`
-            node = node.parent
-    else:
-        node = operator.prev_sibling
-    while node.type in _CHAINS:
-        node = node.children[0 if node.type == "redirected_statement" else -1]
-    return node
+            self.insert(node.end_byte, ' _runyard_jobs="${_runyard_jobs-} $!"; ')
+        self.edits += [(node.start_byte, node.end_byte, "_runyard_wait") for node in waits]
+        self.insert(len(self.source), "\n_runyard_end")
 
 
 def _is_in_subshell(node: "Node") -> bool:
