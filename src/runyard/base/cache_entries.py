@@ -20,6 +20,7 @@ SHELVES = (
     "images",
     "listings",
     "regions",
+    "searched",
     "sentences",
     "tokenizers",
     "tokens",
@@ -38,6 +39,7 @@ _FILES = {
     "downloads": r"[0-9a-f]{16}\.(?:folder|listing)\.json",
     "listings": rf"{_KEY}\.listings",
     "regions": rf"digests-{_KEY}\.json|shapes-\d+-\d+\.\d+\.\d+\.zip",
+    "searched": rf"{_KEY}\.checksums",
 }
 
 

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from runyard.base.errors import UserError
 from runyard.base.text import blocks_of, decode_log
-from runyard.spec.secret_files import is_secret_file, learn_from_secret_files, text_in, written_in
-from runyard.spec.secret_rules import tokens_in
+from runyard.spec.secret_files import each_written_in, is_secret_file, learn_from_secret_files, text_in
 from runyard.spec.secrets import Secrets
 
 NOT_SECRET = "RUNYARD_NOT_SECRET"
@@ -16,28 +15,40 @@ _OVERLAP = 8192  # longer than any secret
 _MOST_NAMED = 10
 
 
-def holds_known(path: Path, known: Secrets) -> bool:
+def holds_known(blocks: Iterable[bytes], known: Secrets) -> bool:
     """Also looks into binary files, where pickled settings stand as they are."""
     values = [os.fsencode(value) for _, value in known.distinctive()]
-    if not values:
-        return False
-    with path.open("rb") as file:
-        tail = b""
-        for block in blocks_of(file):
-            window, tail = tail + block, block[-_OVERLAP:]
-            if any(value in window for value in values):
-                return True
-    return False
-
-
-def holds_token(path: Path) -> bool:
-    """Whether a text file has a token or a key of a known service."""
-    tail = ""
-    for piece in _text_of(path):
-        if tokens_in(window := tail + piece):
+    tail = b""
+    for block in blocks if values else ():
+        window, tail = tail + block, block[-_OVERLAP:]
+        if any(value in window for value in values):
             return True
-        tail = window[-_OVERLAP:]
     return False
+
+
+def line_with_secret(pieces: Iterable[str]) -> int | None:
+    """The number of a line that has a secret by its form, whether or not that secret is known."""
+    tail, lines_before = "", 0
+    for piece in pieces:
+        window = tail + piece
+        if value := next(each_written_in(window), None):
+            return lines_before + 1 + window.count("\n", 0, window.find(value))
+        tail = window[-_OVERLAP:]
+        lines_before += window.count("\n", 0, len(window) - len(tail))
+    return None
+
+
+def content_of(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        yield from blocks_of(file)
+
+
+def text_of(path: Path) -> Iterator[str]:
+    """Nothing for a binary file."""
+    with path.open("rb") as file:
+        if text_in(file.read(_OVERLAP)):
+            file.seek(0)
+            yield from decode_log(blocks_of(file))
 
 
 class SecretCheck:
@@ -50,14 +61,14 @@ class SecretCheck:
 
     def file(self, path: Path, name: str | None = None) -> None:
         name = name or str(path)
-        if self._is_allowed(name):
+        if self.is_allowed(name):
             return
         own = Secrets()
         if is_secret_file(path.name):
             learn_from_secret_files(path.parent, [path.name], own)
-        if own.values or holds_known(path, self.known):
+        if own.values or holds_known(content_of(path), self.known):
             self.add(name)
-        self._search(_text_of(path), name)
+        self._search(text_of(path), name)
 
     def text(self, text: str, name: str) -> None:
         if any(value in text for _, value in self.known.distinctive()):
@@ -65,7 +76,7 @@ class SecretCheck:
         self._search([text], name)
 
     def add(self, name: str, line: int | None = None) -> None:
-        if not self._is_allowed(name) and (line or name not in self._found):
+        if not self.is_allowed(name) and (line or name not in self._found):
             self._found[name] = f"{name}:{line}" if line else name
 
     def refuse_any(self, outcome: str) -> None:
@@ -80,22 +91,9 @@ class SecretCheck:
             f"If it is not a secret, set {NOT_SECRET}={os.path.basename(next(iter(self._found)))}."
         )
 
-    def _is_allowed(self, name: str) -> bool:
+    def is_allowed(self, name: str) -> bool:
         return any(fnmatch.fnmatchcase(f"/{name}", f"*/{pattern}") for pattern in self._allowed if pattern)
 
     def _search(self, pieces: Iterable[str], name: str) -> None:
-        tail, lines_before = "", 0
-        for piece in pieces:
-            window = tail + piece
-            if values := written_in(window).values.values():
-                self.add(name, lines_before + 1 + window.count("\n", 0, min(map(window.find, values))))
-                return
-            tail = window[-_OVERLAP:]
-            lines_before += window.count("\n", 0, len(window) - len(tail))
-
-
-def _text_of(path: Path) -> Iterator[str]:
-    with path.open("rb") as file:
-        if text_in(file.read(_OVERLAP)):
-            file.seek(0)
-            yield from decode_log(blocks_of(file))
+        if line := line_with_secret(pieces):
+            self.add(name, line)

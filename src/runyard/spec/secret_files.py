@@ -10,6 +10,7 @@ from runyard.spec.notify import addresses_in
 from runyard.spec.secret_rules import is_random, tokens_in
 from runyard.spec.secrets import (
     Secrets,
+    can_be_secret,
     credentials_in,
     is_plain,
     is_secret_name,
@@ -22,7 +23,7 @@ _SECRET_FILE = re.compile(
     r"|kaggle\.json|\.git-credentials|\.ssh/.*|\.aws/.*|id_(?:rsa|ed25519|ecdsa)|[^/]*\.(?:pem|p12|pfx)"
     r"|\.pgpass|\.kube/.*|\.gnupg/.*|\.?(?:credentials|secrets?)(?:\.(?:json|ya?ml|toml|txt|ini))?)"
 )
-_HINT = re.compile("token|secret|pass|key|auth|pw|credential")
+_HINTS = [re.compile(hint) for hint in "token(?![a-z]) secret pass key auth pw credential".split()]
 _REACH = 80  # the longest name
 # As in `KEY = "v"`, `key: v`, `key: str = "v"`, `env["KEY"] = "v"`, `setdefault("KEY", "v")` and `--key v`.
 _ASSIGNMENT = re.compile(
@@ -80,13 +81,23 @@ def learn_from_secret_files(root: Path, paths: Iterable[str], secrets: Secrets) 
 def written_in(text: str) -> Secrets:
     """The secrets that stand in source code or any other text."""
     secrets = Secrets(addresses_in(text))
-    for match in _assignments(text):
-        if _assigns_secret(match):
-            secrets.add(f"file_{match['name']}", match["value"])
+    for name, value in _named_values(text):
+        secrets.add(name, value)
+    return secrets
+
+
+def each_written_in(text: str) -> Iterator[str]:
+    """The values of `written_in`, for text that may hold thousands."""
+    yield from addresses_in(text).values()
+    yield from (value for _, value in _named_values(text) if can_be_secret(value))
+
+
+def _named_values(text: str) -> Iterator[tuple[str, str]]:
+    for match in filter(_assigns_secret, _assignments(text)):
+        yield f"file_{match['name']}", match["value"]
     signatures = [value for link in _LINK_THAT_WRITES.findall(text) for value in signatures_in(link)]
     for value in [*filter(_is_meant, credentials_in(text)), *signatures, *tokens_in(text)]:
-        secrets.add("file_credential", value)
-    return secrets
+        yield "file_credential", value
 
 
 def redact(text: str, known: Secrets) -> str:
@@ -115,8 +126,7 @@ def _is_token(value: str) -> bool:
 def _assignments(text: str) -> Iterator[re.Match[str]]:
     """Only those whose name has a hint in it, which is far quicker than trying every word."""
     lowered = text.encode("ascii", "replace").lower().decode()  # of the same length
-    for hint in _HINT.finditer(lowered):
-        start = hint.start()
+    for start in sorted(found.start() for hint in _HINTS for found in hint.finditer(lowered)):
         if start and (lowered[start - 1].isalnum() or lowered[start - 1] in "_.-"):
             before = _NAME_SO_FAR.search(text, max(0, start - _REACH), start)
             start = before.start() if before else start

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from kingfisher_sdk import Scanner
 
-_STRETCH = re.compile(r"[_-]?[A-Za-z0-9]{10,}")
+_ONLY_STRETCHES = bytes(byte if re.match(rb"[\w-]", bytes([byte])) else 32 for byte in range(256))
+_SHORTEST_STRETCH = 10
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+")
-_CHECKSUM = re.compile(r"[0-9a-f]+")
+_HEXADECIMAL = b"0123456789abcdef"
 _LONGEST_PIECE = 20
 _LETTERS_IN_A_WORD = 3  # random text changes between capitals, small letters and digits sooner than that
 # These take `user:password` in a manual for a secret. `credentials_in` reads such forms instead.
@@ -24,16 +25,23 @@ def is_random(stretch: str) -> bool:
 
 def tokens_in(text: str) -> list[str]:
     """Loading the rules takes longer than most commands do, so text with nothing random in it skips them."""
-    stretches = set(_STRETCH.findall(text))
-    if not any(is_random(stretch) and not _CHECKSUM.fullmatch(stretch) for stretch in stretches):
+    content = text.encode(errors="replace")
+    if not has_random_stretch(content):
         return []
-    findings = _scanner().scan(text.encode(errors="replace"))
+    findings = _scanner().scan(content)
     tokens = [
         finding.secret
         for finding in findings
         if finding.visible and not finding.rule_id.partition(".")[2].startswith(_BY_FORM)
     ]
     return sorted({token for token in tokens if token in text}, key=text.index)
+
+
+def has_random_stretch(content: bytes) -> bool:
+    """A checksum is none, unless it is joined to a prefix. All that a job prints comes through here."""
+    words = content.translate(_ONLY_STRETCHES).replace(b"-", b" -").replace(b"_", b" _").split()
+    stretches = {word for word in words if len(word) >= _SHORTEST_STRETCH and word.strip(_HEXADECIMAL)}
+    return any(len(one.lstrip(b"_-")) >= _SHORTEST_STRETCH and is_random(one.decode()) for one in stretches)
 
 
 @functools.cache

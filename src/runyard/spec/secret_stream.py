@@ -2,11 +2,18 @@
 
 import os
 import re
+from collections.abc import Iterator
 
-from runyard.spec.secrets import Secrets, as_a_word, marker
+from runyard.spec.secret_files import each_written_in
+from runyard.spec.secret_rules import has_random_stretch
+from runyard.spec.secrets import Secrets, as_a_word, is_plain, marker
 
 _CONTEXT = 32  # bytes before a secret that can decide whether it is one
 _NAMED = rb"(?i:pass(?:word|wd|phrase)?|pwd?|secret|token|key)[\"']?[ \t]*[=:][ \t]*[\"']?\Z"
+_LONGEST = 4096  # of a secret that is found by its form
+_PIECE = 1 << 16  # the time to search a piece grows with its length times the secrets in it
+_OPEN_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY(?!.*-----END [A-Z ]*-----)", re.DOTALL)
+_TOKEN_BACKWARDS = re.compile(r"[\w+/=.-]*", re.ASCII)
 
 
 class SecretStream:
@@ -57,6 +64,49 @@ class SecretStream:
         if not self._for_metrics or match[0] not in self._words:
             return True
         return re.search(_NAMED, match.string[max(0, match.start() - _CONTEXT) : match.start()]) is not None
+
+
+class UnknownSecretStream:
+    """Hides what is a secret by its form, such as a token that the job read from outside its project."""
+
+    def __init__(self) -> None:
+        self._before = self._held = ""
+
+    def feed(self, chunk: bytes, *, is_last: bool = False) -> bytes:
+        """An end that may be the start of a token or a key waits for the next chunk."""
+        text = self._held + chunk.decode("latin-1")  # which gives any bytes back as they were
+        end = len(text) - (0 if is_last else _unfinished_length(text[-_LONGEST:]))
+        text, self._held = text[:end], text[end:]
+        return "".join(self._hidden(text[at : at + _PIECE]) for at in range(0, end, _PIECE)).encode("latin-1")
+
+    def _hidden(self, piece: str) -> str:
+        text, at = self._before + piece, len(self._before)
+        self._before = text[-_LONGEST:]
+        parts = []
+        for start, end in sorted(
+            span for value in set(each_written_in(text)) for span in _spans(value, text)
+        ):
+            if end > at:
+                parts += [text[at:start], marker("CREDENTIAL")]
+                at = end
+        return "".join([*parts, text[at:]])
+
+
+def _unfinished_length(text: str) -> int:
+    if key := _OPEN_KEY.search(text):
+        return len(text) - key.start()
+    word = _TOKEN_BACKWARDS.findall(text[::-1])[0][::-1]
+    return len(word) if has_random_stretch(word.encode()) else 0
+
+
+def _spans(value: str, text: str) -> Iterator[tuple[int, int]]:
+    if is_plain(value):
+        yield from (match.span() for match in re.finditer(as_a_word(value), text))
+        return
+    end = 0
+    while (start := text.find(value, end)) >= 0:
+        end = start + len(value)
+        yield start, end
 
 
 def _unfinished_from(text: bytes, secret: bytes, start: int, is_word: bool) -> int:

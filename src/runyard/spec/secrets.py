@@ -62,7 +62,7 @@ def is_secret_name(name: str, value: str) -> bool:
     Where the name leaves doubt, as `pool_token` and `sort_key` do, the value decides.
     """
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
-    if not words or words[-1] in _ABOUT_A_SECRET:
+    if not words or words[-1] in _ABOUT_A_SECRET or words[-2:] == ["not", "secret"]:
         return False
     last, before = words[-1], words[-2] if len(words) > 1 else ""
     if (
@@ -116,7 +116,7 @@ def signatures_in(text: str) -> list[str]:
     return _SIGNATURE.findall(text)
 
 
-def _can_be_secret(text: str) -> bool:
+def can_be_secret(text: str) -> bool:
     """False for a switch, a small number, a file's path, and a reference such as `$TOKEN` or `{token}`."""
     if not isinstance(parse_scalar(text), str) and (len(text) < SHORTEST or not text.isdigit()):
         return False
@@ -134,7 +134,7 @@ class Secrets:
         ambient = {
             name: value
             for name, value in os.environ.items()
-            if is_secret_name(name, value) and len(value) >= SHORTEST and _can_be_secret(value)
+            if is_secret_name(name, value) and len(value) >= SHORTEST and can_be_secret(value)
         }
         for name, value in os.environ.items():
             if (
@@ -231,7 +231,7 @@ class Secrets:
             self.add("credential", token)
 
     def add(self, name: str, value: str) -> None:
-        if value in self.values.values() or not _can_be_secret(value):
+        if value in self.values.values() or not can_be_secret(value):
             return
         stem = name = re.sub(r"\W+", "_", name.removeprefix("job.sweep.parameters.")).strip("_").upper()
         for number in range(2, len(self.values) + 3):

@@ -1,30 +1,30 @@
 """Who may read a run, and which of its files hold a secret.
 
-Only the owner may read the files of a job that has a secret in its code or settings, or a file of up to 16 MB
-that a job wrote a secret to. A recorded file or a cache is as private as its original, counting the folders
-above it, and a pack or a report is as private as the most private thing in it.
+A recorded file or a cache is as private as its original, counting the folders above it, and a pack or a
+report is as private as the most private thing in it.
 """
 
 import contextlib
 import functools
 import os
-import stat
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
-from runyard.base.files import file_digest, walk_files, write_atomic
+from runyard.base.errors import UserError
+from runyard.base.files import file_digest, write_atomic
 from runyard.base.places import is_url, locations_in
-from runyard.base.readers import Readers, narrowest, readers_of, restrict
-from runyard.spec.secret_check import SecretCheck, holds_known, holds_token
+from runyard.base.readers import Readers, narrowest, readers_of
+from runyard.spec.secret_check import NOT_SECRET, SecretCheck
 from runyard.spec.secret_files import learn_from_secret_files
-from runyard.spec.secrets import Secrets
+from runyard.spec.secrets import Secrets, marker
 from runyard.store import records
 from runyard.store.records import DamagedRecord, RunRecord
 from runyard.store.run import Attempt, Run
 from runyard.store.snapshots import Snapshots
 
+JOBS_FOLDERS = ("tree", "work", "output")
 _SECRET_FILES = "secret-files.json"
-_LARGEST_SEARCHED = 16 << 20  # at the end of an attempt, which must not wait for its weights to be read
+_UNSEARCHED = "unsearched.json"
 
 
 def readers_of_run(record: RunRecord, home: Path) -> Readers:
@@ -50,49 +50,20 @@ def _originals(record: RunRecord, home: Path) -> list[str]:
     return [path for path in originals if path]
 
 
-def close_outputs(run: Run) -> None:
-    """For a job that has a secret in its code or settings, and may copy it anywhere."""
-    for folder in _folders_of_the_job(run):
-        restrict(folder, "owner")
+def note_secret_files(attempt: Attempt, sizes: dict[str, int]) -> None:
+    """By checksum, the files that the job wrote a secret to, since `pack` may not know that secret."""
+    write_atomic(attempt.path / _SECRET_FILES, records.encode(sizes), "owner")
 
 
-def close_until_searched(run: Run) -> dict[Path, int]:
-    """For a job that knows a secret, which a kill must not leave open. Returns the modes to `reopen` with."""
-    folders = list(filter(_is_open_to_others, _folders_of_the_job(run)))
-    modes = {folder: stat.S_IMODE(folder.stat().st_mode) for folder in folders}
-    for folder in folders:
-        with contextlib.suppress(PermissionError):  # a colleague began the run
-            restrict(folder, "owner")
-    return modes
+def note_unsearched(attempt: Attempt, names: set[str]) -> None:
+    if names != unsearched(attempt.run):
+        records.write(attempt.path / _UNSEARCHED, sorted(names))
 
 
-def reopen(modes: dict[Path, int]) -> None:
-    for folder, mode in modes.items():
-        with contextlib.suppress(OSError):  # the job may have removed it
-            if not folder.is_symlink() and stat.S_IMODE(folder.stat().st_mode) == mode & ~0o077:
-                folder.chmod(mode)
-
-
-def close_logs_with_tokens(attempt: Attempt) -> None:
-    """A log hides only the secrets that were known, and a job may print one that it read elsewhere."""
-    for log in filter(_is_open_to_others, attempt.rank_logs().values()):
-        with contextlib.suppress(OSError):
-            if holds_token(log):
-                restrict(log, "owner")
-
-
-def close_files_with_secrets(attempt: Attempt, secrets: Secrets) -> None:
-    """Close each file that the job wrote a secret to, and note it for `pack`, which may not know it."""
-    if not secrets.distinctive():
-        return
-    found = []
-    for path in _written(attempt.run):
-        with contextlib.suppress(OSError):  # such as one that a container's root made
-            if path.stat().st_size <= _LARGEST_SEARCHED and holds_known(path, secrets):
-                found.append(file_digest(path))
-                restrict(path, "owner")
-    if found:
-        write_atomic(attempt.path / _SECRET_FILES, records.encode(found), "owner")
+def unsearched(run: Run) -> set[str]:
+    """The names of the secrets that the job knew, and that some of its files were never searched for."""
+    notes = (records.read(attempt.path / _UNSEARCHED, list[str]) for attempt in reversed(run.attempts()))
+    return set(next((note for note in notes if note is not None), []))
 
 
 def secret_check(runs: list[Run]) -> SecretCheck:
@@ -115,7 +86,7 @@ def secret_check(runs: list[Run]) -> SecretCheck:
 def check_pack(runs: list[Run], members: dict[Path, str], target: Path) -> Readers:
     """Stop if one of the files, given with their checksums, holds a secret. Returns who may read them all."""
     check, store = secret_check(runs), Snapshots(runs[0].path.parent)
-    noted = _noted_checksums(runs)
+    noted = _noted_sizes(runs)
     readers = {readers_of(path, target) for path in members}
     searched = set()
     for manifest in (path for path in members if path.parent == store.path):
@@ -127,6 +98,8 @@ def check_pack(runs: list[Run], members: dict[Path, str], target: Path) -> Reade
             if entry.sha256 not in searched:
                 check.file(store.content_path(entry.sha256), name)
             searched.add(entry.sha256)
+    for run in runs:
+        _learn_unsearched(run, (path for path in members if members[path] not in searched), check)
     for path, checksum in members.items():
         if checksum not in searched and path.parent != store.path:
             if checksum in noted:
@@ -139,24 +112,27 @@ def check_pack(runs: list[Run], members: dict[Path, str], target: Path) -> Reade
 
 def is_noted_as_secret(run: Run, path: Path) -> bool:
     """Whether the file held one of the job's secrets when an attempt ended."""
-    noted = _noted_checksums([run])
-    return bool(noted) and path.stat().st_size <= _LARGEST_SEARCHED and file_digest(path) in noted
+    noted = _noted_sizes([run])
+    return path.stat().st_size in noted.values() and file_digest(path) in noted
 
 
-def _noted_checksums(runs: list[Run]) -> set[str]:
+def _noted_sizes(runs: list[Run]) -> dict[str, int]:
     notes = (attempt.path / _SECRET_FILES for run in runs for attempt in run.attempts())
-    return {checksum for note in notes for checksum in records.read(note, list[str]) or []}
+    return dict(pair for note in notes for pair in (records.read(note, dict[str, int]) or {}).items())
 
 
-def _is_open_to_others(path: Path) -> bool:
-    return readers_of(path, Path("/")) != "owner"
-
-
-def _folders_of_the_job(run: Run) -> list[Path]:
-    folders = (run.path / "tree", run.work_dir, run.output_dir)
-    return [folder for folder in folders if folder.is_dir() and not folder.is_symlink()]
-
-
-def _written(run: Run) -> Iterator[Path]:
-    for folder in _folders_of_the_job(run):
-        yield from (path for path in walk_files(folder) if not path.is_symlink() and path.is_file())
+def _learn_unsearched(run: Run, files: Iterable[Path], check: SecretCheck) -> None:
+    """A search that the run did not finish can be made up for only by someone who knows its secrets."""
+    if not (names := unsearched(run)):
+        return
+    lacking = [
+        name for name in check.known.unresolved(list(map(marker, names))) if not check.is_allowed(name)
+    ]
+    holders = [run.path, *(attempt.path for attempt in run.attempts())]
+    folders = {holder / name for holder in holders for name in JOBS_FOLDERS}
+    if lacking and not all(folders.isdisjoint(path.parents) for path in files):
+        raise UserError(
+            f"nothing was packed: the files of run {run.id} have yet to be searched for its secrets. "
+            f"Set the variable {' and '.join(sorted(lacking))} as the run had it. "
+            f"If the job cannot have saved it, set {NOT_SECRET}={','.join(sorted(lacking))}."
+        )

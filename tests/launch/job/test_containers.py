@@ -11,6 +11,9 @@ import tarfile
 
 import pytest
 
+from runyard.launch.host.survey import Space
+from runyard.launch.job.containers import runtimes
+
 from support import wait_until
 
 SECRET = "made-up-secret-123"
@@ -162,6 +165,15 @@ def test_docker_and_podman_get_gpus_and_mounts_but_no_secret(runyard, tmp_path, 
     assert f"\ntype=bind,source={tmp_path}/data,destination=/data,readonly\n" in said
     assert SECRET not in said
     assert said.endswith("rm\n--force\nleft\n")
+
+
+def test_on_nfs_the_user_and_not_dockers_root_enters_the_closed_working_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(runtimes, "space_at", lambda path: Space(str(path), "nfs4", 0))
+    (cwd := tmp_path / "a $b").mkdir()
+    container = runtimes.Container("tiny:1", ["pwd"], cwd, [], [], "owner", [], False)
+    words = runtimes.RUNTIMES["docker"].arguments(container, {})
+    assert words[words.index("--workdir") + 1] == "/"
+    assert subprocess.check_output(words[words.index("tiny:1") + 1 :], cwd="/", text=True) == f"{cwd}\n"
 
 
 @pytest.mark.slow

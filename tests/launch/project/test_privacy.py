@@ -8,6 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from runyard.launch.job import secret_search
+from runyard.spec.secrets import Secrets
+from runyard.store.run import Run
+
 pytestmark = pytest.mark.slow
 
 PASSWORD, KEY = "Tr0ub4dor&3x", "15bbe6da49ed8903c628ba578c86" + "0a1b2c3d4e5f"
@@ -154,14 +158,59 @@ def test_a_secret_that_a_job_wrote_is_closed_though_its_supervisor_is_killed(run
     runyard("run", open_home / "project/killed.yaml", env={"API_KEY": KEY}, code=1)
     assert len(holding(open_home, KEY)) == 4 and not open_to_others(open_home, KEY)
     assert open_home / "runs/1/output/result" in open_to_others(open_home, "harmless")
+    assert "Set the variable API_KEY" in runyard.refuses("pack", "2")
 
 
-def test_a_log_is_closed_if_the_job_prints_a_token_that_it_read_elsewhere(runyard, open_home, tmp_path):
-    (open_home / "project/job.yaml").write_text(f"command: [cat, {tmp_path}/outside]")
-    for text in ("harmless", WEBHOOK):
-        (tmp_path / "outside").write_text(f"{text}\n")
-        runyard("run", open_home / "project/job.yaml")
-    assert open_to_others(open_home, "harmless") and not open_to_others(open_home, WEBHOOK)
+def test_a_token_that_a_job_read_elsewhere_is_in_no_log_or_open_file(runyard, open_home, tmp_path):
+    (tmp_path / "outside").write_text(f"{WEBHOOK}\n")
+    logged = 'until grep -q secret: "$RUNYARD_ATTEMPT/log.txt"; do sleep 0.1; done'
+    lines = {
+        "killed": f'cat {tmp_path}/outside; {logged}; kill -9 "$RUNYARD_SUPERVISOR"',
+        "ends": f"tee copy.txt < {tmp_path}/outside; echo harmless | tee result.txt",
+    }
+    for name, line in lines.items():
+        (open_home / f"project/{name}.yaml").write_text(f"command: |\n  {line}")
+        runyard("run", open_home / f"project/{name}.yaml", code=int(name == "killed"))
+    assert {path.name for path in holding(open_home, WEBHOOK)} == {"copy.txt"}
+    assert not open_to_others(open_home, WEBHOOK)
+    assert {"log.txt", "result.txt"} <= {path.name for path in open_to_others(open_home, "harmless")}
+
+
+def test_a_secret_at_the_end_of_a_large_file_closes_it_and_stops_a_pack(runyard, open_home):
+    line = 'truncate -s 40M large.pt clean.pt; echo "$API_KEY" >> large.pt'
+    (open_home / "project/job.yaml").write_text(f"command: {line}")
+    runyard("run", open_home / "project/job.yaml", env={"API_KEY": KEY})
+    assert holding(open_home, KEY) and not open_to_others(open_home, KEY)
+    assert "clean.pt" in {path.name for path in open_to_others(open_home, "")}
+    assert "large.pt" in runyard.refuses("pack", "1")
+
+
+def test_files_that_were_never_searched_are_closed_and_packed_only_by_who_knows_the_secret(
+    runyard, open_home, monkeypatch
+):
+    (open_home / "project/job.yaml").write_text("command: echo harmless > $RUNYARD_OUTPUT/result")
+    runyard("run", open_home / "project/job.yaml")
+    run, said = Run(open_home / "runs/1"), []
+    monkeypatch.setattr(secret_search, "SECONDS", 0)
+    search = secret_search.SecretSearch(run.latest(), Secrets({"API_KEY": KEY}))
+    search.begin(closes_for_good=False)
+    (run.output_dir / "weights").write_text(KEY)
+    search.finish(said.append)
+    assert "no time to search 2 files" in said[0] and not open_to_others(open_home, KEY)
+    assert "Set the variable API_KEY" in runyard.refuses("pack", "1")
+    assert "weights" in runyard.refuses("pack", "1", env={"API_KEY": KEY})
+    (run.output_dir / "weights").unlink()
+    runyard("pack", "1", "-o", "known.tar", env={"API_KEY": KEY})
+    runyard("pack", "1", "-o", "vouched.tar", env={"RUNYARD_NOT_SECRET": "API_KEY"})
+
+
+def test_gc_frees_the_memory_of_searched_files(runyard):
+    runyard.write("t.sh", "true")
+    runyard("run", "--", "sh", "t.sh", env={"RUNYARD_CACHE": str(cache := runyard.project.parent / "own")})
+    (mine := cache / "searched" / KEY[:32]).touch()
+    assert len(list(mine.parent.iterdir())) == 2
+    runyard("gc", env={"RUNYARD_CACHE": str(cache)})
+    assert list(mine.parent.iterdir()) == [mine]
 
 
 def test_a_false_alarm_is_passed_by_naming_the_file(runyard):

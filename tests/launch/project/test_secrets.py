@@ -1,5 +1,6 @@
 """Every secret here is made up."""
 
+import base64
 import hashlib
 import subprocess
 
@@ -198,6 +199,7 @@ def test_what_only_looks_like_a_secret_is_left_alone():
         "num_tokens",
         "keyframe",
         "PWD",
+        "RUNYARD_NOT_SECRET",
     ]
     assert not any(is_secret_name(name, "some-text-1") for name in names)
     holder = [
@@ -253,3 +255,18 @@ def test_a_password_that_is_a_word_is_hidden_alone_wherever_the_output_is_cut(tm
         assert (
             tmp_path / str(cut)
         ).read_text() == "training_loss=1 pretraining <secret:P> password=<secret:P>"
+
+
+@pytest.mark.slow
+def test_an_unknown_token_or_key_is_never_logged_wherever_the_output_is_cut(tmp_path):
+    token = "hf_" + "madeQxLkTzWpRvNbYcHgJfDsAeUiOoKmZt"
+    lines = [base64.b64encode(hashlib.sha384(bytes([number])).digest()).decode() for number in range(4)]
+    key = "\n".join(["-----BEGIN RSA PRIVATE" + " KEY-----", *lines, "-----END RSA PRIVATE" + " KEY-----"])
+    text = b"\xff loss=0.25 " + f"é {token}\n{key}\nstep=7".encode()
+    for cut in range(len(text)):
+        log = JobLog(path := tmp_path / str(cut), Secrets())
+        logged = log.write(text[:cut]) + log.write(text[cut:])
+        log.close()
+        assert logged == path.read_bytes()
+        assert logged.startswith(b"\xff loss=0.25 \xc3\xa9 ") and logged.endswith(b"\nstep=7")
+        assert not any(part.encode() in logged for part in (token[:16], token[-8:], *lines)), cut

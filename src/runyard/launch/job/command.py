@@ -23,6 +23,7 @@ from runyard.launch.job.needed_files import (
     has_files_to_continue,
 )
 from runyard.launch.job.process import JobLog
+from runyard.launch.job.secret_search import SecretSearch
 from runyard.launch.job.strict_shell import strictly
 from runyard.launch.job.variables import PYTHON_HOOK, need_variables, place_of, search_path, variables
 from runyard.launch.job.worker import worker_command
@@ -35,7 +36,6 @@ from runyard.spec.secret_files import learn_from_secret_files
 from runyard.spec.secrets import MARKER, Secrets
 from runyard.spec.template import FIELD, env_of, render_command
 from runyard.store.home import Home
-from runyard.store.privacy import close_files_with_secrets, close_outputs, close_until_searched, reopen
 from runyard.store.records import RunRecord, Start
 from runyard.store.run import Attempt
 from runyard.store.script_checkpoints import can_continue, hand_over
@@ -55,7 +55,7 @@ class JobStart:
         self._revealed = learn_secrets(attempt.run, self._code, secrets, self.record.file)
         if self._code is not None and self._workspace is None:
             learn_from_secret_files(Path(job.directory), os.listdir(job.directory), secrets)
-        self._closed: dict[Path, int] = {}
+        self._search = SecretSearch(attempt, secrets)
         self._isolator = None
         if self._workspace is not None:
             needed = folders_of_needs(attempt.run, self.record)
@@ -94,10 +94,9 @@ class JobStart:
             if self.record.files_of is not None and not self.continues:
                 copy_parents_files(attempt.run, self.record, self._workspace)
         is_given_secret = MARKER.search(msgspec.json.encode(self._recorded_job.but(notify=[])).decode())
-        if is_given_secret or has_secret_in_code(attempt.run, self._code):
-            close_outputs(attempt.run)
-        elif self._code is not None and self._secrets.distinctive() and not self._is_in_docker():
-            self._closed = close_until_searched(attempt.run)
+        if self._code is not None:  # a built-in recipe writes only checkpoints, whose settings hold markers
+            has_own_secret = bool(is_given_secret) or has_secret_in_code(attempt.run, self._code)
+            self._search.begin(closes_for_good=has_own_secret)
         if self._isolator is not None:
             self._isolator.lead(self._revealed, files_of_needs(attempt.run, self.record, log.say))
             self._outputs_of_needs()  # they may have to be copied
@@ -111,7 +110,7 @@ class JobStart:
         config = in_settings(self._recorded_job.config, self._referenced.path_of)
         (self._attempt.path / "config.json").write_bytes(msgspec.json.encode(config))
 
-    def tidy(self) -> None:
+    def tidy(self, log: JobLog) -> None:
         if self._isolator is not None:
             self._isolator.close()
         if self._workspace is not None and self._attempt.is_newest():
@@ -120,8 +119,7 @@ class JobStart:
             self._workspace.detach_excluded()
         if self._attempt.is_newest():
             self._referenced.remove_copies()
-            close_files_with_secrets(self._attempt, self._secrets)
-            reopen(self._closed)
+            self._search.finish(log.say)
 
     def leave(self) -> None:
         """On the other nodes, in place of `tidy`."""
@@ -178,10 +176,6 @@ class JobStart:
     def _outputs_of_needs(self) -> dict[str, str]:
         output_of = self._referenced.output_of if self._isolator else lambda run: run.output_dir
         return need_variables(Home.of(self._attempt.run), self.record, output_of)
-
-    def _is_in_docker(self) -> bool:
-        """Its daemon is root, whom NFS lets into no closed folder."""
-        return self.job.image is not None and self._attempt.request().target.container == "docker"
 
     def _command(self) -> Command:
         config = in_settings(self.job.spelled_config(), self._referenced.path_of)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from runyard.base.pulse import PulseReader
 from runyard.launch.job.terminal import Terminal
-from runyard.spec.secret_stream import SecretStream
+from runyard.spec.secret_stream import SecretStream, UnknownSecretStream
 from runyard.spec.secrets import Secrets
 
 
@@ -21,6 +21,7 @@ class JobLog:
         self._file = path.open("ab", buffering=0)
         self._at_line_start = True
         self._logged = SecretStream(secrets)
+        self._unknown = UnknownSecretStream()
         self._measured = SecretStream(secrets, for_metrics=True)
 
     def hide(self, secrets: Secrets) -> None:
@@ -29,7 +30,7 @@ class JobLog:
 
     def write(self, chunk: bytes) -> bytes:
         """Returns what was logged."""
-        logged = self._logged.feed(chunk)
+        logged = self._unknown.feed(self._logged.feed(chunk))
         self._append(logged)
         return logged
 
@@ -39,7 +40,7 @@ class JobLog:
 
     def flush(self) -> bytes:
         """Returns the rest of `for_metrics`."""
-        self._append(self._logged.feed(b"", is_last=True))
+        self._append(self._unknown.feed(self._logged.feed(b"", is_last=True), is_last=True))
         return self._measured.feed(b"", is_last=True)
 
     def say(self, message: str) -> None:

@@ -16,7 +16,7 @@ class CleanFiles:
 
     def __init__(self, root: Path) -> None:
         key = os.fsencode(f"{VERSION} {os.getuid()} {root}")
-        self._path = cache_dir() / "searched" / hashlib.sha256(key).hexdigest()[:32]
+        self._path = cache_dir() / "searched" / f"{hashlib.sha256(key).hexdigest()[:32]}.checksums"
         self._before: set[bytes] = set()
         self._now: set[bytes] = set()
         with contextlib.suppress(OSError):

@@ -30,7 +30,6 @@ from runyard.spec.secrets import Secrets
 from runyard.store import records
 from runyard.store.launchers import HEARTBEAT_SECONDS
 from runyard.store.metrics import last_values
-from runyard.store.privacy import close_logs_with_tokens
 from runyard.store.records import Outcome, Request, Start
 from runyard.store.run import Attempt
 
@@ -87,10 +86,6 @@ class _Supervisor:
             attempt.write_outcome(outcome)
             attempt = retry
         announce_end(first.run)
-        if not (self._signals.received and self._node.allocation):  # a requeue cannot wait
-            for ended in first.run.attempts():
-                if ended.number >= first.number - 1:  # the one before may have been killed
-                    close_logs_with_tokens(ended)
         return 0
 
     def follow(self, attempt: Attempt) -> int:

@@ -117,7 +117,7 @@ class Execution:
         holder, port = reserve_port(self._peers.interfaces[0].address, job)
         go = Go(port, first_step)
         with holder, contextlib.ExitStack() as stack:
-            stack.callback(start.tidy)
+            stack.callback(start.tidy, self._log)
             start.prepare(self._rendezvous(go), self._log)
             if not job.recipe:
                 self._scraper = Scraper(attempt, job.metric_patterns, first_step, flatten(job.config))

@@ -7,10 +7,11 @@ import os
 import resource
 import subprocess
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runyard.base.errors import RunyardError
+from runyard.launch.host.survey import space_at
 from runyard.launch.job.slurm_setting import OF_A_TASK
 
 LABEL = "runyard.attempt"
@@ -63,6 +64,10 @@ def _apptainer(container: Container, env: dict[str, str]) -> list[str]:
 def _docker(container: Container, env: dict[str, str]) -> list[str]:
     devices = _hosts_gpus(env)
     gpus = ["--gpus", "all" if devices == ["all"] else f'"device={",".join(devices)}"'] if devices else []
+    if space_at(container.cwd).kind.startswith(("nfs", "lustre", "gpfs")):
+        # The daemon is root, whom a file server lets into no closed folder. So the user enters it.
+        entering = ["sh", "-c", 'cd "$0" && exec "$@"', str(container.cwd), *container.argv]
+        container = replace(container, cwd=Path("/"), argv=entering)
     return _run(container, ["--user", f"{os.getuid()}:{os.getgid()}", "--ulimit", "memlock=-1:-1", *gpus])
 
 
