@@ -43,6 +43,10 @@ def plain(data):
             ALPACA | {"output": "Blue", "input": "no", "question": "please"},
             {"instruction": "instruction", "input": "question"},
         ),
+        ({"messages": TALK[:-1], "response": "Blue"}, {}),
+        ({"messages": TALK[:-1], "completion": TALK[-1:], "system": "Be brief"}, {}),
+        ({"messages": TALK, "answer": "Blue"}, {}),
+        ({"messages": TALK, "response": "Red"}, {"messages": "messages"}),
         ({"messages": TALK, "instruction": "a", "question": "b"}, {}),
         (ALPACA | {"Reply": "Blue", "output": "no", "messages": []}, {"output": "Reply"}),
     ],
@@ -188,3 +192,9 @@ def test_real_files_lose_no_row(load, shared, file, objective, rows):
     text = (shared / "data/chat" / file).read_text()
     data = load(text, template("qwen2_5"), objective, 10**5, file)
     assert (len(data), data.counts.cut) == (rows, 0)
+
+
+@pytest.mark.parametrize(("column", "remedy"), [("response", "data.columns.messages="), ("system", "Remove")])
+def test_a_column_that_contradicts_the_messages_is_refused(load, column, remedy):
+    with pytest.raises(UserError, match=remedy):
+        load([{"messages": TALK, column: "Red"}])

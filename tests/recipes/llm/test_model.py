@@ -67,6 +67,26 @@ def test_loss_and_gradients_are_those_of_plain_transformers(kind, changes, chats
     assert assert_matches_plain(prepared(folder, chats, changes), folder).packs == (kind in PACKED)
 
 
+@pytest.mark.parametrize(("kind", "changes"), [("mixtral", {}), ("qwen3_moe", {"model.packing": False})])
+def test_experts_are_balanced_as_transformers_does_for_each_sequence_alone(kind, changes, chats, tmp_path):
+    folder = save_model(tmp_path / kind, kind, output_router_logits=True, router_aux_loss_coef=0.5)
+    recipe = prepared(folder, chats, changes)
+    ours, theirs = twins(recipe, folder)
+    samples = list(recipe.samples["train"])
+    plain = sum(plain_loss(theirs, tokens) for [tokens] in samples)
+    balance = sum(
+        0.5
+        * int(tokens.trained.sum())
+        * theirs(torch.from_numpy(tokens.ids[: tokens.trained.nonzero()[0][-1]])[None]).aux_loss
+        for [tokens] in samples
+    )
+    sums = ours(samples)
+    assert sums["balance_loss"].item() == pytest.approx(balance.item(), rel=1e-5)
+    (sums["loss"] + plain + balance).backward()
+    assert_same_gradients(ours, theirs)
+    assert ours.eval()(samples)["loss"].item() == pytest.approx(plain.item(), rel=1e-5)
+
+
 def test_smollm2_matches_plain_transformers_and_the_published_loss(tmp_path):
     exchanges = [["What is 2+2?", "2+2 is 4."], ["What is a cat?", "A pet.", "Why?", "It purrs."]]
     recipe = prepared(SMOL, write_chats(tmp_path / "two.jsonl", exchanges), {"model.lora": {"rank": 16}})

@@ -56,7 +56,13 @@ def edit_json(path, **changes):
         ("gpt2", {"template": None}, LORA),
         ("qwen3_moe", {}, {}),
         ("qwen3_moe", {}, LORA),
-        ("mixtral", {}, LORA),
+        ("mixtral", {"output_router_logits": True}, LORA),
+        (
+            "llama",
+            {},
+            {"model.lora": {"rank": 4, "targets": ["v_proj", "lm_head"]}},
+        ),  # tied to its embeddings
+        ("llama", {}, {"model.lora": {"rank": 4, "targets": ["embed_tokens", "lm_head"]}}),
     ],
 )
 def test_an_export_is_the_same_model_in_transformers_and_peft(

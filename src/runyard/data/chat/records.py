@@ -72,9 +72,8 @@ def record_of(row: Row, columns: Columns, objective: Objective) -> Record:
         prompt, answers = _preference(cells)
         return Record("chosen answers", prompt, answers[:1], tools)
     if "messages" in cells:
-        return Record(
-            "messages", [], [_with_system(cells, as_messages(cells["messages"], "messages"))], tools
-        )
+        messages = _with_system(cells, as_messages(cells["messages"], "messages"))
+        return Record("messages", [], [_with_answer(cells, messages)], tools)
     if "completion" in cells and ("prompt" in cells or "instruction" in cells):
         return Record("prompt and completion", *_alike(_prompt(cells), [cells["completion"]]), tools)
     if "output" in cells and cells.keys() & {"instruction", "input", "prompt"}:
@@ -158,9 +157,30 @@ def _said(role: str, content: str) -> Message:
 
 
 def _with_system(cells: dict[str, Any], messages: list[Message]) -> list[Message]:
-    if not cells.get("system") or (messages and messages[0]["role"] == "system"):
+    if not cells.get("system"):
         return messages
-    return [_said("system", as_text(cells["system"], "'system'")), *messages]
+    system = as_text(cells["system"], "'system'")
+    if not messages or messages[0]["role"] != "system":
+        return [_said("system", system), *messages]
+    if system.strip() not in messages[0]["content"]:
+        raise BadRow("this row has a system prompt in its messages, and another in a column. Remove one.")
+    return messages
+
+
+def _with_answer(cells: dict[str, Any], messages: list[Message]) -> list[Message]:
+    """A column beside the messages holds their missing last turn, or else repeats some of that turn."""
+    answer = cells.get("output", cells.get("completion", ""))
+    if answer == "" or not messages:
+        return messages
+    _, [turns] = _alike(messages, [answer])
+    if messages[-1]["role"] != "assistant":
+        return [*messages, *turns]
+    if turns and turns[-1]["content"].strip() not in messages[-1]["content"]:
+        raise BadRow(
+            "this row's messages end with an answer, and another column has a different one, which would be "
+            "left out. To train on the messages alone, name their column with data.columns.messages=NAME."
+        )
+    return messages
 
 
 def _instruction(cells: dict[str, Any]) -> Message:

@@ -135,6 +135,7 @@ class Builder:
         """The plain `transformers` model, in float32."""
         inner = self.loaded().model
         if self.adapter:
+            lora.untie_if_adapted(inner)
             inner = self._peft_model.merge_and_unload()
         return inner
 

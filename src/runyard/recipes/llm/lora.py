@@ -50,6 +50,15 @@ def add_adapter(model: Any, adapter: Adapter) -> Any:
     return wrapper
 
 
+def untie_if_adapted(model: Any) -> None:
+    """Before merging, which would add an adapter of the output layer to its tied embeddings too."""
+    table, head = model.get_input_embeddings(), model.get_output_embeddings()
+    if any(isinstance(layer, lora.LoraLayer) for layer in (table, head)) and table.weight is head.weight:
+        base = getattr(head, "base_layer", head)
+        base.weight = nn.Parameter(base.weight.detach().clone(), requires_grad=False)
+        model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = False
+
+
 def speed_up(network: nn.Module, rate: float) -> Dropout | None:
     """Give the plain linear adapters the pass below. Returns their dropout, if they have any."""
     dropout = Dropout(rate) if rate else None

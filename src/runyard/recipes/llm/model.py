@@ -24,10 +24,19 @@ class LanguageModel(Network):
         """With a `reference`, which is the `scores` of another model, the samples are preference pairs."""
         sequences = [tokens.ids for sample in samples for tokens in sample]
         targets = [np.flatnonzero(tokens.trained) for sample in samples for tokens in sample]
+        balance: list[Tensor] | None = [] if self.balances_experts and self.training else None
         if reference is None and not only_scores:
-            return {"loss": self.losses(sequences, targets, seed, summed=True)}
-        scores = -self.losses(sequences, targets, seed).view(-1, 2)  # log-probabilities: chosen, rejected
-        return {"scores": scores} if reference is None else preference_sums(scores, reference, beta)
+            sums = {"loss": self.losses(sequences, targets, seed, summed=True, balance=balance)}
+            shares = [float(len(places)) for places in targets]  # of what the loss is a mean over
+        else:  # log-probabilities: chosen, rejected
+            scores = -self.losses(sequences, targets, seed, balance=balance).view(-1, 2)
+            if reference is None:
+                return {"scores": scores}
+            sums, shares = preference_sums(scores, reference, beta), [0.5] * len(sequences)
+        if balance:
+            added = (torch.cat(balance) * torch.tensor(shares, device=self.device)).sum()
+            sums |= {"loss": sums["loss"] + added, "balance_loss": added.detach()}
+        return sums
 
 
 def preference_sums(scores: Tensor, reference: Tensor, beta: float) -> dict[str, Tensor]:

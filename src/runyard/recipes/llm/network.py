@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from runyard.base.console import notice
 from runyard.nn.loss import linear_cross_entropy
 from runyard.recipes.llm.attention import IMPLEMENTATION, TreeAttention
+from runyard.recipes.llm.balance import asks_for_balance, balance_losses
 from runyard.recipes.llm.dropout import Dropout, context_hashes
 from runyard.recipes.llm.lora import narrow_frozen
 from runyard.recipes.llm.losses import token_losses
@@ -33,7 +34,7 @@ class Network(nn.Module):
         super().__init__()
         self.model: Any = model.eval()
         self.dropout, self.context = dropout, context
-        self.packs = packing
+        self.packs, self.balances_experts = packing, asks_for_balance(model)
         self.will_narrow = False  # at the first training pass, since widening would slow a chat down
         self.limit = limit_of(model.config)
         self._own_attention = model.config._attn_implementation
@@ -60,11 +61,18 @@ class Network(nn.Module):
             self.model.config._attn_implementation = before
 
     def losses(
-        self, sequences: Sequence[Ids], targets: Sequence[Ids], seed: int | None, *, summed: bool = False
+        self,
+        sequences: Sequence[Ids],
+        targets: Sequence[Ids],
+        seed: int | None,
+        *,
+        summed: bool = False,
+        balance: list[Tensor] | None = None,
     ) -> Tensor:
         """Each sequence's summed cross-entropy at the positions `targets`, or with `summed` their total.
 
-        `seed` is that of the adapters' dropout, or None for none.
+        `seed` is that of the adapters' dropout, or None for none. `balance` collects each sequence's
+        load-balancing loss.
         """
         if self._has_plain_head is None:
             self._examine()
@@ -74,23 +82,28 @@ class Network(nn.Module):
                 narrow_frozen(self.model)
         contexts = [sequence[: places[-1]] for sequence, places in zip(sequences, targets, strict=True)]
         if not self.packs and len(contexts) > 1 and depends_on_length(self.model.config, self.context):
-            alone = [self.losses([sequences[at]], [targets[at]], seed) for at in range(len(contexts))]
+            alone = [
+                self.losses([ids], [places], seed, balance=balance)
+                for ids, places in zip(sequences, targets, strict=True)
+            ]
             return torch.cat(alone).sum() if summed else torch.cat(alone)
         inputs, paths = self._packed(contexts) if self.packs else self._padded(contexts)
         self._begin_dropout(contexts, paths, inputs["input_ids"].numel(), seed)
         rows = np.concatenate([path[places - 1] for path, places in zip(paths, targets, strict=True)])
         wanted = np.concatenate([ids[places] for ids, places in zip(sequences, targets, strict=True)])
         head = self.model.get_output_embeddings()
-        if summed and self._has_plain_head:
-            states, _ = self._run(inputs, rows, with_logits=False)
+        is_fused = summed and self._has_plain_head
+        if not is_fused:  # the two answers of a pair often begin alike too
+            (rows, wanted), repeats = np.unique([rows, wanted], axis=1, return_inverse=True)
+        states, output = self._run(inputs, rows, with_logits=not self._has_plain_head)
+        if balance is not None:
+            balance.append(balance_losses(self.model, output.router_logits, list(map(self._tensor, paths))))
+        if is_fused:
             return linear_cross_entropy(states, head.weight, self._tensor(wanted), _bias_of(head))
-        # The two answers of a pair often begin alike too.
-        (rows, wanted), repeats = np.unique([rows, wanted], axis=1, return_inverse=True)
-        states, logits = self._run(inputs, rows, with_logits=not self._has_plain_head)
         if self._has_plain_head:
             losses = token_losses(states, head.weight, _bias_of(head), self._tensor(wanted))
         else:
-            losses = F.cross_entropy(logits.float(), self._tensor(wanted), reduction="none")
+            losses = F.cross_entropy(output.logits[0].float(), self._tensor(wanted), reduction="none")
         parts = losses.index_select(0, self._tensor(repeats.ravel())).split(list(map(len, targets)))
         totals = torch.stack([part.sum() for part in parts])
         return totals.sum() if summed else totals
@@ -123,8 +136,8 @@ class Network(nn.Module):
             hashes[path] = context_hashes(sequence)
         self.dropout.begin(hashes, seed, self.device)
 
-    def _run(self, inputs: dict[str, Any], rows: Ids, *, with_logits: bool) -> tuple[Tensor, Tensor]:
-        """What the output layer gets at these rows, (K, D), and if wanted the model's logits there."""
+    def _run(self, inputs: dict[str, Any], rows: Ids, *, with_logits: bool) -> tuple[Tensor, Any]:
+        """What the output layer gets at these rows, (K, D), and the output, if wanted with logits there."""
         states = []
 
         def select(_head: nn.Module, arguments: tuple[Tensor, ...]) -> Tensor:
@@ -132,8 +145,8 @@ class Network(nn.Module):
             return states[0][None] if with_logits else states[0][None, :0]
 
         with self.model.get_output_embeddings().register_forward_pre_hook(select):
-            logits = self.model(**inputs, use_cache=False).logits
-        return states[0], logits[0]
+            output = self.model(**inputs, use_cache=False)
+        return states[0], output
 
     def _tensor(self, values: Ids) -> Tensor:
         return torch.from_numpy(np.ascontiguousarray(values)).to(self.device)
@@ -155,9 +168,9 @@ class Network(nn.Module):
 
         with self.plain(), head.register_forward_hook(mark):
             inputs, paths = self._padded(list(sequences))
-            alone, logits = self._run(inputs, np.concatenate(paths), with_logits=True)
+            alone, output = self._run(inputs, np.concatenate(paths), with_logits=True)
         is_linear = type(head) is nn.Linear or type(head).__name__ == "TrainableTokensWrapper"
-        self._has_plain_head = is_linear and torch.equal(logits[0].float(), marked[0].float())
+        self._has_plain_head = is_linear and torch.equal(output.logits[0, 0].float(), marked[0].float())
         if self.packs and (obstacle := self._obstacle_to_packing(list(sequences), alone)):
             notice(f"Conversations are padded, not packed, for this model: {obstacle}.")
             self.packs = False
