@@ -1,6 +1,10 @@
 import pytest
 
 from runyard.data import hub
+from runyard.launch.job.pins import PinnedRuns
+from runyard.spec.job import Job
+from runyard.store.pins import Pins
+from runyard.store.records import RunRecord
 
 OLD, NEW = "a" * 40, "b" * 40
 
@@ -41,3 +45,11 @@ def test_a_name_may_end_in_a_revision(move_branch, revision):
     move_branch("v1.0", OLD)
     assert hub.model_file(f"lab/model@{revision}", "config.json").read_text() == OLD
     assert hub.revisions_read() == {f"lab/model@{revision}": OLD}
+
+
+def test_a_fork_keeps_its_parents_commit_unless_the_model_is_named_again():
+    job = Job(name="a", directory="/", recipe="llm", config={"train": {"init_from": "lab/model"}})
+    parent = RunRecord(id=1, created=0, job=job, revisions={"lab/model": OLD})
+    runs = [(parent, Pins(revisions=parent.revisions))]
+    assert PinnedRuns(runs).hold(job, {})[1].revisions == {"lab/model": OLD}
+    assert PinnedRuns(runs, ["train.init_from"]).hold(job, {})[1].revisions == {}

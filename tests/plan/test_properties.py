@@ -15,8 +15,9 @@ from runyard.plan import trials
 from runyard.plan.overrides import parse_overrides, parse_sweep
 from runyard.plan.planner import Invocation, make_plan
 from runyard.spec.dialects import command_line
+from runyard.spec.job import Job
 from runyard.spec.sweep import Choice, Normal, Range, SweepSettings
-from runyard.spec.template import command_of, render_command
+from runyard.spec.template import command_of, recorded_command, render_command
 from runyard.spec.values import as_text, assign, flatten, lookup, plain
 
 keys = st.from_regex(r"[a-d]{1,3}", fullmatch=True)
@@ -224,6 +225,9 @@ def test_a_value_that_would_be_another_languages_code_is_refused_with_the_remedy
     assert "runs/a b" in str(render_command(command, {"a": "runs/a b"}))
     with pytest.raises(UserError, match=r"would be read as code.*env:.*:raw"):
         render_command(command, {"a": "it's"})
+    assert "it's" in "".join(
+        recorded_command(Job(name="old", directory="/", command=command, config={"a": "it's"}))
+    )
 
 
 def test_a_value_that_cannot_be_quoted_is_refused():

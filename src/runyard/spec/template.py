@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from runyard.base.errors import UserError
 from runyard.spec.job import Command, Job
 from runyard.spec.shell_quoting import quote_in_line, quote_in_word
-from runyard.spec.values import Spelled, Tree, as_text, has_key, leaves, lookup, parse_scalar, plain
+from runyard.spec.values import Spelled, Tree, as_text, has_key, leaves, lookup, map_text, parse_scalar, plain
 
 WHOLE_CONFIG = "*"
 _FIELD = re.compile(
@@ -98,6 +98,14 @@ def render_command(command: Command, config: Tree) -> Command:
 
 def command_of(job: Job) -> Command | None:
     return None if job.command is None else render_command(job.command, job.spelled_config())
+
+
+def recorded_command(job: Job) -> Command | None:
+    """To show. An earlier release ran commands whose values are now refused as code."""
+    try:
+        return command_of(job)
+    except UserError:
+        return job.command and map_text(job.command, lambda word: render_text(word, job.spelled_config()))
 
 
 def env_of(job: Job) -> dict[str, str]:

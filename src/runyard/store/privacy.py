@@ -62,7 +62,8 @@ def note_unsearched(attempt: Attempt, names: set[str]) -> None:
 
 def unsearched(run: Run) -> set[str]:
     """The names of the secrets that the job knew, and that some of its files were never searched for."""
-    notes = (records.read(attempt.path / _UNSEARCHED, list[str]) for attempt in reversed(run.attempts()))
+    paths = (attempt.path / _UNSEARCHED for attempt in reversed(run.attempts()))
+    notes = (records.read_if_whole(path, list[str]) for path in paths)
     return set(next((note for note in notes if note is not None), []))
 
 

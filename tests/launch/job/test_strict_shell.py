@@ -111,6 +111,20 @@ def test_early_readers_conditions_and_script_files_are_no_failures(run, shell, t
     assert (code, output.split()) == (0, printed.split())
 
 
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [
+        ("cat <(exit 3)", 1),
+        ("while read line; do :; done < <(false; echo a); echo after", 1),
+        ("cat <(false | cat) | cat; echo after", 1),
+        ("head -0 <(yes) <(while :; do echo a; done) >log; sleep 0.1", 0),
+        ("cat <(false) || true; cat <(false || true); if cat <(false); then :; fi; set +e; cat <(false)", 0),
+    ],
+)
+def test_a_failure_in_a_process_substitution_is_the_commands(run, text, code):
+    assert run("bash", "-c", text) == (code, "")
+
+
 def test_python_fails_by_its_own_error_or_another_broken_pipe(run):
     assert run("bash", "-c", "$PY -c 'print(1); 1 / 0' | head -1") == (1, "1\n")
     assert run("bash", "-c", "$PY -c 'raise BrokenPipeError' | cat") == (1, "")

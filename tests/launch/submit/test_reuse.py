@@ -24,6 +24,18 @@ def test_a_sweep_that_declares_no_inputs_runs_again_and_records_no_data(runyard)
     assert runyard.json("show", "2")["data"] == {}
 
 
+def test_a_job_is_reused_only_if_its_image_cannot_have_changed(runyard):
+    runyard.write("job.yaml", SWEEP % "[1]" + "inputs: []")
+    runyard.write("runyard.yaml", "targets: {box: {backend: local, container: docker}}")
+    (stand_in := runyard.write("../bin/docker", "#!/bin/sh\n")).chmod(0o755)
+    runyard.env["PATH"] = f"{stand_in.parent}:{runyard.env['PATH']}"
+    for image, again in (("tiny:latest", 1), (f"tiny@sha256:{'0' * 64}", 0)):
+        assert [new_runs(runyard, "job.yaml", f"image={image}", "--on", "box") for _ in range(2)] == [
+            1,
+            again,
+        ]
+
+
 def test_running_again_skips_only_the_trials_that_succeeded(runyard):
     runyard.write("job.yaml", SWEEP % "[1, 0]" + "inputs: []")
     runyard.write("train.sh", "[ $1 != 0 ]")

@@ -30,6 +30,8 @@ class JobLog:
 
     def write(self, chunk: bytes) -> bytes:
         """Returns what was logged."""
+        if chunk:
+            self._at_line_start = chunk.endswith(b"\n")
         logged = self._unknown.feed(self._logged.feed(chunk))
         self._append(logged)
         return logged
@@ -52,8 +54,6 @@ class JobLog:
         self._file.close()
 
     def _append(self, chunk: bytes) -> None:
-        if chunk:
-            self._at_line_start = chunk.endswith(b"\n")
         try:
             while chunk:
                 chunk = chunk[self._file.write(chunk) :]

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from runyard.base.readers import own_readers, readers_of, restrict
 from runyard.base.units import count
+from runyard.spec import notify
 from runyard.spec.secret_check import content_of, holds_known, line_with_secret, text_of
 from runyard.spec.secrets import Secrets
 from runyard.store.privacy import JOBS_FOLDERS, note_secret_files, note_unsearched, unsearched
@@ -36,7 +37,7 @@ class SecretSearch:
         for folder in (folder for folder in folders if folder.is_dir() and not folder.is_symlink()):
             mode = stat.S_IMODE(folder.stat().st_mode)
             self._shows_files |= not closes_for_good and readers_of(folder, Path("/")) != "owner"
-            if closes_for_good or (self._shows_files and self._names()):
+            if closes_for_good or (self._shows_files and self._secrets.distinctive()):
                 with contextlib.suppress(PermissionError):  # a colleague began the run
                     restrict(folder, "owner")
                 if not closes_for_good:
@@ -44,7 +45,7 @@ class SecretSearch:
 
     def finish(self, say: Callable[[str], None]) -> None:
         """A file that holds a secret, or that there was no time to search, stays its owner's alone."""
-        if not (self._names() or self._shows_files):
+        if not (self._secrets.distinctive() or self._shows_files):
             return
         self._deadline = time.monotonic() + SECONDS
         with contextlib.suppress(OSError, DamagedRecord):  # the folders then stay closed
@@ -108,4 +109,6 @@ class SecretSearch:
             raise TimeoutError
 
     def _names(self) -> set[str]:
-        return {name for name, _ in self._secrets.distinctive()}
+        """Of the job's secrets, without those that only runyard uses."""
+        names = (name for name, _ in self._secrets.distinctive())
+        return {name for name in names if not name.startswith(("RUNYARD_", notify.PREFIX))}

@@ -15,7 +15,7 @@ import shlex
 from typing import TYPE_CHECKING
 
 from runyard.launch.job.shell_syntax import CHAINS, ShellText, operators, stage_before, word_nodes
-from runyard.launch.job.substitutions import FORGIVE, with_substitutions_first
+from runyard.launch.job.substitutions import FORGIVE, TELL, with_substitutions_first
 from runyard.spec.shell_quoting import find_shell_text
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ _FUNCTIONS = {
     "_runyard_writer": "set -- $?; trap 'exit 0' PIPE; trap '[ $? != 141 ] || exit 0' EXIT; return $1",
     "_runyard_check": "return $?",
     FORGIVE: "set -- $?; case $- in *e*) return $1;; esac",
+    TELL: "case $?,$- in 0,*|141,*) ;; *e*) kill -USR2 $$;; esac",
     "_runyard_relax": "_runyard_flags=$-; set +e; ! _runyard_has_pipefail || set +o pipefail",
     "_runyard_restore": (
         "set -- $?; case $_runyard_flags in *e*) set -e;; esac; "
@@ -61,6 +62,8 @@ def _strict_text(text: str, shell: str) -> str:
     body = _Rewriter(body).result() if _NEEDS_PARSING.search(text) else body
     # Other shells keep `set -e` inside a substitution by themselves.
     functions = "shopt -s inherit_errexit 2>/dev/null || :; " if re.search(r"\$\(|`", text) else ""
+    if TELL in body:
+        functions += "trap 'echo \"runyard: a command in <(...) failed.\" >&2; exit 1' USR2; "
     for name, code in _FUNCTIONS.items():
         if name in body + functions:
             functions += f"{name}() {{ {code}; }}; "

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 # In front of `&&` the shell overlooks a failure, so this passes it on unless `set +e` is in force.
 FORGIVE = "_runyard_forgive"
+# `<(...)` runs beside its command, so it cannot move. This tells the main shell of its failure.
+TELL = "_runyard_tell"
 
 _ASSIGNMENTS = ("variable_assignment", "variable_assignments")
 _COMMANDS = ("command", "declaration_command", "unset_command", "for_statement", "case_statement")
@@ -27,7 +29,7 @@ _ARITHMETIC = ("+", "-", "*", "/", "%")  # the operators that always evaluate bo
 
 
 def with_substitutions_first(text: str) -> str:
-    return _Mover(text).result() if re.search(r"\$\(|`", text) else text
+    return _Mover(text).result() if re.search(r"[$<]\(|`", text) else text
 
 
 class _Mover(ShellText):
@@ -40,6 +42,11 @@ class _Mover(ShellText):
         for command in sorted(by_command, key=lambda node: node.start_byte):
             if not any(node.start_byte <= command.start_byte < node.end_byte for node in moved):
                 moved += self._move(command, sorted(by_command[command], key=lambda node: node.start_byte))
+        for opener in (node for node in self.nodes if node.type == "<("):
+            reader = _command_of(opener.parent or opener)
+            is_moved = any(node.start_byte <= opener.start_byte < node.end_byte for node in moved)
+            if reader is not None and not is_moved and not _may_fail(reader):
+                self.insert(opener.end_byte, f"trap 'exit 0' PIPE; trap {TELL} EXIT; ")
         return self.edited()
 
     def _can_move(self, node: "Node") -> bool:
@@ -54,7 +61,7 @@ class _Mover(ShellText):
         joints = operators(chain, ("&&", "||", "|", "|&"))
         later = [joint for joint in joints if joint.start_byte >= command.end_byte]
         is_before_and = any(joint.type == "&&" for joint in later)
-        if any(joint.type == "||" for joint in later) or _is_condition(chain, command):
+        if _may_fail(command):
             return []
         if (is_before_and and self.asks(command.start_byte)) or "PIPESTATUS" in self.text_of(command):
             return []
@@ -134,9 +141,11 @@ def _chain_of(node: "Node") -> "Node":
     return node
 
 
-def _is_condition(chain: "Node", command: "Node") -> bool:
-    """Whether it follows `if`, `elif`, `while`, `until` or `!`."""
-    node = command
+def _may_fail(command: "Node") -> bool:
+    """Whether it comes before `||`, or after `if`, `elif`, `while`, `until` or `!`."""
+    node, chain = command, _chain_of(command)
+    if any(joint.start_byte >= command.end_byte for joint in operators(chain, ("||",))):
+        return True
     while node != chain and node.parent is not None:
         node = node.parent
         if node.type == "negated_command":

@@ -13,7 +13,7 @@ from runyard.base.version import VERSION
 from runyard.launch.job.pins import PinnedRuns
 from runyard.launch.job.prepare import Reads, needs_code, prerequisite_of, with_starting_run
 from runyard.launch.submit.references import Needs, ReferenceChecker
-from runyard.launch.submit.reuse import identity, knows_its_inputs
+from runyard.launch.submit.reuse import identity, knows_its_image, knows_its_inputs
 from runyard.launch.submit.submission import Submission
 from runyard.plan.blueprint import Blueprint
 from runyard.plan.planner import Group
@@ -76,8 +76,9 @@ class PendingJobs:
         # A fork must find the image tokenizer that its parent had, whatever has been installed since.
         surroundings = [None if self.is_implied else submission.surroundings(job) for job in jobs]
         prerequisites = self._check_prerequisites(submission, jobs)
+        referenced, uses_images = [needs for _, needs in referring], submission.target.container is not None
         return CheckedJobs(
-            self, jobs, reads, surroundings, code, patch, prerequisites, [needs for _, needs in referring]
+            self, jobs, reads, surroundings, code, patch, prerequisites, referenced, uses_images
         )
 
     def _check_needed_runs(self, submission: Submission) -> None:
@@ -143,6 +144,7 @@ class CheckedJobs:
     patch: str
     prerequisites: Sequence["CheckedJobs | None"]  # as the job's settings imply
     referenced: Sequence[Needs]  # the runs whose files it names
+    uses_images: bool
 
     def records(self, runs_of: RunsOf, first_slot: int = 0) -> list[RunRecord]:
         """Without their own or their sweep's numbers. All that these jobs need must be in `runs_of`."""
@@ -196,6 +198,7 @@ class CheckedJobs:
         is_bayesian = trial is not None and trial.values is None
         varies = is_bayesian and any(field.key in values for field in fields_in(job.inputs or []))
         is_known = knows_its_inputs(job, reads.data) and not (runs_in_place or sweeps_a_secret or varies)
+        is_known &= not self.uses_images or knows_its_image(job)
         same = identity(job, *circumstances) if is_known else ""
         return msgspec.structs.replace(shared, job=job, identity=same, trial=trial)
 

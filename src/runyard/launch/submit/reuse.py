@@ -39,6 +39,11 @@ def knows_its_inputs(job: Job, data: Mapping[str, str]) -> bool:
     return job.recipe is not None and (bool(data) or not job.has_own_recipe)
 
 
+def knows_its_image(job: Job) -> bool:
+    """A tag may move, and a file may be built again."""
+    return job.image is None or "@sha256:" in job.image or job.image in (job.inputs or ())
+
+
 def changed_inputs(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     """Of those that have a fingerprint in both."""
     return sorted(key for key in before.keys() & now.keys() if before[key] not in ("", now[key]))

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from runyard.spec.job import Job, Resources
-from runyard.spec.template import command_of, env_of, fields_in
+from runyard.spec.template import env_of, fields_in, recorded_command
 from runyard.spec.values import as_text, flatten
 from runyard.store.checkpoints import checkpoints
 from runyard.store.evaluations import evaluations
@@ -57,7 +57,7 @@ def describe_fully(summary: Summary) -> dict[str, Any]:
         {
             **describe_run(summary),
             "description": job.description,
-            "command": command_of(job),
+            "command": recorded_command(job),
             "env": env_of(job),
             "resources": job.resources,
             "file": record.file,

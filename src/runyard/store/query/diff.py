@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from runyard.spec.secret_files import redact
-from runyard.spec.template import command_of
+from runyard.spec.template import recorded_command
 from runyard.spec.values import flatten
 from runyard.store.privacy import secret_check
 from runyard.store.query.reported import reported_of
@@ -46,7 +46,7 @@ def differing_commands(first: Summary, second: Summary, settings: Pairs) -> Pair
     key = "job.command" if "job.command" in settings else "command"
     if key not in settings or first.record.job.command == second.record.job.command:
         return {}
-    commands = (command_of(summary.record.job) for summary in (first, second))
+    commands = (recorded_command(summary.record.job) for summary in (first, second))
     old, new = (shlex.join(one) if isinstance(one, list) else one for one in commands)
     return {key: (old, new)}
 
