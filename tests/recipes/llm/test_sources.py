@@ -60,7 +60,7 @@ def edit_json(path, **changes):
         (
             "llama",
             {},
-            {"model.lora": {"rank": 4, "targets": ["v_proj", "lm_head"]}},
+            {"model.lora": {"rank": 4, "dropout": 0.1, "targets": ["v_proj", "lm_head"]}},
         ),  # tied to its embeddings
         ("llama", {}, {"model.lora": {"rank": 4, "targets": ["embed_tokens", "lm_head"]}}),
     ],

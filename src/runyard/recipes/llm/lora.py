@@ -59,14 +59,15 @@ def untie_if_adapted(model: Any) -> None:
         model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = False
 
 
-def speed_up(network: nn.Module, rate: float) -> Dropout | None:
+def speed_up(network: Any, rate: float) -> Dropout | None:
     """Give the plain linear adapters the pass below. Returns their dropout, if they have any."""
     dropout = Dropout(rate) if rate else None
     for module in network.modules():
         if type(module) is lora.Linear:
             layer: Any = module
             layer.__class__ = _Linear
-            layer.masks = dropout and (dropout, dropout.add_layer(layer.in_features))
+            is_head = layer is network.get_output_embeddings()  # which gets only some of the tokens
+            layer.masks = None if is_head else dropout and (dropout, dropout.add_layer(layer.in_features))
         elif _is_gated_by_silu(module):
             module.forward = functools.partial(_gated, module)
     return dropout
@@ -116,7 +117,7 @@ class _Linear(lora.Linear):
         rows, down, up = (part.to(dtype) for part in (x.flatten(0, -2), down, up))
         gate = None if gate is None else gate.flatten(0, -2).to(dtype)
         y = _Adapted.apply(rows, weight, base.bias, down, up, scale, masks, choices, gate)
-        return y.view(*x.shape[:-1], -1)
+        return y.view(*x.shape[:-1], y.shape[-1])
 
 
 class _Adapted(torch.autograd.Function):

@@ -121,6 +121,8 @@ def adapter_for(settings: Lora, origin: Origin) -> Adapter:
         rank = settings.rank or RANK
         return Adapter(rank, settings.alpha or 2 * rank, settings.targets or _ALL_LINEAR, [])
     given = {key: value for key in ("rank", "alpha", "targets") if (value := getattr(settings, key))}
+    if isinstance(settings.targets, list) and set(settings.targets) == set(found.targets):
+        del given["targets"]  # PEFT writes them in any order
     wanted = dataclasses.replace(found, **given)
     origin.source.check_settings(
         ((f"model.lora.{key}", getattr(wanted, key), getattr(found, key)) for key in given),
