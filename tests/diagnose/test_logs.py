@@ -1,4 +1,4 @@
-"""The logs here are made up, from the format strings in the sources of the programs that they imitate."""
+"""The logs here are made up, from the format strings in the programs' sources. See also test_real_logs.py."""
 
 # ruff: noqa: E501
 
@@ -75,7 +75,6 @@ def watchdog(rank):
 FAULTS = [
     (causes.SSH, "The authenticity of host 'b (10.0.0.2)' can't be established.\n", ""),
     (causes.SSH, "me@b's password: ", ""),
-    (causes.SSH, "Host key verification failed.\nORTE was unable to reliably start one or more daemons.", ""),
     (causes.OPENIB, GID + "Creating TensorFlow device (/gpu:0)\n", ""),
     (causes.UNROUTED, DOCKER, "docker0"),
     (causes.UNROUTED, DOCKER + RETRY, "docker0"),
@@ -87,18 +86,13 @@ FAULTS = [
     (causes.LOOPBACK, host("a", "ib0:fe80::2%ib0") + host("b", "ib0:fe80::3%ib0"), "fe80::2"),
     (causes.LOOPBACK, "Warning: Unable to resolve hostname to a (local) address. Using the loopback", ""),
     (causes.LOOPBACK, "RuntimeError: Gloo connectFullMesh failed with [pair.cc:144] no error", ""),
-    (causes.LOOPBACK, "Gloo connectFullMesh failed with timed out connecting: remote=[127.0.1.1]:31", ""),
     (causes.NO_INTERFACE, warn("Bootstrap : no socket interface found"), ""),
     (causes.NO_INTERFACE, warn("NET/Socket : no interface found"), ""),
-    (causes.NO_INTERFACE, traceback("RuntimeError: ifa != nullptr. Unable to find address for: eth9"), ""),
     (causes.FIREWALL, A + B + RETRY, ""),
     (causes.FIREWALL, A + B + warn("socketStartConnect: exceeded timeouts (3)"), ""),
     (causes.FIREWALL, warn("socketStartConnect: exceeded retries (20000)"), ""),
     (causes.FIREWALL, warn("x: connect to 10.0.0.2<1> returned y, exceeded error retry count (35)"), ""),
     (causes.FIREWALL, warn("Connect to 10.0.0.2<4001> failed : Connection timed out"), ""),
-    (causes.FIREWALL, "WARNING: Open MPI failed to TCP connect to a peer MPI process.  This\n", ""),
-    (causes.MASTER, "The client socket has timed out after 900s while trying to connect to (a, 29500).", ""),
-    (causes.MASTER, traceback("DistStoreError: Timed out after 9 seconds waiting for clients. 3/4 clients joined."), ""),
     (causes.RDMA, warn("NET/IB : Got completion with error 12, opcode 1, len 0, vendor err 129"), ""),
     (causes.RDMA, warn("NET/IB : Got completion from peer 10.0.0.2<1> with error 12, opcode 0"), ""),
     (causes.RDMA, warn("NET/IB: Got completion from peer b<1> with status=IBV_WC_RETRY_EXC_ERR(12) opcode=x"), ""),
@@ -116,7 +110,6 @@ FAULTS = [
     (causes.UNEVEN, "[Rank 0]: Ranks 1, 2 failed to pass monitoredBarrier in 500 ms", "ranks 1 and 2"),
     (causes.MISMATCH, warn("NET/Socket : message truncated : receiving 1024 bytes instead of 512"), ""),
     (causes.MISMATCH, warn("NET/IB : req 0/1 tag 0 peer b<1> collective mismatch error, local size 4"), ""),
-    (causes.MISMATCH, "Mismatched ALLREDUCE tensor shapes: One rank sent a tensor of shape [2], but", ""),
     (causes.PEER_DIED, warn("socketProgress: Connection closed by remote peer b<4001>"), ""),
     (causes.PEER_DIED, TRAINING + traceback(CLOSED, "[rank0]: ") + watchdog(2), ""),
     (causes.DUPLICATE_GPU, warn("Duplicate GPU detected : rank 0 and rank 1 both on CUDA device 1000"), ""),
@@ -324,3 +317,25 @@ def test_an_exception_that_other_words_follow_is_quoted_after_them(diagnose):
 def test_a_handled_exception_does_not_hide_a_later_lack_of_memory(diagnose):
     log = traceback("ImportError: apex") + "loading\n" + traceback("RuntimeError: CUDA out of memory.")
     assert [found.cause for found in diagnose(log).findings] == [causes.GPU_MEMORY.text]
+
+
+@pytest.mark.parametrize("tag", ["[rank1]: ", "[1,1]<stderr>:"])
+@pytest.mark.parametrize("at", range(6))
+def test_a_traceback_is_read_through_an_unfinished_line_of_another_rank(diagnose, tag, at):
+    lines = traceback("KeyError: 'lr'", tag).splitlines(True)
+    lines[at] = f"[1,0]<stdout>:loss{lines[at]}" if "<" in tag else f"loss{lines[at]}"
+    assert [found.cause for found in diagnose("".join(lines)).findings] == [
+        "An exception on rank 1: KeyError: 'lr'"
+    ]
+
+
+def test_an_exception_that_mpirun_tagged_piece_by_piece_is_read(diagnose):
+    tag = "[1,1]<stderr>:"
+    (found,) = diagnose(traceback(f"KeyError{tag}: {tag}'lr'{tag}", tag)).findings
+    assert found.cause == "An exception on rank 1: KeyError: 'lr'"
+
+
+def test_other_ranks_training_does_not_show_that_a_rank_got_past_its_exception(diagnose):
+    others = "".join(f"[rank1]: {line}" for line in TRAINING.splitlines(True))
+    (found,) = diagnose(traceback("KeyError: 'lr'", "[rank0]: ") + others).findings
+    assert found.cause == "An exception on rank 0: KeyError: 'lr'"

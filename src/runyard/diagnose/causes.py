@@ -27,11 +27,28 @@ OPENIB = Cause(
     "Add `-mca pml ob1 -mca btl ^openib` to mpirun; NCCL still uses InfiniBand. Open MPI 3.1.3 has a hang "
     "of its own: use 3.1.2, or 4.0.0 or later.",
 )
+_FOR_MPIRUN = "For mpirun, pass `-mca btl_tcp_if_include eth0` or `-mca btl_tcp_if_exclude lo,docker0`."
 UNROUTED = Cause(
     "An interface is in use that is up, but probably not routed between the hosts",
     "Name the interface that joins the hosts, as in NCCL_SOCKET_IFNAME=eth0, or exclude the others: "
     "NCCL_SOCKET_IFNAME=^lo,docker0 (keep `lo` in the list, since setting it replaces the default order). "
-    "For mpirun, also pass `-mca btl_tcp_if_include eth0` or `-mca btl_tcp_if_exclude lo,docker0`.",
+    f"{_FOR_MPIRUN}",
+)
+DOCKER_BRIDGE = Cause(
+    "A connection to an address of Docker's bridge (172.17.x.x) failed, which is not routed between hosts",
+    "Name the interface that joins the hosts in GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME, and start "
+    f"containers with --network=host. {_FOR_MPIRUN}",
+    may_echo=True,
+)
+OWN_ADDRESS = Cause(
+    "A rank probably connected to its own host, at an address that every host has (docker0 or loopback)",
+    f"Use only the interface that joins the hosts. {_FOR_MPIRUN}",
+)
+NO_TRANSPORT = Cause(
+    "Open MPI found no transport between two ranks",
+    "Check that `-mca btl` includes self and tcp, and that btl_tcp_if_include names an interface that every "
+    "host has (`ip -brief address`).",
+    may_echo=True,
 )
 LOOPBACK = Cause(
     "The ranks gave each other addresses that another host cannot reach (loopback, or a different network)",
@@ -46,9 +63,10 @@ NO_INTERFACE = Cause(
 )
 FIREWALL = Cause(
     "A connection between ranks could not be made, as when a firewall blocks it",
-    "NCCL, Gloo and MPI listen on ephemeral ports, so opening the master port is not enough. Allow all TCP "
-    "between the hosts, or narrow net.ipv4.ip_local_port_range and open that range. If the address is on "
-    "the wrong network, set NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME.",
+    "NCCL, Gloo and mpirun listen on ephemeral ports, and Open MPI's ranks from btl_tcp_port_min_v4 (1024) "
+    "up, so opening the master port is not enough. Allow all TCP between the hosts, or narrow "
+    "net.ipv4.ip_local_port_range and open that range. If the address is on the wrong network, set "
+    "NCCL_SOCKET_IFNAME, GLOO_SOCKET_IFNAME or btl_tcp_if_include.",
     may_echo=True,
 )
 MASTER = Cause(
@@ -98,9 +116,10 @@ MISMATCH = Cause(
     f"{_EVEN_OUT} TORCH_DISTRIBUTED_DEBUG=DETAIL names the call that differs.",
 )
 PEER_DIED = Cause(
-    "A peer died, and the other ranks lost their connections to it",
+    "A peer died or finished early, and the other ranks lost their connections to it",
     "These messages come from the survivors. Find the earliest error in any rank's log; if there is none, "
-    "look for the out-of-memory killer in `dmesg` on the peer's host. Stop all ranks when one exits.",
+    "check that all ranks take the same number of steps, and look for the out-of-memory killer in `dmesg` on "
+    "the peer's host.",
     may_echo=True,
 )
 DUPLICATE_GPU = Cause(

@@ -93,7 +93,7 @@ class _Ending:
             case "lost":
                 return self._loss()
         if self._incident is not None and self._incident.kind != "exit":
-            return [self._watchdogs(self._incident)]
+            return self._watchdogs(self._incident)
         if self._state.status == "interrupted":
             return self._interruption()
         findings = self._failure()
@@ -105,7 +105,7 @@ class _Ending:
             findings[0] = finding(f"Rank {self._culprit} failed first. {cause}", evidence, first.remedy)
         return findings
 
-    def _watchdogs(self, incident: Incident) -> Finding:
+    def _watchdogs(self, incident: Incident) -> list[Finding]:
         ranks = sorted(incident.ranks, key=lambda rank: rank.rank not in incident.suspects)
         evidence = [*incident.evidence, *(rank.describe() for rank in ranks[:16])]
         if stuck := next((rank for rank in ranks if rank.rank in incident.suspects and rank.stack), None):
@@ -113,9 +113,12 @@ class _Ending:
             evidence.append(f"stack of rank {stuck.rank}: {frames}")
         summary = incident.summary[:1].upper() + incident.summary[1:]
         cause = f"A hang. {summary}" if incident.kind == "hang" else summary
-        if incident.kind == "hang":  # a library may have said what it was waiting for
-            self.notes += [f"The log also shows: {one.cause}. {one.remedy}" for one in self._besides()]
-        return finding(cause, evidence or [self._record()], incident.remedy or self._resuming())
+        own = finding(cause, evidence or [self._record()], incident.remedy or self._resuming())
+        said = self._besides() if incident.kind == "hang" else []
+        if not incident.suspects:  # a library may have said what they were all waiting for
+            return [*said, own]
+        self.notes += [f"The log also shows: {one.cause}. {one.remedy}" for one in said]
+        return [own]
 
     def _interruption(self) -> list[Finding]:
         colon = "" if self._state.signal or self._state.cause == "unstarted" else ":"
@@ -188,7 +191,11 @@ class _Ending:
         return [self._plain(what[:1].upper() + what[1:] or "It failed", remedy), *self._in_logs()]
 
     def _signalled(self, name: str) -> list[Finding]:
-        found = self._besides(causes.KILLED, causes.CRASHED)
+        found = self._besides()
+        signalled = [one for one in found if one.cause.startswith((causes.KILLED.text, causes.CRASHED.text))]
+        if any("noticed that process rank" in one.evidence for one in signalled):
+            return found  # mpirun only passed on the signal of a rank, which may be on another host
+        found = [one for one in found if one not in signalled]
         if name == "SIGKILL":
             if kills := self._state.outcome and self._state.outcome.oom_kills:
                 said = f"the kernel made {count(kills, 'out-of-memory kill')} in its control group meanwhile"

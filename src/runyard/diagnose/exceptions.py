@@ -8,7 +8,7 @@ from pathlib import Path
 
 from runyard.diagnose.findings import Finding, finding
 from runyard.diagnose.reading import Line, quoted
-from runyard.diagnose.tracebacks import Traceback
+from runyard.diagnose.tracebacks import Traceback, rank_of
 
 # These only pass on what another process raised, or what was done to this one.
 _RELAYED = re.compile(
@@ -89,6 +89,7 @@ class Chain:
         for link in shown:
             evidence += [*link.lines, *_message(link, uncaught)[:_MESSAGE_LINES]]
         later = last_words(line for line in tail if line.number > evidence[-1].number)
+        later = [line for line in later if last.rank is None or rank_of(line.text) == last.rank]
         return finding(cause, [*evidence, *later[-3:] * (shown == self.links)], _remedy(first, last))
 
 

@@ -27,6 +27,12 @@ _TRAINING = re.compile(
 )
 # A job can print these and go on, or end for another reason.
 _SURVIVABLE = (causes.GPU_MEMORY, causes.HOST_MEMORY, causes.DISK_FULL, causes.NAN)
+# How mpirun names the rank that ended the job, and how that is put.
+_MPIRUNS_REPORTS = {
+    r"noticed that process rank (\d+) with PID \d+ on node (\S+) exited": "rank {} on {}",
+    r"Process name: \[\[\d+,\d+\],(\d+)\]\s.*Exit code: +(\d+)": "rank {}, with exit code {}",
+    r"MPI_ABORT was invoked on rank (\d+) ": "rank {}, which called MPI_Abort",
+}
 _KEPT = 3  # messages as evidence of each symptom
 _RECOVERED = 3  # lines of training after an exception
 _MOST_RANKS = 100_000
@@ -61,14 +67,21 @@ class LogScan:
         """The faults, and notes on the rest."""
         notes = self.setup.describe()
         standing: dict[Cause, list[Line]] = {}
+        has_exited = self.ends_in_training and any(
+            _mpiruns_culprit(seen.lines) for seen in self._seen.values()
+        )
         for symptom, seen in self._seen.items():
             if self._got_past(symptom, seen.last):
                 notes.append(f"The job got past this: {seen.lines[0]}")
+            elif symptom.follows_an_exit and has_exited:
+                notes.append(f"Probably a consequence: {seen.lines[0]}")
             elif symptom.cause in _SURVIVABLE and not self._is_last_error(symptom, seen.last):
                 notes.append(f"Earlier in the log: {seen.lines[0]}")
             else:
                 standing.setdefault(symptom.cause, []).extend(seen.lines)
         findings = self._exceptions(notes, has_echoes=any(cause.may_echo for cause in standing))
+        if causes.NO_TRANSPORT in standing:
+            findings = [one for one in findings if "MPI_ERR_" not in one.cause]
         findings += self._setup_faults(standing, notes)
         if causes.HOST_MEMORY in standing:
             standing[causes.HOST_MEMORY] += standing.pop(causes.KILLED, [])
@@ -140,7 +153,8 @@ class LogScan:
         if tracebacks.HEADER in line.text:
             self._keep(read_traceback(place))
         elif any(name in line.text for name in SYNTAX_ERRORS):
-            if not any(chain.end == line for chain in self._chains.values()):
+            ends = ((chain.end.file, chain.end.number) for chain in self._chains.values())
+            if (line.file, line.number) not in ends:
                 self._keep(read_syntax_error(place))
         elif (symptom := symptom_in(line.text)) is not None:
             seen = self._seen.setdefault(symptom, _Sightings(line))
@@ -185,6 +199,8 @@ class LogScan:
                 detail = f"Suspect {ranks_named(silent)}: only {ranks_named(self._waiting)} timed out"
             elif self._waiting:
                 detail = f"The timeout came on {ranks_named(self._waiting)}"
+        elif cause in (causes.KILLED, causes.CRASHED, causes.RANK_EXITED) and _mpiruns_culprit(lines):
+            detail = _mpiruns_culprit(lines)
         elif not cause.may_echo and (rank := rank_of(lines[0].text)) is not None:
             detail = f"first on rank {rank}"
         return cause.found(lines[:12], detail)
@@ -220,7 +236,16 @@ class LogScan:
 
     def _training_after(self, line: Line) -> int:
         later = (other for other in self.tails[line.file] if other.number > line.number)
-        return sum(_TRAINING.search(other.text) is not None for other in later)
+        own = (other for other in later if rank_of(other.text) in (None, rank_of(line.text) or 0))
+        return sum(_TRAINING.search(other.text) is not None for other in own)
+
+
+def _mpiruns_culprit(lines: list[Line]) -> str:
+    text = "\n".join(line.text for line in lines)
+    for pattern, wording in _MPIRUNS_REPORTS.items():
+        if found := re.search(pattern, text):
+            return wording.format(*found.groups())
+    return ""
 
 
 def diagnose_logs(paths: Sequence[Path]) -> Diagnosis:

@@ -24,6 +24,8 @@ _SHOWN = 300
 _TAIL_LINES = 60
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _NOT_TEXT = re.compile(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
+# mpirun tags each piece of a line as it arrives, which can be in the middle of an exception's name.
+_IN_PIECES = re.compile(r"^(\[[\d,]+\]<std(?:out|err)>:)(?=.*\1)(.*)", re.MULTILINE)
 _BREAK = re.compile(r"[\r\n]")
 
 
@@ -101,6 +103,8 @@ class LogReader:
                 line_end = "\r\n" if "\n" in piece else "\r"  # otherwise a lone \r redraws a progress bar
                 while piece:
                     piece = piece.replace(line_end, "\n").replace("\0", "")  # NFS leaves holes after a crash
+                    if "]<std" in piece:
+                        piece = _IN_PIECES.sub(lambda line: line[1] + line[2].replace(line[1], ""), piece)
                     yield (_COLOUR.sub("", piece) if "\x1b" in piece else piece) or " "
                     piece = next(pieces, "")
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:

@@ -1,7 +1,6 @@
 """How NCCL, Gloo, PyTorch, Horovod, Open MPI, Slurm and the system word each fault.
 
-The wordings were checked against the sources of NCCL, Gloo, Horovod and Open MPI 4.1, and against PyTorch
-2.13.
+tests/diagnose/real_logs holds the output of real faults. The other wordings were checked against the sources.
 """
 
 import re
@@ -20,6 +19,7 @@ class Symptom:
     # A job can get past some. It has, if this many lines of training follow; 0 is never.
     passes_after: int = 0
     only_in_setup: bool = False  # harmless once the ranks have connected
+    follows_an_exit: bool = False  # Open MPI says this too when a rank has exited
 
     def shows_in(self, text: str) -> bool:
         return self.words in text and re.search(self.pattern, text) is not None
@@ -30,6 +30,7 @@ def _in_setup(cause: Cause, words: str, pattern: str = "") -> Symptom:
 
 
 _LOOPBACK_PEER = r"(?:remote=|connect )\[(?:127\.[\d.]+|::1)\]"
+_MPI_CONNECT = r"connect\(\) to {}\S+ failed"
 _NAN_LOSS = (
     r"(?i)^(?!.*(?:best|min|lowest)[ _]\w{0,12} ?loss)"  # which starts at infinity
     r".*loss\w*['\"]?(?: is|\s*[=:])?\s*(?:tensor\()?[-+]?(?:nan|inf)\b"
@@ -43,13 +44,20 @@ SYMPTOMS = [
     _in_setup(causes.SSH, "Enter passphrase for key"),
     Symptom(causes.SSH, "Host key verification failed", passes_after=1),
     Symptom(causes.SSH, "Permission denied (publickey", r"^(?!.*\bgit@)", passes_after=1),
-    Symptom(causes.SSH, "ssh not successful for host"),
+    Symptom(causes.SSH, "ssh not successful for host", more=1),
+    Symptom(causes.SSH, "could not connect to some hosts via ssh"),
     _in_setup(causes.OPENIB, "default subnet GID prefix"),
     Symptom(causes.OPENIB, "The InfiniBand retry count between two MPI processes"),
     Symptom(causes.OPENIB, "RETRY EXCEEDED ERROR"),
     Symptom(causes.UNROUTED, "received unexpected process identifier", passes_after=1),
     Symptom(causes.UNROUTED, "Unable to find a set of common task-to-task"),
     Symptom(causes.UNROUTED, "Horovod was unable to connect to"),
+    Symptom(
+        causes.OWN_ADDRESS, "Open MPI accepted a TCP connection from what appears", more=2, passes_after=3
+    ),
+    Symptom(causes.DOCKER_BRIDGE, "connect() to ", _MPI_CONNECT.format(r"172\.17\."), follows_an_exit=True),
+    Symptom(causes.DOCKER_BRIDGE, "connectFullMesh failed", r"remote=\[172\.17\."),
+    Symptom(causes.NO_TRANSPORT, "MPI processes are unable to reach each other", more=9),
     _in_setup(causes.LOOPBACK, "Unable to resolve hostname to a (local) address"),
     Symptom(causes.FIREWALL, "connectFullMesh failed", r"remote=\[(?!127\.|::1|fe80)"),
     Symptom(causes.PEER_DIED, "connectFullMesh failed", "Connection (?:closed|reset) by peer"),
@@ -59,14 +67,13 @@ SYMPTOMS = [
     Symptom(causes.NO_INTERFACE, "no socket interface found"),
     Symptom(causes.NO_INTERFACE, "NET/Socket : no interface found"),
     Symptom(causes.NO_INTERFACE, "Unable to find address for"),
-    _in_setup(causes.NO_INTERFACE, "An invalid value was given for btl_tcp_if_"),
+    Symptom(causes.NO_INTERFACE, "An invalid value was given for btl_tcp_if_", more=5, passes_after=3),
     _in_setup(causes.FIREWALL, ", retrying", r"(?:Call to connect|connect to \S+) returned"),
     Symptom(causes.FIREWALL, "Connect to ", r"Connect to \S+ failed :"),
     Symptom(causes.FIREWALL, "Call to connect ", "WARN Call to connect (?:timeout|failed)"),
     Symptom(causes.FIREWALL, "Connect: exceeded "),
     Symptom(causes.FIREWALL, "exceeded error retry count"),
-    Symptom(causes.FIREWALL, "Open MPI failed to TCP connect", more=9),
-    Symptom(causes.FIREWALL, "connect() to ", r"connect\(\) to \S+ failed"),
+    Symptom(causes.FIREWALL, "connect() to ", _MPI_CONNECT.format(""), follows_an_exit=True),
     Symptom(causes.FIREWALL, "A process or daemon was unable to complete a TCP connection", more=3),
     Symptom(causes.MASTER, "The client socket has ", r"has (?:timed out|failed to connect to any)"),
     Symptom(causes.MASTER, "clients joined"),
@@ -79,7 +86,11 @@ SYMPTOMS = [
     Symptom(causes.PCI, "IO_PAGE_FAULT", passes_after=1),
     Symptom(causes.RDMA, "Got completion ", r"Got completion (?:from peer .*)?with (?:error|status)"),
     Symptom(causes.RDMA, "Call to ibv_modify_qp failed", r"^(?!.*retrying)"),
-    Symptom(causes.ENVIRONMENT, "rted: ", r"\b[op]rted: (?:command not found|not found|error while loading)"),
+    Symptom(
+        causes.ENVIRONMENT,
+        "rted: ",
+        r"\b[op]rted: (?:command not found|not found|No such file|error while loading)",
+    ),
     Symptom(causes.VERSIONS, "Mismatched NCCL version detected"),
     Symptom(causes.WORLD_SIZE, "Bootstrap Root : ", "mismatch in|already checked in"),
     Symptom(causes.MISMATCH, "message truncated", r"(?i)receiving \d+ bytes|MPI"),
@@ -97,7 +108,7 @@ SYMPTOMS = [
     Symptom(causes.PEER_DIED, "remote process exited or there was a network error"),
     Symptom(causes.PEER_DIED, "Did the remote server shutdown or crash", passes_after=3),
     Symptom(causes.PEER_DIED, "Horovod has been shut down"),
-    Symptom(causes.PEER_DIED, "peer process has unexpectedly disconnected"),
+    Symptom(causes.PEER_DIED, "peer process has unexpectedly disconnected", follows_an_exit=True),
     Symptom(causes.DUPLICATE_GPU, "Duplicate GPU detected"),
     Symptom(causes.DUPLICATE_GPU, "Multiple Ranks are using the same GPU"),
     Symptom(causes.SHARED_MEMORY, "failed to extend /dev/shm"),
@@ -131,6 +142,7 @@ SYMPTOMS = [
     Symptom(causes.CRASHED, "Segmentation fault"),
     Symptom(causes.RANK_EXITED, "Root Cause (first observed failure)", more=5),
     Symptom(causes.RANK_EXITED, "detected that one or more processes exited with non-zero", more=4),
+    Symptom(causes.RANK_EXITED, "MPI_ABORT was invoked on rank", more=1),
     Symptom(causes.RANK_EXITED, "noticed that process rank"),
     Symptom(causes.RANK_EXITED, "was unable to reliably start one or more daemons"),
 ]

@@ -1,7 +1,7 @@
 """Reads a Python traceback out of a log in which launchers prefix the lines and ranks interleave them."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from runyard.diagnose.reading import Line, Place
 
@@ -43,7 +43,12 @@ def read_traceback(header: Place) -> Traceback | None:
         return None
     prefix = header.line.text.partition(HEADER)[0]
     rank = rank_of(prefix)
-    lines = [line for line in header.following(_LONGEST) if rank_of(line.text[: len(prefix)]) == rank]
+    lines = header.following(_LONGEST)
+    # A rank's line can begin in the middle of another rank's.
+    if tags := [tag[0] for tag in _RANK.finditer(prefix) if tag[0].startswith("[")]:
+        prefix, rank = prefix[prefix.rindex(tags[-1]) :], rank_of(tags[-1])
+        lines = [replace(line, text=line.text[max(0, line.text.find(tags[-1])) :]) for line in lines]
+    lines = [line for line in lines if rank_of(line.text[: len(prefix)]) == rank]
     # What stands before the header is a launcher's prefix only if the frames have one too.
     indent = len(prefix) if lines and _FRAME.match(lines[0].text[len(prefix) :]) else 0
     frames: list[tuple[str, list[Line]]] = []

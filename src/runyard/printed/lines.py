@@ -8,6 +8,11 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _LINE_END = re.compile(r"[\r\n\x08]+")
 # Another rank's whole line may land in the middle of one that rank 0 is writing.
 _TAGGED = re.compile(rb"\[(?:rank|default)0*[1-9]\d*\]:[^\r\n]*[\r\n]")
+# `mpirun --tag-output` and horovodrun tag each piece of a line, and rank 0's too.
+_OTHERS_PIECE = re.compile(
+    rb"\[(?:\d+,)?[1-9]\d*\]<std(?:out|err)>:[^\r\n]*?(?:[\r\n]|(?=\[[\d,]+\]<std(?:out|err)>:))"
+)
+_OWN_PIECE = re.compile(rb"\[(?:\d+,)?0\]<std(?:out|err)>:")
 _RANK = re.compile(
     r"(?:^|[\[(|]|\s)(?:(?:global_|local_)?rank|RANK|Rank)[ =:_-]{0,2}(\d+)(?:/\d+)?(?=[\])|:,\s])"
     r"|^\[(?:default|GPU ?|\d+,)(\d+)\]"
@@ -21,6 +26,8 @@ class Lines:
 
     def feed(self, chunk: bytes) -> list[str]:
         data = self._partial + chunk
+        if b"]<std" in data:
+            data = _OWN_PIECE.sub(b"", _OTHERS_PIECE.sub(b"", data))
         if b"]:" in data:
             data = _TAGGED.sub(b"", data)
         end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1

@@ -48,6 +48,11 @@ def scrape(tmp_path, text, patterns=()):
             [{"step": 1, "a": 1}, {"step": 2, "a": 2}, {"step": 3, "epoch": 1, "a": 3}],
         ),
         ("[rank1]:[W1225 10:00:01.5 socket.cpp:209] [c10d] The hostname cannot be retrieved. err=-3", []),
+        (
+            "[1,1]<stdout>:a=9[1,0]<stdout>:a=[1,1]<stdout>: b=9\n"
+            "[1,0]<stdout>:1[1,0]<stdout>:\n[2]<stdout>:a=8\n",
+            [{"step": 1, "a": 1}],
+        ),
         ("--lr=0.1 version=1.2.3 size=7B ck/epoch=9-step=80.pt http://x/?id=3 a==1 {oops", []),
         ('Traceback (most recent call last):\n  File "t.py"\n    f(x=1)\nError\n', []),
     ],

@@ -221,7 +221,10 @@ def judged(*ranks, recipe="gpt2", hang_timeout=10.0, seconds=4000, changes=None)
         ([BARRIER | {"step": 5}, rank(collective="broadcast", step=4)], [1]),
         ([BARRIER, rank(collective="broadcast")], []),
         ([WAITING | {"phase": "save", "state": "busy"}] * 2, []),  # NCCL spins while it waits
+        ([BARRIER | {"step": 5}, rank(collective="broadcast")], []),
         ([WAITING, rank("exited", exit_code=0)], [1]),
+        ([rank(collective="MPI_Finalize")] * 2 + [rank(collective="MPI_Allreduce")], [0, 1]),
+        ([rank(collective="MPI_Finalize"), rank("busy")], [1]),
     ],
 )
 def test_who_is_suspected(ranks, suspects):

@@ -78,6 +78,8 @@ def variables(
     env["PYTHONUNBUFFERED"] = "1"  # so that logs and metrics are live
     if job.recipe is not None:
         env["PYTHONHASHSEED"] = "0"  # a vocabulary made from a set must be the same on every rank and attempt
+    if job.hang_timeout and job.recipe is None:  # Horovod's warning of a stall would pass for progress
+        env.setdefault("HOROVOD_STALL_CHECK_TIME_SECONDS", str(round(min(10 * job.hang_timeout + 60, 1e9))))
     if start.threads is not None:
         env |= dict.fromkeys(_THREAD_VARIABLES, str(start.threads))
     if start.gpus is not None:

@@ -109,6 +109,7 @@ class Rendezvous:
             "OMPI_MCA_orte_leave_session_attached": "1",
             "OMPI_MCA_ras": "^slurm",  # the host file has addresses, which Slurm's list of names would reject
             "OMPI_MCA_btl_tcp_if_include": networks,
+            "OMPI_MCA_btl_tcp_port_min_v4": "0",  # not from 1024, but in the range that the check has tried
             "OMPI_MCA_oob_tcp_if_include": networks,
         }
 

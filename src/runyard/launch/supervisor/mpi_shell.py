@@ -7,6 +7,7 @@ has the job's variables and mounts, and ends with the job.
 import contextlib
 import math
 import os
+import stat
 import sys
 from collections.abc import Callable
 
@@ -37,6 +38,9 @@ class RemoteCommands:
 
 
 def _run_on(host: str, command: str) -> int:
+    # This has mpirun's own output. If that is a file, the job may read it, so its lines get no tags.
+    if "RUNYARD_TAG_RANKS" in os.environ and not stat.S_ISREG(os.fstat(1).st_mode):
+        command = f"export RUNYARD_TAG_RANKS=1; {command}"
     attempt = Attempt.at(os.environ[ATTEMPT_VARIABLE])
     with contextlib.suppress(ValueError):
         if node := os.environ["RUNYARD_NODES"].split(",").index(host):

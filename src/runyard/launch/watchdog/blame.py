@@ -10,6 +10,7 @@ from runyard.launch.nodes.rendezvous import Rendezvous
 from runyard.store.records import Incident, RankState
 
 PATIENCE = 5  # times `hang_timeout`, for work that may rightly take long and shows no sign of life
+FINALIZE = "MPI_Finalize"  # where a rank that has left the job waits for the others to leave
 _LONG_PHASES = ("start", "compile", "evaluate", "save")
 _ECHO = re.compile(
     r"Connection (closed|reset) by (remote )?peer|Broken pipe|remote process exited|ncclRemoteError"
@@ -74,10 +75,11 @@ def _suspects(states: list[RankState]) -> tuple[list[RankState], str, str]:
         return frozen, f"{_named(frozen)} frozen", remedy
     living = [state for state in states if state.state != "exited"]
     waiting = [state for state in living if state.collective]
-    if len(waiting) < len(states):
+    leaving = [state for state in waiting if state.collective == FINALIZE]
+    if len(waiting) < len(states) or 0 < len(leaving) < len(waiting):
         absent = [state for state in living if not state.collective]
         if not absent:
-            gone = [state for state in states if state.state == "exited"]
+            gone = [state for state in states if state.state == "exited"] or leaving
             gone = [state for state in gone if state.exit_code == 0] or gone
             remedy = (
                 "Give every rank the same number of steps, and let none leave before the last collective."
@@ -90,6 +92,8 @@ def _suspects(states: list[RankState]) -> tuple[list[RankState], str, str]:
         if first.state == "blocked on I/O":
             remedy = f"Check the disks and mounts of {first.host}."
         if len(states) > 1 and not others:
+            if not any(state.stack for state in states):
+                return [], "the ranks show no stacks", "If it is only slow, raise hang_timeout."
             return [], "no rank waits for another", remedy.replace("that line waits", "their lines wait")
         subject = _named(absent) if len(states) > 1 else "it is"
         return absent, f"{subject} {first.state}{place}{others}", remedy
@@ -102,6 +106,9 @@ def _odd_ones_out(states: list[RankState]) -> tuple[list[RankState], str, str]:
         by_call[state.collective].append(state)
     if not by_call:
         return [], "", "If it is only quiet, raise hang_timeout."
+    if all(re.search("(?i)recv|send", call) for call in by_call):
+        remedy = "Give each receive a send that comes before it. If they have one, suspect the network."
+        return [], f"every rank waits for another, in {' or '.join(by_call)}", remedy
     if len(by_call) == 1:
         remedy = "Suspect the network or the devices: run `runyard doctor`, and set NCCL_DEBUG=INFO on GPUs."
         return [], f"every rank waits in {states[0].collective}, so none holds up the others", remedy
@@ -110,8 +117,9 @@ def _odd_ones_out(states: list[RankState]) -> tuple[list[RankState], str, str]:
     measures: list[Callable[[list[RankState]], float]] = [
         lambda group: 2 * len(group) > len(states),
         lambda group: max(state.precedents for state in group),
-        lambda group: max(state.step or 0 for state in group),
     ]
+    if all(state.step is not None for state in states):
+        measures.append(lambda group: max(state.step or 0 for state in group))
     for measure in measures:
         lowest = min(map(measure, by_call.values()))
         odd = [state for group in by_call.values() if measure(group) == lowest for state in group]

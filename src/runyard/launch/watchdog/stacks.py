@@ -18,6 +18,7 @@ import psutil
 
 from runyard.launch.host.threads import map_in_threads
 from runyard.launch.job.process import RankProcess
+from runyard.launch.watchdog.blame import FINALIZE
 from runyard.store.records import Frame, ProcessState, RankState
 
 _SAMPLE_SECONDS = 0.5
@@ -32,7 +33,11 @@ _PHASES_IN_STACKS = {
     "save": re.compile(r" in _?(async_)?save"),
     "evaluate": re.compile(r" in (?!\w*train)(\w*(evaluat|validat)|_?eval(_|$))"),
 }
-_COMMUNICATING = re.compile(r"/torch/distributed/(distributed_c10d|rendezvous|c10d_logger)\.py|/horovod/")
+_COMMUNICATING = re.compile(
+    r"/torch/distributed/(distributed_c10d|rendezvous|c10d_logger)\.py|/torch/autograd/function\.py"
+    r"|/horovod/(common|torch|tensorflow|_?keras|mxnet)/"
+)
+_MPI_CALL = re.compile(r"P?(MPI_[A-Z]\w+)")
 
 
 class _Collective(msgspec.Struct):
@@ -55,6 +60,7 @@ class _Answer(msgspec.Struct):
     stack: list[Frame]
     source: str = ""  # of the innermost frame
     collectives: list[_Collective] = []
+    mpi_call: str = ""  # from py-spy
 
 
 def inspect_ranks(
@@ -69,7 +75,10 @@ def inspect_ranks(
     def describe(number: int) -> RankState:
         family = families[number]
         main = next(filter(_is_python, family), None)
-        answer = (states[number] != "frozen" and _ask(folder / f"rank-{number}")) or _spy_on(main)
+        is_running = states[number] != "frozen"
+        answer = (is_running and _ask(folder / f"rank-{number}")) or _spy_on(main, may_pause=is_running)
+        if main and not answer.stack and (folder / f"finalizing-{number}").exists():
+            answer.mpi_call = FINALIZE
         made = sorted(answer.collectives, key=lambda entry: entry.time_created_ns)
         pending = next((entry for entry in made if not entry.retired and entry.state != "completed"), None)
         rank = started.get(number)
@@ -82,7 +91,7 @@ def inspect_ranks(
             state=states[number],
             step=rank.step() if rank else None,
             phase=pulse.phase if pulse and pulse.beats and pulse.phase != "step" else in_stack,
-            collective=str(pending) if pending else _collective_in(answer),
+            collective=str(pending) if pending else answer.mpi_call or _collective_in(answer),
             precedents=sum(str(entry) == str(pending) for entry in made) - 1 if pending else 0,
             collective_age=time.time() - made[-1].time_created_ns / 1e9 if made else None,
             stack=answer.stack[:_DEEPEST],
@@ -166,14 +175,16 @@ def _ask(path: Path) -> _Answer | None:
     return None
 
 
-def _spy_on(process: psutil.Process | None) -> _Answer:
+def _spy_on(process: psutil.Process | None, *, may_pause: bool) -> _Answer:
     """For a Python that is frozen, holds its lock, or does not use torch.distributed."""
     if process is None or (program := py_spy()) is None:
         return _Answer([])
-    command = [program, "dump", "--json", "--nonblocking", "--full-filenames", "--pid", str(process.pid)]
-    for _ in range(3):  # a running process can change its stack under the reader
+    command = [program, "dump", "--json", "--full-filenames", "--pid", str(process.pid)]
+    # A rank spins as it waits in MPI, so only native frames tell that from work. Reading them pauses it.
+    native = ["--native"] if may_pause and _has_mpi(process) else []
+    for mode in (*native, *["--nonblocking"] * 3):  # a running process can change its stack under the reader
         try:
-            result = subprocess.run(command, capture_output=True, timeout=_PY_SPY_SECONDS, cwd="/")
+            result = subprocess.run([*command, mode], capture_output=True, timeout=_PY_SPY_SECONDS, cwd="/")
             threads: list[dict[str, Any]] = msgspec.json.decode(result.stdout)
         except (OSError, subprocess.TimeoutExpired):
             break
@@ -181,8 +192,21 @@ def _spy_on(process: psutil.Process | None) -> _Answer:
             continue
         named = (thread for thread in threads if thread.get("thread_name") == "MainThread")
         frames = next(named, threads[-1])["frames"] if threads else []
-        return _Answer([Frame(frame["filename"], frame["line"], frame["name"]) for frame in frames])
+        stack = [
+            Frame(frame["filename"], frame["line"], frame["name"])
+            for frame in frames
+            if not frame.get("module")
+        ]
+        inner = itertools.takewhile(lambda frame: frame.get("module"), frames)
+        calls = [call[1] for frame in inner if (call := _MPI_CALL.fullmatch(frame["name"]))]
+        return _Answer(stack, mpi_call=calls[-1] if calls else "")
     return _Answer([])
+
+
+def _has_mpi(process: psutil.Process) -> bool:
+    with contextlib.suppress(OSError):
+        return b"/libmpi" in Path(f"/proc/{process.pid}/maps").read_bytes()
+    return False
 
 
 def _phase_in(stack: list[Frame]) -> str:
@@ -194,5 +218,5 @@ def _collective_in(answer: _Answer) -> str:
     """What the flight recorder misses: meeting at the start, and sending from one rank to another."""
     frames = (frame for frame in answer.stack if not frame.file.endswith("runyard_ranks.py"))
     inside = itertools.takewhile(lambda frame: _COMMUNICATING.search(frame.file), frames)
-    calls = [frame.function for frame in inside if frame.function not in ("wrapper", "<module>")]
+    calls = [frame.function for frame in inside if frame.function not in ("wrapper", "apply", "<module>")]
     return calls[-1] if calls else "wait" if ".wait()" in answer.source else ""

@@ -15,11 +15,13 @@ if TYPE_CHECKING:
     from typing import Any
 
 _VARIABLE = "RUNYARD_TAG_RANKS"
+_MPI_RANK = "OMPI_COMM_WORLD_RANK"
+_MPIRUN_TAGS = "OMPI_MCA_orte_tag_output"
 _LONGEST_WAITING = 1 << 16
 
 
 def install() -> None:
-    ranks = [os.environ.get(name, "") for name in ("RANK", "LOCAL_RANK")]
+    ranks = [os.environ.get(name, "") for name in ("RANK", _MPI_RANK, "LOCAL_RANK")]
     rank = next((rank for rank in ranks if rank.isdecimal()), "0")
     if int(rank):
         _tag_output(int(rank))
@@ -40,11 +42,33 @@ def _tag_on_joining(module: Any) -> None:
 
 
 def _tag_output(rank: int) -> None:
-    # Its own children are left alone, since it may read what they print.
-    if os.environ.pop(_VARIABLE, None) and _goes_to_the_log():
-        for stream in (sys.__stdout__, sys.__stderr__):
-            if stream is not None:
-                _tag(stream, f"[rank{rank}]: ")
+    if _MPI_RANK in os.environ:
+        is_wanted = _mpirun_shows_it()
+    else:  # its own children are left alone, since it may read what they print
+        is_wanted = bool(os.environ.pop(_VARIABLE, None)) and _goes_to_the_log()
+    tag = "" if os.environ.get(_MPIRUN_TAGS) == "1" else f"[rank{rank}]: "
+    for stream in (sys.__stdout__, sys.__stderr__):
+        if is_wanted and stream is not None:
+            _tag(stream, tag)
+
+
+def _mpirun_shows_it() -> bool:
+    """Whether the output goes straight to Open MPI, and is not saved from there as a file of the job's."""
+    process = f"/proc/{os.getppid()}"
+    try:
+        while f"{_MPI_RANK}=".encode() in _read(f"{process}/environ"):
+            if not os.path.samestat(os.fstat(1), os.stat(f"{process}/fd/1")):
+                return False
+            parent = _read(f"{process}/stat").rpartition(b")")[2].split()[1]
+            process = f"/proc/{int(parent)}"
+    except OSError:
+        return os.isatty(1)  # which is what Open MPI gives a rank
+    return not os.path.isfile(f"{process}/fd/1")
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
 
 
 def _goes_to_the_log() -> bool:

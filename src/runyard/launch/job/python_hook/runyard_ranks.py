@@ -69,10 +69,11 @@ def _start_answering() -> None:
     import socket
     import threading
 
-    if os.getpid() in _answering or "RANK" not in os.environ:
+    rank = os.environ.get("RANK") or os.environ.get("OMPI_COMM_WORLD_RANK")
+    if os.getpid() in _answering or not rank:
         return
     _answering.add(os.getpid())
-    path = os.path.join(os.environ["RUNYARD_WATCH"], "rank-" + os.environ["RANK"])
+    path = os.path.join(os.environ["RUNYARD_WATCH"], "rank-" + rank)
     listener = socket.socket(socket.AF_UNIX)
 
     def answer() -> None:

@@ -71,6 +71,8 @@ if "RUNYARD_PROJECT_ATTACHMENTS" in os.environ:
     __import__("runyard_writes").install()
 if "RUNYARD_WATCH" in os.environ:
     __import__("runyard_ranks").install()
+if "RUNYARD_WATCH" in os.environ and "OMPI_COMM_WORLD_RANK" in os.environ:
+    __import__("runyard_mpi").install()
 if "RUNYARD_TAG_RANKS" in os.environ:
     __import__("runyard_rank_tags").install()
 sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
