@@ -58,6 +58,7 @@ class Loop:
         reserved = attempt.request().job.resources.memory
         self._prefetch = Prefetch(trainer, total_steps, reserved, before_fork=self._saver.join)
         self._speed = _Speed()
+        self._heard: list[bool] | None = None  # all ranks' `_flags`, if a step has only just brought them
 
     def run(self) -> bool:
         """Train to the end and return True, or save and return False once interrupted."""
@@ -72,7 +73,7 @@ class Loop:
             self.mirror.upload(self.resumed)  # does nothing if this step has just been saved again
         while not self._is_last_step():
             # Signals and clocks differ between ranks, and they must stop and save at the same step.
-            is_stopping, is_overdue = self._world.any_of([self.interrupted(), self._is_overdue()])
+            is_stopping, is_overdue = self._heard or self._world.any_of(self._flags())
             if is_stopping:
                 break
             if is_overdue:
@@ -92,8 +93,10 @@ class Loop:
     def _train_step(self) -> None:
         started = time.perf_counter()
         rate, skipped = self._rate(), self.progress.loss_scale.skipped if self.progress.loss_scale else 0
-        values, count = self.trainer.step(self.progress.step, rate)
-        self.progress.step += 1
+        self.progress.step += 1  # first, since the flags that the step carries are about its end
+        self._is_saved = False
+        values, count = self.trainer.step(self.progress.step - 1, rate, self._flags)
+        self._heard = self.trainer.exchange.flags
         if self.progress.tokens is not None:
             self.progress.tokens += float(count)
         self._unread.append((self.progress.step, values))
@@ -128,6 +131,9 @@ class Loop:
         )
         if is_due and not self._is_saved:
             self._save()
+
+    def _flags(self) -> list[bool]:
+        return [self.interrupted(), self._is_overdue()]
 
     def _is_overdue(self) -> bool:
         minutes = self.config.train.checkpoint_minutes
@@ -202,6 +208,7 @@ class Loop:
         """Returns whether there are new results."""
         evaluated = False
         while splits := self._splits_due():  # validation can end the run, which makes the test due
+            self._heard = None
             if (results := self.trainer.evaluate(splits[0], self.interrupted)) is None:
                 break
             name = f"{splits[0]}/{self.recipe.metric}"
@@ -229,6 +236,7 @@ class Loop:
     def _save(self, *, is_stopping: bool = False) -> None:
         self._read_metrics()
         step, score = self.progress.step, self._score()
+        self._heard = None
         pulse("save")
         if not all(self._world.gather(self.trainer.weights.are_finite())):
             raise self._diverged("the weights are NaN or infinite", step)
