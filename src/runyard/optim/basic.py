@@ -48,6 +48,9 @@ class GroupOptimizer:
     def moment(self, weight: Tensor, name: str) -> Tensor:
         if name not in self.state[weight]:
             self.state[weight][name] = _lasting_zeros_like(weight)
+        elif not weight.is_contiguous() and self.state[weight][name].stride() != weight.stride():
+            # It was restored for a stand-in of the weight, and fused kernels ignore strides.
+            self.state[weight][name] = torch.empty_like(weight).copy_(self.state[weight][name])
         return self.state[weight][name]
 
 

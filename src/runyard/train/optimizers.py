@@ -98,6 +98,13 @@ def _learned(group: Group, built: Group) -> dict[str, Any]:
     }
 
 
+def _beside(weight: Tensor, state: Tensor) -> Tensor:
+    """Fused kernels ignore strides, so a moment must be laid out as its weight is, such as channels last."""
+    if state.shape == weight.shape and not weight.is_contiguous():
+        return torch.empty_like(weight, dtype=state.dtype).copy_(state)
+    return state.to(weight.device, copy=True)
+
+
 def restore_optimizer(
     optimizer: Optimizer, weights: Mapping[str, Tensor], tensors: Iterable[tuple[str, Tensor]]
 ) -> None:
@@ -105,6 +112,6 @@ def restore_optimizer(
     for stored_name, tensor in tensors:
         name, _, key = stored_name.rpartition("/")
         if (weight := weights.get(name)) is not None:  # a fork may have frozen it
-            value = tensor.tolist() if key.endswith(_PLAIN_NUMBER) else tensor.to(weight.device, copy=True)
+            value = tensor.tolist() if key.endswith(_PLAIN_NUMBER) else _beside(weight, tensor)
             place = groups[weight] if key.startswith(_OF_THE_GROUP) else optimizer.state[weight]
             place[key.removeprefix(_OF_THE_GROUP).removesuffix(_PLAIN_NUMBER)] = value
