@@ -21,6 +21,8 @@ class Gradients:
         groups: defaultdict[str, dict[str, Tensor]] = defaultdict(dict)
         for name, weight in self._weights.trained.items():
             if weight.grad is not None:
+                if weight.grad.is_sparse:  # it has no norm, and replicas make it dense too
+                    weight.grad = weight.grad.to_dense()
                 groups[self._group_of[name]][name] = weight.grad
         if loss_scale != 1:
             for gradients in groups.values():
