@@ -194,7 +194,7 @@ class Recipe(Generic[C]):
         with SkipInitialization():
             model = self.build_model()
         if self.source_to_load():
-            load_weights(model, self.weights(source), source.name, only_checks=True)
+            load_weights(model, self.weights(source), source.name, into={})
 
     def foreign_state(self, source: Source) -> ForeignState:
         """For `train.restore=everything`, from a checkpoint that another program wrote."""

@@ -118,7 +118,7 @@ class Builder:
     def check(self) -> None:
         with torch.device("meta"):
             model = self.build("fp32")
-        load_weights(model, self.tensors(), self.origin.source.name, only_checks=True)
+        load_weights(model, self.tensors(), self.origin.source.name, into={})
         rows = model.model.get_input_embeddings().weight.shape[0]
         if beyond := [token for token in self.template.control_ids if token >= rows]:
             raise UserError(

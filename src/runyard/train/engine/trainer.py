@@ -53,9 +53,9 @@ def _built(recipe: Recipe[Any]) -> nn.Module:
         return recipe.build_model()
 
 
-def _load(model: nn.Module, recipe: Recipe[Any]) -> None:
+def _load(model: nn.Module, recipe: Recipe[Any], into: Mapping[str, Tensor] | None = None) -> None:
     if source := recipe.source_to_load():
-        load_weights(model, recipe.weights(source), source.name)
+        load_weights(model, recipe.weights(source), source.name, into=into)
 
 
 def _has_rows(model: nn.Module) -> bool:
@@ -80,8 +80,8 @@ class Trainer:
             raise UserError(f"the model of {type(recipe).__name__} has no parameters to train.")
         enter_train_mode(self.model)
         kept_as = widening(self.model, frozen_too=self._precision.half is None)
-        # Weights that are mapped from files, or not yet written, take no memory. So shards are cut first.
-        is_cut_first = layout.is_sharded and not layout.is_pipelined and _has_rows(self.model)
+        # Weights that are mapped from files, or not yet written, take no memory. So the model is cut first.
+        is_cut_first = layout.is_pipelined or (layout.is_sharded and _has_rows(self.model))
         if is_cut_first:
             cast({buffer: kept_as.pop(buffer) for buffer in self.model.buffers() if buffer in kept_as})
         else:
@@ -132,7 +132,9 @@ class Trainer:
             compile_blocks(self.model, fixed_shapes=self.recipe.fixed_shapes)
         if layout.is_pipelined:
             self.model = Stage(self.model, layout.config.stages or [], layout.stages.index)
-            cast_on_use &= set(self.model.parameters())
+            cast_on_use &= (own := set(self.model.parameters()))
+            for weight in kept_as.keys() - own:
+                del kept_as[weight]
             gc.collect()  # a recomputed or compiled block refers to itself, and most are now other stages'
         shards = None
         if layout.is_sharded and _has_rows(self.model):
@@ -140,7 +142,9 @@ class Trainer:
 
             shards = Shards(self.model, layout.replicas, device, self._precision.half, kept_as)
         if not is_loaded:
-            _load(self.model, self.recipe)
+            cast(kept_as)
+            kept_as.clear()
+            _load(self.placement.skeleton, self.recipe, into=self.placement.held_by(self.model))
         weights = Weights(
             self.model,
             device,

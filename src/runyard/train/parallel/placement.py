@@ -37,6 +37,11 @@ class Placement:
         self.owners = self._share_out()
         self.skeleton = _without_weights(model, device) if layout.is_divided else model
 
+    def held_by(self, part: nn.Module) -> dict[str, Tensor]:
+        """The tensors of this rank's part of the model, under every name that they have in the whole."""
+        own = {self.first_names[name]: tensor for name, tensor in stored_tensors(part).items()}
+        return {name: own[first] for name, first in self.first_names.items() if first in own}
+
     def is_split(self, name: str) -> bool:
         """Whether each replica holds only some of its rows."""
         return name in self._split

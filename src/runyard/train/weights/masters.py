@@ -35,10 +35,18 @@ class SkipInitialization(TorchFunctionMode):
 
 @torch.no_grad()
 def load_weights(
-    model: nn.Module, tensors: Iterable[tuple[str, Tensor]], origin: str, *, only_checks: bool = False
+    model: nn.Module,
+    tensors: Iterable[tuple[str, Tensor]],
+    origin: str,
+    *,
+    into: Mapping[str, Tensor] | None = None,
 ) -> None:
-    """Every tensor of the model must be given, in its shape, and no other. A shard takes its own rows."""
+    """Every tensor of the model must be given, in its shape, and no other. A shard takes its own rows.
+
+    With `into`, the model only says what must be given, and these tensors are filled instead.
+    """
     targets = model.state_dict(keep_vars=True)
+    into = targets if into is None else into
     loaded = set()
     for name, tensor in tensors:
         if name not in targets:
@@ -47,8 +55,8 @@ def load_weights(
             shapes = f"{list(tensor.shape)} there and {list(targets[name].shape)} here"
             raise UserError(f"{origin} does not fit this model: the shape of '{name}' is {shapes}.")
         loaded.add(targets[name])
-        if not only_checks:
-            _copy(tensor, targets[name])
+        if name in into:
+            _copy(tensor, into[name])
     if missing := [name for name, target in targets.items() if target not in loaded]:
         raise UserError(f"{origin} does not fit this model: it lacks '{missing[0]}'.")
 
