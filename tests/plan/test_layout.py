@@ -84,6 +84,7 @@ def test_a_sweep_over_replicas_gives_each_trial_its_processes():
         ("parallel.stages=[2,2] parallel.data=2 resources.processes=3", "takes 4 ranks"),
         ("resources.processes=4 resources.gpus=2", "need a GPU each"),
         ("parallel.data=2 train.device=mps", "one process only"),
+        ("resources.processes=8 train.device=xla", "from one process"),
     ],
 )
 def test_a_layout_that_cannot_work_is_refused_with_one_that_would(words, cause):
@@ -129,3 +130,10 @@ def test_graphcores_stages_need_as_many_devices_or_the_model_runs_unsplit(shared
 def test_settings_of_half_precision_are_refused_without_it(words):
     with pytest.raises(UserError, match=r"train\.precision="):
         planned(words)
+
+
+def test_xla_has_one_process_on_each_host_whatever_the_run_had_before():
+    assert shape(planned("train.device=xla resources.nodes=16").jobs[0]) == (None, 16, None, None)
+    assert shape(revise(planned("").jobs[0], parse_overrides(["train.device=xla"]))) == (None, 1, None, None)
+    assert not planned("train.device=xla parallel.shard=true").notes
+    assert "parallel.data has no effect" in planned("train.device=xla parallel.data=8").notes[0]

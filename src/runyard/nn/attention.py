@@ -106,7 +106,8 @@ def rotate(x: Tensor, start: int) -> Tensor:
     length, size = x.shape[-2:]
     # A CUDA graph would go on reading a table that the cache has dropped.
     is_recorded = torch.compiler.is_compiling() or (x.is_cuda and torch.cuda.is_current_stream_capturing())
-    table = _turns.__wrapped__ if is_recorded else _turns
+    # XLA would round a new table and a cached one differently, and a resumed run starts with a new one.
+    table = _turns.__wrapped__ if is_recorded or x.device.type == "xla" else _turns
     cos, sin = table(start, length, size, x.dtype, x.device)
     return x * cos + x.roll(size // 2, -1) * sin
 

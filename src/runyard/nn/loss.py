@@ -31,6 +31,8 @@ def linear_cross_entropy(
     `smoothing` is the share of each target that is spread evenly over the vocabulary.
     """
     hidden, targets = hidden.flatten(0, -2), targets.flatten()
+    if hidden.device.type == "xla":
+        return _in_one_piece(hidden, weight, targets, bias, smoothing)
     if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in (hidden, weight, bias)):
         return _LinearCrossEntropy.apply(hidden, weight, bias, targets, smoothing)
     return token_cross_entropies(hidden, weight, targets, bias, smoothing).sum()
@@ -45,6 +47,16 @@ def token_cross_entropies(
     chunks = _logits(hidden, _conditioned(weight, hidden.dtype), bias, targets.flatten(), len(weight))
     return torch.cat(
         [_score(logits, wanted, len(weight), smoothing, with_gradients=False) for _, logits, wanted in chunks]
+    )
+
+
+def _in_one_piece(
+    hidden: Tensor, weight: Tensor, targets: Tensor, bias: Tensor | None, smoothing: float
+) -> Tensor:
+    """XLA's devices each hold some of the rows, and chunks would cut across them."""
+    logits = F.linear(hidden, weight - weight.detach().mean(0), bias)  # centred, as in `_conditioned`
+    return F.cross_entropy(
+        logits.float(), targets, ignore_index=IGNORE, reduction="sum", label_smoothing=smoothing
     )
 
 

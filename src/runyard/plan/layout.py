@@ -51,6 +51,8 @@ class _LayoutPlanner:
         self._drop_foreign_stages()
         if mismatch := stage_mismatch(self.layers, job.config["model"].get("layers")):
             raise UserError(mismatch)
+        if self.device == "xla":
+            return self._on_xla()
         if (per_node := self._processes_per_node()) != self.per_node and self.gpus:
             resources = replace(resources, gpus=per_node)
         replicas = self.nodes * per_node // self.stages
@@ -61,6 +63,18 @@ class _LayoutPlanner:
         if per_node > 1 or resources.processes:
             resources = replace(resources, processes=per_node)
         return job.but(config={**job.config, "parallel": parallel}, resources=resources, notes=self.notes)
+
+    def _on_xla(self) -> Job:
+        """Each device is a replica, and only the job itself can count them."""
+        if self.per_node > 1:
+            raise UserError(
+                "train.device=xla drives all of a host's devices from one process. Use resources.processes=1 "
+                "resources.gpus=0, or for a pod resources.nodes=HOSTS."
+            )
+        if self.replicas and ("parallel.data" in self.typed or self.replicas > 1):
+            self.notes.append("parallel.data has no effect on xla, where every device is a replica.")
+        parallel = {**self.job.config["parallel"], "data": None, "stages": self.layers}
+        return self.job.but(config={**self.job.config, "parallel": parallel}, notes=self.notes)
 
     def _drop_foreign_stages(self) -> None:
         """A file that was written for other hardware must run on what there is."""
@@ -129,8 +143,8 @@ class _LayoutPlanner:
                 f"{per_node} processes on a node need a GPU each, and resources.gpus is {gpus:g}. "
                 f"Use resources.gpus={per_node}, or resources.gpus=0."
             )
-        if self.device in ("mps", "xla") and self.nodes * per_node > 1:
-            raise UserError(f"train.device={self.device} takes one process only. Use train.device=cpu.")
+        if self.device == "mps" and self.nodes * per_node > 1:
+            raise UserError("train.device=mps takes one process only. Use train.device=cpu.")
 
 
 def _typed_keys(blueprint: Blueprint) -> set[str]:

@@ -138,7 +138,12 @@ def finished(job: Job, translation: Translation) -> Job:
     notes = list(translation.notes)
     resources = job.resources
     processes = resources.nodes * (resources.processes or int(resources.gpus or 1) or 1)
-    if translation.devices > max(config["parallel"]["data"] or 1, processes):
+    if translation.devices > 1 and config["train"]["device"] == "xla":
+        notes.append(
+            f"The original runs on {translation.devices} devices. This run takes all of the TPU's, and keeps "
+            f"the global batch of {config['train']['batch_size']} by accumulating if they are fewer."
+        )
+    elif translation.devices > max(config["parallel"]["data"] or 1, processes):
         notes.append(
             f"The original runs on {translation.devices} devices. This run goes ahead on fewer, and keeps "
             f"the global batch of {config['train']['batch_size']} by accumulating."

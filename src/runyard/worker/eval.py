@@ -10,7 +10,8 @@ from runyard.store import checkpoints
 from runyard.store.evaluations import Evaluation
 from runyard.store.run import Run
 from runyard.train.device.hardware import choose_hardware
-from runyard.train.engine.trainer import Trainer, warn_about
+from runyard.train.engine.trainer import warn_about
+from runyard.train.engine.xla_trainer import trainer_class
 from runyard.train.setup import changed_data, open_recipe
 
 _SPLITS = ("valid", "test")
@@ -35,7 +36,7 @@ def handle(request: dict[str, Any]) -> list[Evaluation]:
     choices = trainings[-1].choices if trainings else {}
     hardware = choose_hardware(recipe.config.train, None, choices)
     hardware.activate(deterministic=recipe.config.train.deterministic)
-    trainer = Trainer(recipe, hardware)
+    trainer = trainer_class(hardware)(recipe, hardware)
     if recipe.config.train.micro_batch_size in ("auto", None):  # the run may have had many replicas
         trainer.micro_batch_size = min(choices.get("micro_batch_size", 1), recipe.config.train.batch_size)
     recipe.before_evaluating(trainer.infer)

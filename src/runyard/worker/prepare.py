@@ -12,6 +12,7 @@ from runyard.store import checkpoints, remote
 from runyard.store.pins import Pins
 from runyard.store.run import Run
 from runyard.train.config import TrainConfig
+from runyard.train.device import xla
 from runyard.train.setup import open_recipe, saved_progress, total_steps
 from runyard.train.starts import Starts, find_starts
 
@@ -27,7 +28,10 @@ def handle(request: dict[str, Any]) -> list[dict[str, Any]]:
     results = []
     for config, held in zip(request["configs"], msgspec.convert(request["held"], list[Pins]), strict=True):
         is_new = request.get("run") is None or request.get("at") is not None
-        train = validate(recipe_type.Config, config).train
+        settings = validate(recipe_type.Config, config)
+        train = settings.train
+        if train.device == "xla":
+            xla.check(settings, recipe_type)
         _check_places(train, is_new=is_new, elsewhere=request.get("elsewhere", False))
         key = f"{_what_matters(config)} {held.weights} {held.revisions}"
         if key not in prepared:

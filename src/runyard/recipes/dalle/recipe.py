@@ -119,7 +119,11 @@ class DalleRecipe(Recipe[DalleConfig]):
         split = "train" if draw.training else draw.stream
         images, length = self.splits[split], self.config.model.text_length
         if split not in self._tokens:
-            device = next(model.parameters()).device
+            import torch
+
+            # On a pod, a host that finds the tokens cached would not join the others on the devices.
+            weight = next(model.parameters())
+            device = torch.device("cpu") if weight.device.type == "xla" else weight.device
             self._tokens[split] = self.image_tokens.of_all(images, self.config.data.image_size, device)
         captions = [
             own[int(draw.generator(index).integers(len(own))) if len(own) > 1 else 0]
@@ -238,8 +242,9 @@ class DalleRecipe(Recipe[DalleConfig]):
 
     def _painter(self, model: nn.Module, choice: Evaluation | None = None) -> Painter:
         from runyard.recipes.dalle.painter import Painter
+        from runyard.train.device.spmd import model_on_host
 
-        config = self.config
+        config, model = self.config, model_on_host(model)
         return Painter(
             cast("Dalle", model), config.model, self.text, self.image_tokens, choice or config.eval
         )

@@ -65,8 +65,10 @@ def _derive(values: Tree, original: Original, translation: Translation) -> None:
     if tpu := values.get("tpu") or values.get("master"):
         translation.config["train.device"], translation.sources["train.device"] = "xla", "--tpu"
         translation.notes.append(
-            f"The name {tpu} is not used: the job takes one TPU chip of the machine that it starts on."
+            f"The name {tpu} is not used: the job takes the TPU of the machines that it starts on."
         )
+    elif "tpu" in values:
+        translation.notes.append("An empty --tpu selects no device; a TPU takes train.device=xla.")
     datasets = [
         part.strip()
         for path in values.get("dataset", [])

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from runyard.base.errors import UserError
+from runyard.train.device import spmd
 
 
 def blocks_of(model: nn.Module) -> set[nn.Module]:
@@ -61,6 +62,8 @@ def _recomputed(block: _Plain, half: torch.dtype | None, /, *args: Any, **kwargs
     if not torch.is_grad_enabled():
         return forward(*args, **kwargs)
     kwargs = {name: _unless_cache(value) for name, value in kwargs.items()}
+    if spmd.is_on_xla(block):
+        return spmd.Recomputed(block, forward)(*map(_unless_cache, args), **kwargs)
     return checkpoint(forward, *map(_unless_cache, args), use_reentrant=False, **kwargs)
 
 

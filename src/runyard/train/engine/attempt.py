@@ -29,7 +29,7 @@ from runyard.train.config import ParallelConfig
 from runyard.train.device.hardware import choose_hardware
 from runyard.train.engine.checkpoint import restore
 from runyard.train.engine.loop import Loop
-from runyard.train.engine.trainer import Trainer
+from runyard.train.engine.xla_trainer import trainer_class
 from runyard.train.parallel.group import RankGroup, join_group
 from runyard.train.parallel.layout import Layout
 from runyard.train.recipe import Recipe
@@ -55,7 +55,9 @@ class TrainingAttempt:
         has_gpus = bool((start and start.gpus) or record.job.resources.gpus or visible_gpus())
         hardware = choose_hardware(train, start.threads if start else None, reusable, was_given_gpus=has_gpus)
         join_group(hardware.device)
-        self.layout = layout = Layout(config.parallel, RankGroup.everyone())
+        # XLA divides the work itself, and its ranks are hosts.
+        parallel = None if hardware.device == "xla" else config.parallel
+        self.layout = layout = Layout(parallel, RankGroup.everyone())
         precision = layout.world.from_first(lambda: hardware.precision)  # nodes may differ
         self.hardware = dataclasses.replace(hardware, precision=precision)
         self.resumed = checkpoint = self._newest_checkpoint()
@@ -87,7 +89,8 @@ class TrainingAttempt:
             deterministic=train.deterministic,
         )
         self._check_memory()
-        self.trainer = Trainer(self.recipe, self.hardware, layout, reusable.get("compile", True))
+        may_compile = reusable.get("compile", True)
+        self.trainer = trainer_class(self.hardware)(self.recipe, self.hardware, layout, may_compile)
         restore(self.trainer, self.progress)
         self.recipe.before_training(self.trainer.infer, range(self.progress.step, self.total_steps))
         if train.micro_batch_size == "auto":
@@ -249,6 +252,8 @@ class TrainingAttempt:
             notice(f"The recipe's limit on epochs ends the run at step {self.total_steps:,}.")
         if (world := self.layout.world).size > 1:
             notice(f"Rank {world.index} of {world.size}: {self.layout.config.describe()}.")
+        elif (self.layout.config.data or 1) > 1:
+            notice(f"One process drives {self.layout.config.describe()}, a device for each.")
         if training.start_step:
             notice(f"Continuing from the checkpoint at step {training.start_step}.")
         optim = self.recipe.config.optim

@@ -15,6 +15,7 @@ from torch import Tensor
 from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.pulse import pulse
+from runyard.train.device.spmd import to_host
 from runyard.train.engine.trainer import Trainer
 from runyard.train.parallel.placement import Placement
 from runyard.train.progress import Progress
@@ -36,7 +37,7 @@ def begin(folder: Path, trainer: Trainer, progress: Progress) -> tuple[Files, li
     if trainer.layout.is_divided:
         files, others = _parts(folder, trainer, contents)
     else:
-        files, others = {name: tensor_file(tensors) for name, tensors in contents.items()}, []
+        files, others = {name: _whole(tensors) for name, tensors in contents.items()}, []
     if trainer.layout.is_leader:
         if bases:
             (folder / BASES).write_bytes(msgspec.json.encode(bases))
@@ -44,6 +45,17 @@ def begin(folder: Path, trainer: Trainer, progress: Progress) -> tuple[Files, li
         (folder / PROGRESS).write_text(json.dumps(msgspec.to_builtins(progress), indent=1))
         trainer.recipe.save_assets(folder)
     return files, others
+
+
+def assist(trainer: Trainer) -> None:
+    """For a pod's other hosts, whose devices have to join each gather that the leader makes."""
+    for tensors in _contents(trainer, _unchanged(trainer)).values():
+        for _ in _whole(tensors).pieces:
+            pulse("save")
+
+
+def _whole(tensors: Mapping[str, Tensor]) -> TensorFile:
+    return tensor_file(tensors, (to_host(tensors[name]) for name in stored_order(tensors)))
 
 
 def restore(trainer: Trainer, progress: Progress) -> None:
@@ -81,7 +93,7 @@ def _unchanged(trainer: Trainer) -> list[Base]:
 
 def _compared(base: Base, trainer: Trainer) -> Iterator[tuple[str, bool]]:
     own, tensors = trainer.weights.stored(), base.tensors()
-    for name in own.keys() & base.weights.keys():
+    for name in sorted(own.keys() & base.weights.keys()):  # a pod's hosts must agree on the order
         pulse("save")
         theirs = base.weights[name].read(tensors)
         if trainer.placement.is_split(name):

@@ -93,7 +93,8 @@ class ForwardBackward:
     def passes(self, draw: Draw, size: int) -> list[Draw]:
         """This replica's share of a batch."""
         replicas = self._layout.replicas
-        return self._recipe.micro_batches(draw.share(replicas.index, replicas.size), size)
+        share = draw.share(replicas.index, replicas.size)
+        return self._layout.passes(share, size, self._recipe.micro_batches)
 
     def _through_model(self, work: _Work, index: int, replayer: Replayer | None) -> None:
         def forward_and_backward(inputs: Mapping[str, Any]) -> Sums:

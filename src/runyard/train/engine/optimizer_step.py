@@ -25,7 +25,7 @@ class Updater:
 
     def __init__(self, recipe: Recipe[Any], weights: Weights, placement: Placement, precision: str) -> None:
         self._weights, self._placement, self._replicas = weights, placement, placement.layout.replicas
-        optim = recipe.config.optim
+        self._recipe, optim = recipe, recipe.config.optim
         self._gathered = {
             name for name in weights.trained if placement.is_split(name) and not recipe.is_elementwise(name)
         }

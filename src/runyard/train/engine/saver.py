@@ -74,6 +74,8 @@ class Saver:
             draft = self._begin(progress, score, may_copy=goes_on)
             self._thread = threading.Thread(target=self._complete, args=(draft,), name="saver", daemon=True)
             self._thread.start()
+        elif self._trainer.hardware.device == "xla":
+            checkpoint.assist(self._trainer)
         if not goes_on:
             self.wait()
 

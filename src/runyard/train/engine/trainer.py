@@ -65,6 +65,8 @@ def _has_rows(model: nn.Module) -> bool:
 class Trainer:
     """With several ranks, each has one, and all make the same calls."""
 
+    _Updater = Updater
+
     def __init__(
         self, recipe: Recipe[Any], hardware: Hardware, layout: Layout | None = None, may_compile: bool = True
     ) -> None:
@@ -104,7 +106,7 @@ class Trainer:
         )
         self.loader = self._forward_backward.loader
         self.gradients = Gradients(self.weights, self.placement, recipe.clip_group)
-        self.updater = Updater(recipe, self.weights, self.placement, hardware.precision)
+        self.updater = self._Updater(recipe, self.weights, self.placement, hardware.precision)
         self.optimizer = self.updater.optimizer
         self.loss_scale = LossScale() if hardware.precision == "fp16" else None
         if self.loss_scale:
@@ -234,7 +236,7 @@ class Trainer:
         """Metrics over every sample of a split, each taken once. None if any rank was interrupted."""
         world, everything = self.layout.world, range(self.recipe.size(split))
         # The seed is fixed, so that runs with different seeds sit the same test.
-        draws = list(Draw(split, everything, everything, seed=0).parts(self.micro_batch_size))
+        draws = self.layout.passes(Draw(split, everything, everything, seed=0), self.micro_batch_size)
         if (rows := self._rows(draws, self.recipe.evaluate, interrupted)) is None:
             return None
         return world.from_first(
