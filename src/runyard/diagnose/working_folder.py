@@ -12,6 +12,7 @@ from runyard.diagnose.reading import Line, LogReader, quoted
 from runyard.store.records import Code
 from runyard.store.run import Attempt
 from runyard.store.run_files import WorkContents, WorkFolder
+from runyard.store.snapshots import Snapshots
 
 _READ_ONLY = "Read-only file system"
 _REFUSALS = {
@@ -79,7 +80,11 @@ def _unsearched(attempt: Attempt, code: Code, contents: WorkContents) -> list[Fi
             is_ours, what = os.path.exists(original), "follows no link"
         else:
             is_beside = not (Path(folder).is_relative_to(code.root) or Path(code.root).is_relative_to(folder))
-            is_ours, what = is_beside and os.path.exists(original), "does not show all that is"
+            tooling = Snapshots(attempt.run.path.parent).read(contents.snapshot).linked
+            is_optional = is_beside or any(
+                Path(folder).is_relative_to(Path(code.root, top)) for top in tooling
+            )
+            is_ours, what = is_optional and os.path.exists(original), "does not show all that is"
         if is_ours:
             path, folder = (quoted(os.path.relpath(one, job.directory)) for one in (original, folder))
             cause = f"{path} exists, but the working folder {what} in folders that the job does not name"

@@ -1,6 +1,8 @@
 """What a command wrote: the files in its working folder that runyard did not put there, and its output."""
 
+import contextlib
 import fnmatch
+import json
 import os
 import stat
 from collections.abc import Iterator
@@ -8,10 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import msgspec
+
 from runyard.base.errors import UserError, did_you_mean
-from runyard.base.files import file_digest, file_stamp, walk_files
+from runyard.base.files import file_digest, file_stamp, walk_files, write_atomic
 from runyard.store import records
-from runyard.store.records import Record
+from runyard.store.records import DamagedRecord, Record
 from runyard.store.run import Attempt, Run
 from runyard.store.snapshots import Snapshot, Snapshots
 
@@ -68,7 +72,17 @@ class WorkFolder:
         return self.tree if self.work.is_symlink() else self.work
 
     def contents(self) -> WorkContents | None:
-        return records.read_if_whole(self.state_path, WorkContents)
+        try:
+            return records.read(self.state_path, WorkContents)
+        except DamagedRecord as damage:
+            with contextlib.suppress(OSError, ValueError, msgspec.ValidationError):
+                return msgspec.convert(json.loads(self.state_path.read_bytes()), WorkContents)
+            records.pass_over(str(damage))
+            return None
+
+    def save(self, contents: WorkContents) -> None:
+        """Through `json`, since msgspec takes no file name whose bytes are not UTF-8."""
+        write_atomic(self.state_path, json.dumps(msgspec.to_builtins(contents)).encode())
 
     def project(self, contents: WorkContents) -> Path:
         above = self.holder / os.readlink(self.work) if self.work.is_symlink() else self.work

@@ -288,7 +288,8 @@ def test_no_link_leads_a_write_back_to_an_original(request, means, user):
     runyard.write(".gitignore", "out/")
     model = runyard.write("out/1/model.pt", "mine" * 500_000)
     far = runyard.write("../../disk/far.txt", "mine")
-    runyard.write(".cache/CACHEDIR.TAG", "")
+    for name in (".cache/CACHEDIR.TAG", os.fsdecode(b"out/caf\xe9.txt")):
+        runyard.write(name, "")
     links = {
         "out/1/latest.pt": model,
         "out/project": runyard.project,

@@ -88,6 +88,16 @@ def test_ignored_large_and_neighbouring_data_are_found_but_not_stored(runyard):
 
 
 @pytest.mark.slow
+def test_gc_mends_a_snapshot_from_the_runs_copy_before_it_removes_that(runyard):
+    runyard.write("t.sh", "echo old")
+    runyard("run", "--", "sh", "t.sh")
+    runyard.write("t.sh", "echo new")
+    next(runyard.home.glob("snapshots/files/*/*")).unlink()
+    runyard("gc")
+    assert stored_text(runyard) == b"echo old" and not (runyard.home / "1/work/project/t.sh").exists()
+
+
+@pytest.mark.slow
 def test_snapshots_are_shared(runyard):
     runyard.write("a.py", "a = 1")
     runyard.write("b.py", "b = 1")

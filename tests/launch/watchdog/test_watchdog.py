@@ -87,6 +87,7 @@ def test_a_quiet_command_only_draws_a_warning_with_its_stack(runyard, tmp_path):
     gate.touch()
     runyard("wait", "1")
     assert log.read_text().count("warning: it printed and logged nothing") == 1
+    assert f"at {runyard.project}/gated.py:3" in log.read_text()
 
 
 @pytest.mark.slow

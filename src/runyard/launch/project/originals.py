@@ -5,6 +5,7 @@ entry is linked whole, and then a write in it fails. survey.py finds what there 
 """
 
 import collections
+import functools
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -60,6 +61,9 @@ class _Planner:
     def __init__(self, around: Surroundings, isolation: Isolation, view: Path | None, survey: Survey) -> None:
         self._around, self._isolation, self._view, self._survey = around, isolation, view, survey
         self._attachments = Attachments()
+        self._between = functools.cache(  # for a data set that is made of links
+            lambda start, end: os.path.relpath(around.mirror_of(end), around.mirror_of(start))
+        )
         self._code_folders, self._wanted, self._far = survey.code_folders, survey.wanted, survey.far
         self._aliases = survey.aliases
         self._spine: dict[Path, set[Path]] = {}  # folders on the way to any of these, and their next steps
@@ -71,11 +75,11 @@ class _Planner:
     def plan(self) -> Attachments:
         around = self._around
         # One file that the job names must not have a crowded folder around it mirrored.
+        wanted, runyards = (dict.fromkeys(map(str, paths), True) for paths in (self._wanted, around.runyards))
         outermost = [
             path
             for path in self._wanted
-            if self._wanted.isdisjoint(path.parents)
-            or not set(around.runyards).isdisjoint([path, *path.parents])
+            if not nearest(wanted, os.path.dirname(path)) or nearest(runyards, str(path))
         ]
         for path in (
             *self._code_folders,
@@ -243,7 +247,9 @@ class _Planner:
         is_shown = is_placed or self._survey.is_searched(target) or link in self._aliases
         if not (target.is_relative_to(around.top) and (is_shown or self._isolation == "copies")):
             return self._seen_at(target)
-        return os.path.relpath(around.mirror_of(target), around.mirror_of(link.parent))
+        if target == around.root:  # whose copy may have another name
+            return self._between(link.parent, target)
+        return os.path.normpath(f"{self._between(link.parent, target.parent)}/{target.name}")
 
     def _link(self, path: Path, target: str) -> None:
         if path.is_relative_to(self._around.top):
@@ -281,8 +287,10 @@ class _Planner:
         if around.root.is_relative_to(lower) or lower in self._code_folders:
             hidden.update(self._not_data(lower if lower in self._code_folders else around.root))
 
+        is_hidden = dict.fromkeys(map(str, hidden), True)
+
         def shown(paths: Iterable[Path]) -> list[Path]:
-            return [path for path in inside(paths) if path not in hidden and hidden.isdisjoint(path.parents)]
+            return [path for path in inside(paths) if not nearest(is_hidden, str(path))]
 
         follows = {"": nearest(self._follows, str(lower))}
         for folder, verdict in sorted(self._follows.items()):
@@ -295,7 +303,7 @@ class _Planner:
                 around.mirror_of(lower),
                 follows,
                 hidden=[str(path.relative_to(lower)) for path in hidden if hidden.isdisjoint(path.parents)],
-                links={str(link.relative_to(lower)): self._way_to(link) for link in links},
+                links={str(link).removeprefix(prefix): self._way_to(link) for link in links},
                 folders=[str(folder.relative_to(lower)) for folder in shown(self._survey.foreign)],
                 given={str(path.relative_to(lower)): around.given[path] for path in inside(around.given)},
             )

@@ -53,6 +53,7 @@ class Surroundings:
 @dataclass
 class _Effort:
     left: int | None
+    per_link: int = 0  # making one again takes as long as listing a folder, but data may be nothing but links
 
 
 class Survey:
@@ -71,6 +72,7 @@ class Survey:
         self.with_links: set[str] = set()  # searched folders with a link at any depth
         self._runyards = set(map(str, around.runyards))
         self._shared = set(map(str, around.shared))
+        self._real_folders: dict[str, Path] = {}
         self._survey()
         self.listings.save()
 
@@ -100,7 +102,7 @@ class Survey:
         neighbours = [*personal, *([] if copies else self._neighbours(root.parent))]
         share = _EFFORT_FOR_NEIGHBOURS // max(1, sum(map(os.path.isdir, neighbours)))
         for path in neighbours:
-            self._show(path, _Effort(share))
+            self._show(path, _Effort(share, per_link=_FOLDER_EFFORT))
         for folder in root.parents[1:] if self._can_seal else ():
             self.far.update(self._neighbours(folder))
 
@@ -178,6 +180,7 @@ class Survey:
                 self.foreign.append(Path(folder))
             if effort.left is not None:
                 effort.left -= listing.size + _FOLDER_EFFORT * len(listing.folders)
+                effort.left -= effort.per_link * len(listing.links)
                 if effort.left < 0:
                     return []
             waiting += (f"{folder}/{name}" for name in listing.folders)
@@ -188,9 +191,17 @@ class Survey:
         for folder, texts in links.items():
             self.with_links.update(_and_above(folder))
             for name in _leading_out(top, folder, texts):
-                self.aliases[Path(folder, name)] = target = real(Path(folder, name))
+                self.aliases[Path(folder, name)] = target = self._end_of(os.path.join(folder, texts[name]))
                 targets += [] if self.is_searched(target) else [target]
         return targets
+
+    def _end_of(self, path: str) -> Path:
+        folder, name = os.path.split(path)
+        if name in ("", ".", "..") or os.path.islink(path):
+            return real(Path(path))
+        if folder not in self._real_folders:
+            self._real_folders[folder] = real(Path(folder))
+        return self._real_folders[folder] / name
 
 
 def _leading_out(top: str, folder: str, links: dict[str, str]) -> Iterable[str]:
@@ -212,7 +223,9 @@ def _and_above(path: str) -> Iterator[str]:
 
 def nearest(verdicts: dict[str, bool], path: str) -> bool:
     """That on the path, or else on the nearest folder above it that has one."""
-    return next((verdicts[one] for one in (*_and_above(path), "/") if one in verdicts), False)
+    while path and path not in verdicts:
+        path = path.rpartition("/")[0]
+    return verdicts.get(path or "/", False)
 
 
 def is_kernels(path: Path) -> bool:

@@ -22,7 +22,6 @@ from runyard.launch.project.originals import Attachments, too_much_to_copy
 from runyard.launch.project.survey import Surroundings
 from runyard.spec.job import Command, Job
 from runyard.spec.shell_quoting import quote_after
-from runyard.store import records
 from runyard.store.records import Code
 from runyard.store.run import Attempt, Run
 from runyard.store.run_files import Isolation, WorkContents, WorkFolder, is_as_recorded
@@ -283,9 +282,10 @@ class Workspace:
         """The code files that `fill` could make again."""
         if self._contents is None or self._contents.snapshot != self._name:
             return []
-        return [
-            self.project / path for path in self._snapshot.files if self._is_untouched(path, self._snapshot)
-        ]
+        untouched = [path for path in self._snapshot.files if self._is_untouched(path, self._snapshot)]
+        for path in untouched:  # the run's copy may be the last whole one, and then mends the snapshot
+            self._store.content(self._snapshot.files[path], self.project / path)
+        return [self.project / path for path in untouched]
 
     def redirect(self, command: Command) -> Command:
         """Point absolute paths of the project's files at their copies."""
@@ -334,7 +334,7 @@ class Workspace:
 
     def _save(self, contents: WorkContents) -> None:
         if contents != self._contents:
-            records.write(self._folder.state_path, contents)
+            self._folder.save(contents)
             self._contents = contents
 
 
