@@ -74,7 +74,7 @@ def _curve(browser: Browser, home: Path, free_step: int) -> dict[str, float]:
             sys.exit("the spike was lost")
         _add_rows(home, free_step, 100)
         started = time.perf_counter()
-        page.evaluate("async (query) => { await (await fetch(`/api/curves?${query}`)).json() }", query)
+        page.request.get(f"{address.replace('/?', '/api/curves?')}&{query}")
         found["the server's answer after 100 new rows"] = time.perf_counter() - started
     with _served(home) as address, _page(browser) as page:
         direct = address.replace("/?", f"/curves?{query}&")
