@@ -63,14 +63,14 @@ class Chain(nn.Module):
 
     def __init__(self):
         super().__init__()
-        pairs = ([nn.Linear(WIDTH, WIDTH - 8, bias=False), nn.Linear(2, 2)] for _ in range(4))
+        pairs = ([nn.Linear(WIDTH, WIDTH, bias=False), nn.Linear(2, 2)] for _ in range(4))
         self.layers = nn.ModuleList(map(nn.ModuleList, pairs))
-        self.first = nn.Linear(2, WIDTH - 8, bias=False)
+        self.first = nn.Linear(2, WIDTH, bias=False)
 
     def forward(self, x, labels):
         x = self.first(x)
         for layer, _ in reversed(self.layers):
-            x = layer(nn.functional.pad(x, (0, 8)))
+            x = layer(x)
         return (x.mean(-1) - labels).square().sum()
 
 

@@ -33,22 +33,34 @@ class _Bucket:
         for name, tensor in like.items():
             self._starts[name] = self._size + -self._size % _ALIGNMENT
             self._size = self._starts[name] + tensor.numel()
-        self.awaited = set(like)
+        self.reset()
+
+    def reset(self) -> None:
+        self.awaited = set(self.names)
         self.wait: Callable[[], object] | None = None  # once it is sent
         self._flat: Tensor | None = None
+        self._empty = set(self.names)
 
-    def flat(self) -> Tensor:
+    def put(self, name: str, gradient: Tensor) -> None:
+        self.part(name).copy_(gradient)
+        self._empty.remove(name)
+
+    def send(self, replicas: RankGroup) -> None:
         """Zeros stand for the gradients that this rank lacks."""
-        if self._flat is None:
-            self._flat = torch.zeros(self._size, dtype=self._like[self.names[0]].dtype, device=self._device)
-        return self._flat
+        for name in self._empty:
+            self.part(name).zero_()
+        self.wait = replicas.start_sum(self._memory())
 
     def part(self, name: str) -> Tensor:
         like = self._like[name]
-        return self.flat().as_strided(like.shape, like.stride(), self._starts[name])
+        return self._memory().as_strided(like.shape, like.stride(), self._starts[name])
 
-    def reset(self) -> None:
-        self.awaited, self.wait, self._flat = set(self.names), None, None
+    def _memory(self) -> Tensor:
+        if self._flat is None:
+            has_gaps = self._size > sum(tensor.numel() for tensor in self._like.values())
+            make = torch.zeros if has_gaps else torch.empty
+            self._flat = make(self._size, dtype=self._like[self.names[0]].dtype, device=self._device)
+        return self._flat
 
 
 class Buckets:
@@ -129,14 +141,13 @@ class Buckets:
             self._arrivals.setdefault(name, len(self._arrivals) + 1)
             if name in bucket.awaited:
                 # Even one that fills a bucket is copied: it may share memory with a gradient still in use.
-                bucket.part(name).copy_(weight.grad.to_dense())
+                bucket.put(name, weight.grad.to_dense())
                 weight.grad = None
         bucket.awaited.discard(name)
 
     def _send_ready(self) -> None:
         while self._queue and not self._queue[0].awaited:
-            bucket = self._queue.popleft()
-            bucket.wait = self._replicas.start_sum(bucket.flat())
+            self._queue.popleft().send(self._replicas)
 
     def _rest(self, name: str) -> Tensor:
         weight = self._trained[name]
@@ -149,7 +160,7 @@ def _cut(tensors: Mapping[str, Tensor]) -> Iterator[dict[str, Tensor]]:
     part: dict[str, Tensor] = {}
     size, dtype = 0, None
     for name, tensor in tensors.items():
-        if part and (size + tensor.nbytes > limit or tensor.dtype != dtype):
+        if part and (size >= limit or tensor.dtype != dtype):
             yield part
             part, size = {}, 0
         part[name] = tensor
