@@ -60,24 +60,26 @@ def test_a_job_reads_what_its_needs_wrote_and_cannot_change_it(runyard, means):
         "job.yaml",
         """
         jobs:
-          - {name: prepare, command: 'echo fresh > data/meta.txt; printf ids > data/train.bin'}
+          - name: prepare
+            command: echo fresh > data/meta.txt; printf ids > data/train.bin; ln -s "$PWD/data/meta.txt" link
           - {name: middle, command: 'mkdir deep; echo m > deep/m', needs: prepare}
           - name: train
             needs: middle
             command: |
-              cat data/meta.txt deep/m; python use.py
+              cat data/meta.txt link deep/m; python use.py
+              (echo x > link && rm link) 2>/dev/null || true
               (echo x > run:middle/deep/m) 2>/dev/null || true
         """,
     )
     runyard("run", "job.yaml", env={"RUNYARD_ISOLATION": means})
-    assert log_of(runyard, 3) == "fresh\nm\nidsmine\n"
+    assert log_of(runyard, 3) == "fresh\nfresh\nm\nidsmine\n"
     assert f'"isolation": "{means}"' in (runyard.home / "3/work.json").read_text()
     contents = [
         {one["path"]: open(one["location"]).read() for one in runyard.json("files", run)}  # noqa: SIM115
         for run in (1, 2, 3)
     ]
     assert contents == [
-        {"data/meta.txt": "fresh\n", "data/train.bin": "ids"},
+        {"data/meta.txt": "fresh\n", "data/train.bin": "ids", "link": "fresh\n"},
         {"deep/m": "m\n"},
         {"data/train.bin": "idsmine"},
     ]

@@ -216,11 +216,10 @@ class _Planner:
         if self._isolation == "copies":
             self._attachments.copies[self._around.mirror_of(path)] = source
             return
-        home, target = self._around.runyards[0], f"{self._view or ''}{source}"
+        home = self._around.runyards[0]
         if (its_run := home / source.relative_to(home).parts[0]) not in self._attachments.guarded:
             self._attachments.guarded.append(its_run)
-        self._attachments.read_only[target] = source
-        self._link(path, target)
+        self._link(path, self._seen_at(real(source)))
 
     def _link_whole(self, path: Path) -> None:
         survey = self._survey
@@ -305,7 +304,9 @@ class _Planner:
                 hidden=[str(path.relative_to(lower)) for path in hidden if hidden.isdisjoint(path.parents)],
                 links={str(link).removeprefix(prefix): self._way_to(link) for link in links},
                 folders=[str(folder.relative_to(lower)) for folder in shown(self._survey.foreign)],
-                given={str(path.relative_to(lower)): around.given[path] for path in inside(around.given)},
+                given={
+                    str(path.relative_to(lower)): real(around.given[path]) for path in inside(around.given)
+                },
             )
         )
 
