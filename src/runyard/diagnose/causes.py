@@ -162,6 +162,7 @@ NODE_LOST = Cause(
     "A node failed or was taken away",
     "Continue from a checkpoint. If the same node fails again, exclude it and tell the cluster's owners.",
 )
+DAEMON_LOST = Cause("mpirun lost another node, or its daemon there was killed", NODE_LOST.remedy)
 KILLED = Cause(
     "A process was killed by SIGKILL",
     "Most often the system ran out of memory: `dmesg` on that host says so. Ask for more memory, or use "

@@ -28,6 +28,14 @@ from runyard.store.tickets import slot_of
 _LAST_LINES = 5
 _NEARLY_FULL = 1 << 20  # bytes
 _CRASHES = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT")
+# What ranks and their launcher print when the watchdog stops them. mpirun itself may crash then.
+_FROM_BEING_STOPPED = (
+    causes.PEER_DIED,
+    causes.DAEMON_LOST,
+    causes.RANK_EXITED,
+    causes.KILLED,
+    causes.CRASHED,
+)
 _WARNING = "runyard: warning: "
 _STARTS_OVER = "Without `resume:` in the job, its command starts over."
 _RANK_PREFIX = re.compile(r"rank \d+ on \S+: ")
@@ -114,7 +122,7 @@ class _Ending:
         summary = incident.summary[:1].upper() + incident.summary[1:]
         cause = f"A hang. {summary}" if incident.kind == "hang" else summary
         own = finding(cause, evidence or [self._record()], incident.remedy or self._resuming())
-        said = self._besides() if incident.kind == "hang" else []
+        said = self._in_logs(*_FROM_BEING_STOPPED) if incident.kind == "hang" else []
         if not incident.suspects:  # a library may have said what they were all waiting for
             return [*said, own]
         self.notes += [f"The log also shows: {one.cause}. {one.remedy}" for one in said]
@@ -244,7 +252,7 @@ class _Ending:
         evidence = [f"{name} is NaN or infinite from step {step} on" for name, step in since.items()]
         return [causes.NAN.found(evidence)] if since else []
 
-    def _in_logs(self) -> list[Finding]:
+    def _in_logs(self, *expected: Cause) -> list[Finding]:
         logs = self._attempt.rank_logs()
         if self._culprit in logs and self._incident is not None and self._incident.kind == "exit":
             logs = {self._culprit: logs[self._culprit]}
@@ -252,7 +260,7 @@ class _Ending:
         scan = LogScan(
             map(self._reader, paths), read_uncaught(self._attempt.path) if self._state.outcome else None
         )
-        findings, notes = scan.weigh()
+        findings, notes = scan.weigh(expected)
         # Such as the watchdog's, about a quiet command that has no hang_timeout.
         warnings = [line for tail in scan.tails.values() for line in tail if _WARNING in line.text]
         self.notes += [*notes, *map(str, warnings[-_LAST_LINES:])]
@@ -261,7 +269,7 @@ class _Ending:
     def _besides(self, *known: Cause) -> list[Finding]:
         """What else the logs show, of a job that was ended from outside. Its ranks lose each other then."""
         texts = tuple(cause.text for cause in (causes.PEER_DIED, *known))
-        return [one for one in self._in_logs() if not one.cause.startswith(texts)]
+        return [one for one in self._in_logs(causes.DAEMON_LOST) if not one.cause.startswith(texts)]
 
     def _plain(self, cause: str, remedy: str, *more: str) -> Finding:
         return finding(cause, [self._record(), *more, *self._last_lines()], remedy)

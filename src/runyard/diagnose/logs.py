@@ -8,7 +8,7 @@ a connection fails.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -63,8 +63,9 @@ class LogScan:
                 self._read(place)
             self.tails[reader.name] = reader.tail
 
-    def weigh(self) -> tuple[list[Finding], list[str]]:
-        """The faults, and notes on the rest."""
+    def weigh(self, expected: Collection[Cause] = ()) -> tuple[list[Finding], list[str]]:
+        """The faults, and notes on the rest. What is `expected` is neither, and explains no other fault."""
+        self._seen = {symptom: seen for symptom, seen in self._seen.items() if symptom.cause not in expected}
         notes = self.setup.describe()
         standing: dict[Cause, list[Line]] = {}
         has_exited = self.ends_in_training and any(

@@ -129,7 +129,7 @@ SYMPTOMS = [
     *(Symptom(causes.NAN, word, _NAN_LOSS, passes_after=3) for word in ("nan", "NaN", " inf", "=inf")),
     Symptom(causes.TIME_LIMIT, "DUE TO ", "DUE TO TIME LIMIT"),
     Symptom(causes.NODE_LOST, "DUE TO ", "DUE TO (?:NODE FAILURE|PREEMPTION)"),
-    Symptom(causes.NODE_LOST, "has lost communication with a remote daemon", more=3),
+    Symptom(causes.DAEMON_LOST, "has lost communication with a remote daemon", more=3),
     *(
         Symptom(cause, words, pattern)
         for words in (" signal ", "exitcode")

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from launch.ranked import Nodes, stretched
@@ -106,6 +107,12 @@ def test_a_wrong_interface_is_no_ranks_fault(run):
     attempt = run(train("none"), hangs_at=1, OMPI_MCA_btl_tcp_if_include="lo")
     assert "every rank waits in MPI_Allreduce" in attempt.incident().summary
     assert attempt.incident().suspects == []
+    # Open MPI's own messages vary from run to run, so these are put in their place.
+    refused = (Path(__file__).parents[2] / "diagnose/real_logs/mpi-only-docker.node1.txt").read_text()
+    stopped = "ORTE has lost communication with a remote daemon.\n[node1:7] Signal: Segmentation fault (11)\n"
+    attempt.log_path.write_text(refused + stopped)
+    first, hang = diagnose_run(attempt.run).findings
+    assert (first.cause, hang.cause[:7]) == (causes.DOCKER_BRIDGE.text, "A hang.")
 
 
 def test_horovods_warnings_come_too_seldom_to_pass_for_progress(runyard):
