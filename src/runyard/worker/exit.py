@@ -28,5 +28,8 @@ def exit_with(work: Callable[[], int]) -> None:
     except SystemExit as ending:
         code = ending.code if isinstance(ending.code, int) else int(ending.code is not None)
         raise
-    gc.freeze()  # collecting torch's objects on the way out takes a third of a second
+    # Collecting torch's objects on the way out takes a third of a second. But Triton prints those of its own
+    # that are left as leaks.
+    if "triton" not in sys.modules:
+        gc.freeze()
     sys.exit(code)
