@@ -37,7 +37,7 @@ def test_objects_are_left_uncollected_unless_triton_would_report_them(loaded, is
 import atexit, gc, sys
 from runyard.worker.exit import exit_with
 sys.modules["{loaded}"] = sys
-gc.unfreeze()
+gc.unfreeze() if {is_frozen} else gc.freeze()
 atexit.register(lambda: print(gc.get_freeze_count() > 0))
 exit_with(lambda: 0)
 """

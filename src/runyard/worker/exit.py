@@ -28,8 +28,8 @@ def exit_with(work: Callable[[], int]) -> None:
     except SystemExit as ending:
         code = ending.code if isinstance(ending.code, int) else int(ending.code is not None)
         raise
-    # Collecting torch's objects on the way out takes a third of a second. But Triton prints those of its own
-    # that are left as leaks.
-    if "triton" not in sys.modules:
-        gc.freeze()
+    if "triton" in sys.modules:
+        gc.unfreeze()  # or it reports its uncollected objects as leaks, at the end of the log
+    else:
+        gc.freeze()  # collecting torch's objects on the way out takes a third of a second
     sys.exit(code)
