@@ -93,7 +93,7 @@ class _Ending:
             case "running":
                 return self._in_logs() or self._divergence()
             case "cancelled":
-                cancelled = self._plain("It was cancelled", f"If that was not meant: {self._resuming()}")
+                cancelled = self._plain("It was cancelled", f"If that was not intended: {self._resuming()}")
                 return [cancelled, *self._besides()]
             case "stopped":
                 remedy = f"None is needed. To finish it anyway: runyard resume {self._id}"

@@ -46,7 +46,7 @@ def find_starts(kind: type[RecipeConfig], settings: Mapping[str, Any], held: Pin
         if held.weights.get(key, pin) != pin:
             raise UserError(
                 f"{name} no longer holds the weights that run {held.run} started from. Put those back, or "
-                f"start from today's with: runyard fork {held.run} {key}={shown(place)}"
+                f"start from the current weights with: runyard fork {held.run} {key}={shown(place)}"
             )
         if takes_runs and os.path.isfile(os.path.join(folder, MANIFEST)):
             starts.pins.checkpoints[key] = folder

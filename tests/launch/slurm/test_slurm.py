@@ -134,7 +134,7 @@ def test_an_sbatch_that_submits_and_then_fails_runs_nothing_twice(on_slurm):
     failing = '"$real" --hold "$@" > /dev/null; echo "sbatch: error: Socket timed out" >&2; exit 1'
     wrap(on_slurm, "sbatch", failing)
     found = on_slurm("run", "--on", "slurm", "--detach", "--", "python", "noting.py", 1)
-    assert "Socket timed out. Slurm has the job all the same" in found.stderr
+    assert "Socket timed out. Slurm accepted the job nevertheless" in found.stderr
 
     wrap(on_slurm, "squeue", "exit 1")
     hidden = on_slurm("run", "--on", "slurm", "--", "python", "noting.py", 2, code=1)

@@ -292,7 +292,7 @@ def test_setup_comes_before_runyard_there_and_on_the_nodes(laptop):
         ({"ssh": "-o UserKnownHostsFile=/dev/null -S none big"}, "Host key verification failed"),
         ({"folder": "/etc/runyard"}, "Permission denied"),
         ({"python": "/no/python"}, "there is no Python at /no/python"),
-        ({"python": "python3"}, "does not fit this runyard: No module named"),
+        ({"python": "python3"}, "cannot run this runyard: No module named"),
         ({"setup": ["module load cuda", "true"]}, "module: command not found"),
     ],
 )
@@ -307,7 +307,7 @@ def test_a_package_of_another_version_there_is_named(laptop):
     old = laptop.there("old/pydantic.py", "VERSION = '1.10'").parent
     laptop.target(setup=[f"export PYTHONPATH={old}"])
     message = laptop("run", "--on", "big", "--", "true", code=1).stderr
-    assert "does not fit this runyard" in message and "pydantic" in message and "Traceback" not in message
+    assert "cannot run this runyard" in message and "pydantic" in message and "Traceback" not in message
     assert not laptop.run_folders()
 
 

@@ -86,7 +86,8 @@ def _scan(home: Home, root: Path, tracked: list[str], named: Sequence[str]) -> S
         )
     if is_home_or_above(root):
         notice(
-            f"note: {root} is no project, so only its scripts and those that the command names are recorded."
+            f"note: {root} is not a project folder, so only its scripts and those that the command names "
+            "are recorded."
         )
     return scan_project(root, tracked, {str(home.path), str(cache_dir())}, MARKER, personal_in(root, named))
 

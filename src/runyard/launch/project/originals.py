@@ -332,7 +332,7 @@ def too_much_to_copy(path: Path, root: Path) -> UserError:
     name = os.path.relpath(path, root)
     return UserError(
         f"this machine has no user namespaces, Landlock or reflinks to protect {name} from the job, and it "
-        f"is too much to copy. Let runs use it in place with `shared: [{name}]`, or run with --in-place."
+        f"is too large to copy. Let runs use it in place with `shared: [{name}]`, or run with --in-place."
     )
 
 

@@ -41,7 +41,8 @@ def learn_secrets(run: Run, code: Code | None, secrets: Secrets, job_file: str |
         lacking = [name for name in lacking if not name.startswith(notify.PREFIX)]  # no job needs a webhook
         if lacking and is_source(path) and str(original) != job_file:
             raise UserError(
-                f"the recorded {path} held a secret that runyard does not keep, and today's lacks it. "
+                f"the recorded {path} held a secret that runyard does not keep, and the current file does "
+                "not have it. "
                 f"Set the variable {' and '.join(lacking)}, or use --code current."
             )
         revealed[path] = os.fsencode(secrets.reveal(text))

@@ -186,7 +186,7 @@ def _after_failure(ticket: Ticket, message: str) -> None:
     If the job cannot be found, withdrawing the runs takes the claims that it would need to start them.
     """
     if adopt(ticket):
-        notice(f"warning: {message}. Slurm has the job all the same.")
+        notice(f"warning: {message}. Slurm accepted the job nevertheless.")
     else:
         notice(f"error: {message}")
         _withdraw_all(ticket, message)

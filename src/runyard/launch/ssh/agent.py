@@ -150,7 +150,7 @@ class Agent:
     def _remove(self, request: said.Remove) -> None:
         runs = self._home.existing(request.runs)
         if live := [run for run in runs if state_of(run).status in LIVE]:
-            raise RunyardError(f"run {live[0].id} is live, so nothing was removed. First cancel it.")
+            raise RunyardError(f"run {live[0].id} has not ended, so nothing was removed. Cancel it first.")
         for run in runs:
             remove_tree(run.path)
         for number in request.sweeps:
@@ -182,7 +182,7 @@ def main() -> None:
             text = f"{error.filename or base}: {error.strerror}."
         elif _is_misfit(error):
             remedy = shlex.join([sys.executable, "-m", "pip", "install", "-r", f"{source}/requirements.txt"])
-            text = f"{sys.executable} does not fit this runyard: {error}. There, run: {remedy}"
+            text = f"{sys.executable} cannot run this runyard: {error}. On that machine, run: {remedy}"
         with contextlib.suppress(OSError, EOFError):
             sys.stderr.flush()
             channel.send(said.Refusal(text, getattr(error, "exit_code", 1)))

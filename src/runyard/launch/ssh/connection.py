@@ -149,7 +149,9 @@ def _sockets() -> Path:
     folder.mkdir(mode=0o700, exist_ok=True)
     status = folder.lstat()
     if status.st_uid != os.getuid() or not stat.S_ISDIR(status.st_mode) or status.st_mode & 0o077:
-        raise UserError(f"{folder} is not yours alone, so ssh cannot keep its connection there. Remove it.")
+        raise UserError(
+            f"{folder} is not private to you, so ssh cannot keep its connection there. Remove it."
+        )
     return folder
 
 

@@ -74,7 +74,7 @@ try:
 except ImportError as error:
     import shlex
     remedy = shlex.join([sys.executable, "-m", "pip", "install", "-r", sys.argv[2] + "/requirements.txt"])
-    sys.exit("%s does not fit this runyard: %s. There, run: %s" % (sys.executable, error, remedy))
+    sys.exit("%s cannot run this runyard: %s. On that machine, run: %s" % (sys.executable, error, remedy))
 main()
 """
 

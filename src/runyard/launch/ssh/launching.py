@@ -77,8 +77,8 @@ class _Received(Submission):
         found = {} if job.needs else self.fingerprints.of_inputs(job)
         if missing := [entry for entry, fingerprint in found.items() if not fingerprint]:
             raise UserError(
-                f"{job.name}: its input {missing[0]} is on neither machine. The target's `paths` says where "
-                "data is that is there already."
+                f"{job.name}: its input {missing[0]} is on neither machine. The target's `paths` can name "
+                "data that is already on the remote machine."
             )
 
 

@@ -112,7 +112,10 @@ class Receiver:
             if present.record().created != arrival.record().created:
                 raise UserError(f"{present.folder} is another run, which a job there has made.")
             if state_of(present).status in LIVE or present.latest().number > arrival.latest().number:
-                raise UserError(f"run {order.run} has gone on there. First: runyard pull {order.run}")
+                raise UserError(
+                    f"run {order.run} has been continued on the remote machine. "
+                    f"Fetch it first: runyard pull {order.run}"
+                )
         if (last := arrival.latest()).outcome() is None:  # just killed, it would look alive from here
             last.heartbeat_path.unlink(missing_ok=True)
             with contextlib.suppress(FileNotFoundError):

@@ -119,7 +119,7 @@ def _drop_unknown_attempts(run: Run, found: Listing) -> None:
 def _check_inside(name: str, found: Listing) -> None:
     path = PurePosixPath(name)
     if path.is_absolute() or ".." in path.parts or (name in found.files and is_mirrored(name)):
-        raise RunyardError(f"the other machine named {name!r}, which is none of the run's files.")
+        raise RunyardError(f"the other machine named {name!r}, which is not one of the run's files.")
 
 
 def _make_folder(run: Run, name: str) -> None:

@@ -154,7 +154,7 @@ def lost_node(rendezvous: Rendezvous, node: int, is_silent: bool) -> Incident:
 
 
 def cut_link(rendezvous: Rendezvous, node: int) -> Incident:
-    seen = "The supervisors lost each other, while both went on writing in the run's folder."
+    seen = "The supervisors lost each other, while both continued to write in the run's folder."
     return _broken_link(rendezvous, 0, node, seen)
 
 

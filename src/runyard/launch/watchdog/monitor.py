@@ -86,7 +86,7 @@ class Watchdog(threading.Thread):
         except Exception as error:
             traceback.print_exc()
             self.judge = None
-            self._give_up(Verdict("failed", f"its watchdog met a fault of runyard's own: {error!r}"))
+            self._give_up(Verdict("failed", f"its watchdog failed because of a bug in runyard: {error!r}"))
 
     def _watch(self) -> None:
         next_tick = time.monotonic()

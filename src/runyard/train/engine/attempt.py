@@ -62,7 +62,7 @@ class TrainingAttempt:
         self.hardware = dataclasses.replace(hardware, precision=precision)
         self.resumed = checkpoint = self._newest_checkpoint()
         if checkpoint is None and record.parent is not None and record.parent.step is not None:
-            raise RunyardError(f"this fork has no whole checkpoint; fork run {record.parent.id} again.")
+            raise RunyardError(f"this fork has no undamaged checkpoint; fork run {record.parent.id} again.")
         # Listed before the download, so that whoever takes the folder over meanwhile counts as a stranger.
         takes_over = checkpoint is None and train.continues_model_dir and layout.is_leader
         self._predecessors = remote.writers_of(train.model_dir) if train.model_dir and takes_over else []
@@ -260,7 +260,8 @@ class TrainingAttempt:
         end = training.choices["schedule_steps"]
         if end and end < self.total_steps and not optim.final_lr_fraction:
             notice(
-                f"warning: the rate is 0 from step {end:,} (optim.schedule_steps), so later steps are idle."
+                f"warning: the learning rate is 0 from step {end:,} (optim.schedule_steps), so later steps "
+                "change no weights."
             )
         for reason in training.inexact:
             notice(f"warning: this run will not match an unbroken one bit for bit: {reason}.")

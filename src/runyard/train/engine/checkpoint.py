@@ -68,7 +68,7 @@ def restore(trainer: Trainer, progress: Progress) -> None:
     if source is None or not source.continued:
         return
     if (name := config.optim.name) != progress.optimizer:
-        notice(f"The checkpoint was trained with {progress.optimizer}, so {name} starts with no history.")
+        notice(f"The checkpoint was trained with {progress.optimizer}, so {name} starts with a fresh state.")
         progress.optimizer = name
     elif source.has_training_state:
         trainer.updater.restore(read_tensors(source.tensor_files(OPTIMIZER)))

@@ -213,7 +213,10 @@ class Loop:
                 break
             name = f"{splits[0]}/{self.recipe.metric}"
             if name not in results:
-                raise UserError(f"the recipe's metric {name} is not a result. {did_you_mean(name, results)}")
+                raise UserError(
+                    f"the recipe's metric {name} is not among the evaluation's results. "
+                    f"{did_you_mean(name, results)}"
+                )
             step = self.progress.step
             if not math.isfinite(results[name]):
                 raise self._diverged(f"{name} is {_spell(results[name])}", step)

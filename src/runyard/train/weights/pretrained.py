@@ -93,7 +93,7 @@ def borrowed_tensors(source: Source) -> Iterator[tuple[str, Tensor]]:
         except UserError as error:
             raise UserError(
                 f"{source.name} was trained on the frozen weights of {base.model} ({base.digest[:19]}), and "
-                f"fits no others: {error} Put that model back."
+                f"needs exactly those: {error} Put that model back."
             ) from None
         yield from ((name, weight.read(tensors)) for name, weight in base.weights.items())
 
