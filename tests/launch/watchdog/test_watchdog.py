@@ -48,6 +48,8 @@ STALLING = """
         def batch(self, draw, model):
             if (os.environ["RANK"], os.environ["TORCHELASTIC_RESTART_COUNT"], draw.step) == ("2", "0", 4):
                 time.sleep(600)
+            if (os.environ["RANK"], os.environ["TORCHELASTIC_RESTART_COUNT"], draw.step) == ("1", "1", 5):
+                next(model.blocks[0].parameters()).register_hook(lambda _: time.sleep(600))
             return super().batch(draw, model)
 
         def summarize(self, *arguments):
@@ -59,16 +61,18 @@ STALLING = """
 @pytest.mark.slow
 def test_a_recipes_sleeping_rank_is_named_and_the_run_goes_on_from_its_checkpoint(runyard):
     runyard.write("stalling.py", STALLING)
-    job = tiny_job(runyard, {"train.steps": 8, "train.checkpoint_every": 2})
+    job = tiny_job(runyard, {"train.steps": 8, "train.checkpoint_every": 2, "model.width": 128})
     limit = stretched(4)
-    settings = ["recipe=stalling:Stalling", "resources.processes=3", f"hang_timeout={limit}", "retries=1"]
+    settings = ["recipe=stalling:Stalling", "resources.processes=3", f"hang_timeout={limit}", "retries=2"]
     runyard("run", job, *settings, env={"EVALUATION_SECONDS": str(1.5 * limit)})
-    hung, second = attempts_of(runyard)
+    hung, among_buckets, last = attempts_of(runyard)
     incident = hung.incident()
     assert (incident.suspects, [state.step for state in incident.ranks]) == ([2], [5, 5, 5])
     assert "stalling.py:7 in batch" in incident.summary and "waits in all_" in incident.evidence[0]
     assert all(state.place for state in incident.ranks)
-    assert (second.training().start_step, second.incident()) == (4, None)
+    incident = among_buckets.incident()  # some of its gradients had left already
+    assert incident.suspects == [1] and "waits in all_reduce" in incident.evidence[0]
+    assert (last.training().start_step, last.incident()) == (4, None)
 
 
 @pytest.mark.slow
