@@ -5,21 +5,24 @@ import os
 import random
 import signal
 import sys
+import threading
 import time
 
 import numpy as np
 import psutil
 import pytest
+import tokenizers
 import torch
 from recipes.dalle import tiny_dalle
 from recipes.optimus import tiny_vae
 from recipes.umt import toy
 from recipes.vilbert import toy as tiny_vilbert
 from torch import nn
-from train.training import GPT2, InProcess, ending
+from train.training import GPT2, InProcess, ending, untimed
 
 from runyard.base.errors import UserError
 from runyard.recipes import recipe_class
+from runyard.store import checkpoints
 from runyard.train import memory
 from runyard.train.batches import Batch
 from runyard.train.engine import prefetch
@@ -115,7 +118,7 @@ def test_an_error_in_a_batch_is_raised_as_it_is_at_its_own_step(new_run):
     run = new_run({**SHORT, "train.data_workers": 2}, Faulty)
     with pytest.raises(UserError, match=r"^sample 7 has no label\.$"):
         run.train()
-    assert (run.training.progress.step, built_ahead(run)) == (5, [1, 2, 3, 4])
+    assert (untimed(run.run)[-1]["step"], built_ahead(run)) == (5, [1, 2, 3, 4])
 
 
 @pytest.mark.parametrize(
@@ -167,6 +170,40 @@ def test_workers_start_by_themselves_for_slow_batches_if_there_is_memory(new_run
     assert built_ahead(new_run(SHORT, Slow).train()) == [4, 5, 6, 7]
     monkeypatch.setattr(memory, "free_memory", lambda _: 2**20)
     assert built_ahead(new_run(SHORT, Slow).train()) == []
+
+
+def test_workers_start_after_a_save_which_training_does_not_wait_for(new_run, eager, monkeypatch):
+    class Releasing(Slow):
+        def shift(self, draw, model):
+            if draw.step == 5 and os.getpid() == self.trainer:
+                may_write.set()
+                for thread in threading.enumerate():
+                    if thread.name == "saver":
+                        thread.join()
+            return super().shift(draw, model)
+
+    def held_up(path, pieces):
+        assert may_write.wait(20)
+        return write_file(path, pieces)
+
+    may_write, write_file = threading.Event(), checkpoints.write_file
+    monkeypatch.setattr(checkpoints, "write_file", held_up)
+    run = new_run({**SHORT, "train.checkpoint_every": 3, "train.eval_every": None}, Releasing)
+    assert built_ahead(run.train()) == [6, 7]
+
+
+def test_a_worker_tokenizes_even_if_the_user_asks_for_parallel_tokenizers(monkeypatch):
+    monkeypatch.setenv("TOKENIZERS_PARALLELISM", "true")
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0}, "a"))
+
+    def encode(count):
+        return [found.ids for found in tokenizer.encode_batch(["a"] * count)]
+
+    expected, process = encode(50), LoadingProcess(encode, [])
+    try:
+        assert process.ask(50).result(20) == expected
+    finally:
+        process.close()
 
 
 def test_cheap_batches_start_no_worker(new_run, eager, monkeypatch):

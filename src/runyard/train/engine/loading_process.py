@@ -97,6 +97,7 @@ def _live(
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
         for number in (signal.SIGINT, signal.SIGTERM):  # the trainer decides when to stop
             signal.signal(number, signal.SIG_IGN)
+        os.environ["TOKENIZERS_PARALLELISM"] = "false"  # if true, it waits for threads that were left behind
         gc.freeze()  # a collection would write to, and so copy, every object
         storages = (tensor.untyped_storage() for tensor in changing)
         disown((storage.data_ptr(), storage.nbytes()) for storage in storages)

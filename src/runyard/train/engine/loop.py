@@ -54,9 +54,8 @@ class Loop:
         self._best_score = self._world.from_first(lambda: checkpoints.best_score(attempt.run))
         self._is_saved, self._saved_at = False, time.monotonic()
         self._saver = Saver(attempt, trainer, metrics, mirror)
-        # A fork would hold open the file that is being saved, and so its room on the disk.
         reserved = attempt.request().job.resources.memory
-        self._prefetch = Prefetch(trainer, total_steps, reserved, before_fork=self._saver.join)
+        self._prefetch = Prefetch(trainer, total_steps, reserved, self._saver.is_busy)
         self._speed = _Speed()
         self._heard: list[bool] | None = None  # all ranks' `_flags`, if a step has only just brought them
 

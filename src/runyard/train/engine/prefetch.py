@@ -28,10 +28,10 @@ class Prefetch:
     """Each rank decides for itself, once. No process starts before the first step has filled any caches."""
 
     def __init__(
-        self, trainer: Trainer, end: int, reserved: int | None, before_fork: Callable[[], None]
+        self, trainer: Trainer, end: int, reserved: int | None, is_saving: Callable[[], bool]
     ) -> None:
         self._trainer, self._loader = trainer, trainer.loader
-        self._end, self._reserved, self._before_fork = end, reserved, before_fork
+        self._end, self._reserved, self._is_saving = end, reserved, is_saving
         self._wanted = trainer.recipe.config.train.data_workers
         self._is_decided = self._wanted == 0 or sys.platform != "linux"  # elsewhere a fork is not safe
         self._is_first_step = True
@@ -42,7 +42,11 @@ class Prefetch:
     def after_step(self, step: int, seconds: float) -> None:
         """`step` steps are finished, and the last of them took `seconds`."""
         if not self._is_decided and step < self._end:
-            self._consider(self._end - step, seconds, *self._loader.take_times())
+            times = self._loader.take_times()
+            # A fork would hold the saved file open, and so its room on the disk. Nor may one rank wait here:
+            # it would never hear that another, which is in the next step, has failed to write its part.
+            if not self._is_saving():
+                self._consider(self._end - step, seconds, *times)
         self._loader.look_ahead(step, self._end)
 
     def _consider(self, steps_left: int, *times: float) -> None:
@@ -91,7 +95,6 @@ class Prefetch:
         if not processes:
             notice("There is no memory to spare for a loading process, so batches are not built ahead.")
             return
-        self._before_fork()
         patience = _PATIENCE_SECONDS + 20 * building
         self._loader.start(processes, self._trainer.draws_of, self._changing(), patience)
         if started := len(self._loader.processes):

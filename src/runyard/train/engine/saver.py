@@ -79,6 +79,9 @@ class Saver:
         if not goes_on:
             self.wait()
 
+    def is_busy(self) -> bool:
+        return self._thread is not None and self._thread.is_alive()
+
     def check(self) -> None:
         """If the thread has ended, raise its failure or update the recipe's output. It waits for nothing."""
         if self._thread is None or self._thread.is_alive():
@@ -96,13 +99,13 @@ class Saver:
         world = self._layout.world
         if self._layout.is_divided:  # a rank that has failed ends this collective, and would never report
             if not self._layout.is_leader:
-                self.join()
+                self._join()
             pulse("save")
             world.gather(None)
-        world.from_first(self.join)
+        world.from_first(self._join)
         self._is_pending = False
 
-    def join(self) -> None:
+    def _join(self) -> None:
         """Wait for this rank's thread, without a collective."""
         pulsed_at = None
         while self._thread is not None and self._thread.is_alive():
@@ -116,7 +119,7 @@ class Saver:
         """A run that fails for another reason still completes the checkpoint that it had begun."""
         self._is_closing.set()
         try:
-            self.join()
+            self._join()
         except (_Abandoned, Superseded):
             pass
         except Exception as error:  # the first failure is the one to report
