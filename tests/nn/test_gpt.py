@@ -237,3 +237,7 @@ def test_a_token_is_embedded_with_the_ngrams_that_end_in_it():
 
     expected = torch.stack([sum(ngrams.table.weight[row(ids)] for ids in found) for found in ending])
     torch.testing.assert_close(ngrams(torch.tensor([[5, 0, 49, 7]]))[0], expected)
+
+
+def test_the_ngram_table_adds_no_operations():
+    assert random_model({"ngrams": 3}).operations_per_token == random_model({}).operations_per_token

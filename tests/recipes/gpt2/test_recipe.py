@@ -150,3 +150,22 @@ def test_training_windows_are_whole_and_come_to_cover_every_token(length):
     assert (batch.inputs["targets"] == batch.inputs["tokens"] + 1).all()
     assert set(batch.inputs["targets"].flat) == set(range(1, length))
     assert batch.count == 8 * len(positions)
+
+
+def prepared(folder, changes):
+    (book := folder / "book.txt").write_text(prose())
+    recipe = open_recipe(GPT2, changed(TINY, {"data.train": str(book), **changes}), None)
+    recipe.prepare()
+    return recipe
+
+
+def test_ngrams_are_learned_beside_frozen_embeddings(tmp_path):
+    model = prepared(tmp_path, {"model.ngrams": 3, "model.freeze_embeddings": True}).build_model()
+    frozen = {name for name, weight in model.named_parameters() if not weight.requires_grad}
+    assert frozen == {"embed.tokens.weight", "embed.positions.weight"}
+
+
+@pytest.mark.parametrize("ngrams", [1, 2])
+def test_rows_for_ngrams_are_not_ignored_in_silence(tmp_path, capsys, ngrams):
+    prepared(tmp_path, {"model.ngrams": ngrams, "model.ngram_rows": 64})
+    assert ("model.ngram_rows has no effect" in capsys.readouterr().err) == (ngrams == 1)

@@ -63,6 +63,8 @@ class GPT(nn.Module):
         self.head = Head(shape, self.embed.tokens)
         self._initialize()
         parameters = sum(weight.numel() for weight in self.parameters())
+        if self.embed.ngrams is not None:  # its rows are only looked up
+            parameters -= self.embed.ngrams.table.weight.numel()
         # Of a training step, as PaLM counts them (Chowdhery et al., 2022, appendix B).
         self.operations_per_token = 6 * parameters + 12 * shape.layers * shape.width * shape.context
 

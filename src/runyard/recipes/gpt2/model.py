@@ -14,7 +14,9 @@ from runyard.recipes.gpt2.config import GPTModel
 def build(shape: Architecture, config: GPTModel) -> GPT:
     model = GPT(shape, config.dropout_on("residual"))
     model.embed.dropout.p = config.dropout_on("embedding")
-    model.embed.requires_grad_(not config.freeze_embeddings)
+    for table in (model.embed.tokens, model.embed.positions):
+        if table is not None:
+            table.requires_grad_(not config.freeze_embeddings)
     for block in cast(list[Block], list(model.blocks)):
         block.attention.dropout = config.dropout_on("attention")
         if config.scale_by_in is not None or config.scale_by_depth is not None:

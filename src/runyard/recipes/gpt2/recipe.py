@@ -73,6 +73,8 @@ class GPT2Recipe(Recipe[GPT2Config]):
         }
         if self.source is None:
             self.architecture = self.config.model.shape(self._new_vocabulary(corpora["train"]))
+            if self.architecture.ngrams == 1 and self.architecture.ngram_rows != Architecture.ngram_rows:
+                notice("warning: model.ngram_rows has no effect unless model.ngrams is above 1.")
         if "train" in splits and (
             mismatch := stage_mismatch(self.config.parallel.stages, self.architecture.layers)
         ):
