@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from bench.pairs import Measured, alternate, run_runyard, show
 from runyard import Batch, Draw, Recipe
 
-_STEPS, _WARM_UP = 100, 10
+_STEPS, _WARM_UP = 80, 10
 _PICTURE = (3, 224, 224)
 
 
@@ -22,11 +22,11 @@ class Model(nn.Module):
         self.layers = nn.Sequential(
             nn.Conv2d(3, 128, 16, stride=16), nn.GELU(), nn.Conv2d(128, 128, 3), nn.Flatten()
         )
-        self.entered = 0.0
+        self.entered = self.was_busy = 0.0
 
     def forward(self, pixels: Tensor) -> Tensor:
-        self.entered = time.perf_counter()
-        return self.layers(pixels).square().mean(1).sum()
+        self.entered, self.was_busy = time.perf_counter(), time.thread_time()
+        return (self.layers(pixels) - pixels.flatten(1)[:, : 128 * 12 * 12]).square().mean(1).sum()
 
 
 class Pictures(Recipe):
@@ -56,7 +56,7 @@ class Pictures(Recipe):
         now = time.perf_counter()
         began, self.ended = self.ended or now, now
         if step == 2:
-            self.building = (now - self.model.entered) / 2
+            self.building = (time.thread_time() - self.model.was_busy) / 2
         return {"waited": self.model.entered - began, "seconds": now - began}
 
 
