@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from recipes.dalle import tiny_dalle
 from train.device.on_xla import MARKS, Awkward, shards
 from train.rank_pool import RankPool
+from train.small_recipes import Points
 from train.training import GPT2, ending, tensors_of, untimed, weights_of
 
 from runyard.recipes import recipe_class
@@ -158,6 +159,14 @@ def test_checkpoints_move_to_and_from_a_cpu(new_run):
 def test_a_users_recipe_with_ties_buffers_and_changing_shapes(new_run):
     settings = STEADY | {"train.steps": 4, "train.batch_size": 8, "optim.lr": 0.01}
     assert_same(new_run(settings | SHARDS, Awkward).train(), new_run(settings, Awkward).train())
+
+
+def test_a_users_recipe_runs_under_autocast_as_it_would_by_default_on_a_tpu(new_run):
+    settings = STEADY | SHARDS | {"train.steps": 2, "train.batch_size": 8}
+    half, full = (
+        results(new_run(settings | {"train.precision": kind}, Points).train()) for kind in ("bf16", "fp32")
+    )
+    assert half != full and half == [pytest.approx(row, rel=0.03) for row in full]
 
 
 @pytest.mark.parametrize("name", ["dalle", "image_tokenizer"])

@@ -10,7 +10,7 @@ from nn.test_tf_checkpoint import FILES
 from recipes.gpt2.test_bucket import Isolated, upload
 from store.remote.emulators import Bucket, isolated_network
 from train.device.on_xla import MARKS
-from train.training import stored, tiny_job
+from train.training import ending, stored, tiny_job
 
 from runyard.data.formats import write_tokens
 
@@ -40,6 +40,16 @@ def test_run_sh_trains_128_cores_batch_on_four_devices(tmp_path, shared):
         assert column(runyard, 1, "tokens") == [128 * params["n_ctx"] * step for step in (1, 2, 3)]
         for name in ("train/loss", "valid/loss"):
             assert column(runyard, 1, name) == pytest.approx(column(runyard, 2, name), rel=1e-4)
+
+
+def test_a_fork_has_its_parents_bits_and_eval_its_result(runyard):
+    settings = {"train.device": "xla", "parallel.shard": True, "train.precision": "bf16", "train.steps": 4}
+    settings |= {"train.batch_size": 4, "train.checkpoint_every": 2, "train.data_workers": 1}
+    runyard("run", tiny_job(runyard, settings))
+    runyard("fork", "1", "--at", "2")
+    assert ending(stored(runyard, 2))[0] == ending(stored(runyard, 1))[0]
+    (loss,) = column(runyard, 1, "valid/loss")
+    assert str(loss) in runyard("eval", "1", "--json").stdout
 
 
 def test_no_device_computes_on_more_than_its_own_samples(runyard, tmp_path):

@@ -26,9 +26,11 @@ def is_on_xla(value: object) -> bool:
 def spread_model(model: nn.Module, blocks: Set[nn.Module], *, is_sharded: bool) -> None:
     """Move it to the devices, each of which will take some rows of every input."""
     replace_operators()
-    for weight in model.parameters():
-        # `Module.to` would make new parameters, and so untie one that two modules hold.
-        torch.utils.swap_tensors(weight, nn.Parameter(weight.detach().to("xla"), weight.requires_grad))
+    # `Module.to` would untie a parameter that two modules hold.
+    moved = {old: nn.Parameter(old.detach().to("xla"), old.requires_grad) for old in model.parameters()}
+    for module in model.modules():
+        module._parameters.update({name: moved[old] for name, old in _own_weights(module).items()})
+    for weight in moved.values():
         place(weight, is_sharded=is_sharded)
         if weight.requires_grad:
             weight.register_hook(functools.partial(place, is_sharded=is_sharded))
@@ -92,7 +94,7 @@ def _on_whole_weights(
     modules: Sequence[nn.Module], forward: Callable[..., Any], /, *args: Any, **kwargs: Any
 ) -> Any:
     """Left to choose, the compiler keeps the weights in their shards and gathers the whole batch instead."""
-    held = [(module, dict(module.named_parameters(recurse=False))) for module in modules]
+    held = [(module, _own_weights(module)) for module in modules]
     gathered = functools.cache(_gathered)  # a tied weight is gathered once
     try:
         for module, weights in held:
@@ -101,6 +103,10 @@ def _on_whole_weights(
     finally:
         for module, weights in held:
             module._parameters.update(weights)
+
+
+def _own_weights(module: nn.Module) -> dict[str, nn.Parameter]:
+    return dict(module.named_parameters(recurse=False, remove_duplicate=False))
 
 
 def _gathered(tensor: Tensor) -> Any:
