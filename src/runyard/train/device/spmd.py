@@ -46,8 +46,8 @@ def spread_model(model: nn.Module, blocks: Set[nn.Module], *, is_sharded: bool) 
 
 def place(tensor: Tensor, *, is_sharded: bool) -> None:
     """Of a weight, a gradient or a moment. Shards are equal, so they may be fewer than the devices."""
-    parts = [math.gcd(size, xla.device_count()) for size in tensor.shape]
-    if is_sharded and parts:
+    parts = [math.gcd(size, xla.device_count() if is_sharded else 1) for size in tensor.shape]
+    if parts:
         _divide(tensor, parts.index(max(parts)), max(parts))
 
 
