@@ -123,3 +123,12 @@ def test_numbers_and_flags_are_the_same_classes_in_every_format(read):
 def test_a_bad_row_is_refused_with_its_line(read, row, known, message):
     with pytest.raises(UserError, match=f"rows.csv:3: .*{message}"):
         read(f"text,label\na,up\n{row}\n", known=known)
+
+
+@pytest.mark.slow
+def test_a_data_worker_changes_nothing(new_run, capsys):
+    alone, helped = (
+        new_run(ROWS, {"train.steps": 3, "train.data_workers": count}).train() for count in (0, 1)
+    )
+    assert ending(helped.run) == ending(alone.run)
+    assert "Training goes on without" not in capsys.readouterr().err

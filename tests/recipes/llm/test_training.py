@@ -248,3 +248,12 @@ def test_a_rank_16_checkpoint_of_smollm2_is_under_70_mb(new_run, tmp_path):
     assert sum(file.stat().st_size for file in checkpoints.choose(trained.run, "last").path.iterdir()) < 70e6
     assert trained.training.recipe.builder.adapter.tokens == [1, 2]
     assert trained.training.recipe.assets["base"]["location"].startswith("HuggingFaceTB/SmolLM2-135M@")
+
+
+@pytest.mark.parametrize("objective", ["sft", "dpo"])
+def test_a_data_worker_changes_nothing(new_run, chats, preferences, capsys, objective):
+    data = {"objective": objective, "data.train": str(preferences if objective == "dpo" else chats)}
+    short = {**DROPOUT, **data, "train.steps": 3, "train.previews": False}
+    alone, helped = (new_run({**short, "train.data_workers": count}).train() for count in (0, 1))
+    assert ending(helped.run) == ending(alone.run)
+    assert "Training goes on without" not in capsys.readouterr().err
