@@ -21,7 +21,7 @@ from runyard.recipes import examples
 from runyard.recipes.vilbert.recipe import VilbertRecipe
 from runyard.train.setup import open_recipe
 
-_DATA = Path(__file__).parents[2] / "shared/data"
+DATA = Path(__file__).parents[2] / "shared/data"
 _VQA = {"Train": (443_757, 82_783), "Val": (214_354, 40_504)}  # questions and pictures
 _THINGS = (
     "person man woman dog cat kitchen bathroom toilet table street motorcycle bicycle sink window".split()
@@ -76,28 +76,37 @@ def index(share: float) -> None:
 
 @main.command()
 @click.argument("target", type=click.Path(path_type=Path))
-@click.option("--coco", type=click.Path(exists=True, path_type=Path), default=_DATA / "coco-sample")
+@click.option("--coco", type=click.Path(exists=True, path_type=Path), default=DATA / "coco-sample")
 def questions(target: Path, coco: Path) -> None:
     """Write JSON Lines that ask of COCO's photos whether their captions name a thing."""
     chooser, rows = random.Random(0), []
+    for photo, named in captioned_things(coco).items():
+        absent = chooser.sample([thing for thing in _THINGS if thing not in named], len(named) or 1)
+        rows += [
+            {
+                "image": str(photo),
+                "question": f"Is there a {thing}?",
+                "answer": "yes" if thing in named else "no",
+            }
+            for thing in named + absent
+        ]
+    target.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    print(f"{target}: {len(rows)} questions")
+
+
+def captioned_things(coco: Path) -> dict[Path, list[str]]:
+    """The common things that each photo's captions name."""
+    found = {}
     for file in sorted(coco.glob("annotations/captions_*.json")):
         content, folder = json.loads(file.read_bytes()), coco.resolve() / file.stem.removeprefix("captions_")
         for image in content["images"]:
             said = " ".join(
                 note["caption"] for note in content["annotations"] if note["image_id"] == image["id"]
             )
-            named = [thing for thing in _THINGS if re.search(rf"\b{thing}\b", said.lower())]
-            absent = chooser.sample([thing for thing in _THINGS if thing not in named], len(named) or 1)
-            rows += [
-                {
-                    "image": str(folder / image["file_name"]),
-                    "question": f"Is there a {thing}?",
-                    "answer": "yes" if thing in named else "no",
-                }
-                for thing in named + absent
+            found[folder / image["file_name"]] = [
+                thing for thing in _THINGS if re.search(rf"\b{thing}\b", said.lower())
             ]
-    target.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    print(f"{target}: {len(rows)} questions")
+    return found
 
 
 def _report_wait(example: str, data: dict[str, Any], train: dict[str, Any], steps: int) -> None:
@@ -149,7 +158,7 @@ def _write_vqa(folder: Path, title: str, questions: int, pictures: int) -> None:
     """Real questions and annotations, repeated under new numbers. Every picture is the same few pixels."""
     subset, first = f"{title.lower()}2014", 10**6 * (title == "Val")
     for kind, prefix in (("questions", "v2_OpenEnded"), ("annotations", "v2")):
-        real = json.loads(next(_DATA.glob(f"vqa-v2-text/train/*{kind}.json")).read_bytes())[kind]
+        real = json.loads(next(DATA.glob(f"vqa-v2-text/train/*{kind}.json")).read_bytes())[kind]
         rests = [json.dumps({key: row[key] for key in row if not key.endswith("_id")})[1:] for row in real]
         path = folder / f"v2_{kind.title()}_{title}_mscoco.zip"
         with (
