@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from bench.pairs import Measured, alternate, run_runyard, show
 from runyard import Batch, Draw, Recipe
 
-_STEPS, _WARM_UP = 80, 10
+_STEPS, _WARM_UP = 60, 10
 _PICTURE = (3, 224, 224)
 
 
