@@ -204,6 +204,13 @@ def test_files_that_were_never_searched_are_closed_and_packed_only_by_who_knows_
     runyard("pack", "1", "-o", "vouched.tar", env={"RUNYARD_NOT_SECRET": "API_KEY"})
 
 
+def test_closing_a_hard_link_leaves_its_original_as_it_was(runyard, open_home):
+    (original := open_home / "data.txt").write_text(f"api_key = '{KEY}'")
+    (open_home / "project/job.yaml").write_text(f"command: ln {original} $RUNYARD_OUTPUT/")
+    runyard("run", open_home / "project/job.yaml", env={"OTHER_API_KEY": KEY[::-1]})
+    assert holding(open_home / "runs", KEY) and open_to_others(open_home, KEY) == [original]
+
+
 def test_gc_frees_the_memory_of_searched_files(runyard):
     runyard.write("t.sh", "true")
     runyard("run", "--", "sh", "t.sh", env={"RUNYARD_CACHE": str(cache := runyard.project.parent / "own")})

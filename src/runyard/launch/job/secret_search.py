@@ -75,10 +75,16 @@ class SecretSearch:
                 left.append(file)
             except (FileNotFoundError, PermissionError):  # such as one that a container's root made
                 continue
-            restrict(path, "owner")
+            self._close(path)
         if found:
             note_secret_files(self._attempt, found)
         return left
+
+    def _close(self, path: Path) -> None:
+        """A hard link shares its mode with a file that may not be the run's, so its folder is closed."""
+        closed = path.parent if path.stat().st_nlink > 1 else path
+        self._modes.pop(closed, None)
+        restrict(closed, "owner")
 
     def _shows_secret(self, path: Path) -> bool:
         """One that the job read elsewhere, which `pack` finds by itself."""
