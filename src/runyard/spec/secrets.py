@@ -22,6 +22,7 @@ _LANGUAGE_TOKENS = (
     "pad padding eos bos unk sep cls mask start end stop special max min num per placeholder image first "
     "last next prefix suffix blank sos eot lang language initializer class instance target source"
 ).split()
+_LOOKUP_KEYS = "cache sort lookup partition row sample example".split()  # whose values are often hashes
 _ISSUERS = (
     "api access private license auth account subscription client app master service encryption signing "
     "bearer session refresh bot wandb openai anthropic comet neptune hf huggingface hub github gh gitlab git "
@@ -65,6 +66,8 @@ def is_secret_name(name: str, value: str) -> bool:
     if not words or words[-1] in _ABOUT_A_SECRET or words[-2:] == ["not", "secret"]:
         return False
     last, before = words[-1], words[-2] if len(words) > 1 else ""
+    if name == "__key__" or (last == "key" and before in _LOOKUP_KEYS):
+        return False
     if (
         last in _ALWAYS
         or last == "pw"

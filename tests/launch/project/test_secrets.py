@@ -234,6 +234,7 @@ def test_a_secret_split_between_two_writes_is_still_hidden(tmp_path):
         'password = "your-password-1"\nurl = "https://user:password@example.org"',
         'vocabulary = {"password": 102345, "secret": 203456}',
         'sort_key = "efficientnetb0"\nkey = f"{name}_0123456789ab"',
+        f"cache_key={'a3f5b2c19d8e7f60' * 2} {{'__key__': '{'8f14e45fceea467f' * 2}'}}",
         "docker run --user 1000:1000 image",
         "wget https://example.org/a.zip?alt=media&token=46d5e637-3411-4188-bc44-5809b5bfb5f4",
     ],
