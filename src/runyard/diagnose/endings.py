@@ -17,6 +17,8 @@ from runyard.diagnose.findings import Diagnosis, Finding, finding
 from runyard.diagnose.logs import LogScan
 from runyard.diagnose.reading import Line, LogReader, quoted
 from runyard.diagnose.working_folder import with_working_folder
+from runyard.spec.job import Command
+from runyard.spec.shell_quoting import find_shell_text
 from runyard.store.checkpoints import checkpoints
 from runyard.store.metrics import counted_rows
 from runyard.store.records import Incident
@@ -38,6 +40,10 @@ _FROM_BEING_STOPPED = (
 )
 _WARNING = "runyard: warning: "
 _STARTS_OVER = "Without `resume:` in the job, its command starts over."
+_STRICT_SHELL = (
+    "A shell command stops at any line, pipe stage or $(...) that fails, even in silence, as grep does with "
+    "no match. `set -x` shows which one it was, and `|| true` allows it."
+)
 _RANK_PREFIX = re.compile(r"rank \d+ on \S+: ")
 
 
@@ -224,6 +230,8 @@ class _Ending:
             126: (", a shell's code for a program that cannot be executed", "Make it executable (chmod +x)."),
             127: (", a shell's code for a command that is not found", "Check its name, and the job's PATH."),
         }.get(code or 0, ("", f"Start from what it printed last: runyard logs {self._id}"))
+        if not meaning and _may_stop_in_silence(self._attempt.request().job.command):
+            remedy = f"{_STRICT_SHELL} {remedy}"
         log = self._attempt.log_of(self._culprit or 0)
         said = last_words(self._reader(log).last_lines())[-1:] if log.exists() else []
         words = "".join(f". Its last words were: {quoted(line.text)}" for line in said)
@@ -316,6 +324,13 @@ class _Ending:
             f"Lower the micro-batch, which changes no result (runyard resume {self._id} "
             "train.micro_batch_size=1), or raise resources.memory."
         )
+
+
+def _may_stop_in_silence(command: Command | None) -> bool:
+    """Whether it is shell text with a part whose failure a plain shell would pass over."""
+    if isinstance(command, list):
+        command = command[found[1]] if (found := find_shell_text(command)) else None
+    return re.search(r"[|;`]|[$<]\(|(?<!\\)\n", (command or "").strip()) is not None
 
 
 def _free_bytes(path: Path) -> int:
