@@ -346,6 +346,18 @@ def test_without_any_means_a_virtual_environment_is_the_runs_own_and_has_the_ori
     assert list(written(runyard, 1)) == [f"{packages}/installed.py", ".venv/pyvenv.cfg"]
 
 
+def test_without_any_means_git_knows_the_commit_and_changes_only_the_runs_repository(runyard):
+    use(runyard, "copies")
+    runyard.write("t.txt", "text")
+    commit = "git -c user.name=T -c user.email=t@example.org commit -q --allow-empty -m"
+    start = f"git init -q && git add . && {commit} Start && git tag v1"
+    subprocess.run(start, shell=True, cwd=runyard.project, check=True)
+    untouched = originals(runyard)
+    line = f'echo "$(git describe --tags) $(git show HEAD:t.txt)"; {commit} More; git tag -d v1 > /dev/null'
+    assert runyard("run", "--", "sh", "-c", line).stdout == "v1 text\n"
+    assert originals(runyard) == untouched
+
+
 @pytest.mark.parametrize("means", MEANS)
 def test_a_job_cannot_change_the_output_of_its_need(as_nobody, means):
     use(as_nobody, means)

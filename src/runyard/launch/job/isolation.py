@@ -3,7 +3,7 @@
 `overlay` needs one node and a home on a local disk, so NFS, several nodes and containers get `links`. There
 any program may replace or delete a left-out file, and past 2,000 entries a folder is read-only as a whole.
 Under `landlock`, absolute paths into a neighbour are read-only unless the command names it. Under `copies`,
-`.git` and other tools' folders are absent unless the command names them. Where `links` has no nosymfollow, in
+the caches of tools are absent unless the command names them. Where `links` has no nosymfollow, in
 a container or before Linux 5.10, a path that leaves a read-only folder by `..` meets original links.
 """
 

@@ -18,6 +18,7 @@ from runyard.store.run_files import Isolation
 
 _MIRRORED_ENTRIES = 2000
 _COPIED_ENTRIES = 100_000
+_REPOSITORY_STATE = "HEAD config index shallow packed-refs info/exclude refs/**/* reftable/*".split()
 
 
 @dataclass
@@ -103,6 +104,8 @@ class _Planner:
                 self._link(around.root / name, self._way_to(around.root / name))
         self._place(around.top, is_whole=False)
         self._open_folders()
+        if self._isolation == "copies" and ".git" in around.snapshot.linked:
+            self._stand_in_for_repository(around.root / ".git")
         # A link that the job has renamed still leads to its original.
         self._attachments.guarded += [path for path in around.deleted if os.path.isdir(path)]
         # So does a path that leaves a linked folder by `..`, and then meets one of the originals' own links.
@@ -203,6 +206,20 @@ class _Planner:
             self._make_folder(packages)
             line = f"import site; site.addsitedir({str(packages)!a})\n"
             self._attachments.texts[mirror_of(packages) / "original.pth"] = line.encode()
+
+    def _stand_in_for_repository(self, git: Path) -> None:
+        """A repository of the run's own, which borrows the original's objects, for `git rev-parse HEAD`."""
+        around, attachments = self._around, self._attachments
+        is_placed = around.mirror_of(git) in (*attachments.folders, *attachments.links)
+        if is_placed or git in around.deleted or git.is_symlink() or not os.path.isdir(git / "objects"):
+            return
+        self._make_folder(git / "refs")
+        self._make_folder(git / "objects/info")
+        attachments.texts[around.mirror_of(git / "objects/info/alternates")] = os.fsencode(git / "objects")
+        for path in (path for pattern in _REPOSITORY_STATE for path in git.glob(pattern)):
+            if not path.is_symlink() and path.is_file() and path.suffix != ".lock":
+                self._make_folder(path.parent)
+                self._attach(path)
 
     def _attach(self, path: Path) -> None:
         if path.is_symlink():
