@@ -65,7 +65,7 @@ def assert_same(run, expected):
     ("layout", "settings"),
     [
         (REPLICAS, {}),
-        (SHARDS, {}),
+        (SHARDS, {"model.ngrams": 4, "model.ngram_rows": 50}),
         (SHARDS, {"train.batch_size": 7, "optim.name": "adam", "optim.epsilon_style": "tensorflow"}),
         (SHARDS, {"optim.name": "muon", "model.bias": False, "train.micro_batch_size": None, **MODERN}),
         (
