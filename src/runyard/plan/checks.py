@@ -53,7 +53,7 @@ def check_typed_keys(job: Job, written_config: Tree, keys: Iterable[str]) -> Non
             hint = did_you_mean(key, known) if known else "The command has no settings."
             raise UserError(
                 f"'{key}' cannot reach the program: the command does not use it. {hint} "
-                f"To add it to the command of a fork, put it after `--`, as in: -- --{key} VALUE"
+                f"If the script takes it, add `--{key} VALUE` to the command, or for a fork: -- --{key} VALUE"
             )
         if not (any(_overlap(key, other) for other in used) or gets_whole_config(job) or _reads_config(job)):
             raise UserError(

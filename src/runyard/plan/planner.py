@@ -41,6 +41,7 @@ class Invocation:
     configs: Sequence[str] = ()  # the named configs to take from the file
     mounts: Sequence[str] = ()  # PATH=LOCAL
     notify: object = None  # runyard.yaml's, for the jobs that have none
+    python_path: str | None = None  # the shell's PYTHONPATH, for the commands that set none
     may_fetch: bool = False  # `run` fetches a config that a file names by URL; `plan` does not
 
 
@@ -84,6 +85,8 @@ def make_plan(invocation: Invocation, own_recipe_jobs: OwnRecipeJobs) -> Plan:
     plan.file, drafts = _read(invocation, overrides, plan.secrets)
     if notify := plan.secrets.conceal(invocation.notify, "notify"):
         drafts = [dataclasses.replace(draft, data={"notify": notify, **draft.data}) for draft in drafts]
+    if invocation.python_path and invocation.recipe is None:
+        drafts = [_with_python_path(draft, invocation.python_path) for draft in drafts]
     total = 0
     wanted = [
         override for override in overrides if any(_has_setting(draft, override.key) for draft in drafts)
@@ -111,6 +114,13 @@ def make_plan(invocation: Invocation, own_recipe_jobs: OwnRecipeJobs) -> Plan:
     plan.notes = list(map(plan.secrets.scrub, dict.fromkeys(plan.notes)))
     plan.missing = list(dict.fromkeys(plan.missing))
     return plan
+
+
+def _with_python_path(draft: Draft, path: str) -> Draft:
+    env = written(draft, "env")
+    if "command" not in draft.data or "recipe" in draft.data or not isinstance(env, dict):
+        return draft
+    return dataclasses.replace(draft, data={**draft.data, "env": {"PYTHONPATH": path, **env}})
 
 
 def _has_setting(draft: Draft, key: str) -> bool:

@@ -150,6 +150,25 @@ def test_the_users_own_start_up_hook_still_runs(runyard):
     assert runyard("run", "env.PYTHONPATH=hooks", "--", "python", "-c", "pass").stdout == "hooked\n"
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("path", ["lib", ":{project}/lib"])
+def test_a_fork_and_a_restored_copy_keep_the_shells_python_path_into_the_project(runyard, tmp_path, path):
+    runyard.write("lib/helper.py", "print('recorded')")
+    env = {"PYTHONPATH": path.format(project=runyard.project)}
+    runyard("run", "--", "python", "-c", "import helper", env=env)
+    runyard.write("lib/helper.py", "print('edited')")
+    assert runyard("fork", "1").stdout == "recorded\n"
+    runyard("restore", "1", tmp_path / "copy")
+    assert subprocess.check_output([tmp_path / "copy/run.sh"], env=runyard.env, text=True) == "recorded\n"
+
+
+@pytest.mark.slow
+def test_the_shells_python_path_is_not_recorded_over_the_jobs_own_or_if_it_leaves_the_project(runyard):
+    runyard.write("job.yaml", "command: echo\nenv: {PYTHONPATH: own}")
+    assert "PYTHONPATH=own" in runyard("plan", "job.yaml", env={"PYTHONPATH": "lib"}).stdout
+    assert "PYTHONPATH" not in runyard("plan", "--", "echo", env={"PYTHONPATH": "lib:/opt/lib"}).stdout
+
+
 def test_in_place_writes_to_the_project(runyard):
     runyard("run", "--in-place", "--", "touch", "here")
     assert (runyard.project / "here").exists()
@@ -183,7 +202,8 @@ def test_the_record_holds_commit_changes_packages_hardware_and_times(runyard):
 def test_a_key_that_cannot_reach_the_program_is_refused(runyard):
     runyard("run", "--", "echo", "--lr", "1")
     assert "Did you mean 'lr'?" in runyard.refuses("fork", "1", "lrr=2")
-    assert "cannot reach" in runyard.refuses("run", "--sweep", "seed=1,2", "--", "echo", "--lr", "1")
+    refusal = runyard.refuses("run", "--sweep", "seed=1,2", "--", "echo", "--lr", "1")
+    assert "cannot reach" in refusal and "add `--seed VALUE` to the command" in refusal
     runyard.write("job.yaml", "command: python train.py\nconfig: {seed: 1}")
     runyard.write("train.py", "print('no settings')")
     assert "cannot reach" in runyard.refuses("run", "job.yaml", "seed=2")
