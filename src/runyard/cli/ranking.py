@@ -22,6 +22,7 @@ def print_ranking(sweep: Sweep, at: str | None = None, goals: Mapping[str, Goal]
     summaries = summarize_all(Home(sweep.home).existing(rules.runs))
     if rules.metric and rules.metric not in (names := metric_names(summaries)) and names:
         notice(f"warning: no trial reported {rules.metric}. {did_you_mean(rules.metric, names)}")
+        notice(f"To compare the trials by another metric: runyard table {sweep.label} -m METRIC")
     ranking = rank(rules, summaries, at=at, goals=goals)
     metric, keys, groups = ranking.metric, ranking.keys, ranking.groups
     rows = [

@@ -119,6 +119,9 @@ def _remedy(first: Traceback, last: Traceback) -> str:
     if "BdbQuit" in last.error or last.error.startswith("EOFError: EOF when reading a line"):
         return "The job asked for a terminal, and had none. Start it with: runyard run --interactive"
     if module := re.match(r"ModuleNotFoundError: No module named '([\w.]+)'", last.error):
-        return f"Install what provides {module[1]} for the Python that runs the job, or correct the import."
+        return (
+            f"Install what provides {module[1]} for the Python that runs the job, or correct the import. "
+            "If it is part of the project, run or fork with env.PYTHONPATH=FOLDER_THAT_HOLDS_IT"
+        )
     places = " and ".join(dict.fromkeys(quoted(link.place) for link in (first, last)))
     return f"Correct the code or its input at {places}."
