@@ -112,6 +112,31 @@ LINES = {
     "iter 10 || Loss: 0.5 || /env/aug.py:23: UserWarning: p=0.5": {10: {"Loss": 0.5}},
     "INFO | net.trainer:after_iter:24 - iter: 20/47, loss: 0.5": {20: {"loss": 0.5}},
     "iter 10 loss 0.5\nloss: 0.75, mIoU: 0.25": {10: {"loss": 0.5, "summary/loss": 0.75, "mIoU": 0.25}},
+    "step=5 loss=0.9 phase=train\nstep=5 loss=1.5 phase=val": {5: SPLIT},
+    '{"step": 5, "mode": "train", "loss": 0.9}\n{"step": 5, "mode": "val", "loss": 1.5}': {5: SPLIT},
+    "Epoch 2 | loss: 0.9 (train) | loss: 1.5 (val)": {2: SPLIT},
+    "Epoch 2 loss: 0.9 [train]\nEpoch 2 loss: 1.5 [val]": {2: SPLIT},
+    "Epoch 2 [train], loss: 0.9\nEpoch 2 [val], loss: 1.5": {2: SPLIT},
+    "Epoch 2: loss 0.9 on train set\nEpoch 2: loss 1.5 on the validation set": {2: SPLIT},
+    "step 5 loss=2.0\nEvaluating on the test set\nloss=1.5": {5: {"loss": 2, "test/loss": 1.5}},
+    "INFO:train:step 5 val_loss 1.5 acc 0.5": {5: {"val_loss": 1.5, "acc": 0.5}},
+    "epoch 2 val_loss 1.5\nval_loss: 0.5 (best)\nBest model:\nval_loss: 0.5\nepoch 3 val_loss 1.0 (best)": {
+        2: {"val_loss": 1.5},
+        3: {"val_loss": 1},
+    },
+    "Epoch 1\nval_loss: 1.5 (best)\nEpoch 2\nval_loss: 0.5 (best)": {
+        1: {"val_loss": 1.5},
+        2: {"val_loss": 0.5},
+    },
+    "epoch 2 val_loss 1.5\nBest: {'val_loss': 0.5}": {2: {"val_loss": 1.5, "best_val_loss": 0.5}},
+    "epoch 2 loss 1.5\nEpoch 2: reducing learning rate of group 0 to 1.0e-04.": {2: {"loss": 1.5}},
+    "epoch 2 accuracy 0.75\nclass 0 accuracy: 0.5\nClass 1 accuracy: 1.0": {2: {"accuracy": 0.75}},
+    "train:  10%|█▍  | 1.00k/10.0k [00:01<00:09, 1.00kit/s, loss=0.5]": {1: {"loss": 0.5}},
+    "step 1.5k loss 0.5\nstep 2.0k loss 0.25": {1500: {"loss": 0.5}, 2000: {"loss": 0.25}},
+    "Episode 1 reward=2.5 steps=20\nEpisode 2 reward=1.5 steps=13": {
+        1: {"episode": 1, "reward": 2.5},
+        2: {"episode": 2, "reward": 1.5},
+    },
     "[9/50] loss 0.5\nacc 9.0 (8.0)\nTest: [0/2] loss 3.0 (3.0)\nacc 1.0 (1.0)\n"
     "Test: [1/2] loss 1.0 (2.0)\nacc 3.0 (2.0)": {9: {"loss": 0.5, "acc": 9, "test/loss": 2, "test/acc": 2}},
 }

@@ -13,7 +13,7 @@ from runyard.printed.names import SPLITS, Role, in_split, role_of, split_in, unc
 COUNTERS = ("step", "batch", "epoch")
 _MOST_WORDS = 5
 
-_LEVEL = re.compile(r"\b(?:INFO|DEBUG)\b")
+_LEVEL = re.compile(r"\b(?:INFO|DEBUG)\b(?::[a-z_][\w.]*:(?=[A-Za-z\[]))?")  # a logger's name is no split
 _NOTE = re.compile(r" ?[(\[]([A-Za-z%/]{1,10})[)\]](?=\s*[:=]|\s+$|\s*\[$)")  # `loss (val):`, `time (ms):`
 _JOINT = re.compile(r"""["']?(?:\s+(?:is|was|of))?(\s*[:=]\s*|\s+|(?=\[))([\[#]\s*)?["']?$""")
 _BREAK = re.compile(
@@ -32,11 +32,16 @@ _RESTATES = re.compile(
     re.IGNORECASE,
 )
 _ENDS = re.compile(r"\s*$|\s*[|│,;)\]}(\[]|\t|\s\s|\s-\s|\.\s|\.$")
-_NOT_ALONE = re.compile(r"\s*(?:-+>|→|=>)|[-_/:.]\w|[,/:]$|\s*[*x^] ?$")
+_NOT_ALONE = re.compile(r"\s*(?:-+>|→|=>)|[-_/:.]\w|[,/:]$|\s*[*x^] ?$|\|[ #█-▏]{2,}\|")
 _EARLY_NAME = re.compile(  # `loss at step 3: 0.5`
     r"(.*\w) (?:at|after|for|in|on|of|@) ((?:epoch|step|iter|iteration|batch|episode) #?)$", re.IGNORECASE
 )
 _NOT_NOW = frozenset("per best max total every last next num".split())
+_SPLIT_AFTER = re.compile(  # `0.5 (val)`, `0.5 on the test set`, `0.5, phase=val`
+    r"(?: ?[(\[](\w+)[)\]]| on (?:the )?(\w+)(?: set| data| dataset| split)?"
+    r"|[\s,|]+(?:split|phase|mode|stage)(?:=|: ?)(\w+))(?=\s*$|\s*[|,;]|\.$)"
+)
+_PREPOSITIONS = frozenset("to from by at in with".split())
 _LINKS = frozenset("on set data dataset the for".split())
 _FILLERS = frozenset(
     "info debug root with at and in to from after of is was a an by got get new current final done finished "
@@ -63,7 +68,7 @@ class Layout(NamedTuple):
 @functools.lru_cache(maxsize=512)
 def layout_of(gaps: tuple[str, ...]) -> Layout:
     """`gaps` are the texts before each number, and after the last."""
-    gaps = tuple(map(_shortened, gaps))
+    gaps, split_after = _without_splits_after(tuple(map(_shortened, gaps)))
     slots: list[Slot] = []
     label = carried = quantity = postponed = ""
     is_best = has_prose = in_call = False
@@ -104,7 +109,9 @@ def layout_of(gaps: tuple[str, ...]) -> Layout:
             continue  # `30% (300/1000)` counts no batches
         name = name or _bare_counter(gaps, index)
         role = role_of(name) if name else "batch"
-        is_unnamed = joint == " " and (is_reversed or (after.isspace() and not is_last))
+        is_unnamed = joint == " " and (
+            is_reversed or name in _PREPOSITIONS or (after.isspace() and not is_last)
+        )
         if role in COUNTERS:
             label = own or label
             if is_best or re.match(r"-[A-Za-z]|\.[a-z]", after):
@@ -113,6 +120,7 @@ def layout_of(gaps: tuple[str, ...]) -> Layout:
             continue
         else:
             carried = own or carried
+            own = own or split_after[index] * (role != "timing")
             name = f"best_{name}" if is_best and "best" not in name.lower() else name
             name = in_split(name, own or (carried if role == "result" else "") or label * (role != "timing"))
         ends = _ENDS.match(after) or _UNIT.match(after) or (not is_last and len(after.split()) <= 2)
@@ -121,6 +129,22 @@ def layout_of(gaps: tuple[str, ...]) -> Layout:
     said = re.findall(r"[A-Za-z]+", _UNIT.sub("", gaps[-1], count=1).lower())
     has_prose |= any(word not in _FILLERS for word in said)
     return Layout(_told_apart(slots), carried or label, has_prose)
+
+
+def _without_splits_after(gaps: tuple[str, ...]) -> tuple[tuple[str, ...], list[str]]:
+    """Also the split of each number, where that is said after it or at the end of the line."""
+    rest, splits = list(gaps), [""] * (len(gaps) - 1)
+    for index, after in enumerate(gaps[1:]):
+        said = _SPLIT_AFTER.match(after)
+        if said is None or (split := SPLITS.get(said[said.lastindex or 0].lower())) is None:
+            continue
+        words = re.findall(r"\w+", gaps[index])
+        is_last = index + 1 == len(splits)
+        if is_last or (not said[3] and words and role_of(words[-1]) == "result"):
+            rest[index + 1], splits[index] = after[said.end() :], split
+    if any(splits[-1:]) and not any(split_in(gap) for gap in gaps[:-1]):
+        splits = splits[-1:] * len(splits)
+    return tuple(rest), splits
 
 
 def _bare_counter(gaps: tuple[str, ...], index: int) -> str:

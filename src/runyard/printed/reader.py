@@ -25,10 +25,12 @@ _COMPLAINT = re.compile(
 _MAY_COMPLAIN = re.compile(r"arning|WARN|ERROR|Error:|Exception:|[IWE]\d\d\d|runyard: |wandb: |\+ ").search
 _WARNING = re.compile(r"(?:^|\s)\S{1,300}\.py:\d+: \w*Warning: ")
 _SPLIT_HEADING = re.compile(
-    r"(?:^|[-\]] |:)\W*(?:(?:running|start|starting|final) )?(\w+)"
-    r"(?: (?:set|results?|metrics|phase|error|scores))*\W*$",
+    r"(?:^|[-\]] |:)\W*(?:(?:running|start|starting|final) |(?:evaluating|testing) on (?:the )?)?(\w+)"
+    r"(?: (?:set|data|dataset|results?|metrics|phase|error|scores))*\W*$",
     re.IGNORECASE,
 )
+_BEST_HEADING = re.compile(r"(?:^|[-\]] |:)\W*best\b[\w ]*:\s*$", re.IGNORECASE)
+_BEST_AFTER = re.compile(r"\d[%, ]{0,3}(?:(?:is|was) (?:the )?best\b|\(best\))")
 # Advice in an error message, as in `consider passing CUDA_LAUNCH_BLOCKING=1`.
 _ADVICE = re.compile(
     r"\b(?:[Ss]et|setting|[Ee]xport|passing|variable|with|[Tt]ry|[Uu]se) `?[A-Z\d]+_[A-Z\d_]+="
@@ -48,6 +50,7 @@ class Reader:
         self._heading_split = ""
         self._under_heading: set[str] = set()
         self._heading_step: Report | None = None
+        self._is_recalling = False  # under a heading such as `Best model:`
         self._held: Report | None = None  # an evaluation's values so far, or a line of Keras
         self._is_evaluating, self._evaluated = False, ""  # whether it is the former, and of which split
         self._keras: tuple[float | None, str] | None = None  # the epoch and length of its last full bar
@@ -103,6 +106,8 @@ class Reader:
         return line[: warning.start()].strip() if warning else ""  # it may land in an unfinished line
 
     def _read_words(self, line: str) -> None:
+        if any(map(str.isalpha, line)):
+            self._is_recalling = len(line) < 400 and _BEST_HEADING.search(line) is not None
         if len(line) > 400 or self._columns.take_header(line):
             return
         if (heading := _SPLIT_HEADING.search(line)) and (split := SPLITS.get(heading[1].lower())):
@@ -114,6 +119,10 @@ class Reader:
         if "_" in line and _ADVICE.search(line):
             return
         report = report_in(line)
+        if report.step is not None or report.epoch is not None:
+            self._is_recalling = False
+        elif self._recalls(report, line):
+            return
         if line.endswith(",") and len(report.values) == 1:  # a field of a printed object
             report.is_explicit = False
         if not self._echoes.is_measured(report, line):
@@ -125,6 +134,11 @@ class Reader:
             self._before_bar = report
         else:
             self._take(report)
+
+    def _recalls(self, report: Report, line: str) -> bool:
+        """Whether it gives an earlier step's value again, which would pass for the newest."""
+        is_best = self._is_recalling or ("best" in line and _BEST_AFTER.search(line) is not None)
+        return is_best and self._heading_step is None and self._steps.has(report)
 
     def _note_heading(self, report: Report) -> None:
         """A line such as `Epoch 3/10` places those that follow."""
@@ -140,6 +154,7 @@ class Reader:
             self._heading_split, self._under_heading = report.split, set()
 
     def _read_bar(self, bar: Bar) -> None:
+        self._is_recalling = False
         if self._before_bar is not None and self._trainer_total is None:
             self._trainer_total = bar.total
         if self._trainer_total in (None, bar.total):

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runyard.printed.layout import COUNTERS, Slot, layout_of
-from runyard.printed.names import STEPS, in_split, is_telling, role_of, split_in, squeezed
+from runyard.printed.names import SPLITS, STEPS, in_split, is_telling, role_of, split_in, squeezed
 from runyard.printed.numbers import TOKEN, Quantity, number_in, quantity_in, unwrapped
 from runyard.spec.values import flatten
 
@@ -20,7 +20,11 @@ _TIME_UNITS = ("s", "ms", "us", "sec", "secs", "dB")  # not minutes, which secon
 _SIZE_UNITS = ("MB", "GB", "MiB", "GiB", "G", "M")
 _ROUNDED = {"K": 1000, "k": 1000, "M": 1_000_000}
 _BARE_NAN = re.compile(r"(?<=[:\[,] )(-?(?:nan|inf))(?=\s*[,}\]])")
+_BEST = re.compile(r"\bbest\b", re.IGNORECASE)
 _LETTERS = re.compile(r"[A-Za-z]+")
+_SPLIT_KEYS = ("split", "phase", "mode", "stage")
+_CLASSES = ("class", "Class")
+_LENGTHS = (STEPS.index("steps"), STEPS.index("timesteps"))  # beside an episode, they may be its own
 _MOST_NUMBERS = 2000
 _LONGEST_CACHED = 4096
 _LONGEST_MAPPING = 1 << 14  # Python's parser takes far more memory than the text
@@ -54,7 +58,8 @@ class Report:
             return False
         if (rank := _rank_of(name)) < self.step_rank:
             self.step, self.total, self.step_rank = int(value * scale), quantity.total, rank
-            self.rounded_to, self.in_epoch = scale, role == "batch"
+            self.rounded_to = scale if isinstance(value, int) else max(1, scale // 10)
+            self.in_epoch = role == "batch"
         return True
 
     def add(self, name: str, value: float) -> None:
@@ -88,7 +93,12 @@ def report_in(line: str) -> Report:
         label = line[:start].strip()
         report = _pairs_in(f"{label} | 0")  # the number makes the last words a label
         report.is_explicit, report.is_mapping = not label, True
-        for name, value in numbers_of(mapping).items():
+        said = (SPLITS.get(str(mapping.get(key)).lower()) for key in _SPLIT_KEYS)
+        report.split = next(filter(None, said), report.split)
+        values = numbers_of(mapping)
+        if _BEST.search(label) and report.step is None and report.epoch is None:
+            values = {f"best_{name}": value for name, value in values.items()}
+        for name, value in values.items():
             report.add(in_split(name, report.split), value)
         return report
     if "=" in line or line.startswith("[") or any(map(is_telling, _LETTERS.findall(line))):
@@ -145,6 +155,10 @@ def _pairs_in(line: str) -> Report:
             report.is_explicit &= slot.joint == "="
             if second is not None and second.unit == quantity.unit and second.total is None:
                 report.means[slot.name] = second.value
+    if any(type(report.values.get(name)) is int for name in _CLASSES):  # one class's score is not the model's
+        return Report()
+    if "episode" in map(str.lower, report.values) and report.step_rank in _LENGTHS:
+        report.step, report.total = None, None
     return report
 
 

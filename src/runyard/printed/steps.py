@@ -15,6 +15,7 @@ class Steps:
         self._offset = 0
         self._stride = 0
         self._numbered_epoch: float | None = None
+        self._placed_epoch: float | None = None
 
     def is_partial(self, report: Report) -> bool:
         """Whether it counts the batches of an evaluation, which are no steps of training."""
@@ -27,11 +28,17 @@ class Steps:
         is_same_epoch = self.epoch == self._given_epoch and report.epoch in (None, self.epoch)
         return report.in_epoch or has_other_total or (is_behind and is_same_epoch)
 
+    def has(self, report: Report) -> bool:
+        """Whether one of its results is on record since the last printed counter."""
+        is_counted = self._given is not None or self.epoch is not None
+        return is_counted and self.epoch == self._placed_epoch and self._repeats(report, exactly=False)
+
     def place(self, report: Report) -> int:
         step = self._uncounted(report) if report.step is None else self._counted(report, report.step)
         if step != self.current:
             self.current, self._seen = step, {}
         self._seen.update(report.values)
+        self._placed_epoch = self.epoch
         return step
 
     def _counted(self, report: Report, given: int) -> int:
