@@ -15,6 +15,7 @@ parser.add_argument("--langs", nargs="+")
 parser.add_argument("--pair", nargs=2)
 parser.add_argument("--remote", action="store_true")
 parser.add_argument("-c", "--config")
+parser.add_argument("--skip", action="append")
 parser.add_argument("--size", type=int)
 """
 HYDRA = """
@@ -69,6 +70,8 @@ def test_an_override_changes_its_own_flag_alone(commands, script, typed, overrid
         ("--config a fit", "config=b", "--config b fit"),
         ("--config a", "config=false", "--config false"),
         ("--pair a b fit", "pair=[c,d]", "--pair c d fit"),
+        ("--skip a fit", "skip=[b,c]", "--skip b --skip c fit"),
+        ("--langs=en --size 1", "langs=[de,it]", "--langs de it --size 1"),
         ("--size 1 2", "size=3", "--size 3 2"),
     ],
 )
@@ -120,6 +123,23 @@ def test_hydras_multirun_is_a_sweep(commands):
         commands("python hydra_app.py", "lr=1,2")
 
 
+def test_choosing_a_hydra_group_keeps_the_keys_typed_within_it(commands):
+    typed = "python hydra_app.py model.depth=3"
+    assert commands(typed, "model=big") == [f"{typed} model=big"]
+    assert commands(typed, sweeps=["model=a,b"]) == [f"{typed} model=a", f"{typed} model=b"]
+
+
+@pytest.mark.parametrize(("script", "value"), [("silent.py", "big"), ("hydra_app.py", "{depth: 4}")])
+def test_a_section_whose_keys_the_command_uses_is_not_replaced(commands, script, value):
+    with pytest.raises(UserError, match=r"model\.depth=VALUE"):
+        commands(f"python {script} model.depth=3", f"model={value}")
+
+
+def test_a_new_hydra_key_stands_beside_the_other_overrides(commands):
+    expected = ["python hydra_app.py lr=1 wd=2 --config-name big"]
+    assert commands("python hydra_app.py lr=1 --config-name big", "wd=2") == expected
+
+
 @pytest.mark.slow
 def test_a_fork_of_a_hydra_script_takes_keys_and_groups_that_were_not_typed(runyard):
     runyard.write("train.py", HYDRA)
@@ -129,4 +149,6 @@ def test_a_fork_of_a_hydra_script_takes_keys_and_groups_that_were_not_typed(runy
     assert runyard("run", "--", "python", "train.py", "lr=3").stdout.startswith("3 0 2 None\n")
     assert runyard("fork", 1, "wd=0.5", "model=large", "+extra=x").stdout.startswith("3 0.5 9 x\n")
     assert runyard("fork", 2, "model.depth=4", "extra=y").stdout.startswith("3 0.5 4 y\n")
+    assert runyard("run", "--", "python", "train.py", "model.depth=5").stdout.startswith("1 0 5 None\n")
+    assert runyard("fork", 4, "model=large").stdout.startswith("1 0 5 None\n")
     assert "Could not override 'wdd'" in runyard("fork", 1, "wdd=1", code=1).stdout

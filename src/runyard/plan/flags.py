@@ -9,6 +9,7 @@ from typing import Any
 from runyard.base.errors import UserError
 from runyard.spec.dialects.python_script import script_of
 from runyard.spec.job import Job
+from runyard.spec.template import fields_in, words_of
 from runyard.spec.values import Tree, as_text, has_key, lookup, plain
 
 _BARE_WORD = re.compile(r"[^-+~={][^={]*")
@@ -17,6 +18,7 @@ _TRUTH_WORDS = {"yes", "no", "on", "off", "y", "n", "t", "f", "true", "false", "
 
 def with_flags_fitted(job: Job, before: Tree, keys: list[str]) -> Job:
     """`job` has the new values of `keys`, and `before` the ones that its command was written with."""
+    _refuse_lost_fields(job, before, keys)
     if not isinstance(job.command, list):
         return job
     command = job.command
@@ -28,8 +30,38 @@ def with_flags_fitted(job: Job, before: Tree, keys: list[str]) -> Job:
     return job.but(command=command)
 
 
+def _refuse_lost_fields(job: Job, before: Tree, keys: list[str]) -> None:
+    """A value in place of a whole section would leave `{model.depth}` in the command as text."""
+    for key in keys:
+        for field in fields_in(words_of(job.command)):
+            is_inside = field.key.startswith(f"{key}.") and has_key(before, field.key)
+            if is_inside and not has_key(job.spelled_config(), field.key):
+                raise UserError(
+                    f"{key} cannot be replaced as a whole, since the command uses {field.key}. "
+                    f"Set its keys one by one, as in {field.key}=VALUE."
+                )
+
+
+def _as_declared(command: list[str], key: str, directory: str) -> list[str]:
+    """For a list, where the command had one value and the script says how it takes several."""
+    flag, script = f"--{key}", script_of(command, Path(directory))
+    if script.repeats(flag):
+        several = [f"{{{key}:each}}"]
+    elif script.arity(flag) == "many":
+        several = [flag, f"{{{key}:words}}"]
+    else:
+        return command
+    for single in ([f"{flag}={{{key}}}"], [flag, f"{{{key}}}"], [flag, f"{{{key}:words}}"]):
+        for at in range(script.at + 1, len(command)):
+            if command[at : at + len(single)] == single:
+                return [*command[:at], *several, *command[at + len(single) :]]
+    return command
+
+
 def _fitted(command: list[str], key: str, old: Any, new: Any, directory: str) -> list[str]:
     flag, field = f"--{key}", f"{{{key}}}"
+    if isinstance(new, list) and not isinstance(old, list):
+        command = _as_declared(command, key, directory)
     places = [at for at, pair in enumerate(itertools.pairwise(command)) if pair == (flag, field)]
     if len(places) != 1 or not isinstance(old, str) or new == old or old.startswith(("[", "{")):
         return command

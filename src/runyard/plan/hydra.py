@@ -13,10 +13,11 @@ from runyard.spec.dialects.python_script import script_of
 from runyard.spec.draft import Draft
 from runyard.spec.job_file import written
 from runyard.spec.sweep import MAX_TRIALS
-from runyard.spec.values import has_key, parse_scalar, plain
+from runyard.spec.values import flatten, has_key, lookup, parse_scalar, plain, without
 
 _CALL = re.compile(r"(range|choice|interval|tag|glob|sort|shuffle)\((.*)\)", re.DOTALL)
 _LOG_INTERVAL = re.compile(r"log\s*,\s*(interval\(.*\))")
+_OVERRIDE = re.compile(r"[+~]*[\w./@-]*\w=|~\w")
 _SHELL_SYNTAX = re.compile(r"[\n;&|<>#`]")
 
 
@@ -60,6 +61,17 @@ def is_hydra_job(draft: Draft) -> bool:
     return script_of([str(word) for word in words], start).uses_hydra
 
 
+def with_group(draft: Draft, key: str) -> Draft:
+    """Choosing the group `model` must not replace `model.depth`, so that becomes a key of its own."""
+    config = written(draft, "config")
+    if not isinstance(config, dict) or not has_key(config, key) or not isinstance(lookup(config, key), dict):
+        return draft
+    if f"{{{key}}}" in str(draft.data.get("command")) or not is_hydra_job(draft):
+        return draft
+    config = without(config, key) | flatten({key: lookup(config, key)})
+    return dataclasses.replace(draft, data={**draft.data, "config": config})
+
+
 def with_key(draft: Draft, typed: str, key: str) -> Draft:
     """The command gains `key`, with the `+` or `++` that was typed. Hydra itself refuses a misspelt one."""
     config, command = written(draft, "config"), draft.data.get("command")
@@ -68,10 +80,19 @@ def with_key(draft: Draft, typed: str, key: str) -> Draft:
     if is_known or f"{{{key}}}" in str(command) or not is_hydra_job(draft):
         return draft
     if isinstance(command, list):
-        command = [*command, word]
+        command = _with_override(command, word, draft.directory)
     elif isinstance(command, str) and not _SHELL_SYNTAX.search(command.strip()):
         command = f"{command.strip()} {word}"
     return dataclasses.replace(draft, data={**draft.data, "command": command})
+
+
+def _with_override(command: list[Any], word: str, directory: Path) -> list[Any]:
+    """Hydra refuses overrides on both sides of a flag such as `--config-name`."""
+    words = [str(one) for one in command]
+    own = range(script_of(words, directory).at + 1, len(words))
+    places = (at + 1 for at in reversed(own) if words[at][:1] != "-" and _OVERRIDE.match(words[at]))
+    end = next(places, len(words))
+    return [*command[:end], word, *command[end:]]
 
 
 def without_multirun(draft: Draft) -> Draft | None:

@@ -13,7 +13,7 @@ from runyard.base.places import absolute
 from runyard.plan import hydra
 from runyard.spec.draft import COMMAND_LINE, Draft
 from runyard.spec.job_file import JobFile, written
-from runyard.spec.values import Spelled, as_text, assign, flatten, has_key, parse_scalar
+from runyard.spec.values import Spelled, as_text, assign, flatten, has_key, parse_scalar, plain
 from runyard.spec.yaml_tree import parse_flow
 
 _ITEM_END = re.compile(r"""\[|\]|\{|\}|,|(?<![^,\[{ ])(?:"[^"]*"|'[^']*')""")
@@ -97,6 +97,8 @@ def apply_job_overrides(draft: Draft, overrides: Sequence[Override]) -> tuple[Dr
             raise UserError(f"Hydra would read {word} as a sweep. For a run of each value: --sweep '{word}'")
         if job_key is None or job_key.startswith("sweep.parameters."):
             typed = override.key if job_key is None else job_key.split(".", 2)[2]
+            if not isinstance(plain(override.value), dict):
+                draft = hydra.with_group(draft, config_key(typed, draft))
             draft = hydra.with_key(draft, typed, config_key(typed, draft))
     data, places, remaining = draft.data, dict(draft.places), []
     for override in overrides:

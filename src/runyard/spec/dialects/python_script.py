@@ -32,19 +32,25 @@ class Script:
 
     def arity(self, flag: str) -> Arity | None:
         """None if the script does not say, or says two things."""
-        said = self._declared.get(flag, set())
+        said = {_arity(call) if call else 0 for call in self._declared.get(flag, [])}
         return next(iter(said)) if len(said) == 1 else None
 
+    def repeats(self, flag: str) -> bool:
+        """Whether it takes a list as `--tag a --tag b`."""
+        calls = self._declared.get(flag, [])
+        return self.arity(flag) == 1 and all(call and _appends(call) for call in calls)
+
     @functools.cached_property
-    def _declared(self) -> dict[str, set[Arity | None]]:
-        declared: dict[str, set[Arity | None]] = {}
+    def _declared(self) -> dict[str, list[ast.Call | None]]:
+        """None stands for one of a pair of switches."""
+        declared: dict[str, list[ast.Call | None]] = {}
         for source in self._sources():
             for call in _declarations(source):
                 for name in call.args:
                     if isinstance(name, ast.Constant) and isinstance(name.value, str):
                         on, is_pair, off = name.value.partition("/--")  # click's `--amp/--no-amp`
                         for flag in (on, f"--{off}") if is_pair else (on,):
-                            declared.setdefault(flag, set()).add(0 if is_pair else _arity(call))
+                            declared.setdefault(flag, []).append(None if is_pair else call)
         return declared
 
     def _sources(self) -> Iterator[bytes]:
@@ -88,8 +94,17 @@ def _declarations(source: bytes) -> Iterator[ast.Call]:
             yield node
 
 
+def _options(call: ast.Call) -> dict[str | None, str]:
+    return {keyword.arg: ast.unparse(keyword.value).strip("'") for keyword in call.keywords}
+
+
+def _appends(call: ast.Call) -> bool:
+    given = _options(call)
+    return given.get("action") == "append" or given.get("multiple") == "True"
+
+
 def _arity(call: ast.Call) -> Arity | None:
-    given = {keyword.arg: ast.unparse(keyword.value).strip("'") for keyword in call.keywords}
+    given = _options(call)
     action, count = given.get("action", "store"), given.get("nargs", "1")
     if _SWITCH_ACTIONS.fullmatch(action) or "True" in (given.get("is_flag"), given.get("count")):
         return 0
