@@ -88,7 +88,8 @@ class EventFiles:
         """Keras and others write one tag into a folder for each split, or each fold."""
         is_repeat = self._folders.setdefault(tag, folder) != folder
         tag = tag.removesuffix("/text_summary")
-        return f"{folder.name}/{tag}" if is_repeat or (folder.name in _SPLITS and "/" not in tag) else tag
+        lacks_split = "/" not in tag and set(_SPLITS).isdisjoint(tag.lower().replace("_", " ").split())
+        return f"{folder.name}/{tag}" if is_repeat or (folder.name in _SPLITS and lacks_split) else tag
 
     def _own_files(self) -> Iterator[Path]:
         work = WorkFolder(self._attempt.run.path)

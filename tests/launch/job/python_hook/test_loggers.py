@@ -44,7 +44,7 @@ def test_wandb_with_no_account(no_account):
     runyard.write(
         "train.py",
         """
-        import numpy as np, wandb
+        import numpy as np, PIL.Image, wandb
         assert wandb.login() is False
         wandb.init(config={"net": {"width": 3}, "hub_token": "plum-4821-harbour-97"})
         wandb.config.depth = 2
@@ -61,7 +61,7 @@ def test_wandb_with_no_account(no_account):
         wandb.run.summary["loss"] = 0.0
         wandb.finish()
         wandb.init(mode="disabled")
-        wandb.log({"unsent": 1}, step=400)
+        wandb.log({"no_png": PIL.Image.new("CMYK", (1, 1)), "unsent": 1}, step=400)
         """,
     )
     runyard("run", "--", "python", "train.py")
@@ -81,7 +81,8 @@ def test_wandb_with_no_account(no_account):
     reported = runyard.json("show", "1")["reported"]
     assert reported == {"net.width": 3, "hub_token": "<secret:HUB_TOKEN>", "depth": 2}
     assert declared_goal(Run(runyard.home / "1"), "val/score") == "maximize"
-    assert "runyard: warning" not in runyard("logs", "1").stdout
+    (warning,) = (line for line in runyard("logs", "1").stdout.splitlines() if "runyard: warning" in line)
+    assert "CMYK" in warning
 
 
 def test_a_user_who_is_logged_in_to_wandb_still_reports_there(no_account, tmp_path):
@@ -219,6 +220,23 @@ def test_only_rank_0_counts(runyard):
     )
     runyard("run", "--", "sh", "-c", "LOCAL_RANK=0 python train.py; sleep 1; LOCAL_RANK=1 python train.py")
     assert runyard.json("metrics", "1") == [{"step": 1, "loss": 1, "of_0": 1}]
+
+
+@pytest.mark.parametrize("python", ["python", "python -I"])
+def test_a_tag_keeps_its_own_split_and_the_step_that_the_file_has(runyard, python):
+    runyard.write(
+        "train.py",
+        """
+        import sys
+        sys.modules["torch"] = None
+        import tensorboardX
+        with tensorboardX.SummaryWriter("runs/test") as writer:
+            writer.add_scalar("train_loss", 0.5, 7.5)
+        print("step 7 acc 0.25")
+        """,
+    )
+    runyard("run", "--", "env", "RANK=16", *python.split(), "train.py")  # LoRA's, as there is no WORLD_SIZE
+    assert runyard.json("metrics", "1") == [{"step": 7, "train_loss": 0.5, "acc": 0.25}]
 
 
 def test_runyard_log_takes_pictures_texts_and_tables(runyard):

@@ -21,7 +21,8 @@ _LONGEST_WAITING = 1 << 16
 
 
 def install() -> None:
-    ranks = [os.environ.get(name, "") for name in ("RANK", _MPI_RANK, "LOCAL_RANK")]
+    names = ("RANK", _MPI_RANK, "LOCAL_RANK")["WORLD_SIZE" not in os.environ :]  # RANK alone may be LoRA's
+    ranks = [os.environ.get(name, "") for name in names]
     rank = next((rank for rank in ranks if rank.isdecimal()), "0")
     if int(rank):
         _tag_output(int(rank))

@@ -37,7 +37,8 @@ def _name_of(tag: str, folder: str) -> str:
     if enclosing():
         return tag
     is_repeat = _folders.setdefault(tag, folder) != folder
-    return f"{last}/{tag}" if is_repeat or (last in _SPLITS and "/" not in tag) else tag
+    lacks_split = "/" not in tag and set(_SPLITS).isdisjoint(tag.lower().replace("_", " ").split())
+    return f"{last}/{tag}" if is_repeat or (last in _SPLITS and lacks_split) else tag
 
 
 def _record(values: dict[str, Any], step: Any) -> Report | None:
@@ -51,7 +52,7 @@ def _adding(writer: Any, event: Any, step: Any = None, *_: Any, **__: Any) -> No
         return
     named = {_name_of(tag, folder): value for tag, value in values.items() if value is not None}
     if named:
-        _record(named, step)
+        _record(named, None if step is None else int(step))  # as the writer cuts it
 
 
 def _adding_group(

@@ -20,7 +20,8 @@ def rank() -> int:
     distributed: Any = sys.modules.get("torch.distributed")
     if not _group_rank and hasattr(distributed, "is_initialized") and distributed.is_initialized():
         _group_rank = distributed.get_rank()
-    overall = next(filter(None, map(os.environ.get, _RANK_VARIABLES)), "")
+    names = _RANK_VARIABLES["WORLD_SIZE" not in os.environ :]  # RANK alone may be LoRA's
+    overall = next(filter(None, map(os.environ.get, names)), "")
     for text in (overall, os.environ.get("LOCAL_RANK", "")):  # Lightning sets only the second
         if text.isdigit() and text != "0":
             return int(text)

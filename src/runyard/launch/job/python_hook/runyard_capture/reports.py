@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from .calls import enclosing
+from .calls import enclosing, safely
 from .inbox import rank
 from .samples import report_sample
 
@@ -84,7 +84,7 @@ def report(source: str, values: Mapping[Any, Any], step: int) -> Report | None:
     for name, value in flat(values):
         found = number(value)
         if found is None:
-            report_sample(name, value, step)
+            safely(source, report_sample, name, value, step)  # a bad picture must not cost the numbers
         elif name not in ("step", "_time") and not (outer and _is_copy(name, found, outer)):
             numbers[name] = found
             if name not in _owners and len(_owners) < _MOST_NAMES:
