@@ -17,6 +17,10 @@ parser.add_argument("--remote", action="store_true")
 parser.add_argument("-c", "--config")
 parser.add_argument("--skip", action="append")
 parser.add_argument("--size", type=int)
+parser.add_argument("--amp", action=argparse.BooleanOptionalAction, default=True)
+parser.add_argument("--pin-mem", action="store_true")
+parser.add_argument("--unpinned", action="store_false", dest="pin_mem")
+click.option("--shout/--whisper", default=True)
 """
 HYDRA = """
 import hydra
@@ -73,6 +77,10 @@ def test_an_override_changes_its_own_flag_alone(commands, script, typed, overrid
         ("--skip a fit", "skip=[b,c]", "--skip b --skip c fit"),
         ("--langs=en --size 1", "langs=[de,it]", "--langs de it --size 1"),
         ("--size 1 2", "size=3", "--size 3 2"),
+        ("--amp fit", "amp=false", "--no-amp fit"),
+        ("--no-amp", "no_amp=False", "--amp"),
+        ("--pin-mem", "pin_mem=false", "--unpinned"),
+        ("--shout", "shout=false", "--whisper"),
     ],
 )
 def test_the_scripts_own_parser_settles_what_would_be_in_doubt(commands, typed, override, expected):
@@ -86,6 +94,11 @@ def test_what_is_in_doubt_is_refused_with_the_ways_to_say_it(commands):
         commands("python silent.py --files data.txt other.txt", "files=x.txt")
     with pytest.raises(UserError, match="several places"):
         commands("python silent.py --tag a --size 1 --tag b", "tag=c")
+
+
+def test_a_sweep_turns_off_a_switch_that_is_on_by_default(commands):
+    expected = ["python declared.py --amp", "python declared.py --no-amp"]
+    assert commands("python declared.py --amp", sweeps=["amp=true,false"]) == expected
 
 
 def test_a_launchers_switch_does_not_take_the_script(commands):
@@ -152,3 +165,71 @@ def test_a_fork_of_a_hydra_script_takes_keys_and_groups_that_were_not_typed(runy
     assert runyard("run", "--", "python", "train.py", "model.depth=5").stdout.startswith("1 0 5 None\n")
     assert runyard("fork", 4, "model=large").stdout.startswith("1 0 5 None\n")
     assert "Could not override 'wdd'" in runyard("fork", 1, "wdd=1", code=1).stdout
+
+
+def test_hydra_keys_that_are_spelt_like_job_keys_or_packages_are_set_and_swept(commands):
+    typed = "python hydra_app.py"
+    for key in ("name", "tags", "resume", "db@x", "+db@x.y"):
+        assert commands(typed, sweeps=[f"{key}=a,b"]) == [f"{typed} {key}=a", f"{typed} {key}=b"]
+    assert commands(f"{typed} db@x=a", "db@x=b") == [f"{typed} db@x=b"]
+    with pytest.raises(UserError, match="-- '~wd'"):
+        commands(typed, "~wd=")
+
+
+@pytest.mark.slow
+def test_a_fork_asks_whose_key_is_meant_and_takes_hydras_other_overrides(runyard):
+    runyard.write(
+        "train.py",
+        HYDRA.replace("config.lr, config.wd, config.model.depth, ", "config.name, config.x.depth, "),
+    )
+    runyard.write("conf/config.yaml", "{defaults: [{db@x: small}, _self_], name: a, extra: 1}")
+    runyard.write("conf/db/small.yaml", "depth: 2")
+    runyard.write("conf/db/large.yaml", "depth: 9")
+    runyard("run", "name=first", "--", "python", "train.py", "+seed=1", "--config-name", "config")
+    assert "config.name=VALUE for the script's, or job.name=VALUE" in runyard.refuses("fork", 1, "name=b")
+    forked = runyard("fork", 1, "config.name=b", "job.name=c", "tags=t", "db@x=large", "--", "~extra")
+    assert forked.stdout.startswith("b 9 None\n")
+    assert runyard.json("show", 2)["name"] == "c"
+
+
+BUILT_AT_RUN_TIME = """
+import argparse
+parser = argparse.ArgumentParser()
+for flag, options in {
+    "--amp": dict(action=argparse.BooleanOptionalAction, default=True),
+    "--learning-rate": dict(dest="lr", type=float, default=1.0),
+    "--layer-sizes": dict(type=int, nargs="+"),
+    "--name": dict(),
+    "--stuck": dict(action="store_true", default=True),
+    "--trap": dict(type=bool),
+}.items():
+    parser.add_argument(flag, **options)
+given = parser.parse_args()
+print(given.amp, given.lr, given.layer_sizes, given.name)
+"""
+
+
+@pytest.mark.slow
+def test_a_fork_uses_the_flags_that_the_scripts_parser_reported(runyard):
+    runyard.write("train.py", BUILT_AT_RUN_TIME)
+    runyard("run", "--", "python", "train.py", "--amp", "--stuck")
+    forked = runyard("fork", 1, "amp=false", "lr=-1e-3", "layer_sizes=[1,2]", "name=x")
+    assert forked.stdout == "False -0.001 [1, 2] None\n"
+    assert "config.name=VALUE" in forked.stderr and "warning" not in runyard("logs", 2).stdout
+    assert runyard("fork", 2, "amp=true", "lr=2", "config.name=y").stdout == "True 2.0 [1, 2] y\n"
+    runyard("fork", 1, "--sweep", "lr=3,4")
+    assert runyard("logs", 5).stdout.startswith("True 4.0")
+    assert "cannot reach" in runyard.refuses("fork", 1, "trap=false")
+    runyard("fork", 1, "stuck=false")
+    assert "the script reported stuck=true" in runyard("logs", 6).stdout
+    assert runyard.json("show", 6)["reported"]["stuck"] is True
+
+
+@pytest.mark.slow
+def test_a_reported_flag_is_not_added_where_it_would_not_reach_the_parser(runyard):
+    runyard.write("train.py", BUILT_AT_RUN_TIME)
+    runyard.write("go.sh", "python train.py")
+    runyard.write("fixed.py", BUILT_AT_RUN_TIME.replace("parse_args()", "parse_args(['--amp'])"))
+    for command in ("sh go.sh", "python fixed.py", "python train.py --learning-rate 2"):
+        runyard("run", "--", *command.split())
+        assert "cannot reach" in runyard.refuses("fork", "last", "lr=3")

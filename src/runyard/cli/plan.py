@@ -129,7 +129,7 @@ def takes_a_plan(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _projects_python_path(target: Target) -> str | None:
-    """A PYTHONPATH within the project says which code runs, so forks and restored copies need it too."""
+    """A PYTHONPATH into the project says which code runs, so forks and restored copies need it too."""
     path = os.environ.get("PYTHONPATH", "")
     entries = [entry for entry in path.split(os.pathsep) if entry]
     if not entries or target.is_remote or target.container:  # these jobs do not get this shell's variables
@@ -137,7 +137,7 @@ def _projects_python_path(target: Target) -> str | None:
     from runyard.launch.project.capture import project_root
 
     root = project_root(Path.cwd())
-    return path if all(Path(os.path.abspath(entry)).is_relative_to(root) for entry in entries) else None
+    return path if any(Path(os.path.abspath(entry)).is_relative_to(root) for entry in entries) else None
 
 
 @click.command(cls=JobCommand)

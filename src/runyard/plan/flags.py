@@ -27,7 +27,22 @@ def with_flags_fitted(job: Job, before: Tree, keys: list[str]) -> Job:
             command = _fitted(
                 command, key, plain(lookup(before, key)), lookup(job.config, key), job.directory
             )
+            if lookup(job.config, key) is False:
+                command = _switched_off(command, key, job.directory)
     return job.but(command=command)
+
+
+def switch_field(key: str, opposite: str | None = None) -> str:
+    return f"{{{key}:flag,{opposite}}}" if opposite else f"{{{key}:flag}}"
+
+
+def _switched_off(command: list[str], key: str, directory: str) -> list[str]:
+    """A switch that is merely left out keeps its default, which may be true."""
+    if (field := switch_field(key)) not in command:
+        return command
+    script = script_of(command, Path(directory))
+    off = switch_field(key, script.opposite(f"--{key}"))
+    return [off if word == field and at > script.at else word for at, word in enumerate(command)]
 
 
 def _refuse_lost_fields(job: Job, before: Tree, keys: list[str]) -> None:

@@ -79,11 +79,26 @@ def with_key(draft: Draft, typed: str, key: str) -> Draft:
     is_known = isinstance(config, dict) and has_key(config, key) and f"{{{key}" in str(command)
     if is_known or f"{{{key}}}" in str(command) or not is_hydra_job(draft):
         return draft
+    if key.startswith("~"):
+        raise UserError(
+            f"{key} deletes a key, so it is not a setting. Add '{key}' to the command, "
+            f"or for a fork: -- '{key}'"
+        )
     if isinstance(command, list):
         command = _with_override(command, word, draft.directory)
     elif isinstance(command, str) and not _SHELL_SYNTAX.search(command.strip()):
         command = f"{command.strip()} {word}"
     return dataclasses.replace(draft, data={**draft.data, "command": command})
+
+
+def with_words(command: list[str], added: list[str], directory: Path) -> list[str]:
+    """They go last, unless they are overrides for a Hydra script."""
+    if not all(map(_OVERRIDE.match, added)) or added[0][0] == "-":
+        return command + added
+    uses_hydra = script_of(command, directory).uses_hydra
+    for word in added:
+        command = _with_override(command, word, directory) if uses_hydra else [*command, word]
+    return command
 
 
 def _with_override(command: list[Any], word: str, directory: Path) -> list[Any]:

@@ -91,7 +91,7 @@ def apply_job_overrides(draft: Draft, overrides: Sequence[Override]) -> tuple[Dr
     """Set the job keys, such as `resources.gpus`. Returns the other overrides, which are the config's."""
     draft = _with_multirun_as_sweep(draft)
     for override in overrides:
-        job_key = _job_key(override.key, draft)
+        job_key = job_key_of(override.key, draft)
         if job_key is None and _is_hydra_sweep(override, draft):
             word = f"{override.key}={override.value}"
             raise UserError(f"Hydra would read {word} as a sweep. For a run of each value: --sweep '{word}'")
@@ -102,7 +102,7 @@ def apply_job_overrides(draft: Draft, overrides: Sequence[Override]) -> tuple[Dr
             draft = hydra.with_key(draft, typed, config_key(typed, draft))
     data, places, remaining = draft.data, dict(draft.places), []
     for override in overrides:
-        key = _job_key(override.key, draft)
+        key = job_key_of(override.key, draft)
         if key is None:
             remaining.append(Override(config_key(override.key, draft), override.value))
             continue
@@ -155,7 +155,7 @@ def _split(word: str) -> tuple[str, str]:
     return key, text
 
 
-def _job_key(key: str, draft: Draft) -> str | None:
+def job_key_of(key: str, draft: Draft) -> str | None:
     """A config key wins over the job key of the same name, which `job.` in front then reaches."""
     config = written(draft, "config")
     if any(

@@ -14,7 +14,7 @@ from runyard.spec.values import Spelled, Tree, as_text, has_key, leaves, lookup,
 
 WHOLE_CONFIG = "*"
 _FIELD = re.compile(
-    r"(?<!\$)\{(?P<escape>\{)?(?P<key>\w[\w./-]*|\*(?=:(?:json|flags|hash)\}))"
+    r"(?<!\$)\{(?P<escape>\{)?(?P<key>\w[\w./-]*(?:@[\w.]+)?|\*(?=:(?:json|flags|hash)\}))"
     r"(?::(?P<format>[^{}\n]*))?\}(?(escape)\})"
 )
 _KEEP = ":keep}"  # `{key:keep}` is the text `{key}`, whatever the config holds
@@ -157,9 +157,9 @@ def _words(field: Field, value: Any) -> list[str]:
         return (
             words if field.format == "words" else [one for word in words for one in (f"--{field.key}", word)]
         )
-    if field.format == "flag":
+    if field.format.partition(",")[0] == "flag":  # `{amp:flag,--no-amp}` also says what false is
         if isinstance(bare, bool):
-            return [f"--{field.key}"] if bare else []
+            return [f"--{field.key}"] if bare else field.format.split(",")[1:]
         return [f"--{field.key}={as_text(value)}"]
     if isinstance(bare, str) and field.format[-1] in "deEfFgG%":
         bare = plain(parse_scalar(bare))

@@ -151,7 +151,7 @@ def test_the_users_own_start_up_hook_still_runs(runyard):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("path", ["lib", ":{project}/lib"])
+@pytest.mark.parametrize("path", ["lib", ":{project}/lib", "/opt/lib:lib"])
 def test_a_fork_and_a_restored_copy_keep_the_shells_python_path_into_the_project(runyard, tmp_path, path):
     runyard.write("lib/helper.py", "print('recorded')")
     env = {"PYTHONPATH": path.format(project=runyard.project)}
@@ -163,10 +163,11 @@ def test_a_fork_and_a_restored_copy_keep_the_shells_python_path_into_the_project
 
 
 @pytest.mark.slow
-def test_the_shells_python_path_is_not_recorded_over_the_jobs_own_or_if_it_leaves_the_project(runyard):
+def test_the_shells_python_path_is_not_recorded_over_the_jobs_own_or_if_it_is_all_outside(runyard):
     runyard.write("job.yaml", "command: echo\nenv: {PYTHONPATH: own}")
     assert "PYTHONPATH=own" in runyard("plan", "job.yaml", env={"PYTHONPATH": "lib"}).stdout
-    assert "PYTHONPATH" not in runyard("plan", "--", "echo", env={"PYTHONPATH": "lib:/opt/lib"}).stdout
+    assert "PYTHONPATH" not in runyard("plan", "--", "echo", env={"PYTHONPATH": "/opt/lib"}).stdout
+    assert "=lib:/opt/lib" in runyard("plan", "--", "echo", env={"PYTHONPATH": "lib:/opt/lib"}).stdout
 
 
 def test_in_place_writes_to_the_project(runyard):

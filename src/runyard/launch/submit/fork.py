@@ -12,9 +12,11 @@ from runyard.launch.job.prepare import model_dir_of
 from runyard.launch.job.shell import takes_more_words
 from runyard.launch.submit.pending import Inheritance, PendingJobs
 from runyard.launch.submit.recorded_job import code_for, recall
+from runyard.launch.submit.reported_options import check_job_keys, with_reported_options
 from runyard.launch.submit.reuse import changed_inputs
 from runyard.launch.submit.run import check_complete, submit
 from runyard.launch.submit.submission import Submission
+from runyard.plan import hydra
 from runyard.plan.blueprint import Blueprint
 from runyard.plan.overrides import Override, apply_job_overrides
 from runyard.plan.planner import Group, Plan, make_jobs, trial_values
@@ -62,6 +64,8 @@ def fork_run(
             "To keep a copy of the fork, add train.model_dir=PLACE."
         )
         template = template.but(config=assign(template.config, "train.model_dir", None))
+    check_job_keys(template, parent, overrides)
+    template = with_reported_options(template, parent, overrides)
     code_of = None if current_code else parent
     blueprint = Blueprint(*apply_job_overrides(draft_of(template), overrides))
     values = trial_values(blueprint, plan := Plan(secrets=submission.secrets))
@@ -124,5 +128,5 @@ def _with_words(job: Job, words: list[str]) -> Job:
         quoted = [word if fields_in([word]) else shlex.quote(word) for word in templates]
         command: Command = " ".join([job.command.rstrip(), *quoted])
     else:
-        command = job.command + templates
+        command = hydra.with_words(job.command, templates, Path(job.directory))
     return job.but(command=command).with_config(merge(job.spelled_config(), added["config"]))

@@ -121,7 +121,7 @@ class Execution:
             start.prepare(self._rendezvous(go), self._log)
             if not job.recipe:
                 self._scraper = Scraper(attempt, job.metric_patterns, first_step, flatten(job.config))
-                self._inbox = Inbox(attempt, self._secrets, self._log.say)
+                self._inbox = Inbox(attempt, self._job, self._secrets, self._log.say)
             if (stop := requested_stop(attempt, self._signals)) is not None:
                 return stop
             start.commit()

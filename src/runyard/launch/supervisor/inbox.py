@@ -13,9 +13,11 @@ from typing import Any
 import psutil
 
 from runyard.launch.supervisor.tensorboard_events import EventFiles, open_event_files
+from runyard.spec.job import Job
 from runyard.spec.secrets import Secrets
-from runyard.spec.values import flatten
-from runyard.store.reported import write_reported
+from runyard.spec.values import as_text, flatten
+from runyard.store.query.reported import contradictions
+from runyard.store.reported import write_options, write_reported
 from runyard.store.run import Attempt, Run
 from runyard.store.samples import SampleWriter
 from runyard.store.sources import Declaration, declare
@@ -26,10 +28,11 @@ _POLL_SECONDS = 0.1  # of each tick, so that a flood of samples cannot hold up t
 
 
 class Inbox:
-    def __init__(self, attempt: Attempt, secrets: Secrets, say: Callable[[str], None]) -> None:
-        self._attempt, self._say = attempt, say
+    def __init__(self, attempt: Attempt, job: Job, secrets: Secrets, say: Callable[[str], None]) -> None:
+        self._attempt, self._job, self._say = attempt, job, say
         self._secrets = Secrets(secrets.values)  # a copy, which learns those among the settings
         self._settings: dict[str, Any] = {}
+        self._options: dict[str, dict[str, Any]] = {}
         self._said: set[str] = set()
         self._samples = SampleWriter(attempt, self._secrets, self._say_once)
         self._events = EventFiles(attempt, self._samples)
@@ -39,6 +42,7 @@ class Inbox:
     def poll(self, folder: Path, seconds: float = _POLL_SECONDS) -> bool:
         """Returns whether it took all that was there."""
         deadline, before, is_done = time.monotonic() + seconds, self._settings, True
+        options_before = self._options
         with contextlib.suppress(OSError):  # a full disk shows in the log's own failure
             for name in sorted(name for name in os.listdir(folder) if name.startswith("report-")):
                 if not (is_done := time.monotonic() < deadline):
@@ -49,6 +53,8 @@ class Inbox:
                     self._take(ast.literal_eval(line.decode()), content)
             if self._settings != before:
                 write_reported(self._attempt, self._settings)
+            if self._options != options_before:
+                write_options(self._attempt, self._options)
         return is_done
 
     def poll_files(self, folder: Path, processes: list[psutil.Process]) -> None:
@@ -62,12 +68,20 @@ class Inbox:
         self.poll(folder, math.inf)
         self.poll_files(folder, [])
         self._events.close()
+        for key, value in contradictions(self._job, self._settings).items():
+            self._say_once(
+                f"warning: the script reported {key}={as_text(value)}, which is not the value that "
+                "this run was given and is listed under"
+            )
 
     def _take(self, message: dict[str, Any], content: bytes) -> None:
         if "settings" in message:
             added = self._secrets.conceal(flatten(_encodable(message["settings"])))
             merged = {**self._settings, **{self._secrets.scrub(key): value for key, value in added.items()}}
             self._settings = dict(itertools.islice(merged.items(), _MOST_SETTINGS))
+        elif "options" in message:
+            script, added = _encodable([message["script"], message["options"]])
+            self._options = {**self._options, script: {**self._options.get(script, {}), **added}}
         elif "sample" in message:
             sample = content.decode(errors="replace") if message["is_text"] else content
             self._samples.write(message["step"], message["sample"], sample)

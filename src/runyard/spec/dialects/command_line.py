@@ -13,6 +13,7 @@ from runyard.spec.values import Tree, assign, parse_scalar, plain
 
 _KEY = r"[A-Za-z_][\w./-]*"
 _ASSIGNMENT = re.compile(rf"(--|\+{{0,2}})({_KEY})=(.*)", re.DOTALL)
+_PACKAGED_GROUP = re.compile(rf"(\+?)({_KEY}@[\w.]+)=(.*)", re.DOTALL)  # Hydra's `db@backup=mysql`
 _FLAG = re.compile(rf"--({_KEY})")
 _ANY_FLAG = re.compile(r"--?[A-Za-z]|--$")
 _SCRIPT = re.compile(r".+\.(?:py|sh|R|jl|js|lua)")
@@ -68,7 +69,8 @@ def _next_piece(words: list[str], at: int, script: Script) -> _Piece:
     is_before_flag = at + 1 < len(words) and _FLAG.match(words[at + 1])
     if re.fullmatch(r"-[a-z]*[ce]", word) and not is_before_flag:  # program text, as after `python -c`
         return _Piece(words[at : at + 2])
-    if match := _ASSIGNMENT.fullmatch(word):
+    match = _ASSIGNMENT.fullmatch(word) or _PACKAGED_GROUP.fullmatch(word)
+    if match and ("@" not in match[2] or script.uses_hydra):
         prefix, key, text = match.groups()
         return _Piece([word], key, parse_scalar(text), (f"{prefix}{key}={{{key}}}",))
     if not (match := _FLAG.fullmatch(word)):

@@ -15,6 +15,7 @@ Arity = int | Literal["many"]
 
 _DECLARATIONS = {"add_argument", "add_option", "option"}  # argparse, optparse and click
 _SWITCH_ACTIONS = re.compile(r"store_(?:true|false|const)|append_const|count|(?:\w+\.)*BooleanOptionalAction")
+_OPPOSITE_ACTIONS = {"store_true": "store_false", "store_false": "store_true"}
 _HYDRA = re.compile(rb"^\s*@hydra\.main\b|^from hydra import .*\bmain\b", re.MULTILINE)
 _IMPORT = re.compile(rb"^(?:from|import) +([\w.]+)", re.MULTILINE)
 _LARGEST_SOURCE = 1 << 20
@@ -32,25 +33,43 @@ class Script:
 
     def arity(self, flag: str) -> Arity | None:
         """None if the script does not say, or says two things."""
-        said = {_arity(call) if call else 0 for call in self._declared.get(flag, [])}
+        said = {0 if isinstance(call, str) else _arity(call) for call in self._declared.get(flag, [])}
         return next(iter(said)) if len(said) == 1 else None
 
     def repeats(self, flag: str) -> bool:
         """Whether it takes a list as `--tag a --tag b`."""
         calls = self._declared.get(flag, [])
-        return self.arity(flag) == 1 and all(call and _appends(call) for call in calls)
+        return self.arity(flag) == 1 and all(isinstance(call, ast.Call) and _appends(call) for call in calls)
+
+    def opposite(self, flag: str) -> str | None:
+        """The switch that undoes this one, as `--no-amp` does `--amp`."""
+        found: set[str | None] = set()
+        for call in self._declared.get(flag, []):
+            if isinstance(call, str):
+                found.add(call)
+            elif (action := _options(call).get("action")) in _OPPOSITE_ACTIONS:
+                found |= self._switches(_OPPOSITE_ACTIONS[action], _destination(flag, call)) or {None}
+        return found.pop() if len(found) == 1 else None
+
+    def _switches(self, action: str, destination: str) -> set[str]:
+        return {
+            flag
+            for flag, calls in self._declared.items()
+            for call in calls
+            if flag.startswith("--") and isinstance(call, ast.Call)
+            if (_options(call).get("action"), _destination(flag, call)) == (action, destination)
+        }
 
     @functools.cached_property
-    def _declared(self) -> dict[str, list[ast.Call | None]]:
-        """None stands for one of a pair of switches."""
-        declared: dict[str, list[ast.Call | None]] = {}
+    def _declared(self) -> dict[str, list[ast.Call | str]]:
+        """One of a pair of switches has the other in place of its call."""
+        declared: dict[str, list[ast.Call | str]] = {}
         for source in self._sources():
             for call in _declarations(source):
                 for name in call.args:
                     if isinstance(name, ast.Constant) and isinstance(name.value, str):
-                        on, is_pair, off = name.value.partition("/--")  # click's `--amp/--no-amp`
-                        for flag in (on, f"--{off}") if is_pair else (on,):
-                            declared.setdefault(flag, []).append(None if is_pair else call)
+                        for flag, meaning in _meanings(name.value, call).items():
+                            declared.setdefault(flag, []).append(meaning)
         return declared
 
     def _sources(self) -> Iterator[bytes]:
@@ -96,6 +115,19 @@ def _declarations(source: bytes) -> Iterator[ast.Call]:
 
 def _options(call: ast.Call) -> dict[str | None, str]:
     return {keyword.arg: ast.unparse(keyword.value).strip("'") for keyword in call.keywords}
+
+
+def _meanings(name: str, call: ast.Call) -> dict[str, ast.Call | str]:
+    on, is_pair, off = name.partition("/--")  # click's `--amp/--no-amp`
+    if is_pair:
+        return {on: f"--{off}", f"--{off}": on}
+    if name.startswith("--") and _options(call).get("action", "").endswith("BooleanOptionalAction"):
+        return {name: f"--no-{name[2:]}", f"--no-{name[2:]}": name}
+    return {name: call}
+
+
+def _destination(flag: str, call: ast.Call) -> str:
+    return _options(call).get("dest", flag[2:].replace("-", "_"))
 
 
 def _appends(call: ast.Call) -> bool:

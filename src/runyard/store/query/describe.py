@@ -43,7 +43,7 @@ def describe_run(summary: Summary) -> dict[str, Any]:
         "tags": summary.tags,
         "notes": summary.notes,
         "config": record.job.config,
-        "reported": reported_of(summary),
+        "reported": reported_of(summary, contradicting=True),
         "metrics": summary.metrics,
     }
 

@@ -1,9 +1,11 @@
 """The settings that scripts reported, beside those that were typed."""
 
+import math
 import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from runyard.spec.job import Job
 from runyard.spec.values import as_text, flatten
 from runyard.store.reported import read_reported
 from runyard.store.status import Summary
@@ -12,13 +14,28 @@ _TIME_STAMP = re.compile(r"\d{4}-\d\d-\d\d|\d\d[-:]\d\d[-:]\d\d|\d{8}")
 _INCIDENTAL = re.compile(r"(?:.*[._-])?(?:id|pid|port|time|timestamp|date)", re.IGNORECASE)
 
 
-def reported_of(summary: Summary) -> dict[str, Any]:
-    """Without those that were typed, as `batch_size` is by `--batch-size`."""
+def reported_of(summary: Summary, *, contradicting: bool = False) -> dict[str, Any]:
+    """Without those that were typed, as `batch_size` is by `--batch-size`, unless `contradicting`."""
     job = summary.record.job
     if job.recipe is not None or not (reported := read_reported(summary.run)):
         return {}
     typed = set(map(plain_key, flatten(job.config)))
-    return {key: value for key, value in reported.items() if plain_key(key) not in typed}
+    untyped = {key: value for key, value in reported.items() if plain_key(key) not in typed}
+    return untyped | contradictions(job, reported) if contradicting else untyped
+
+
+def contradictions(job: Job, reported: dict[str, Any]) -> dict[str, Any]:
+    """The reported switches and numbers that are not as typed. Text is often rewritten, as a path is."""
+    typed = {plain_key(key): value for key, value in flatten(job.config).items()}
+    return {key: value for key, value in reported.items() if _differs(typed.get(plain_key(key)), value)}
+
+
+def _differs(typed: Any, reported: Any) -> bool:
+    if not isinstance(typed, int | float) or not isinstance(reported, int | float):
+        return False
+    if isinstance(typed, bool) or isinstance(reported, bool):  # a switch may stand for a number
+        return bool(typed) != bool(reported) and isinstance(reported, bool)
+    return not math.isclose(typed, reported, rel_tol=1e-6)
 
 
 def plain_key(key: str) -> str:

@@ -93,10 +93,38 @@ def _is_the_scripts_parser() -> bool:
     return not is_installed and (frame.f_globals.get("__package__") or "").split(".")[0] != "runyard"
 
 
+def _reads_last_words(parser: Any, words: Any) -> bool:
+    """Whether a flag at the end of the command would reach this parser, and not a subcommand's."""
+    if any(action.nargs in ("A...", "...") for action in parser._actions):
+        return False
+    return words is None or words == sys.argv[1:] or words == sys.argv[-len(words) :]
+
+
+def _options(parser: Any) -> dict[str, Any]:
+    """By setting, the long flags whose effect is certain."""
+    options, opposites = {}, {}
+    for action in parser._actions:
+        kind, name = type(action).__name__, action.dest.replace("-", "_")
+        flags = [flag for flag in action.option_strings if flag.startswith("--")]
+        if not flags:
+            continue
+        if kind == "BooleanOptionalAction":
+            options[name], opposites[name] = {"flags": flags[::2], "takes": "nothing"}, flags[1]
+        elif kind == "_StoreTrueAction":
+            options[name] = {"flags": flags, "takes": "nothing"}
+        elif kind == "_StoreFalseAction":
+            opposites[name] = flags[0]
+        elif kind == "_StoreAction" and action.type is not bool:  # for which "false" is true
+            options[name] = {"flags": flags, "takes": "word" if action.nargs in (None, "?") else "words"}
+    return {name: {**option, "opposite": opposites.get(name)} for name, option in options.items()}
+
+
 def patch_argparse(module: Any) -> None:
-    def parsed(result: Any, *_: Any, **__: Any) -> None:
+    def parsed(result: Any, parser: Any, args: Any = None, *_: Any, **__: Any) -> None:
         if _is_the_scripts_parser():
             report_settings(vars(result[0]))
+            if rank() == 0 and _reads_last_words(parser, args):
+                send({"options": _options(parser), "script": os.path.basename(sys.argv[0])})
 
     watch(module.ArgumentParser, "parse_known_args", after=parsed)
 
