@@ -82,7 +82,8 @@ def _note_signal(attempt: Attempt, number: int, _frame: object) -> None:
 
 def _is_rank_zero() -> bool:
     """The processes that Lightning starts are told only their local rank."""
-    names = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+    names: tuple[str, ...] = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+    names = names["WORLD_SIZE" not in os.environ :]  # RANK alone may be LoRA's
     rank = next(filter(None, map(os.environ.get, names)), "0")
     return rank == "0" and os.environ.get("LOCAL_RANK", "0") in ("0", "-1")
 

@@ -85,6 +85,32 @@ def test_wandb_with_no_account(no_account):
     assert "CMYK" in warning
 
 
+def test_a_second_wandb_run_continues_the_steps_of_the_first(no_account):
+    no_account.write(
+        "train.py",
+        """
+        import wandb
+        for fold in (1, 2):
+            with wandb.init():
+                wandb.define_metric("acc", step_metric="epoch")
+                for step in (0, 10):
+                    wandb.init()  # it returns the run that is under way
+                    wandb.log({"loss": fold + step}, step=step)
+                wandb.log({"acc": fold, "epoch": 0})
+        """,
+    )
+    no_account("run", "--", "python", "train.py")
+    assert curve(no_account, "loss") == [(0, 1), (10, 11), (11, 2), (21, 12)]
+    assert curve(no_account, "acc") == [(0, 1), (1, 2)]
+
+
+def test_runyard_log_takes_rank_for_a_process_only_beside_a_world_size(runyard):
+    runyard.write("train.py", "import runyard, sys; runyard.log({sys.argv[1]: 1})")
+    script = "RANK=16 python train.py lora; RANK=1 WORLD_SIZE=2 python train.py other"
+    runyard("run", "--", "sh", "-c", script)
+    assert runyard.json("metrics", "1") == [{"step": 1, "lora": 1}]
+
+
 def test_a_user_who_is_logged_in_to_wandb_still_reports_there(no_account, tmp_path):
     (tmp_path / "netrc").write_text(f"machine 127.0.0.1:8123\n  login user\n  password {'a' * 40}\n")
     no_account.write(

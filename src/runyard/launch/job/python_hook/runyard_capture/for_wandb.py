@@ -25,6 +25,15 @@ class _History:
         self._positions: dict[str, int] = {}  # on each axis
         self._counters: dict[str, tuple[int, int]] = {}  # the last value and the offset, by the first metric
         self._count = self.last = first_step()
+        self._run: Any = None
+        self._offsets: dict[str, int] = {}  # of this run, on each axis
+        self._ends: dict[str, int] = {}  # the highest step of any run, on each axis
+
+    def begin(self, run: Any) -> None:
+        """The steps of a second run in one process run on from those of the first."""
+        if self._ends and run is not self._run:
+            self._count, self._positions, self._counters, self._offsets = 0, {}, {}, {}
+        self._run = run
 
     def log(
         self, _run: Any, data: Any, step: Any = None, commit: Any = None, *_: Any, **__: Any
@@ -41,10 +50,17 @@ class _History:
             if position is not None:
                 self._positions[axis] = position
         for name, value in values.items():
-            rows.setdefault(self._positions.get(self._axis_of(name), usual), {})[name] = value
+            rows.setdefault(self._step_on(self._axis_of(name), usual), {})[name] = value
         for self.last, row in rows.items():
             report("wandb", row, self.last)
         return None
+
+    def _step_on(self, axis: str, usual: int) -> int:
+        axis, own = (axis, self._positions[axis]) if axis in self._positions else ("", usual)
+        end = self._ends.get(axis, -1)
+        step = own + self._offsets.setdefault(axis, max(0, end + 1 - own))
+        self._ends[axis] = max(end, step)
+        return step
 
     def _axis_of(self, name: str) -> str:
         if name in self._positions or not self.axes:
@@ -135,6 +151,7 @@ def patch_init(module: Any) -> None:
             send({"notice": "no one is logged in to W&B here, so it runs offline"})
 
     def started(run: Any, *_: Any, **__: Any) -> None:
+        _history.begin(run)
         report_settings(dict(run.config))
 
     watch(module._WandbInit, "maybe_login", logging_in)
