@@ -25,6 +25,18 @@ def test_a_pattern_replaces_the_guesses_but_not_the_metrics_file(runyard):
     assert runyard.json("metrics", "1", "--pattern", pattern) == [{"step": 4, "valid/loss": 2, "f1": 0.5}]
 
 
+def test_a_pattern_says_what_it_replaced_and_can_be_undone(runyard):
+    script = """echo step=4 loss=2 gain=3; echo '{"f1": 0.5}' > "$RUNYARD_OUTPUT/metrics.json" """
+    runyard("run", "--", "sh", "-c", script)
+    assert "nothing was changed" in runyard("metrics", "1", "--reset-pattern").stderr
+    said = runyard("metrics", "1", "--pattern", r"gain=(?P<loss>\d)").stderr
+    assert "log: loss, gain. " in said
+    assert runyard.json("metrics", "1", "--pattern", r"loss=(?P<x>\d)") == [{"step": 1, "x": 2, "f1": 0.5}]
+    runyard(*shlex.split(said.partition("reading: runyard ")[2]))
+    assert runyard.json("metrics", "1", "--sources")["loss"] == "printed"
+    assert runyard.json("ls")[0]["metrics"] == {"step": 4, "loss": 2, "gain": 3, "f1": 0.5}
+
+
 def test_a_metrics_file_that_is_not_json_is_reported_with_its_line(runyard):
     runyard("run", "--", "sh", "-c", r"""printf '{\n"loss": oops}' > "$RUNYARD_OUTPUT/metrics.json" """)
     assert "metrics.json gave no metrics: line 2 is not JSON" in runyard("logs", "1").stdout

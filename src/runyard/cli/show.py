@@ -83,12 +83,16 @@ def show(reference: str, at: str | None, goals: dict[str, Goal], as_json: bool) 
     metavar="REGEX",
     help="Read a finished run's log again with this pattern, and replace the metrics from that log.",
 )
+@click.option(
+    "--reset-pattern", is_flag=True, help="Undo --pattern: bring back the metrics that it replaced."
+)
 @click.option("--sources", is_flag=True, help="Say where each metric came from, in place of its values.")
 @json_option
 def metrics(
     reference: str,
     names: tuple[str, ...],
     patterns: tuple[str, ...],
+    reset_pattern: bool,
     attempt: int | None,
     sources: bool,
     as_csv: bool,
@@ -96,10 +100,12 @@ def metrics(
 ) -> None:
     """Print a run's metrics, one row a step: all of them, or those named."""
     run = Home.find().run(reference)
-    if patterns:
-        from runyard.printed.stored_log import apply_patterns
+    if patterns and reset_pattern:
+        raise UserError("give either --pattern or --reset-pattern.")
+    if patterns or reset_pattern:
+        from runyard.printed.stored_log import apply_patterns, reset_patterns
 
-        apply_patterns(run, list(patterns))
+        notice(apply_patterns(run, list(patterns)) if patterns else reset_patterns(run))
     attempts = {one.number: one for one in run.attempts()}
     if attempt is not None and attempt not in attempts:
         raise UserError(f"run {run.id} has no attempt {attempt}; its last is {run.latest().number}.")

@@ -1,8 +1,9 @@
-"""Patterns for a run that has ended: suggesting one from its log, and applying some to it."""
+"""Patterns for a run that has ended: suggesting one from its log, applying some to it, and undoing that."""
 
 import contextlib
 import re
 import shlex
+import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -13,12 +14,15 @@ from runyard.base.files import replacing
 from runyard.printed.lines import Lines
 from runyard.printed.metrics_file import NAME, UnreadableMetrics, read_metrics_file
 from runyard.printed.patterns import PatternReader, suggest_pattern
-from runyard.store.metrics import Row, StepCounter, last_values
+from runyard.store.metrics import Row, RowReader, StepCounter, last_values
+from runyard.store.records import Outcome
 from runyard.store.run import Attempt, Run
-from runyard.store.sources import SCRAPED, Declaration, declare
+from runyard.store.sources import SCRAPED, SOURCES, Declaration, Sources, declare
 
 _CHUNK = 1 << 16
 _TAIL = 1 << 18
+_REWRITTEN = (SOURCES, SCRAPED)
+_MOST_LISTED = 10
 
 
 def advice_on_no_metrics(run: Run) -> str:
@@ -38,8 +42,8 @@ def advice_on_no_metrics(run: Run) -> str:
     )
 
 
-def apply_patterns(run: Run, patterns: list[str]) -> None:
-    """What the patterns find takes the place of all that was read from the run's printed text."""
+def apply_patterns(run: Run, patterns: list[str]) -> str:
+    """What the patterns find takes the place of all that was read from the printed text. Returns a notice."""
     for pattern in patterns:
         try:
             names = re.compile(pattern).groupindex
@@ -49,18 +53,61 @@ def apply_patterns(run: Run, patterns: list[str]) -> None:
             raise UserError(f"'{pattern}' names no metric. Name one with a group such as (?P<loss>\\S+).")
     if run.record().job.recipe is not None:
         raise UserError(f"run {run.id} ran a recipe, which records its own metrics, so no pattern applies.")
-    if (outcome := run.latest().outcome()) is None:
-        raise UserError(f"run {run.id} has not ended. Apply the pattern after it ends.")
+    outcome = _outcome_of(run)
     attempts = [attempt for attempt in run.attempts() if attempt.log_path.exists()]
     if not any(len(row) > 1 for attempt in attempts for row in _rows_in(attempt, patterns, 1)):
         raise UserError(
             f"no line of run {run.id}'s log gives a number by that pattern, so nothing was changed."
         )
+    replaced = list(dict.fromkeys(name for attempt in attempts for name in _printed_names(attempt)))
     step = 0
     for attempt in attempts:
+        _keep_originals(attempt)
         first = step + 1 if attempt.request().job.resume is not None else 1
         step = _rewrite(attempt, _rows_in(attempt, patterns, first), is_last=attempt == attempts[-1]) or step
     run.latest().write_outcome(msgspec.structs.replace(outcome, metrics=last_values(run)))
+    listed = ", ".join(replaced[:_MOST_LISTED])
+    if len(replaced) > _MOST_LISTED:
+        listed += f" and {len(replaced) - _MOST_LISTED} more"
+    done = f"This replaced what was read from run {run.id}'s log: {listed}. " if replaced else ""
+    return f"{done}To go back to the first reading: runyard metrics {run.id} --reset-pattern"
+
+
+def reset_patterns(run: Run) -> str:
+    """Brings back what was read while the run ran. Returns a notice."""
+    outcome = _outcome_of(run)
+    paths = [attempt.path / name for attempt in run.attempts() for name in _REWRITTEN]
+    if not (kept := [path for path in paths if _original(path).exists()]):
+        return f"Run {run.id} has its first reading already, so nothing was changed."
+    for path in kept:
+        _original(path).replace(path)
+    run.latest().write_outcome(msgspec.structs.replace(outcome, metrics=last_values(run)))
+    return f"Run {run.id} has its first reading again."
+
+
+def _outcome_of(run: Run) -> Outcome:
+    if (outcome := run.latest().outcome()) is None:
+        raise UserError(f"run {run.id} has not ended. Read its log again after it ends.")
+    return outcome
+
+
+def _printed_names(attempt: Attempt) -> list[str]:
+    sources = Sources(attempt)
+    names = dict.fromkeys(name for row in RowReader(attempt.path / SCRAPED).read() for name in row)
+    printed = (name for name in names if name != "step" and sources.source_of(SCRAPED, name) != NAME)
+    return [name for name in printed if sources.counts(SCRAPED, name)]
+
+
+def _original(path: Path) -> Path:
+    return path.with_name(f"{path.name}.original")
+
+
+def _keep_originals(attempt: Attempt) -> None:
+    for path in (attempt.path / name for name in _REWRITTEN):
+        if not _original(path).exists():
+            path.touch()
+            with replacing(_original(path)) as draft:
+                shutil.copy(path, draft)
 
 
 def _rewrite(attempt: Attempt, rows: Iterable[Row], *, is_last: bool) -> int:
