@@ -132,6 +132,18 @@ LINES = {
     "epoch 2 loss 1.5\nEpoch 2: reducing learning rate of group 0 to 1.0e-04.": {2: {"loss": 1.5}},
     "epoch 2 accuracy 0.75\nclass 0 accuracy: 0.5\nClass 1 accuracy: 1.0": {2: {"accuracy": 0.75}},
     "train:  10%|█▍  | 1.00k/10.0k [00:01<00:09, 1.00kit/s, loss=0.5]": {1: {"loss": 0.5}},
+    "The loss is 0.5\nThe F1 score is 0.25\nThe test error is 0.75": {
+        1: {"loss": 0.5, "F1_score": 0.25, "test/error": 0.75}
+    },
+    "At step 4, the cost is 0.5\nstep 5 error 12": {4: {"cost": 0.5}, 5: {"error": 12}},
+    "step=5 rank=16 loss=0.5\nrank=16 step=6 loss=0.25": {
+        5: {"rank": 16, "loss": 0.5},
+        6: {"rank": 16, "loss": 0.25},
+    },
+    "rank=1 loss=9.0\nrank=4 loss=9.0\nrank=0 loss=0.5\nrank=8 loss=9.0": {1: {"loss": 0.5}},
+    "Rank 4: loss=9.0\n[rank 8] loss=9.0\nlocal_rank=4 loss=9.0\nloss=0.5": {1: {"loss": 0.5}},
+    "epoch 2 trainError: 0.5 testError: 2.5e-1": {2: {"trainError": 0.5, "testError": 0.25}},
+    "epoch 2 | trainError: 5% | lr 0.1": {2: {"trainError": 5, "lr": 0.1}},
     "step 1.5k loss 0.5\nstep 2.0k loss 0.25": {1500: {"loss": 0.5}, 2000: {"loss": 0.25}},
     "Episode 1 reward=2.5 steps=20\nEpisode 2 reward=1.5 steps=13": {
         1: {"episode": 1, "reward": 2.5},
@@ -203,6 +215,92 @@ def test_bars_run_on_through_epochs_and_validation():
         3: {"loss": 2.1},
         4: {"loss": 2.2, "valid/loss": 23.5},
     }
+
+
+def losses(*steps, name="loss"):
+    return "".join(f"step {step} {name} {step}.5\n" for step in steps)
+
+
+@pytest.mark.parametrize(
+    ("text", "steps"),
+    [
+        (losses(10, 20, 10, 20, 10), [10, 20, 30, 40, 50]),
+        (losses(0, 1, 2) + "Fine-tuning\n" + losses(0, 1), [0, 1, 2, 3, 4]),
+        (losses(10, 20, 30) + "== Stage 2 ==\n" + losses(20, 40), [10, 20, 30, 50, 70]),
+        (losses(10) + "Fold 2\n" + losses(10), [10, 20]),
+        (losses("0/9", "9/9", "0/9").replace("/9.", "."), [0, 9, 10]),
+        (losses(0, 9, name="val_loss") + "Phase 2\n" + losses(0, name="val_loss"), [0, 9, 10]),
+        ("stage 1 step 5 loss 1.0\nstage 1 step 9 loss 1.0\nstage 2 step 7 loss 1.0", [5, 9, 16]),
+    ],
+)
+def test_a_counter_that_begins_again_runs_on(text, steps):
+    assert [row["step"] for row in rows_in(text)] == steps
+
+
+def test_redone_steps_and_an_inner_loop_move_no_steps():
+    assert list(read(losses(10, 20, 30, 20, 30, 40))) == [10, 20, 30, 40]
+    for steps in ([1, 2, 3, 4], [100, 200, 300]):
+        text = "".join(losses(1, 2, 3, name="inner_loss") + losses(step) for step in steps)
+        assert [row["step"] for row in rows_in(text) if "loss" in row] == steps
+
+
+@pytest.mark.parametrize(
+    ("name", "summary"),
+    [
+        ("loss", "Epoch {0} loss: {0}.5 val_loss: 7.0"),
+        ("loss", "loss={0}.5 val_loss=7.0"),
+        ("train_loss", "Epoch {0} train_loss: {0}.5\nEpoch {0} val_loss: 7.0"),
+        ("gap", "epoch={0} gap={0}.5 val_loss=7.0"),
+    ],
+)
+def test_a_summary_of_an_epoch_stands_beside_its_last_batch(name, summary):
+    text = ""
+    for epoch in (1, 2):
+        text += "".join(bar(done, f"{name}={epoch}.{done}", f"Epoch {epoch}: ", 2) for done in (1, 2))
+        text += f"\n{summary.format(epoch)}\n"
+    assert read(text) == {
+        1: {name: 1.1},
+        2: {name: 1.2, f"summary/{name}": 1.5, "val_loss": 7},
+        3: {name: 2.1},
+        4: {name: 2.2, f"summary/{name}": 2.5, "val_loss": 7},
+    }
+
+
+def test_a_bar_over_epochs_and_their_lines_give_one_curve():
+    text = "".join(
+        f"\nEpoch {epoch} loss: {epoch}.5\n" + bar(epoch, f"loss={epoch}.5") for epoch in (1, 2, 3)
+    )
+    assert read(text) == {epoch: {"loss": epoch + 0.5} for epoch in (1, 2, 3)}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Top result at epoch 1: val_loss 0.5",
+        "Top result at epoch 1: val_loss=0.5, acc=0.9",
+        "Lowest so far at step 1: val_loss 0.5",
+        "Top model:\nval_loss: 0.5",
+        "Top results: {'val_loss': 0.5}",
+        "the cost is 12.50",
+        "So the total cost is 12.50.",
+        "Two apples cost 12.50 dollars.",
+        "step 3 sample: the score was 2.5",
+        "The firm reported a loss of 2.5 million",
+        "Error 404",
+        "Error: 2",
+        "HTTP Error 503: Service Unavailable",
+        "step 3: Error 404",
+        "KeyError: 5",
+        "ValueError: 0.5",
+        "ShapeError: 0.5 is too small",
+    ],
+)
+def test_earlier_bests_prose_and_error_codes_are_no_new_values(line):
+    rows = read(f"epoch 3 val_loss 1.5\n{line}")
+    assert {step: [name for name in row if "best" not in name] for step, row in rows.items()} == {
+        3: ["val_loss"]
+    }
+    assert rows[3]["val_loss"] == 1.5
 
 
 def test_a_dict_after_a_bar_has_the_step_of_the_bar_and_keeps_its_nan():

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from runyard.printed.names import SPLITS, Role, in_split, role_of, split_in, uncapitalised
+from runyard.printed.names import BEST, SPLITS, Role, in_split, is_everyday, role_of, split_in, uncapitalised
 
 COUNTERS = ("step", "batch", "epoch")
 _MOST_WORDS = 5
@@ -41,6 +41,12 @@ _SPLIT_AFTER = re.compile(  # `0.5 (val)`, `0.5 on the test set`, `0.5, phase=va
     r"(?: ?[(\[](\w+)[)\]]| on (?:the )?(\w+)(?: set| data| dataset| split)?"
     r"|[\s,|]+(?:split|phase|mode|stage)(?:=|: ?)(\w+))(?=\s*$|\s*[|,;]|\.$)"
 )
+_BEST = re.compile(rf"(?<!\S){BEST}(?!\S)")
+_SENTENCE = re.compile(  # the words before a number
+    r"\b(?:the|an?|his|her|their|my|your|its|each) [a-z' ]+$|[a-z] [a-z]+ (?:is|was|of) $", re.IGNORECASE
+)
+_GOES_ON = re.compile(r"%? [a-z]{3,}(?:[.,!?]|$| [a-z]+ )")  # `12.5 dollars.`
+_GENERATED = frozenset("sample generated prompt question answer output completion response".split())
 _PREPOSITIONS = frozenset("to from by at in with".split())
 _LINKS = frozenset("on set data dataset the for".split())
 _FILLERS = frozenset(
@@ -71,7 +77,7 @@ def layout_of(gaps: tuple[str, ...]) -> Layout:
     gaps, split_after = _without_splits_after(tuple(map(_shortened, gaps)))
     slots: list[Slot] = []
     label = carried = quantity = postponed = ""
-    is_best = has_prose = in_call = False
+    is_best = has_prose = in_call = is_placed = False
     first = next((index for index, gap in enumerate(gaps[:8]) if _LEVEL.search(gap)), 0)
     is_reversed = role_of(gaps[-1].strip()) == "result"  # `0.5 loss 0.9 acc`
     for index in range(first, len(gaps) - 1):
@@ -96,9 +102,9 @@ def layout_of(gaps: tuple[str, ...]) -> Layout:
         quantity = next((word for word in reversed(said) if role_of(word) == "result"), quantity)
         own, name, dropped = _name_of(words, joint)
         has_prose |= any(word not in _FILLERS and word not in SPLITS for word in (*said, *dropped))
-        is_best |= (
-            "best" in said or "best" in dropped or name.lower() in ("best_epoch", "best_step", "best_iter")
-        )
+        is_best |= name.lower() in ("best_epoch", "best_step", "best_iter")
+        is_best |= _BEST.search(" ".join((*said, *dropped))) is not None
+        is_placed = is_placed and _GENERATED.isdisjoint(said)
         if not name and own and quantity:  # `loss: train 0.5, val 0.6`
             name = quantity
         elif not name and own and re.fullmatch(r"\s*\[\s*", after):  # `Train: 3 [20/390]`
@@ -113,10 +119,17 @@ def layout_of(gaps: tuple[str, ...]) -> Layout:
             is_reversed or name in _PREPOSITIONS or (after.isspace() and not is_last)
         )
         if role in COUNTERS:
-            label = own or label
+            label, is_placed = own or label, True
             if is_best or re.match(r"-[A-Za-z]|\.[a-z]", after):
                 continue
         elif (_NOT_ALONE.match(after) and not (after == "," and is_last)) or is_unnamed:
+            continue
+        elif (
+            joint == " "
+            and not (is_placed or own or label or split_after[index])
+            and _is_prose(name, gap, after, dropped)
+        ):
+            has_prose = True
             continue
         else:
             carried = own or carried
@@ -129,6 +142,15 @@ def layout_of(gaps: tuple[str, ...]) -> Layout:
     said = re.findall(r"[A-Za-z]+", _UNIT.sub("", gaps[-1], count=1).lower())
     has_prose |= any(word not in _FILLERS for word in said)
     return Layout(_told_apart(slots), carried or label, has_prose)
+
+
+def _is_prose(name: str, gap: str, after: str, dropped: list[str]) -> bool:
+    """Generated text, such as `the cost is 12.50` or `the firm made a loss of 2.5 million`."""
+    is_sentence, goes_on = _SENTENCE.search(gap) is not None, _GOES_ON.match(after) is not None
+    if is_everyday(name):
+        return is_sentence or goes_on
+    has_subject = any(word not in _FILLERS and word not in ("model", "network") for word in dropped)
+    return name in ("loss", "reward") and is_sentence and has_subject
 
 
 def _without_splits_after(gaps: tuple[str, ...]) -> tuple[tuple[str, ...], list[str]]:

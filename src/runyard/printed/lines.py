@@ -17,6 +17,8 @@ _RANK = re.compile(
     r"(?:^|[\[(|]|\s)(?:(?:global_|local_)?rank|RANK|Rank)[ =:_-]{0,2}(\d+)(?:/\d+)?(?=[\])|:,\s])"
     r"|^\[(?:default|GPU ?|\d+,)(\d+)\]"
 )
+_BARE_RANK = re.compile(r"[\s|]?([Rr]ank[ =:]{1,2})\d+")
+_OTHER_RANKS = ("mean", "median", "avg", "average", "lora", "adapter")  # of retrieval, or of a matrix
 _PUNCTUATION = str.maketrans("：，（）；", ":,();")
 
 
@@ -38,12 +40,29 @@ class Lines:
         return [line for line in _LINE_END.split(text) if 0 < len(line) <= LONGEST_LINE]
 
 
-def of_rank_zero(line: str) -> str:
-    """The line without its rank, or nothing if it is another rank's."""
-    if not line.isascii():
-        line = line.translate(_PUNCTUATION).lstrip("\ufeff")
-    if not ("ank" in line or "ANK" in line or line[0] == "[") or (tag := _RANK.search(line[:120])) is None:
-        return line
-    if line[: tag.start()].lower().endswith(("mean", "median", "avg", "average")):  # a metric of retrieval
-        return line
-    return "" if (tag[1] or tag[2]).strip("0") else f"{line[: tag.start()]} | {line[tag.end() + 1 :]}"
+class Ranks:
+    """`rank=16` is a process's only where other numbers come in its place. Alone, it is a matrix's."""
+
+    def __init__(self) -> None:
+        self._of_processes: set[str] = set()  # spellings, such as `rank=`
+
+    def of_rank_zero(self, line: str) -> str:
+        """The line without its rank, or nothing if it is another rank's."""
+        if not line.isascii():
+            line = line.translate(_PUNCTUATION).lstrip("\ufeff")
+        if not ("ank" in line or "ANK" in line or line[:1] == "["):
+            return line
+        tag = next((tag for tag in _RANK.finditer(line[:120]) if self._is_of_process(tag)), None)
+        if tag is None:
+            return line
+        return "" if (tag[1] or tag[2]).strip("0") else f"{line[: tag.start()]} | {line[tag.end() + 1 :]}"
+
+    def _is_of_process(self, tag: re.Match[str]) -> bool:
+        if tag.string[: tag.start()].lower().endswith(_OTHER_RANKS):
+            return False
+        bare = _BARE_RANK.fullmatch(tag[0])
+        if bare is None or (tag.start() == 0 and "=" not in bare[1]):
+            return True
+        if int(tag[1]) == 0 or int(tag[1]) % 4:  # no usual rank of a matrix
+            self._of_processes.add(bare[1])
+        return bare[1] in self._of_processes

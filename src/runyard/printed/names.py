@@ -42,10 +42,13 @@ _SETTINGS = _set(
     "mixed ratio start limit pid code delta bias samples examples w"
 )
 _OF_A_RESULT = _set("max min gpu layer head samples w bias depth length len rank")  # as in `max_reward`
+_EVERYDAY = _set("cost score return returns success map objective error recall")
+_TECHNICAL = _set("mean avg squared absolute relative reconstruction episode episodic") | SPLITS.keys()
 _TIMINGS = _set(
     "time eta elapsed took speed fps sps throughput runtime duration mem memory sec s ms dt wall mfu"
 )
 _PLAIN = _set("avg average mean total final batch step epoch running") | SPLITS.keys()
+BEST = r"(?:best|highest|lowest|optimal|top(?= (?:result|model|score|performance|epoch|val|test|so far)))"
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
 
 
@@ -96,6 +99,12 @@ def is_plain_result(name: str) -> bool:
     """`val_loss` is never a setting, but `aux_loss` may be that loss's weight."""
     words = re.findall(r"[^\W_]+", name.lower())
     return role_of(name) == "result" and sum(word not in _PLAIN for word in words) == 1
+
+
+def is_everyday(name: str) -> bool:
+    """Whether ordinary prose has it too: `total cost`, but not `F1 score` or `mean squared error`."""
+    words = set(words_of(name))
+    return role_of(name) == "result" and not words & (_RESULTS - _EVERYDAY | _TECHNICAL) and "mAP" not in name
 
 
 def in_split(name: str, split: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from runyard.printed.bars import bar_in
 from runyard.printed.layout import COUNTERS
-from runyard.printed.lines import of_rank_zero
+from runyard.printed.lines import Ranks
 from runyard.printed.names import role_of
 from runyard.printed.numbers import TOKEN, number_in
 from runyard.store.metrics import Row, StepCounter
@@ -16,9 +16,10 @@ class PatternReader:
     def __init__(self, patterns: Iterable[str], first_step: int = 1) -> None:
         self._patterns = [re.compile(pattern) for pattern in patterns]
         self._steps = StepCounter(first_step)
+        self._ranks = Ranks()
 
     def read(self, lines: Iterable[str]) -> list[Row]:
-        found = (self._values_in(line.strip()) for line in lines if of_rank_zero(line))
+        found = (self._values_in(line.strip()) for line in lines if self._ranks.of_rank_zero(line))
         return [self._steps.row(values) for values in found if values]
 
     def finish(self) -> list[Row]:

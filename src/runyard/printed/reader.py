@@ -2,7 +2,7 @@
 
 A line counts if it has a counter, a usual name for a result, or nothing but `name=value`. Echoed settings,
 printed models, warnings, tracebacks and lines about saving do not. Counters that begin again with each epoch
-are made to run on.
+or stage are made to run on.
 """
 
 import re
@@ -10,16 +10,19 @@ from collections.abc import Iterable
 
 from runyard.printed.bars import KERAS, Bar, Redraws, bar_in
 from runyard.printed.echoes import Echoes
-from runyard.printed.lines import of_rank_zero
-from runyard.printed.names import SPLITS, STEPS, in_split, role_of, split_in
+from runyard.printed.lines import Ranks
+from runyard.printed.names import BEST, SPLITS, STEPS, in_split, role_of, split_in, uncapitalised
 from runyard.printed.report import Report, report_in
 from runyard.printed.steps import Steps
 from runyard.printed.tables import Box, Columns
 from runyard.store.metrics import Row
 
 _HAS_NUMBER = re.compile(r"\d|nan|inf|NaN|Inf").search
+# What follows `trainError:` where that names a metric.
+_VALUE = r"[ :=]*(?:[\d.]+(?:[eE][-+]?\d+)?|nan)%?(?:\s*$|\s*[,|;(\t]| - | +[\w/ ]{1,30}[:=] ?\d)"
 _COMPLAINT = re.compile(
-    r"Warning\b|\bwarning:|\bWARN(?:ING)?\b|(?:\bERROR\b|\w(?:Error|Exception):)(?![ :=]*[\d.]+(?:$|[,|]))"
+    rf"Warning\b|\bwarning:|\bWARN(?:ING)?\b|(?:\bERROR\b|\wError:)(?!{_VALUE})|\wException:"
+    r"|\b(?:Key|Value|Index|Assertion|Runtime|Type|OS)Error:"
     r"|\[[IWE]\d{3,4} \d\d:\d\d:\d\d|^[WE]\d{4} \d\d:|^runyard: |^wandb: |^\+ "
 )
 _MAY_COMPLAIN = re.compile(r"arning|WARN|ERROR|Error:|Exception:|[IWE]\d\d\d|runyard: |wandb: |\+ ").search
@@ -29,8 +32,9 @@ _SPLIT_HEADING = re.compile(
     r"(?: (?:set|data|dataset|results?|metrics|phase|error|scores))*\W*$",
     re.IGNORECASE,
 )
-_BEST_HEADING = re.compile(r"(?:^|[-\]] |:)\W*best\b[\w ]*:\s*$", re.IGNORECASE)
+_BEST_HEADING = re.compile(rf"(?:^|[-\]] |:)\W*{BEST}\b[\w ]*:\s*$", re.IGNORECASE)
 _BEST_AFTER = re.compile(r"\d[%, ]{0,3}(?:(?:is|was) (?:the )?best\b|\(best\))")
+_STAGE = re.compile(r"(?:stage|phase|fold|trial)[ :=#\[]{1,3}(?:\d{1,4}|i{1,3})\b(?!\.\d)")
 # Advice in an error message, as in `consider passing CUDA_LAUNCH_BLOCKING=1`.
 _ADVICE = re.compile(
     r"\b(?:[Ss]et|setting|[Ee]xport|passing|variable|with|[Tt]ry|[Uu]se) `?[A-Z\d]+_[A-Z\d_]+="
@@ -44,9 +48,11 @@ class Reader:
         self._echoes = Echoes(settings)
         self._steps, self._redraws = Steps(first_step), Redraws()
         self._columns, self._box = Columns(), Box()
+        self._ranks, self._stages = Ranks(), dict[str, str]()
         self._rows: list[Row] = []
         self._in_traceback = False
         self._stepped: set[str] = set()  # results that come with a step
+        self._unstepped: set[str] = set()  # names that came before any of those
         self._heading_split = ""
         self._under_heading: set[str] = set()
         self._heading_step: Report | None = None
@@ -60,7 +66,7 @@ class Reader:
 
     def read(self, lines: Iterable[str]) -> list[Row]:
         for line in lines:
-            if (line := of_rank_zero(line)) and not line.isspace():
+            if (line := self._ranks.of_rank_zero(line)) and not line.isspace():
                 self._read(line)
         rows, self._rows = self._rows, []
         return rows
@@ -74,6 +80,8 @@ class Reader:
     def _read(self, line: str) -> None:
         if not (line := self._before_complaint(line)):
             return
+        if (stage := _STAGE.search(line[:120].lower())) is not None:
+            self._note_stage(stage[0])
         if line.lstrip()[0] in "|│" and self._box.take(line):
             self._columns.take_header(line)
             return
@@ -104,6 +112,11 @@ class Reader:
         warning = _WARNING.search(line)
         self._in_traceback = warning is not None
         return line[: warning.start()].strip() if warning else ""  # it may land in an unfinished line
+
+    def _note_stage(self, stage: str) -> None:
+        kind = stage[:4]
+        if self._stages.get(kind) != stage:
+            self._stages[kind], self._steps.is_new_stage = stage, True
 
     def _read_words(self, line: str) -> None:
         if any(map(str.isalpha, line)):
@@ -234,6 +247,8 @@ class Reader:
             self._name_by_heading(report)
         else:
             self._heading_split = ""
+        if report.step is None and self._heading_step is None:
+            self._name_summary(report)
         if self._steps.is_partial(report):
             if not self._is_evaluating:
                 self._release()
@@ -263,10 +278,29 @@ class Reader:
                 in_split(name, "summary" * (name in apart)): value for name, value in report.values.items()
             }
 
+    def _name_summary(self, report: Report) -> None:
+        """An epoch's mean belongs at its last step, where the last batch's value has that name already."""
+        if not (type(report.epoch) is int or (report.epoch is None and self._steps.counts_batches)):
+            return
+        is_ahead = report.epoch is not None and report.epoch >= self._steps.current  # the steps are epochs
+        values = {}
+        for name, value in report.values.items():
+            is_counted = self._steps.is_counted(name)
+            is_stepped = name in self._stepped or (is_counted and role_of(name) == "unknown")
+            if split_in(name) in ("valid", "test"):
+                if is_counted and self._steps.counts_batches:
+                    self._steps.give_way(name)
+            elif is_stepped and not (is_ahead and name in self._unstepped):
+                name = f"summary/{uncapitalised(name)}"
+            values[name] = value
+        report.values = values
+
     def _add_row(self, report: Report) -> None:
         heading, self._heading_step = self._heading_step, None
         if report.step is not None and len(self._stepped) < _MOST_NAMES:
             self._stepped.update(name for name in report.values if role_of(name) == "result")
+        if report.step is None and not self._stepped and len(self._unstepped) < _MOST_NAMES:
+            self._unstepped.update(report.values)
         if report.step is None and heading is not None:
             report.step, report.total = heading.step, heading.total
         if report.epoch is not None:

@@ -11,7 +11,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runyard.printed.layout import COUNTERS, Slot, layout_of
-from runyard.printed.names import SPLITS, STEPS, in_split, is_telling, role_of, split_in, squeezed
+from runyard.printed.names import (
+    BEST,
+    SPLITS,
+    STEPS,
+    in_split,
+    is_everyday,
+    is_telling,
+    role_of,
+    split_in,
+    squeezed,
+)
 from runyard.printed.numbers import TOKEN, Quantity, number_in, quantity_in, unwrapped
 from runyard.spec.values import flatten
 
@@ -20,7 +30,8 @@ _TIME_UNITS = ("s", "ms", "us", "sec", "secs", "dB")  # not minutes, which secon
 _SIZE_UNITS = ("MB", "GB", "MiB", "GiB", "G", "M")
 _ROUNDED = {"K": 1000, "k": 1000, "M": 1_000_000}
 _BARE_NAN = re.compile(r"(?<=[:\[,] )(-?(?:nan|inf))(?=\s*[,}\]])")
-_BEST = re.compile(r"\bbest\b", re.IGNORECASE)
+_BEST = re.compile(rf"\b{BEST}\b", re.IGNORECASE)
+_HTTP_ERRORS = range(400, 600)
 _LETTERS = re.compile(r"[A-Za-z]+")
 _SPLIT_KEYS = ("split", "phase", "mode", "stage")
 _CLASSES = ("class", "Class")
@@ -148,6 +159,8 @@ def _pairs_in(line: str) -> Report:
         if second is not None and quantity.total is not None and second.unit == "%":  # `97/100 (97%)`
             quantity = second
         is_whole = type(quantity.value) is int
+        if is_whole and _is_error_code(slot, quantity, report):
+            continue
         if _is_value(slot, quantity) and not (
             is_whole and "," in tokens[slot.place]
         ):  # `1,234` may be a list
@@ -160,6 +173,13 @@ def _pairs_in(line: str) -> Report:
     if "episode" in map(str.lower, report.values) and report.step_rank in _LENGTHS:
         report.step, report.total = None, None
     return report
+
+
+def _is_error_code(slot: Slot, quantity: Quantity, report: Report) -> bool:
+    if slot.joint == "=" or quantity.unit or not slot.name.lower().endswith("error"):
+        return False
+    is_counted = report.step is not None or report.epoch is not None
+    return is_everyday(slot.name) and (not is_counted or quantity.value in _HTTP_ERRORS)
 
 
 def _is_value(slot: Slot, quantity: Quantity) -> bool:

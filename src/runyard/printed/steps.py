@@ -3,6 +3,8 @@
 from runyard.printed.names import STEPS, role_of
 from runyard.printed.report import Report
 
+_MOST_NAMES = 1000
+
 
 class Steps:
     def __init__(self, first: int) -> None:
@@ -16,10 +18,16 @@ class Steps:
         self._stride = 0
         self._numbered_epoch: float | None = None
         self._placed_epoch: float | None = None
+        self._spans: dict[str, tuple[int, int]] = {}  # each name's first and last counter, since it began
+        self._has_two_counters = False  # as when an inner loop prints its own
+        self.counts_batches = False  # the last counter did
+        self.is_new_stage = False  # a line such as `Stage 2` has come since the last counter
 
     def is_partial(self, report: Report) -> bool:
         """Whether it counts the batches of an evaluation, which are no steps of training."""
         if report.step is None or not report.is_evaluation:
+            return False
+        if self.is_new_stage and not report.in_epoch and self._spans_of(report):
             return False
         has_other_total = None not in (report.total, self._total) and report.total != self._total
         is_behind = (
@@ -33,6 +41,16 @@ class Steps:
         is_counted = self._given is not None or self.epoch is not None
         return is_counted and self.epoch == self._placed_epoch and self._repeats(report, exactly=False)
 
+    def is_counted(self, name: str) -> bool:
+        """Whether it came with the last counter, which is still the current step."""
+        is_current = self._given is not None and self._given + self._offset == self.current
+        return is_current and name in self._spans and self._spans[name][1] == self._given
+
+    def give_way(self, name: str) -> None:
+        """The next value of that name replaces the one that came with the last counter."""
+        del self._spans[name]
+        self._seen.pop(name, None)
+
     def place(self, report: Report) -> int:
         step = self._uncounted(report) if report.step is None else self._counted(report, report.step)
         if step != self.current:
@@ -45,17 +63,43 @@ class Steps:
         if self._given is not None:
             if report.rounded_to > 1 and abs(self._given + self._stride - given) <= report.rounded_to / 2:
                 given = self._given + self._stride
-            is_new_epoch = self.epoch is not None and self._given_epoch not in (None, self.epoch)
-            is_repeated = given == self._given and is_new_epoch and self._repeats(report, exactly=False)
-            if is_repeated or (given < self._given and (is_new_epoch or report.in_epoch)):
-                if self._total is not None and self._total >= self._given:
-                    self._offset += self._total
-                else:
-                    self._offset = max(self._offset + self._given, self.current + 1 - given)
+            if self._begins_again(report, given, self._given):
+                self._run_on(report, given, self._given)
             elif given > self._given:
                 self._stride = given - self._given
+            elif given < self._given and all(last <= given for _, last in self._spans_of(report)):
+                self._has_two_counters = True
         self._given, self._given_epoch, self._total = given, self.epoch, report.total
+        self.counts_batches, self.is_new_stage = report.in_epoch, False
+        for name in report.values:
+            if (span := self._spans.get(name)) or len(self._spans) < _MOST_NAMES:
+                self._spans[name] = (span[0] if span else given), given
         return given + self._offset
+
+    def _begins_again(self, report: Report, given: int, before: int) -> bool:
+        """A counter that goes back only part of the way redoes those steps, as from a checkpoint."""
+        is_new_epoch = self.epoch is not None and self._given_epoch not in (None, self.epoch)
+        if given >= before:
+            if given == before and is_new_epoch:
+                return self._repeats(report, exactly=False)
+            is_only_line = given == before and self.is_new_stage and (given, given) in self._spans_of(report)
+            return is_only_line and not self._stride
+        if is_new_epoch or report.in_epoch or self.is_new_stage:
+            return True
+        spans = () if self._has_two_counters else self._spans_of(report)
+        return any(given <= first and given < last and 2 * last >= before for first, last in spans)
+
+    def _run_on(self, report: Report, given: int, before: int) -> None:
+        if self._total is not None and self._total >= before:
+            is_taken = given == 0 and before == self._total and self._repeats(report, exactly=False)
+            self._offset += self._total + is_taken
+        else:
+            self._offset = max(self._offset + before, self.current + 1 - given)
+        self._spans, self._has_two_counters = {}, False
+
+    def _spans_of(self, report: Report) -> list[tuple[int, int]]:
+        names = (name for name in report.values if role_of(name) in ("result", "unknown"))
+        return [self._spans[name] for name in names if name in self._spans]
 
     def _uncounted(self, report: Report) -> int:
         epoch = self.epoch
