@@ -167,6 +167,17 @@ STATE_DICT = "Error(s) in loading state_dict for Net:\\n\\tsize mismatch for a\\
         ("print('step=1 loss=nan'); exit('validation file not found')", ["file not found"], [], "NaN"),
         ("print('CUDA out of memory; halving'); {}['k']", ["KeyError"], [], "memory"),
         (HANDLED + "exit('dataset folder is empty')", ["dataset folder is empty"], [], "apex"),
+        (
+            HANDLED + "import subprocess\nsubprocess.run(['ls', 'absent'], check=True)",
+            ["CalledProcessError"],
+            ["No such file"],
+            "apex",
+        ),
+        ("print('download: Connection closed by peer'); exit('no data')", ["no data"], [], "ranks"),
+        ("print('Host key verification failed.'); exit('no data')", ["no data"], [], "SSH"),
+        ("print('sh: line 1: 55 Segmentation fault nvidia-smi'); exit('no data')", ["no data"], [], "native"),
+        ("raise ValueError('File too large to parse: a.txt')", ["ValueError"], [], "disk"),
+        ("raise ExceptionGroup('two', [KeyError('a'), OSError('b')])", ["OSError: b"], ["KeyError"], "---"),
         (HANDLED + "1 / 0", ["ZeroDivisionError"], [], "apex"),
         (
             "try: {}['k']\nexcept KeyError as e: raise OSError('x') from e",

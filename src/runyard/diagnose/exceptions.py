@@ -16,9 +16,10 @@ _RELAYED = re.compile(
 )
 # What launchers and libraries print after a job's last words.
 _AFTERMATH = re.compile(
-    r"^\s*$|^(?:runyard|wandb|srun|slurmstepd|make(?:\[\d+\])?): |HYDRA_FULL_ERROR|resource_tracker"
+    r"^\W*$|^(?:runyard|wandb|srun|slurmstepd|make(?:\[\d+\])?): |HYDRA_FULL_ERROR|resource_tracker"
     r"|warnings\.warn\(|destroy_process_group|\d(?:it/s|s/it)|\?it/s|^ERROR conda\.cli"
 )
+_UNRELATED = re.compile("CalledProcessError|KeyboardInterrupt")  # which may follow a handled exception
 _HYDRAS_END = "HYDRA_FULL_ERROR"
 _LONGEST_CHAIN = 6
 _MESSAGE_LINES = 20
@@ -50,9 +51,14 @@ class Chain:
     links: list[Traceback]
 
     @classmethod
-    def after(cls, earlier: "Chain | None", traceback: Traceback) -> "Chain":
+    def after(cls, earlier: "Chain | None", traceback: Traceback, uncaught: list[Uncaught]) -> "Chain":
         passes_on = _RELAYED.search(traceback.error) or "CalledProcessError" in traceback.error
         if earlier is None or not (traceback.is_chained or passes_on):
+            return cls([traceback])
+        was_handled = (
+            uncaught and not earlier.noted(uncaught) and earlier.followed_by(traceback.before, uncaught)
+        )
+        if was_handled and not traceback.is_chained and _UNRELATED.search(traceback.error):
             return cls([traceback])
         links = [*earlier.links, traceback]
         return cls(links if len(links) <= _LONGEST_CHAIN else [links[0], *links[2:]])

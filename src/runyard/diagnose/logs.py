@@ -76,7 +76,7 @@ class LogScan:
                 notes.append(f"The job got past this: {seen.lines[0]}")
             elif symptom.follows_an_exit and has_exited:
                 notes.append(f"Probably a consequence: {seen.lines[0]}")
-            elif symptom.cause in _SURVIVABLE and not self._is_last_error(symptom, seen.last):
+            elif self._is_earlier(symptom, seen.last):
                 notes.append(f"Earlier in the log: {seen.lines[0]}")
             else:
                 standing.setdefault(symptom.cause, []).extend(seen.lines)
@@ -121,6 +121,15 @@ class LogScan:
             else:
                 notes.append(f"Earlier in the log, and perhaps handled: {error}")
         return []
+
+    def _is_earlier(self, symptom: Symptom, line: Line) -> bool:
+        """Whether the job may have outlived it, and ended for another reason."""
+        if symptom.cause in _SURVIVABLE:
+            return not self._is_last_error(symptom, line)
+        has_launchers_report = not all(one.is_everyday or one.cause in _SURVIVABLE for one in self._seen)
+        if has_launchers_report or self._uncaught is None:
+            return False
+        return bool(last_words(other for other in self.tails[line.file] if other.number > line.number))
 
     def _is_last_error(self, symptom: Symptom, line: Line) -> bool:
         """Whether the line is part of the log's last exception, or else what the job printed last."""
@@ -171,7 +180,7 @@ class LogScan:
         # Ranks whose lines have no prefix look like one process, and one's lost peer must not hide its error.
         if (symptom := symptom_in(traceback.error)) is None or symptom.cause in _SURVIVABLE:
             process = (traceback.lines[-1].file, traceback.rank)
-            self._chains[process] = Chain.after(self._chains.get(process), traceback)
+            self._chains[process] = Chain.after(self._chains.get(process), traceback, self._uncaught or [])
 
     def _note_ranks(self, place: Place) -> list[Line]:
         """Who waits and who is waited for. Returns the further lines that say so."""

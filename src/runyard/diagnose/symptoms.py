@@ -20,6 +20,7 @@ class Symptom:
     passes_after: int = 0
     only_in_setup: bool = False  # harmless once the ranks have connected
     follows_an_exit: bool = False  # Open MPI says this too when a rank has exited
+    is_everyday: bool = False  # any program that a job calls can print it, such as git or rsync
 
     def shows_in(self, text: str) -> bool:
         return self.words in text and re.search(self.pattern, text) is not None
@@ -35,6 +36,7 @@ _NAN_LOSS = (
     r"(?i)^(?!.*(?:best|min|lowest)[ _]\w{0,12} ?loss)"  # which starts at infinity
     r".*loss\w*['\"]?(?: is|\s*[=:])?\s*(?:tensor\()?[-+]?(?:nan|inf)\b"
 )
+_RANKS_PEER = r"by remote peer|by peer \[|(?:gloo|NCCL|c10d|Dist\w+Error|RuntimeError).*by peer"
 _SIGNAL = r"(?:exited on signal |exitcode\s*: -|terminated with signal )"
 
 # The first that fits a line counts, so the particular comes before the general.
@@ -42,8 +44,8 @@ SYMPTOMS = [
     _in_setup(causes.SSH, "The authenticity of host"),
     _in_setup(causes.SSH, "'s password:"),
     _in_setup(causes.SSH, "Enter passphrase for key"),
-    Symptom(causes.SSH, "Host key verification failed", passes_after=1),
-    Symptom(causes.SSH, "Permission denied (publickey", r"^(?!.*\bgit@)", passes_after=1),
+    Symptom(causes.SSH, "Host key verification failed", passes_after=1, is_everyday=True),
+    Symptom(causes.SSH, "Permission denied (publickey", r"^(?!.*\bgit@)", passes_after=1, is_everyday=True),
     Symptom(causes.SSH, "ssh not successful for host", more=1),
     Symptom(causes.SSH, "could not connect to some hosts via ssh"),
     _in_setup(causes.OPENIB, "default subnet GID prefix"),
@@ -103,7 +105,7 @@ SYMPTOMS = [
     Symptom(causes.UNEVEN, "Watchdog caught collective operation timeout"),
     Symptom(causes.UNEVEN, "operation to complete", r"Timed out waiting \d+ms for"),
     Symptom(causes.UNEVEN, "failed to pass monitoredBarrier"),
-    Symptom(causes.PEER_DIED, "Connection closed by ", r"by (?:remote )?peer", passes_after=3),
+    Symptom(causes.PEER_DIED, "Connection closed by ", _RANKS_PEER, passes_after=3),
     Symptom(causes.PEER_DIED, "Connection reset by peer", r"gloo|NCCL|c10d|btl_tcp|Dist\w+Error"),
     Symptom(causes.PEER_DIED, "remote process exited or there was a network error"),
     Symptom(causes.PEER_DIED, "Did the remote server shutdown or crash", passes_after=3),
@@ -125,7 +127,9 @@ SYMPTOMS = [
     Symptom(causes.HOST_MEMORY, "kill event", r"oom[-_]kill event"),
     Symptom(causes.DISK_FULL, "No space left on device", passes_after=3),
     Symptom(causes.DISK_FULL, "Disk quota exceeded", passes_after=3),
-    Symptom(causes.DISK_FULL, "File too large", passes_after=3),
+    Symptom(
+        causes.DISK_FULL, "File too large", r"(?:Errno|os error) 27|: File too large\s*$", passes_after=3
+    ),
     *(Symptom(causes.NAN, word, _NAN_LOSS, passes_after=3) for word in ("nan", "NaN", " inf", "=inf")),
     Symptom(causes.TIME_LIMIT, "DUE TO ", "DUE TO TIME LIMIT"),
     Symptom(causes.NODE_LOST, "DUE TO ", "DUE TO (?:NODE FAILURE|PREEMPTION)"),
@@ -139,6 +143,9 @@ SYMPTOMS = [
         )
     ),
     Symptom(causes.KILLED, "killed by signal: Killed"),
+    Symptom(
+        causes.CRASHED, "Segmentation fault", r"(?:^|: +\d+ )Segmentation", is_everyday=True
+    ),  # a shell's
     Symptom(causes.CRASHED, "Segmentation fault"),
     Symptom(causes.RANK_EXITED, "Root Cause (first observed failure)", more=5),
     Symptom(causes.RANK_EXITED, "detected that one or more processes exited with non-zero", more=4),
