@@ -9,8 +9,12 @@ from hypothesis import strategies as st
 
 from runyard.spec.secrets import Secrets
 from runyard.ui import log_lines, log_view
+from runyard.ui.app import create_app
 from runyard.ui.log_lines import LineIndex, matching_lines
 from runyard.ui.log_view import log_piece, search_log
+from runyard.ui.reader import Reader
+
+from support.results import Lab
 
 
 def piece(path, index=None, **where):
@@ -106,3 +110,11 @@ def test_a_secret_in_a_log_is_neither_shown_nor_found(runyard, get, monkeypatch)
     assert ["curl" in one.text for one in answers] == [True, True, False]
     assert not any(secret in one.text for one in answers)
     assert get("/api/runs/9/log/search", q=secret[:5], **asked).json["matches"] == []
+
+
+def test_a_secret_in_a_launchers_log_is_not_quoted_by_a_finding(tmp_path, monkeypatch):
+    monkeypatch.setenv("SERVICE_TOKEN", secret := "q8Zr2kV7mX4pL9wT3nB6")
+    lab = Lab(tmp_path)
+    (lab.add({}, [], status="failed").path / "supervisor.txt").write_text(f"the server refused {secret}\n")
+    answer = create_app(Reader(lab.home), "token").test_client().get("/api/runs/1/why?token=token")
+    assert "the server refused" in answer.text and secret not in answer.text

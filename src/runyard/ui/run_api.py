@@ -2,8 +2,10 @@
 
 import os
 
+import msgspec
 from flask import Blueprint, Response, request, send_file
 
+from runyard.spec.secrets import Secrets
 from runyard.store.run_files import WrittenFile
 from runyard.store.samples import samples
 from runyard.store.status import LIVE
@@ -28,7 +30,9 @@ def facts(number: int) -> Response:
 
 @api.get("/why")
 def why(number: int) -> Response:
-    return as_json(reader().diagnosis(number))
+    """Findings also quote Slurm's log, which is stored with its secrets."""
+    known = Secrets(reader().secrets(reader().run(number)).values)  # a copy, since concealing adds to it
+    return as_json(known.conceal(msgspec.to_builtins(reader().diagnosis(number))))
 
 
 @api.get("/usage")
