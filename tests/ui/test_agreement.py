@@ -8,6 +8,7 @@ import statistics
 
 import pytest
 
+from runyard.store.reported import write_reported
 from runyard.ui.app import create_app
 from runyard.ui.reader import Reader
 
@@ -33,8 +34,8 @@ def random_trials(draw):
 
 
 def recount(trials, metric, best):
-    """For each `lr`: the finished runs' values by run number, and how many runs diverged."""
-    values, diverged = {}, {}
+    """By `lr`, the finished runs' values by number and how many diverged. Then the unstable `lr`s."""
+    values, diverged, unstable = {}, {}, set()
     for number, (config, rows, status) in enumerate(trials, start=1):
         taken = last = {name: value for row in rows for name, value in row.items()}
         if best:
@@ -45,7 +46,9 @@ def recount(trials, metric, best):
             own[number] = taken[metric]
         is_broken = not all(math.isfinite(last.get(name, 0)) for name in (metric, "val/loss"))
         diverged[config["lr"]] = diverged.get(config["lr"], 0) + (is_broken and status in ("done", "stopped"))
-    return values, diverged
+        if status == "failed" and not math.isfinite(last.get("val/loss", 0)):
+            unstable.add(config["lr"])
+    return values, diverged, unstable | {lr for lr, count in diverged.items() if count}
 
 
 @pytest.mark.slow
@@ -70,7 +73,7 @@ def test_terminal_page_and_report_agree_on_a_random_home(tmp_path, seed):
     report = json.loads(
         re.search(r'<script id="data".*?>(.*?)</script>', (tmp_path / "report.html").read_text())[1]
     )
-    values, diverged = recount(trials, metric, best)
+    values, diverged, unstable = recount(trials, metric, best)
     means = {lr: statistics.fmean(own.values()) for lr, own in values.items() if own}
 
     table = lab.json("table", "s1", "-m", metric, *option)
@@ -93,10 +96,30 @@ def test_terminal_page_and_report_agree_on_a_random_home(tmp_path, seed):
     if SIGNS[metric] is None:
         assert (bold, {row[0] for row in rows}) == ([], {"-"})
     else:
-        sound = sorted((lr for lr in means if not diverged[lr]), key=lambda lr: SIGNS[metric] * means[lr])
+        sound = sorted((lr for lr in means if lr not in unstable), key=lambda lr: SIGNS[metric] * means[lr])
         assert list(groups)[: len(sound)] == sound and sound[0] in bold
 
     listed = [run["metrics"].get(metric) for run in lab.json("ls", "s1", *option)]
     assert all(listed[number - 1] == value for own in values.values() for number, value in own.items())
     for shown in (page("runs", q="s1", order="asc", column=f"metrics.{metric}").json, report["table"]):
         assert [None if row["cells"][0] == "NaN" else row["cells"][0] for row in shown["rows"]] == listed
+
+
+def test_curves_average_the_runs_that_a_table_does(tmp_path):
+    lab = Lab(tmp_path)
+    for width in (8, 16):
+        for seed in (1, 2):
+            write_reported(lab.add({"seed": seed}, [{"loss": width}]), {"width": width})
+    client = create_app(Reader(lab.home), "token").test_client()
+    legend = client.get("/api/curves?token=token&runs=1-4&seeds").json["legend"]
+    assert [entry["runs"] for entry in legend] == [row["runs"] for row in lab.json("table")]
+    assert [entry["label"] for entry in legend] == ["width=8 (mean of 2)", "width=16 (mean of 2)"]
+
+
+def test_the_pages_table_shows_a_seed_that_diverged_in_any_of_its_metrics(tmp_path):
+    lab = Lab(tmp_path)
+    for seed, value in enumerate([1, math.nan]):
+        lab.add({"seed": seed}, [{"acc": 1, "bleu": value}])
+    client = create_app(Reader(lab.home), "token").test_client()
+    (row,) = client.get("/api/table?token=token&runs=1-2").json["rows"]
+    assert row["counts"] == {"done": 1, "diverged": 1}

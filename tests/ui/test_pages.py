@@ -105,7 +105,9 @@ def test_curves_and_the_sweep(page, script):
     page.locator("td.name a").click()
     results = page.locator(".ranking tbody td.number:not(.id)")
     expect(results).to_have_text(["4", "7.500 ± 0.707", "8.500 ± 0.707", "11.50 ± 0.71"])
-    expect(page.locator(".heat-map tbody td")).to_have_text(["8.500", "4", "11.50", "7.500"])
+    expect(page.locator(".heat-map tbody td")).to_have_text(
+        ["8.500", re.compile("^4.?1 failed$"), "11.50", "7.500"]
+    )
     expect(page.locator(".parallel .trial")).to_have_count(4)
     assert_fits(page)
     page.locator(".grip").first.scroll_into_view_if_needed()

@@ -15,7 +15,7 @@ from runyard.spec.values import flatten
 from runyard.store.home import Home
 from runyard.store.query.describe import describe_run, remark, timestamp, varying_settings
 from runyard.store.query.reported import plain_key
-from runyard.store.query.results import has_diverged, headline_metrics, metric_names
+from runyard.store.query.results import has_diverged, headline_metrics, metric_names, verdict
 from runyard.store.query.select import check_key, sort_by, value_of
 from runyard.store.status import Summary, summarize_all
 
@@ -156,7 +156,7 @@ def _print_everything(summaries: list[Summary]) -> None:
                 *map(described.get, fields),
                 *labels,
                 *(config.get(key, reported.get(plain_key(key))) for key in settings),
-                *map(summary.metrics.get, metrics),
+                *(_metric(summary, name) for name in metrics),
                 *map(described["reported"].get, untyped),
             ]
         )
@@ -168,7 +168,8 @@ def _list_sweeps(summaries: list[Summary], as_json: bool) -> None:
     described: list[dict[str, Any]] = []
     for sweep in home.sweeps():
         rules = sweep.record()
-        if statuses := Counter(chosen[number].state.status for number in rules.runs if number in chosen):
+        trials = [chosen[number] for number in rules.runs if number in chosen]
+        if statuses := Counter(verdict(trial, filter(None, [rules.metric])) for trial in trials):
             facts = {
                 "name": rules.name,
                 "method": rules.method,

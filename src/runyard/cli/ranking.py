@@ -29,7 +29,7 @@ def print_ranking(sweep: Sweep, at: str | None = None, goals: Mapping[str, Goal]
         [
             str(place) if ranking.goal and group.result(metric) else "-",
             *(cell(group.settings[key]) for key in keys),
-            *([format_statistic(group.result(metric))] if metric else []),
+            *([_result(group, metric)] if metric else []),
             _statuses(group, metric),
             ",".join(str(run.run.id) for run in group.runs[:8]) + (",..." if len(group.runs) > 8 else ""),
         ]
@@ -43,6 +43,12 @@ def print_ranking(sweep: Sweep, at: str | None = None, goals: Mapping[str, Goal]
         notice(
             cell(f"To rank them: runyard show {sweep.label} --goal {shlex.quote(f'{metric}=max')} (or =min)")
         )
+
+
+def _result(group: RunGroup, metric: str) -> str:
+    """With its count, if that is not the number of runs that are done."""
+    found, done = group.result(metric), group.verdicts(metric)["done"]
+    return format_statistic(found) + (f" (n={found.runs})" if found and done and found.runs != done else "")
 
 
 def format_statistic(found: Statistic | None) -> str:

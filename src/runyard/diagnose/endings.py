@@ -21,7 +21,8 @@ from runyard.spec.job import Command
 from runyard.spec.shell_quoting import find_shell_text
 from runyard.store.checkpoints import checkpoints
 from runyard.store.metrics import counted_rows
-from runyard.store.records import Incident
+from runyard.store.query.results import broken_losses
+from runyard.store.records import Incident, Values
 from runyard.store.run import Attempt, Run
 from runyard.store.script_checkpoints import can_continue
 from runyard.store.status import attempt_state
@@ -248,17 +249,19 @@ class _Ending:
     def _divergence(self) -> list[Finding]:
         """A command can exit 0 with a loss that is NaN, which the metrics hold as null."""
         since: dict[str, int] = {}
+        last: Values = {}
         outcome = self._state.outcome
         if outcome is not None and outcome.metrics is not None and None not in outcome.metrics.values():
             return []
         for row in counted_rows(self._attempt.run):
+            last |= row
             for name, value in row.items():
                 if value is not None:
                     since.pop(name, None)
-                elif "loss" in name.lower():
+                else:
                     since.setdefault(name, row["step"])
-        evidence = [f"{name} is NaN or infinite from step {step} on" for name, step in since.items()]
-        return [causes.NAN.found(evidence)] if since else []
+        evidence = [f"{name} is NaN or infinite from step {since[name]} on" for name in broken_losses(last)]
+        return [causes.NAN.found(evidence)] if evidence else []
 
     def _in_logs(self, *expected: Cause) -> list[Finding]:
         logs = self._attempt.rank_logs()

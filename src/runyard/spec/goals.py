@@ -27,7 +27,10 @@ _NEITHER = frozenset(
     "scale weight coef coeff lambda std stdev stderr var variance count num step steps threshold gap drop "
     "diff delta change reduction improvement neg negative rejected anomaly lr".split()
 )
+# These make a score's name about something else, as in `time_to_accuracy` or `reward_kl`.
+_NO_SCORE = frozenset("time seconds epochs kl penalty distance entropy".split())
 _PHRASES = {
+    r"(dice|jaccard)[\W_]*coeff?(?![a-z])": "dice",
     r"neg(ative)?[\W_]*log[\W_]*likelihood": "nll",
     r"cross[\W_]entropy": "xent",
     r"exact[\W_]match|win[\W_]rate|(?<![a-z])(top[_-]?\d+|(pass|hits?)@\d+)": "acc",
@@ -36,7 +39,7 @@ _PHRASES = {
 _SPLITS: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "valid"),
-    "test": "test",
+    **dict.fromkeys(("test", "testing", "tst"), "test"),
 }
 
 
@@ -58,6 +61,8 @@ def goal_of_name(name: str) -> Goal | None:
         if words & _LOWER:  # `reward_loss` and `loss_iou` are losses, and `top1_error` is an error
             goals.add("minimize")
         elif words & _HIGHER:
+            if words & _NO_SCORE:
+                return None
             goals.add("maximize")
     return goals.pop() if len(goals) == 1 else None
 

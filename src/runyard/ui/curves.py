@@ -6,8 +6,9 @@ from runyard.base.errors import UserError, did_you_mean
 from runyard.spec.values import as_text
 from runyard.store.home import Home
 from runyard.store.query.describe import settings_of, varying_keys, varying_settings
+from runyard.store.query.reported import telling_settings
 from runyard.store.query.results import by_interest
-from runyard.store.query.seeds import telling_keys
+from runyard.store.query.seeds import group_runs, telling_keys, with_origins
 from runyard.store.records import DamagedRecord
 from runyard.store.run import Run
 from runyard.store.status import LIVE, Summary, summarize
@@ -77,10 +78,11 @@ def check_metrics(asked: Sequence[str], found: Curves) -> None:
 
 def _by_seed(summaries: Sequence[Summary]) -> list[list[Summary]]:
     groups: dict[str, list[Summary]] = {}
-    keys = telling_keys(summaries, list(varying_settings(summaries)))
+    keys = with_origins(summaries, telling_keys(summaries, list(varying_settings(summaries))))
+    rows = {one.run.id: row.settings for row in group_runs(summaries, keys) for one in row.runs}  # a table's
     for summary in summaries:
         record, job = summary.record, summary.record.job
-        settings = list(map(settings_of(summary).get, keys))
+        settings = rows[summary.run.id]
         origin = record.parent and record.parent.step is not None and [record.parent.id, record.parent.step]
         identity = [job.recipe, job.command, record.code and record.code.digest, settings, origin or None]
         groups.setdefault(as_text(identity), []).append(summary)
@@ -90,12 +92,18 @@ def _by_seed(summaries: Sequence[Summary]) -> list[list[Summary]]:
 def legend(groups: list[list[Summary]]) -> list[Entry]:
     """A run goes by its number and name. Settings tell apart the means, and the runs that share a name."""
     kinds = [group[0].record.job.name if len(group) == 1 else None for group in groups]
-    settings = [settings_of(group[0]) for group in groups]
+    everyone = [summary for group in groups for summary in group]
+    reported = telling_settings(everyone)
+    place = {summary.run.id: at for at, summary in enumerate(everyone)}
+    settings = [
+        {key: column[at] for key, column in reported.items() if column[at] is not None}
+        | settings_of(everyone[at])
+        for at in (place[group[0].run.id] for group in groups)
+    ]
     keys = {
         kind: varying_keys(own for own, other in zip(settings, kinds, strict=True) if other == kind)
         for kind in set(kinds)
     }
-    everyone = [summary for group in groups for summary in group]
     telling = telling_keys(everyone, keys.get(None, []))
     tiny = {key for own in settings for key, value in own.items() if _is_rate(value) and abs(value) < 1e-3}
     entries = []

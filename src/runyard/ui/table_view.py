@@ -23,7 +23,7 @@ def table_view(table: Table) -> dict[str, Any]:
             {
                 "settings": list(row.group.settings.values()),
                 "cells": [_cell(*pair) for pair in zip(row.cells, table.columns, strict=True)],
-                "counts": row.group.verdicts(next(iter(table.metrics), None)),
+                "counts": row.group.verdicts(*table.metrics),
                 "runs": [summary.run.id for summary in row.group.runs],
             }
             for row in table.rows[:_MOST_ROWS]

@@ -129,3 +129,33 @@ def test_a_stored_search_keeps_its_goal_when_it_is_enlarged(runyard):
     del record["at"], record["blueprint"]["draft"]["data"]["sweep"]["goal"]  # as 0.1.0 stored its default
     path.write_text(json.dumps(record))
     assert "lowest accuracy first" in runyard("resume", "s1", "--sweep", "accuracy=1").stdout
+
+
+@pytest.mark.parametrize(
+    ("last", "status", "is_diverged"),
+    [
+        ({"lm loss": math.nan}, "done", True),
+        ({"train_loss_step": math.nan, "train_loss_epoch": 2}, "done", True),
+        ({"d_loss": math.nan, "g_loss": math.nan}, "done", True),
+        ({"loss": math.nan}, "failed", True),
+        ({"loss": 1, "aux_loss": math.nan}, "done", False),
+        ({"loss": 1, "best_val_loss": math.inf, "loss_scale": math.inf}, "done", False),
+    ],
+)
+def test_rankings_listings_and_why_agree_on_what_diverged(lab, last, status, is_diverged):
+    trials = [
+        ({"lr": 1, "seed": 1}, [{"acc": 0.9}]),
+        ({"lr": 1, "seed": 2}, [{"acc": 0.8, **last}], status),
+        ({"lr": 2, "seed": 1}, [{"acc": 0.5}]),
+    ]
+    lab.sweep(trials, metric="acc")
+    assert lab.ranking("s1")[1][0][1] == ("2" if is_diverged else "1")
+    if status == "done":
+        assert ("diverged" in lab.json("ls", "--sweeps")[0]["statuses"]) == is_diverged
+        assert bool(lab.json("why", 2)["findings"]) == is_diverged
+    assert "nan" in lab("ls", "--csv").stdout.splitlines()[2].split(",")
+
+
+def test_a_ranking_counts_the_seeds_behind_a_mean_if_one_lacks_the_metric(lab):
+    lab.sweep([({"seed": 1}, [{"acc": 0.9}]), ({"seed": 2}, [{"loss": 1}])], metric="acc")
+    assert lab.ranking("s1")[1] == [["1", "0.9", "(n=1)", "2", "done", "1,2"]]

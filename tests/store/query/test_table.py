@@ -236,3 +236,32 @@ def test_results_come_before_timings_and_gauges_where_only_a_few_metrics_are_sho
     run = lab.add({}, [{**row, "test/loss": 7}]).run
     assert lab.cells()[0][-6:-2] == ["valid/loss", "loss", "time_loss", "test/loss"]
     assert ending(summarize(run)).endswith(": valid/loss=6 loss=8 time_loss=1 test/loss=7")
+
+
+@pytest.mark.parametrize(("key", "rows"), [("random_state", 1), ("seed_everything", 1), ("num_seeds", 2)])
+def test_a_seed_is_known_by_its_usual_names_and_a_count_of_seeds_is_none(lab, key, rows):
+    for value in (3, 10):
+        lab.add({key: value}, [{"loss": value}])
+    assert len(lab.cells()) == 1 + rows
+
+
+@pytest.mark.parametrize(("seeds", "status"), [((3, 4), "done"), ((1, 2), "failed")])
+def test_experiments_keep_their_rows_if_their_seeds_differ_or_failed(lab, seeds, status):
+    for seed in (1, 2):
+        lab.add({"exp_name": "base", "seed": seed}, [{"loss": 1}])
+    for seed in seeds:
+        lab.add({"exp_name": "ours", "seed": seed}, [{"loss": 2}], status=status)
+    assert [row[0] for row in lab.cells()] == ["exp_name", "base", "ours"]
+
+
+def test_rows_can_be_named_by_a_whole_section_of_settings(lab):
+    for rate in (1, 2):
+        lab.add({"optim": {"lr": rate}}, [{"loss": rate}])
+    assert [row["settings"] for row in lab.json("table", "--by", "optim")] == [
+        {"optim": {"lr": rate}} for rate in (1, 2)
+    ]
+
+
+def test_a_test_metric_under_another_name_does_not_pick_its_own_step(lab):
+    lab.add({}, [{"testing_acc": 0.5, "val_loss": 1}, {"testing_acc": 0.9, "val_loss": 2}])
+    assert lab.cells("-m", "testing_acc", "--at", "best")[1][0] == "0.5"

@@ -70,6 +70,6 @@ def rank(
     def order(group: RunGroup) -> tuple[bool, float, bool, float]:
         found = group.result(metric)
         cost = found.mean * (-1 if direction == "maximize" else 1) if found else 0
-        return found is None, len(group.diverged(names)) / len(group.runs), not group.having("done"), cost
+        return found is None, len(group.unstable(names)) / len(group.runs), not group.having("done"), cost
 
     return Ranking(metric, direction, keys, sorted(groups, key=order) if direction else groups, results)

@@ -31,7 +31,8 @@ _USUAL_METRICS = (
 )
 _GAUGES = {"lr", "grad_norm", "tokens_per_s", "tokens", "epoch", "seconds", "loss_scale", "skipped_updates"}
 _TIMING_WORDS = {"time", "runtime", "elapsed", "eta", "ms", "sec", "second", "seconds", "speed", "fps", "sps"}
-_LOSSES = {("loss",), ("total", "loss"), ("loss", "epoch")}
+_WHOLE_LOSS_WORDS = {"loss", "total", "epoch", "step", "batch", "avg", "average", "mean", "running"}
+_RECORD_WORDS = {"best", "min", "lowest"}  # such a loss starts at infinity
 ENDS: dict[Goal, str] = {"minimize": "lowest", "maximize": "highest"}
 
 
@@ -194,8 +195,31 @@ def has_diverged(summary: Summary, metrics: Iterable[str] = ()) -> bool:
         return True
     if state.status not in ("done", "stopped") or None not in last.values():
         return False
-    broken = {name for name, value in last.items() if value is None}
-    return not broken.isdisjoint(metrics) or any(measure_of(name) in _LOSSES for name in broken)
+    return bool(broken_losses(last)) or any(last.get(name, 0) is None for name in metrics)
+
+
+def broken_losses(last: Values) -> list[str]:
+    """The losses that show divergence: a whole loss that is not finite, or all the losses of one split."""
+    splits: dict[str, list[str]] = {}
+    for name in filter(_is_loss, last):
+        splits.setdefault(split_of(name) or "train", []).append(name)
+    broken = []
+    for names in splits.values():
+        own = [name for name in names if last[name] is None]
+        if own == names or any(map(_is_whole_loss, own)):
+            broken += own
+    return broken
+
+
+def _is_whole_loss(name: str) -> bool:
+    return _WHOLE_LOSS_WORDS.issuperset(measure_of(name))
+
+
+def _is_loss(name: str) -> bool:
+    words = measure_of(name)
+    if "loss" not in words or not _RECORD_WORDS.isdisjoint(words):
+        return False
+    return _is_whole_loss(name) or goal_of_name(name) == "minimize"  # unlike `loss_scale`
 
 
 def verdict(summary: Summary, metrics: Iterable[str] = ()) -> str:

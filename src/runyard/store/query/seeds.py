@@ -9,13 +9,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from runyard.spec.values import as_text
+from runyard.spec.values import as_text, has_key, lookup
 from runyard.store.query.describe import all_settings_of, settings_of
 from runyard.store.query.diff import data_of
-from runyard.store.query.results import has_diverged, verdict
+from runyard.store.query.results import broken_losses, has_diverged, last_metrics, verdict
 from runyard.store.status import Summary
 
-_SEED = re.compile(r"(?:.*[._-])?seeds?|.*[a-z]Seed", re.IGNORECASE)
+_SEED = re.compile(
+    r"(?!(?:.*\.)?(?:n|num)[_-]?seeds)"  # a count of seeds is a setting
+    r"(?:(?:.*[._-])?(?:seeds?|seed[_-](?:everything|value|id)|random[_-]state)|.*[a-z]Seed)",
+    re.IGNORECASE,
+)
+_EXPERIMENT = re.compile(r"(?:.*\.)?(?:exp|experiment)[_-](?:name|id)", re.IGNORECASE)
 # Where a run writes or what it is called, and how it is looked after.
 _INCIDENTAL = re.compile(
     r"(?:.*\.)?(?:(?:out|outputs?|save|log|logs|logging|work|run|results?|exp|experiment|default_root)"
@@ -45,9 +50,13 @@ class RunGroup:
     def diverged(self, metrics: Sequence[str] = ()) -> list[Summary]:
         return [run for run in self.runs if has_diverged(run, metrics)]
 
-    def verdicts(self, metric: str | None = None) -> Counter[str]:
+    def unstable(self, metrics: Sequence[str] = ()) -> list[Summary]:
+        """Those that diverged, and those that failed with such a loss, as many scripts then do."""
+        return [*self.diverged(metrics), *(run for run in self.failed() if broken_losses(last_metrics(run)))]
+
+    def verdicts(self, *metrics: str | None) -> Counter[str]:
         """How many of its runs have each status, with `diverged` as one."""
-        return Counter(verdict(run, [metric] if metric else []) for run in self.runs)
+        return Counter(verdict(run, filter(None, metrics)) for run in self.runs)
 
     def counted(self, metric: str, statuses: Sequence[str] = ("done",)) -> list[Summary]:
         """Only finished runs count, since a failed one's last value is not a result."""
@@ -108,10 +117,20 @@ def telling_keys(summaries: Sequence[Summary], keys: Sequence[str]) -> list[str]
                 return False
         return True
 
+    def names_experiments(key: str, others: Sequence[str]) -> bool:
+        """As `base` and `ours` do, if several seeds share one of them and no other setting differs."""
+        alike: dict[str, dict[str, set[str]]] = {}
+        for own, seed in zip(settings, seeds, strict=True):
+            names = alike.setdefault(as_text(list(map(own.get, others))), {})
+            names.setdefault(as_text(own.get(key)), set()).add(seed)
+        return any(len(names) > 1 and max(map(len, names.values())) > 1 for names in alike.values())
+
     suspects = [key for key in keys if _INCIDENTAL.fullmatch(key) or holds_the_seed(key)]
     plain = [key for key in keys if key not in suspects]
     for key in suspects:
         others = [other for other in keys if other != key]
+        if _EXPERIMENT.fullmatch(key) and names_experiments(key, plain):
+            continue
         is_idle = _INCIDENTAL.fullmatch(key) or is_the_same_but_for_seeds(key, plain)
         if is_idle and repeats(others) == repeats(keys):
             keys = others
@@ -132,13 +151,18 @@ def group_runs(summaries: Sequence[Summary], keys: Sequence[str]) -> list[RunGro
         }
         if summary.record.trial is not None:  # a swept key need not be a leaf of the config
             known = {**(summary.record.trial.values or {}), **known}
-        settings = {key: _LABELS[key](summary) if key in _LABELS else _setting(known, key) for key in keys}
+        settings = {key: _setting(summary, known, key) for key in keys}
         groups.setdefault(as_text(settings), RunGroup(settings, [])).runs.append(summary)
     return list(groups.values())
 
 
-def _setting(known: dict[str, Any], key: str) -> Any:
-    return known[key] if key in known else known.get(key.removeprefix("config."))
+def _setting(summary: Summary, known: dict[str, Any], key: str) -> Any:
+    if key in _LABELS:
+        return _LABELS[key](summary)
+    config, name = summary.record.job.config, key if key in known else key.removeprefix("config.")
+    if name not in known and has_key(config, name):  # a whole section, such as `optim`
+        return lookup(config, name)
+    return known.get(name)
 
 
 def with_origins(summaries: Sequence[Summary], keys: Sequence[str]) -> list[str]:

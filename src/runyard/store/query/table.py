@@ -141,7 +141,7 @@ def _mark_best(table: Table) -> None:
         sound = [
             (cell, cell.statistic.mean)
             for cell in cells
-            if cell.statistic and not cell.group.diverged([column.metric])
+            if cell.statistic and not cell.group.unstable([column.metric])
         ]
         if column.goal is not None and sound and len(cells) > 1:
             best = (max if column.goal == "maximize" else min)(mean for _, mean in sound)

@@ -86,12 +86,14 @@ function cell(group, share) {
       { class: "blank" },
       link(group.counts.diverged ? "diverged" : inOrder(group.counts)[0][0].replace("done", "no value")),
     );
+  const failed = (group.counts.failed ?? 0) + (group.counts.lost ?? 0);
   return h(
     "td",
     { class: share(group) > 0.55 && "strong", style: `background: ${heat(share(group))}` },
     link([
       number(group.result.mean),
       group.counts.diverged && h("small", {}, `${group.counts.diverged} diverged`),
+      failed > 0 && h("small", {}, `${failed} failed`),
     ]),
   );
 }

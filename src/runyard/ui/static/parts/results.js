@@ -30,7 +30,7 @@ export function resultTable({
     h(
       "td",
       { class: isBest ? "number top-result" : "number", title: runs.length > 0 && `Run ${runs.join(", ")}` },
-      result ? statistic(result) : "–",
+      result ? statistic(result, counts) : "–",
       pivot && h("small", {}, statuses({ ...counts, done: 0 })), // a row's own count would not say in which cell
     ),
     hasBaseline && numberCell(comparison ? difference(comparison) : "–"),
@@ -49,7 +49,13 @@ export function resultTable({
   return [table("Results", headings, rows.map(row), "results"), note(caption), h("div", {}, notes.map(note))];
 }
 
-export function statistic({ mean, deviation }) {
+/** With its count, if that is not the number of runs that are done. */
+export function statistic(result, counts) {
+  const isOther = counts?.done && result.runs !== counts.done;
+  return [meanAndSpread(result), isOther ? h("span", { class: "muted" }, ` (n=${result.runs})`) : null];
+}
+
+function meanAndSpread({ mean, deviation }) {
   if (deviation == null) return number(mean);
   const decimals = /\.(\d+)$/.exec(number(mean))?.[1].length; // the mean's, so that the column lines up
   const text = decimals && deviation >= 10 ** -decimals ? deviation.toFixed(decimals) : number(deviation, 2);

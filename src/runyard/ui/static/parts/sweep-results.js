@@ -53,7 +53,7 @@ function ranking({ keys, metric, goal }, groups) {
       metric &&
         numberCell(
           result
-            ? statistic(result)
+            ? statistic(result, counts)
             : soFar != null && h("span", { class: "muted" }, `${number(soFar)} so far`),
         ),
       h("td", {}, statuses(counts)),
