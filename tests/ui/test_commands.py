@@ -45,7 +45,7 @@ def test_wrong_requests_write_nothing(runyard):
         ("plot 1 -o a.jpg", "must end in .pdf or .svg or .png"),
         ("report 1 -o gone/a.html", "no folder gone"),
         ("report 1 -m los", "Did you mean 'loss'?"),
-        ("ls --watch --json", "without"),
+        ("ls --watch --json", "cannot be used with"),
     ]:
         assert reason in runyard.refuses(*words.split())
     assert list(runyard.project.iterdir()) == []

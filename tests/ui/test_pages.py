@@ -91,7 +91,7 @@ def test_curves_and_the_sweep(page, script):
     drag(page, (box["x"] + 200, box["y"] + 99), (box["x"] + 500, box["y"] + 99))
     expect(page).to_have_url(re.compile(r"seeds=1&log=1&from=1\.\d+&to=1\.\d+"))
     page.get_by_role("link", name="tokens").click()
-    expect(page.get_by_text("recorded no metric 'tokens': run 1, 2")).to_be_visible()
+    expect(page.get_by_text("recorded no metric 'tokens' are left out: 1, 2")).to_be_visible()
     page.get_by_role("link", name="step", exact=True).click()
     page.get_by_label("Runs", exact=True).fill("9")
     page.keyboard.press("Enter")
