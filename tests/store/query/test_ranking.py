@@ -159,3 +159,9 @@ def test_rankings_listings_and_why_agree_on_what_diverged(lab, last, status, is_
 def test_a_ranking_counts_the_seeds_behind_a_mean_if_one_lacks_the_metric(lab):
     lab.sweep([({"seed": 1}, [{"acc": 0.9}]), ({"seed": 2}, [{"loss": 1}])], metric="acc")
     assert lab.ranking("s1")[1] == [["1", "0.9", "(n=1)", "2", "done", "1,2"]]
+
+
+def test_a_sweeps_goal_without_a_metric_holds_in_its_table_too(lab):
+    lab.sweep([({"x": x}, [{"loss": x}]) for x in (1, 2)], goal="maximize")
+    assert lab.ranking("s1")[1][0][:2] == ["1", "2"]
+    assert [row["settings"]["x"] for row in lab.json("table") if row["metrics"]["loss"]["best"]] == [2]

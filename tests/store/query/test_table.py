@@ -265,3 +265,19 @@ def test_rows_can_be_named_by_a_whole_section_of_settings(lab):
 def test_a_test_metric_under_another_name_does_not_pick_its_own_step(lab):
     lab.add({}, [{"testing_acc": 0.5, "val_loss": 1}, {"testing_acc": 0.9, "val_loss": 2}])
     assert lab.cells("-m", "testing_acc", "--at", "best")[1][0] == "0.5"
+
+
+@pytest.mark.parametrize("option", ["--by", "--pivot"])
+@pytest.mark.parametrize("key", ["status", "acc"])
+def test_only_settings_group_runs(lab, option, key):
+    for x in (1, 2):
+        lab.add({"x": x}, [{"acc": x / 10}])
+    with pytest.raises(UserError, match=f"'{key}' is not a setting"):
+        lab("table", option, key)
+
+
+def test_greek_letters_become_latex_that_pdflatex_takes(lab):
+    for method in ("β-VAE", "Δλ≤1"):
+        lab.add({"method": method}, [{"acc": 0.5}])
+    printed = lab("table", "--latex").stdout
+    assert r"$\beta$-VAE &" in printed and r"$\Delta$$\lambda$$\leq$1 &" in printed

@@ -54,10 +54,7 @@ def rank(
     goals: Mapping[str, Goal] | None = None,
 ) -> Ranking:
     """By the sweep's own metric, goal and `at`, unless others are given. `goal` is for the ranked metric."""
-    own = rules.metric or _usual_metric(rules, summaries)
-    metric = metric or own
-    if goal is None and rules.metric is None and metric == own:
-        goal = rules.declared_goal
+    metric = metric or rules.metric or _usual_metric(rules, summaries)
     given = dict(goals or {})
     if metric is not None and (direction := read_goal(goal or "")):
         given.setdefault(metric, direction)

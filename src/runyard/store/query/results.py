@@ -54,11 +54,20 @@ class Goals:
         return self._known[metric]
 
     def _find(self, metric: str) -> Goal | None:
-        declared = {read_goal(rules.goal) for rules in self.sweeps if rules.metric == metric and rules.goal}
+        declared = {
+            read_goal(rules.declared_goal)
+            for rules in self.sweeps
+            if rules.declared_goal and (rules.metric or self._headline) == metric
+        }
         declared = declared or set(self.by_scripts(metric))
         if declared:  # runs that disagree leave it open
             return declared.pop() if len(declared) == 1 else None
         return goal_of_name(metric)
+
+    @functools.cached_property
+    def _headline(self) -> str | None:
+        """What the goal of a sweep that names no metric is for."""
+        return next(iter(headline_metrics(self._summaries, 1)), None)
 
     def by_scripts(self, metric: str) -> Iterator[Goal]:
         """What each run's script or recipe declared. An evaluation's `NAME@DATA` goes by its NAME."""

@@ -18,7 +18,7 @@ from runyard.store.query.seeds import (
     telling_keys,
     with_origins,
 )
-from runyard.store.query.select import check_key, is_written_as, sort_key
+from runyard.store.query.select import check_key, is_written_as, sort_key, value_of
 from runyard.store.query.statistics import Comparison, compare, margin
 from runyard.store.status import Summary
 
@@ -112,7 +112,7 @@ def _row_keys(summaries: list[Summary], layout: Layout) -> list[str]:
             )
         needed.append(key)
     for key in (*layout.by, *needed):
-        check_key(key, summaries)
+        _check_setting(key, summaries)
     keys = list(layout.by)
     if not keys:
         keys = with_origins(summaries, [*telling_keys(summaries, list(varying_settings(summaries))), *needed])
@@ -120,6 +120,13 @@ def _row_keys(summaries: list[Summary], layout: Layout) -> list[str]:
             columns = group_runs(summaries, [layout.pivot])
             keys = [key for key in keys if any(len(group_runs(one.runs, [key])) > 1 for one in columns)]
     return [key for key in dict.fromkeys([*keys, *needed]) if key != layout.pivot]
+
+
+def _check_setting(key: str, summaries: list[Summary]) -> None:
+    check_key(key, summaries)
+    is_unset = all(group.settings[key] is None for group in group_runs(summaries, [key]))
+    if is_unset and any(value_of(summary, key) is not None for summary in summaries):
+        raise UserError(f"a table groups runs by their settings, and '{key}' is not a setting.")
 
 
 def _in_order(summaries: Sequence[Summary], keys: Sequence[str]) -> list[RunGroup]:

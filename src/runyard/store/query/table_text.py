@@ -16,7 +16,16 @@ from runyard.store.status import Summary
 Format = Literal["markdown", "csv", "latex"]
 
 _UNFINISHED = ("queued", "running", "interrupted", "cancelled", "stopped")
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi "
+    "chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
+)
+_MATH = {  # which pdflatex refuses in text
+    **dict(zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", _GREEK.split(), strict=True)),
+    **{"≤": "leq", "≥": "geq", "≈": "approx", "≠": "neq", "∞": "infty"},
+}
 _LATEX = {
+    **{letter: f"$\\{name}$" for letter, name in _MATH.items()},
     **{letter: f"\\{letter}" for letter in "&%$#_{}"},
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
