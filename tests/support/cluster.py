@@ -127,11 +127,13 @@ class Cluster:
 
     def kill(self, host):
         """End all that runs on the host, as a power cut would. Its network stays."""
-        while found := self.processes(host):
-            for action in (psutil.Process.suspend, psutil.Process.kill):  # so that none sees another end
-                for process in found:
-                    with contextlib.suppress(psutil.NoSuchProcess):
-                        action(process)
+        while found := sorted(self.processes(host), key=_depth):
+            for process in found:  # so that none sees another end
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.suspend()
+            for process in reversed(found):  # a parent's death would wake its children with SIGHUP
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
             time.sleep(0.05)
 
     @contextlib.contextmanager
@@ -197,6 +199,13 @@ def _no_state():
 
 def _born(process):
     return process.create_time() - psutil.boot_time()
+
+
+def _depth(process):
+    try:
+        return len(process.parents())
+    except psutil.NoSuchProcess:
+        return 0
 
 
 def _network_of(process):
