@@ -64,7 +64,8 @@ def _run(checkout: Path, case: Case, every: int) -> list[tuple[float, float]]:
         command = ["env", "-C", str(project), f"PYTHONPATH={path}", sys.executable, "-m", "runyard", "run"]
         watch([*command, *job], scratch)
         rows = history(Home(Path(scratch, "home")).run("last"))
-    usual = statistics.median(row["seconds"] for row in rows[1:every])
+    # Steps that end an interval, since a run's first steps are slower and writing slows those after a save.
+    usual = statistics.median(row["seconds"] for row in rows[2 * every - 1 :: every])
     intervals = (rows[start : start + every] for start in range(every, len(rows), every))
     return [
         (steps[0]["pause"], sum(row["pause"] + row["seconds"] - usual for row in steps))
