@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from runyard.printed.bars import KERAS, Bar, Redraws, bar_in
 from runyard.printed.echoes import Echoes
 from runyard.printed.lines import Ranks
-from runyard.printed.names import BEST, SPLITS, STEPS, in_split, role_of, split_in, uncapitalised
+from runyard.printed.names import BEST, MOST_NAMES, SPLITS, STEPS, in_split, role_of, split_in, uncapitalised
 from runyard.printed.report import Report, report_in
 from runyard.printed.steps import Steps
 from runyard.printed.tables import Box, Columns
@@ -39,7 +39,6 @@ _STAGE = re.compile(r"(?:stage|phase|fold|trial)[ :=#\[]{1,3}(?:\d{1,4}|i{1,3})\
 _ADVICE = re.compile(
     r"\b(?:[Ss]et|setting|[Ee]xport|passing|variable|with|[Tt]ry|[Uu]se) `?[A-Z\d]+_[A-Z\d_]+="
 )
-_MOST_NAMES = 1000
 
 
 class Reader:
@@ -221,7 +220,7 @@ class Reader:
         """Keep it until a later report has replaced it, or something else follows."""
         if (
             self._held is not None
-            and len(self._held.values) < _MOST_NAMES
+            and len(self._held.values) < MOST_NAMES
             and report.epoch in (None, self._held.epoch)
         ):
             self._held.values |= report.values
@@ -266,7 +265,7 @@ class Reader:
 
     def _name_by_heading(self, report: Report) -> None:
         """For a line without a counter."""
-        if self._under_heading & report.values.keys() or len(self._under_heading) > _MOST_NAMES:
+        if self._under_heading & report.values.keys() or len(self._under_heading) > MOST_NAMES:
             self._heading_split = ""
         if self._heading_split:
             self._under_heading |= report.values.keys()
@@ -297,9 +296,9 @@ class Reader:
 
     def _add_row(self, report: Report) -> None:
         heading, self._heading_step = self._heading_step, None
-        if report.step is not None and len(self._stepped) < _MOST_NAMES:
+        if report.step is not None and len(self._stepped) < MOST_NAMES:
             self._stepped.update(name for name in report.values if role_of(name) == "result")
-        if report.step is None and not self._stepped and len(self._unstepped) < _MOST_NAMES:
+        if report.step is None and not self._stepped and len(self._unstepped) < MOST_NAMES:
             self._unstepped.update(report.values)
         if report.step is None and heading is not None:
             report.step, report.total = heading.step, heading.total

@@ -1,9 +1,7 @@
 """Gives each report its step, from whatever counters the program prints."""
 
-from runyard.printed.names import STEPS, role_of
+from runyard.printed.names import MOST_NAMES, STEPS, role_of
 from runyard.printed.report import Report
-
-_MOST_NAMES = 1000
 
 
 class Steps:
@@ -72,7 +70,7 @@ class Steps:
         self._given, self._given_epoch, self._total = given, self.epoch, report.total
         self.counts_batches, self.is_new_stage = report.in_epoch, False
         for name in report.values:
-            if (span := self._spans.get(name)) or len(self._spans) < _MOST_NAMES:
+            if (span := self._spans.get(name)) or len(self._spans) < MOST_NAMES:
                 self._spans[name] = (span[0] if span else given), given
         return given + self._offset
 
