@@ -1,4 +1,4 @@
-"""Embeddings of the n-grams that end at each token, hashed into one table (Svenstrup et al., 2017).
+"""Embeddings of the n-grams that end at each token, hashed into one table.
 
 B batch, T tokens, D width.
 """
