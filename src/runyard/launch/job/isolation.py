@@ -79,6 +79,7 @@ class Isolator:
                 return
             except _Unavailable:
                 self._held.close()
+                self._variables.clear()
             self._workspace.detach_excluded()
             self._workspace.fill(self._shared)
 
@@ -169,7 +170,7 @@ class Isolator:
         if isolation == "copies" or self._is_container:
             self._step = []
         elif isolation == "landlock":
-            self._step = [*sandbox.STEP, "confine", self._write_rules()]
+            self._step = [*sandbox.STEP, "confine", self._tried_rules()]
         else:
             self._step = [*sandbox.STEP, "enter", *self._make_namespace(overlays)]
 
@@ -213,6 +214,19 @@ class Isolator:
         if helper.returncode:
             raise _Unavailable(said.decode(errors="replace").strip())
         return [",".join(f"/proc/{os.getpid()}/fd/{descriptor}" for descriptor in held)]
+
+    def _tried_rules(self) -> str:
+        from runyard.launch.job.attribute_guard import knows_processor
+
+        if not knows_processor():
+            raise _Unavailable(f"seccomp's numbers for {os.uname().machine} are not known")
+        rules = self._write_rules()
+        trial = subprocess.run(
+            [*sandbox.STEP, "try", rules, self._attempt.path], capture_output=True, start_new_session=True
+        )
+        if trial.returncode:
+            raise _Unavailable(trial.stderr.decode(errors="replace").strip())
+        return rules
 
     def _write_rules(self) -> str:
         """Landlock takes what is allowed, so that is everything beside the way to each original."""

@@ -1,6 +1,7 @@
-"""Steps between a supervisor and its job. Each is run by path, and all but `mount` become the next program.
+"""Steps between a supervisor and its job. Each is run by path, and most become the next program.
 
 `mount` makes the namespace that holds the job's overlays, `enter` joins it, and `confine` applies Landlock.
+`try` finds out whether `confine` would work.
 `outside` and `inside` stand around bubblewrap. runyard signals every process of a job. bubblewrap would die
 of that at once, and end the job before it had saved, so it is started with those signals ignored.
 """
@@ -187,8 +188,7 @@ def _confine(argv: list[str]) -> list[str]:
         _call("syscall", _LANDLOCK_ADD, ruleset, 1, rule, 0)
         os.close(descriptor)
     _call("prctl", _NO_NEW_PRIVILEGES, 1, 0, 0, 0)
-    if guard is not None:
-        _ask_about_attributes(*guard)
+    _ask_about_attributes(*guard)
     _call("syscall", _LANDLOCK_RESTRICT, ruleset, 0)
     return argv[1:]
 
@@ -201,12 +201,14 @@ def _ask_about_attributes(address: str, seccomp: int, steps: bytes) -> None:
     header = (ctypes.c_uint64 * 2)(len(steps) // 8, ctypes.addressof(program))
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as supervisor:
         supervisor.connect(address)
-        try:
-            listener = _call("syscall", seccomp, _SET_FILTER, _FILTER_FLAGS, header)
-        except OSError as error:  # a process can have only one listener, and some containers have theirs
-            print(f"runyard: chmod and touch can reach original files here ({error}).", file=sys.stderr)
-            return
+        listener = _call("syscall", seccomp, _SET_FILTER, _FILTER_FLAGS, header)
         socket.send_fds(supervisor, [b"listener"], [listener])
+
+
+def _try_confining(rules: str, own_folder: str) -> None:
+    """A process can have only one listener, and a machine may keep the supervisor from reading its calls."""
+    _confine([rules])
+    os.utime(own_folder)
 
 
 def _outside(argv: list[str]) -> list[str]:
@@ -228,9 +230,9 @@ def _inside(argv: list[str]) -> list[str]:
 
 
 def _main(step: str, argv: list[str]) -> None:
-    if step == "mount":
+    if step in ("mount", "try"):
         try:
-            return _mount()
+            return _mount() if step == "mount" else _try_confining(*argv)
         except OSError as error:
             sys.exit(str(error))
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # an early Ctrl-C must not print this file's traceback
