@@ -23,6 +23,9 @@ def dashboard(runyard):
 
         def do_POST(self):
             server.jobs.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            key = server.jobs[-1]["runtime_env"]["env_vars"][payload.KEY_VARIABLE]
+            token = server.jobs[-1]["submission_id"].removeprefix("runyard-")
+            server.sent = payload.unseal(Launcher(runyard.home, token), key).env
             self.answer(500, "Traceback:\nNo available agent to submit job")
 
         def answer(self, code, text):
@@ -56,6 +59,29 @@ def test_a_rejected_job_fails_its_runs_with_rays_message(runyard, dashboard):
     assert job["runtime_env"]["env_vars"]["RAY_USAGE_STATS_ENABLED"] == "0" and "made-up" not in json.dumps(
         job
     )
+
+
+def test_a_cluster_that_asks_for_no_token_is_sent_no_secret(runyard, dashboard):
+    runyard.write(".env", "DB_PASSWORD=made-up-in-a-file")
+    secret = {
+        "HF_TOKEN": "made-up-hub",
+        "DATABASE": "postgres://me:made-up-login@db/x",
+        "EXTRA": "--use made-up-hub",
+        "MINE": "hf_" + "madeQxLkTzWpRvNbYcHgJfDsAeUiOoKmZt",
+    }
+    env = secret | {"DATA": "/sets/imagenet", "MAX_TOKENS": "512"}
+    said = runyard("run", "--on", "ray", "--detach", "--", "true", env=env, code=1).stderr
+    assert all(name in said for name in secret)
+    assert not any(b"made" in value for value in dashboard.sent.values())
+    assert (dashboard.sent[b"DATA"], dashboard.sent[b"MAX_TOKENS"]) == (b"/sets/imagenet", b"512")
+
+
+@pytest.mark.parametrize("command", ["train --hub_token made-up-flag", "train --login $HF_TOKEN"])
+def test_a_job_that_needs_a_secret_is_refused_where_no_token_is_asked_for(runyard, dashboard, command):
+    runyard.write("job.yaml", f"command: {command}")
+    said = runyard.refuses("run", "job.yaml", "--on", "ray", env={"HF_TOKEN": "made-up-hub"})
+    assert "_TOKEN, but" in said and "RAY_AUTH_MODE=token" in said
+    assert not dashboard.jobs and runyard.statuses() == []
 
 
 def test_orders_are_unreadable_without_their_key_and_are_taken_once(tmp_path):

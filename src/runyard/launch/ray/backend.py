@@ -16,6 +16,7 @@ from runyard.launch.backend import wait
 from runyard.launch.backend.cancel import withdraw_unsubmitted
 from runyard.launch.backend.interface import Backend, Handover, Listener
 from runyard.launch.ray.api import NO_USAGE_REPORTS, RayApi, RayError, chosen_address
+from runyard.launch.ray.open_cluster import REMEDY, refuse_secrets, secret_variables
 from runyard.launch.ray.payload import (
     KEY_VARIABLE,
     Bundle,
@@ -28,6 +29,7 @@ from runyard.launch.ray.payload import (
     take,
 )
 from runyard.spec.job import Job
+from runyard.spec.secrets import HANDOVER
 from runyard.store.launchers import Launcher, beat
 
 if TYPE_CHECKING:
@@ -46,6 +48,8 @@ _NOT_SENT = (
 class RayBackend(Backend):
     def check(self, job: Job) -> None:
         bundle, nodes = self._bundle(job), job.resources.nodes
+        if self._is_open:
+            refuse_secrets(job, self._api.url)
         for name, amount in bundle.items():
             if amount > 1 and amount % 1:
                 raise UserError(
@@ -82,16 +86,12 @@ class RayBackend(Backend):
         if not handover.attempts:
             launcher.retire()
             return
-        env = handover.cluster_env | NO_USAGE_REPORTS
+        env = self._variables(handover) | NO_USAGE_REPORTS
         payload = Payload(
             target=self.target,
             attempts=[(attempt.run.id, attempt.number) for attempt in handover.attempts],
             watched=[run.id for run in handover.watched],
-            env={
-                os.fsencode(name): os.fsencode(value)
-                for name, value in env.items()
-                if name in NO_USAGE_REPORTS or not name.startswith(_NOT_SENT)
-            },
+            env={os.fsencode(name): os.fsencode(value) for name, value in env.items()},
         )
         refusal = "the submission was interrupted"
         try:
@@ -111,6 +111,16 @@ class RayBackend(Backend):
 
     def follow(self, handover: Handover, listener: Listener) -> int | None:
         return wait.follow(handover.home, handover.runs, listener)
+
+    def _variables(self, handover: Handover) -> dict[str, str]:
+        env = {name: value for name, value in handover.cluster_env.items() if not name.startswith(_NOT_SENT)}
+        withheld = secret_variables(env, handover.secrets) if self._is_open else set()
+        if names := sorted(withheld - {HANDOVER}):
+            notice(
+                f"note: Ray at {self._api.url} asks for no token, so its jobs do not get your secret "
+                f"variables: {', '.join(names)}. {REMEDY}"
+            )
+        return {name: value for name, value in env.items() if name not in withheld}
 
     def _ray_job(self, handover: Handover, key: str) -> dict[str, Any]:
         launcher, numbers = handover.launcher, [attempt.run.id for attempt in handover.attempts]
@@ -155,13 +165,12 @@ class RayBackend(Backend):
 
     @functools.cached_property
     def _nodes(self) -> list[Bundle]:
-        nodes = self._api.nodes()
-        if not self._api.is_authenticated:
-            notice(
-                f"warning: Ray at {self._api.url} asks for no token, so whoever reaches it can run code and "
-                "read these jobs' secrets. Start it with RAY_AUTH_MODE=token."
-            )
-        return nodes
+        return self._api.nodes()
+
+    @property
+    def _is_open(self) -> bool:
+        _ = self._nodes  # Ray asks for a token only in answer to a request
+        return not self._api.is_authenticated
 
     def _bundle(self, job: Job) -> Bundle:
         return bundle_of(job, self.target, has_gpus=any(node.get("GPU") for node in self._nodes))
