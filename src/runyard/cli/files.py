@@ -9,6 +9,7 @@ from runyard.base.units import count, format_size
 from runyard.cli.completion import complete_runs
 from runyard.cli.output import format_table, json_option, print_json, short_path, visible
 from runyard.store.home import Home
+from runyard.store.privacy import why_closed
 from runyard.store.remote_homes import RemoteHome
 from runyard.store.run import Run
 from runyard.store.run_files import written_files
@@ -36,6 +37,8 @@ def files(reference: str, attempt: int | None, as_json: bool) -> None:
         from runyard.launch.ssh.manage import files_of
 
         written = files_of(remote, run) or written
+    if closed := why_closed(run):
+        notice(f"note: {closed}")
     if as_json:
         print_json([{"path": one.path, "size": one.size, "location": str(one.location)} for one in written])
     elif written:
@@ -43,7 +46,7 @@ def files(reference: str, attempt: int | None, as_json: bool) -> None:
             (visible(one.path), format_size(one.size), visible(short_path(one.location))) for one in written
         ]
         print(format_table(["path", "size", "location"], rows))
-    else:
+    elif not closed:
         notice(f"Run {run.id} has no files of its own. {_why_none(run)}".strip())
 
 

@@ -15,6 +15,7 @@ from runyard.cli.completion import complete_runs, runs_argument
 from runyard.cli.output import format_table, json_option, print_json, visible
 from runyard.launch.backend.interface import refresh
 from runyard.launch.host.process_tree import processes_of
+from runyard.launch.job.secret_search import search_later
 from runyard.launch.project.fingerprints import named_paths
 from runyard.launch.project.workspace import Workspace
 from runyard.spec.values import without
@@ -26,7 +27,7 @@ from runyard.store.pack import unpack
 from runyard.store.records import DamagedRecord, RunRecord
 from runyard.store.remote_homes import remote_homes
 from runyard.store.run import Run
-from runyard.store.status import LIVE, state_of, summarize_all
+from runyard.store.status import LIVE, Summary, state_of, summarize_all
 from runyard.store.sweeps import Sweep
 
 _ARCHIVES = (".tar", ".gz", ".tgz", ".zip", ".pack", ".runyard")
@@ -111,6 +112,7 @@ def gc(references: tuple[str, ...], dry_run: bool, all_checkpoints: bool, as_jso
 
     It removes all checkpoints except each run's last and best, and the unchanged code in working folders.
     With no RUN, it also removes the snapshots of removed runs, and cached downloads and prepared data.
+    It also searches a killed job's files for secrets, and opens the others to your colleagues.
     """
     home = Home.find()
     if all_checkpoints and not references:
@@ -118,6 +120,8 @@ def gc(references: tuple[str, ...], dry_run: bool, all_checkpoints: bool, as_jso
     summaries = summarize_all(home.select(references) if references else home.runs())
     found = []
     for summary in summaries:
+        if not dry_run and _has_stopped_writing(summary):
+            search_later(summary.run, lambda said: notice(f"note: {said}"))
         if summary.state.status not in (*LIVE, "lost"):
             found.append(cleanup.old_checkpoints(summary, everything=all_checkpoints))
             if (code := summary.record.code) is not None and code.snapshot is not None:
@@ -149,6 +153,14 @@ def gc(references: tuple[str, ...], dry_run: bool, all_checkpoints: bool, as_jso
             )
         )
     print(f"{'Would free' if dry_run else 'Freed'} {format_size(sum(sizes.values()))}.")
+
+
+def _has_stopped_writing(summary: Summary) -> bool:
+    """A job that is lost on another host may still be running."""
+    if summary.state.status != "lost":
+        return summary.state.status not in LIVE
+    start = summary.run.latest().start()
+    return start is None or (start.supervisor.is_local and start.supervisor.find() is None)
 
 
 @click.command()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runyard.base.text import decode_log
 from runyard.spec.notify import addresses_in
-from runyard.spec.secret_rules import is_random, tokens_in
+from runyard.spec.secret_rules import is_random, scan, tokens_in
 from runyard.spec.secrets import (
     Secrets,
     can_be_secret,
@@ -45,6 +45,7 @@ _ENTRY = re.compile(
     r"""(?P<name>[\w.-]+)["']?(?:[ \t]*[=:][ \t]*|(?<=password)[ \t]+)(?P<value>"[^"\n]*"|'[^'\n]*'|\S+)"""
 )
 _NAMES_A_THING = re.compile(r"(?i).*(?:id|revision|commit|sha\d*|hash|checksum|model|name|version)")
+_UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}[,;)}\]]*")
 _LARGEST_SECRET_FILE = 1 << 16
 
 
@@ -67,15 +68,20 @@ def entries_of(path: Path) -> list[tuple[str, str]]:
 def learn_from_secret_files(root: Path, paths: Iterable[str], secrets: Secrets) -> None:
     """A job that loads `.env` may print what is in it."""
     for path in filter(is_secret_file, paths):
-        text = _start_of(root / path)
-        for name, value in _entries(text):
-            if is_secret_name(name, value) or (_is_token(value) and not _NAMES_A_THING.fullmatch(name)):
-                secrets.add(name, value)
-        for value in [*credentials_in(text), *signatures_in(text), *tokens_in(text)]:
-            secrets.add("credential", value)
-        if path.endswith(".pgpass"):
-            for line in text.splitlines():
-                secrets.add("PGPASSWORD", line.split(":", 4)[-1])
+        learn_from_text(path, _start_of(root / path), secrets)
+
+
+def learn_from_text(path: str, text: str, secrets: Secrets) -> None:
+    """That of a file such as `.env`."""
+    text = text[:_LARGEST_SECRET_FILE]
+    for name, value in _entries(text):
+        if is_secret_name(name, value) or (_is_token(value) and not _NAMES_A_THING.fullmatch(name)):
+            secrets.add(name, value)
+    for value in [*credentials_in(text), *signatures_in(text), *tokens_in(text)]:
+        secrets.add("credential", value)
+    if path.endswith(".pgpass"):
+        for line in text.splitlines():
+            secrets.add("PGPASSWORD", line.split(":", 4)[-1])
 
 
 def written_in(text: str) -> Secrets:
@@ -145,6 +151,8 @@ def _assigns_secret(match: re.Match[str]) -> bool:
         return False
     if not match["quote"] and _EXPRESSION.fullmatch(value) and not _is_token(value):
         return False
+    if _UUID.fullmatch(value) and name.lower().endswith("key") and not is_secret_name(name, "id-1"):
+        return bool(scan(f"{name}={value}"))  # the rules know which services' keys are UUIDs
     if looks_generated(value):
         return True
     if sign == "," or not _PASSWORD.fullmatch(name) or re.fullmatch(r"[A-Z]+_[A-Z_]+", value):

@@ -25,15 +25,16 @@ def is_random(stretch: str) -> bool:
 
 def tokens_in(text: str) -> list[str]:
     """Loading the rules takes longer than most commands do, so text with nothing random in it skips them."""
-    content = text.encode(errors="replace")
-    if not has_random_stretch(content):
-        return []
-    findings = _scanner().scan(content)
-    tokens = [
-        finding.secret
-        for finding in findings
-        if finding.visible and not finding.rule_id.partition(".")[2].startswith(_BY_FORM)
-    ]
+    return scan(text) if has_random_stretch(text.encode(errors="replace")) else []
+
+
+def scan(text: str) -> list[str]:
+    """Each token as it stands in the text, which may be in base64."""
+    content, tokens = text.encode(errors="replace"), []
+    for finding in _scanner().scan(content):
+        if finding.visible and not finding.rule_id.partition(".")[2].startswith(_BY_FORM):
+            written = content[finding.location["start_offset"] : finding.location["end_offset"]]
+            tokens.append(written.decode(errors="replace") if finding.is_base64_encoded else finding.secret)
     return sorted({token for token in tokens if token in text}, key=text.index)
 
 
@@ -48,4 +49,4 @@ def has_random_stretch(content: bytes) -> bool:
 def _scanner() -> "Scanner":
     from kingfisher_sdk import Scanner
 
-    return Scanner(base64=False)
+    return Scanner(base64=True)

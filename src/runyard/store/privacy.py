@@ -24,6 +24,7 @@ from runyard.store.snapshots import Snapshots
 
 JOBS_FOLDERS = ("tree", "work", "output")
 _SECRET_FILES = "secret-files.json"
+_CLOSED = "closed.json"
 _UNSEARCHED = "unsearched.json"
 
 
@@ -50,8 +51,41 @@ def _originals(record: RunRecord, home: Path) -> list[str]:
     return [path for path in originals if path]
 
 
+def why_closed(run: Run) -> str | None:
+    """None if this user can enter the job's folders."""
+    folders = filter(os.path.isdir, (run.path / name for name in JOBS_FOLDERS))
+    if all(os.access(folder, os.R_OK | os.X_OK) for folder in folders):
+        return None
+    if any(modes_to_restore(attempt) for attempt in run.attempts()):
+        return (
+            f"only its owner can read the files of run {run.id} until they have been searched for secrets. "
+            "That is done when the job ends, or after a kill by the owner's `runyard gc`."
+        )
+    return f"only its owner can read the files of run {run.id}."
+
+
+def refuse_closed(run: Run) -> None:
+    """Else a colleague would take the run to have written nothing."""
+    if reason := why_closed(run):
+        raise UserError(reason)
+
+
+def modes_to_restore(attempt: Attempt) -> dict[str, int]:
+    """Of the job's folders that the attempt closed, and that no search has opened since."""
+    modes = records.read_if_whole(attempt.path / _CLOSED, dict[str, int]) or {}
+    return {name: mode for name, mode in modes.items() if name in JOBS_FOLDERS}
+
+
+def note_modes(attempt: Attempt, modes: dict[str, int]) -> None:
+    if modes:
+        records.write(attempt.path / _CLOSED, modes)
+    else:
+        (attempt.path / _CLOSED).unlink(missing_ok=True)
+
+
 def note_secret_files(attempt: Attempt, sizes: dict[str, int]) -> None:
     """By checksum, the files that the job wrote a secret to, since `pack` may not know that secret."""
+    sizes = (records.read_if_whole(attempt.path / _SECRET_FILES, dict[str, int]) or {}) | sizes
     write_atomic(attempt.path / _SECRET_FILES, records.encode(sizes), "owner")
 
 
@@ -86,6 +120,8 @@ def secret_check(runs: list[Run]) -> SecretCheck:
 
 def check_pack(runs: list[Run], members: dict[Path, str], target: Path) -> Readers:
     """Stop if one of the files, given with their checksums, holds a secret. Returns who may read them all."""
+    for run in runs:
+        refuse_closed(run)
     check, store = secret_check(runs), Snapshots(runs[0].path.parent)
     noted = _noted_sizes(runs)
     readers = {readers_of(path, target) for path in members}

@@ -15,6 +15,7 @@ import msgspec
 from runyard.base.errors import UserError, did_you_mean
 from runyard.base.files import file_digest, file_stamp, walk_files, write_atomic
 from runyard.store import records
+from runyard.store.privacy import refuse_closed
 from runyard.store.records import DamagedRecord, Record
 from runyard.store.run import Attempt, Run
 from runyard.store.snapshots import Snapshot, Snapshots
@@ -96,13 +97,18 @@ class WrittenFile:
     location: Path
 
 
-def written_files(run: Run, attempt: Attempt | None = None) -> list[WrittenFile]:
-    """The run's files today, or those of an `attempt` together with the attempts that continued it."""
+def folder_of(run: Run, attempt: Attempt | None) -> WorkFolder:
+    """Where the files that the attempt wrote are today."""
     later = [other for other in run.attempts() if attempt is not None and other.number >= attempt.number]
     set_aside = (WorkFolder(other.path) for other in later)
-    folder = next(
+    return next(
         (one for one in set_aside if one.output.exists() or one.state_path.exists()), WorkFolder(run.path)
     )
+
+
+def written_files(run: Run, attempt: Attempt | None = None) -> list[WrittenFile]:
+    """The run's files today, or those of an `attempt` together with the attempts that continued it."""
+    folder = folder_of(run, attempt)
     named = [(f"{OUTPUT}/{path.relative_to(folder.output)}", path) for path in walk_files(folder.output)]
     record = run.record()
     if record.code is not None and (contents := folder.contents()) is not None:
@@ -126,6 +132,7 @@ class FileFinder:
         for one in (wanted, os.path.normpath(f"{OUTPUT}/{wanted}")):
             if matches := [one] if one in times else [name for name in times if _fits(name, one)]:
                 return times[max(matches, key=lambda name: (times[name][0], len(name), name))][1]
+        refuse_closed(run)
         hint = did_you_mean(wanted, times) or f"To list its files: runyard files {run.id}"
         raise UserError(f"run {run.id} wrote no {pattern}. {hint}")
 

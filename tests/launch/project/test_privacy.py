@@ -176,6 +176,53 @@ def test_a_token_that_a_job_read_elsewhere_is_in_no_log_or_open_file(runyard, op
     assert {"log.txt", "result.txt"} <= {path.name for path in open_to_others(open_home, "harmless")}
 
 
+@pytest.mark.parametrize("finisher", [["gc"], ["resume", "1"]], ids=["gc", "resume"])
+def test_an_unknown_token_is_closed_after_a_kill_and_the_rest_opens_once_searched(
+    runyard, open_home, tmp_path, finisher
+):
+    line = f'echo {WEBHOOK[::-1]} | rev | tee key > "$RUNYARD_OUTPUT/key"; echo sselmrah | rev > result'
+    (open_home / "project/job.yaml").write_text(
+        f'command: |\n  [ -e {tmp_path}/again ] && exit\n  {line}; kill -9 "$RUNYARD_SUPERVISOR"'
+    )
+    runyard("run", open_home / "project/job.yaml", code=1)
+    assert len(holding(open_home, WEBHOOK)) == 2 and not open_to_others(open_home, WEBHOOK)
+    assert not open_to_others(open_home, "harmless")
+    (tmp_path / "again").touch()
+    runyard(*finisher)
+    assert open_to_others(open_home, "harmless") and not open_to_others(open_home, WEBHOOK)
+
+
+def test_a_killed_jobs_files_open_only_for_who_knows_its_secret(runyard, open_home):
+    line = 'echo "$API_KEY" > key; echo sselmrah | rev > result; kill -9 "$RUNYARD_SUPERVISOR"'
+    (open_home / "project/job.yaml").write_text(f"command: |\n  {line}")
+    runyard("run", open_home / "project/job.yaml", env={"API_KEY": KEY}, code=1)
+    assert "Set API_KEY" in runyard("gc").stderr and not open_to_others(open_home, "harmless")
+    runyard("fork", "1", "--with-files", "command=true")
+    runyard("gc", env={"API_KEY": KEY})
+    assert open_to_others(open_home, "harmless")
+    assert len(holding(open_home, KEY)) == 2 and not open_to_others(open_home, KEY)
+
+
+def test_a_copy_that_a_job_makes_of_a_private_file_is_private(runyard, open_home):
+    for name in ("project/recorded.txt", "named.txt"):
+        (open_home / name).write_text(f"confidential, of {name}")
+        (open_home / name).chmod(0o600)
+    line = f"cat rec* > a; cat {open_home}/named.txt | gzip > b; cat b | gunzip > c; echo sselmrah | rev > d"
+    (open_home / "project/job.yaml").write_text(f"command: {line}")
+    runyard("run", open_home / "project/job.yaml")
+    assert {"a", "c"} <= {path.name for path in holding(open_home, "confidential")}
+    opened = {path.name for path in open_to_others(open_home, "")}
+    assert opened & set("abcd") == {"d"}
+
+
+def test_a_job_that_archives_its_project_with_dotenv_stops_a_pack(runyard, open_home):
+    (open_home / "project/.env").write_text(f"DB_PASSWORD={PASSWORD}")
+    (open_home / "project/job.yaml").write_text("command: tar czhf $RUNYARD_OUTPUT/code.tgz .")
+    runyard("run", open_home / "project/job.yaml")
+    assert not (open_home / "runs/1/output/code.tgz").stat().st_mode & 0o077
+    assert "code.tgz (./.env:1)" in runyard.refuses("pack", "1")
+
+
 def test_a_secret_at_the_end_of_a_large_file_closes_it_and_stops_a_pack(runyard, open_home):
     line = 'truncate -s 40M large.pt clean.pt; echo "$API_KEY" >> large.pt'
     (open_home / "project/job.yaml").write_text(f"command: {line}")
@@ -193,7 +240,7 @@ def test_files_that_were_never_searched_are_closed_and_packed_only_by_who_knows_
     run, said = Run(open_home / "runs/1"), []
     monkeypatch.setattr(secret_search, "SECONDS", 0)
     search = secret_search.SecretSearch(run.latest(), Secrets({"API_KEY": KEY}))
-    search.begin(closes_for_good=False)
+    search.begin()
     (run.output_dir / "weights").write_text(KEY)
     search.finish(said.append)
     assert "no time to search 2 files" in said[0] and not open_to_others(open_home, KEY)

@@ -28,12 +28,12 @@ from runyard.launch.job.strict_shell import strictly
 from runyard.launch.job.variables import PYTHON_HOOK, need_variables, place_of, search_path, variables
 from runyard.launch.job.worker import worker_command
 from runyard.launch.nodes.rendezvous import Rendezvous
-from runyard.launch.project.recorded_secrets import has_secret_in_code, learn_secrets
+from runyard.launch.project.recorded_secrets import learn_secrets
 from runyard.launch.project.workspace import Workspace, set_aside, shared_paths
 from runyard.spec.file_references import in_command, in_settings
 from runyard.spec.job import Command, Job
 from runyard.spec.secret_files import learn_from_secret_files
-from runyard.spec.secrets import MARKER, Secrets
+from runyard.spec.secrets import Secrets
 from runyard.spec.template import FIELD, env_of, render_command
 from runyard.store.home import Home
 from runyard.store.records import RunRecord, Start
@@ -91,12 +91,9 @@ class JobStart:
                     "and resume with --code current."
                 )
             self._workspace.fill(shared_paths(job))
-            if self.record.files_of is not None and not self.continues:
-                copy_parents_files(attempt.run, self.record, self._workspace)
-        is_given_secret = MARKER.search(msgspec.json.encode(self._recorded_job.but(notify=[])).decode())
-        if self._code is not None:  # a built-in recipe writes only checkpoints, whose settings hold markers
-            has_own_secret = bool(is_given_secret) or has_secret_in_code(attempt.run, self._code)
-            self._search.begin(closes_for_good=has_own_secret)
+        self._search.begin()
+        if self._workspace is not None and self.record.files_of is not None and not self.continues:
+            copy_parents_files(attempt.run, self.record, self._workspace)
         if self._isolator is not None:
             self._isolator.lead(self._revealed, files_of_needs(attempt.run, self.record, log.say))
             self._outputs_of_needs()  # they may have to be copied

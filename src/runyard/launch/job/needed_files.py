@@ -9,11 +9,13 @@ from pathlib import Path
 
 from runyard.base.errors import RunyardError, UserError
 from runyard.base.files import remove_tree
+from runyard.base.readers import readers_of, restrict
 from runyard.base.reflinks import clone_or_copy
 from runyard.launch.project.workspace import Workspace
 from runyard.spec.file_references import PREFIX, SELF, Reference, references_in
 from runyard.spec.job import Job
 from runyard.store.home import Home
+from runyard.store.privacy import refuse_closed
 from runyard.store.records import RunRecord
 from runyard.store.run import Attempt, Run
 from runyard.store.run_files import OUTPUT, FileFinder, WorkFolder, written_files
@@ -58,6 +60,7 @@ def _needs(home: Home, record: RunRecord) -> dict[tuple[str, tuple[int, ...]], l
 
 
 def _in_place(run: Run) -> dict[Path, Path]:
+    refuse_closed(run)
     home, start = run.path.parent.resolve(), os.path.realpath(run.record().job.directory)
     return {
         Path(os.path.normpath(os.path.join(start, file.path))): home
@@ -72,6 +75,7 @@ def copy_parents_files(run: Run, record: RunRecord, workspace: Workspace) -> Non
     assert record.files_of is not None
     if (parent := Home.of(run).numbered(record.files_of)) is None:
         raise RunyardError("the fork needs the files of a run that has been removed.")
+    refuse_closed(parent)
     for file in written_files(parent):
         if file.path.startswith(OUTPUT):
             copy = run.output_dir / os.path.relpath(file.path, OUTPUT)
@@ -83,6 +87,7 @@ def copy_parents_files(run: Run, record: RunRecord, workspace: Workspace) -> Non
             copy.symlink_to(file.location.readlink())
         else:
             clone_or_copy(file.location, copy)
+            restrict(copy, readers_of(file.location, copy))
 
 
 def has_files_to_continue(run: Run, job: Job) -> bool:

@@ -7,6 +7,8 @@ from pathlib import Path, PurePosixPath
 from runyard.base.console import notice
 from runyard.base.errors import RunyardError
 from runyard.base.files import file_stamp, remove_tree, sync, walk_files
+from runyard.base.readers import restrict
+from runyard.launch.job.secret_search import close_folders, search_later
 from runyard.launch.project.workspace import Workspace
 from runyard.launch.ssh.messages import Adopt, Done, ListFiles, Listing, Receive, Room, SweepNews
 from runyard.launch.ssh.mirror import is_mirrored, sweep_files
@@ -46,12 +48,17 @@ def pull(link: Session, run: Run, wanted: Sequence[str] = ()) -> tuple[list[Path
         incoming = link.remote.path / "incoming" / str(run.id)
         if due:
             incoming.mkdir(parents=True, exist_ok=True)
+            restrict(incoming.parent, "owner")
             far = f"{link.base}/runs/{run.id}"
             link.connection.copy(incoming, far, due, upward=False, options=["--partial", "--ignore-times"])
         if not (wanted or final.is_whole):
             _remove_stale(run, {*found.files, *found.links, *final.files})
         for name in found.folders:
             _make_folder(run, name)
+        if due:  # they were not searched for tokens there, where no one else can enter the home
+            for name in due:
+                _make_folder(run, os.path.dirname(name))
+            close_folders(run.latest())
         # A checkpoint's manifest comes last, as it did there.
         for name in sorted(due, key=lambda name: name.endswith("manifest.json")):
             if (incoming / name).is_file():
@@ -66,6 +73,8 @@ def pull(link: Session, run: Run, wanted: Sequence[str] = ()) -> tuple[list[Path
             kept = sorted(name for name in {*final.files, *found.files} if (run.path / name).exists())
             records.write(final_path, _Final(files=kept, is_whole=not wanted))
         remove_tree(incoming)
+        if has_ended:
+            search_later(run, lambda said: notice(f"note: {said}"))
     return [run.path / name for name in found.named], sum(found.files[name][0] for name in due)
 
 
