@@ -175,6 +175,8 @@ def _facts(summary: Summary, described: dict[str, Any]) -> list[tuple[str, str]]
         facts.append(
             ("commit", f"{code.commit} on {code.branch or 'no branch'}{changes}" if code.commit else "")
         )
+    if edited := sorted({path for attempt in described["attempts"] for path in attempt["edited_code"]}):
+        facts.append(("edited", f"{first_few(edited)}, while it ran; it may have run the edit"))
     if changed := sorted({path for attempt in described["attempts"] for path in attempt["changed_data"]}):
         facts.append(("changed", f"{first_few(changed)}, between submission and start"))
     if environment is not None:

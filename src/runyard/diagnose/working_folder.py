@@ -12,7 +12,7 @@ from runyard.diagnose.reading import Line, LogReader, quoted
 from runyard.store.records import Code
 from runyard.store.run import Attempt
 from runyard.store.run_files import WorkContents, WorkFolder
-from runyard.store.snapshots import Snapshots
+from runyard.store.snapshots import Snapshots, is_source
 
 _READ_ONLY = "Read-only file system"
 _REFUSALS = {
@@ -52,12 +52,13 @@ def with_working_folder(attempt: Attempt, findings: list[Finding]) -> list[Findi
 def _refused_write(attempt: Attempt, code: Code, contents: WorkContents, copy: str) -> list[Finding]:
     start = attempt.request().job.directory
     for line, named in _paths_with(_REFUSALS.get(contents.isolation or "", []), attempt):
-        if not os.path.isabs(named) or _is_guarded(named, code, contents, copy):
+        is_covered = _READ_ONLY in line.text and named.startswith(f"{code.root}/") and is_source(named)
+        if is_covered or not os.path.isabs(named) or _is_guarded(named, code, contents, copy):
             original = os.path.join(start, named.replace(copy, f"{code.root}/"))
             if not os.access(original if os.path.exists(original) else os.path.dirname(original), os.W_OK):
                 continue  # the user could not write there either
             path = os.path.relpath(original, start)
-            folder = os.path.dirname(path) if os.path.dirname(path).strip("./") else path
+            folder = os.path.dirname(path) if os.path.dirname(path).strip("./") and not is_covered else path
             cause = f"The job tried to change {quoted(path)}, and this machine could not give it a copy"
             remedy = (
                 "The original is unharmed. Have the job write under another name or in $RUNYARD_OUTPUT. "
@@ -103,6 +104,6 @@ def _paths_with(errors: list[str], attempt: Attempt) -> Iterator[tuple[Line, str
 
 
 def _is_guarded(path: str, code: Code, contents: WorkContents, copy: str) -> bool:
-    """Only Landlock stops a write through an original's absolute path."""
+    """Only Landlock stops a write through the absolute path of an original that is not code."""
     around = os.path.dirname(code.root)
     return path.startswith(copy) or (contents.isolation == "landlock" and path.startswith(around))

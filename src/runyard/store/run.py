@@ -119,6 +119,14 @@ class Attempt:
     def changed_data_path(self) -> Path:
         return self.path / "changed-data.json"
 
+    @property
+    def edited_code_path(self) -> Path:
+        return self.path / "edited-code.json"
+
+    def edited_code(self) -> list[str]:
+        """The recorded files that were edited while the job ran, if it had a way to run the edit."""
+        return records.read_if_whole(self.edited_code_path, list[str]) or []
+
     def changed_data(self) -> list[str]:
         """The project's files outside the snapshot that changed between submission and start."""
         return records.read_if_whole(self.changed_data_path, list[str]) or []

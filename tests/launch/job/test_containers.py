@@ -129,6 +129,15 @@ def test_a_job_in_a_container_reads_data_in_place_and_changes_no_original(runyar
     assert (runyard.home / "1/work/results/new.txt").exists() and (runyard.project / "cache/new.txt").exists()
 
 
+def test_a_job_in_a_container_sees_the_recorded_code_at_the_projects_own_path(runyard, root):
+    with_target(runyard, "apptainer", "[--userns]")
+    runyard.write("t.sh", f". {runyard.write('env.sh', 'echo old')}")
+    runyard.write("job.yaml", f"{{image: {root}, command: [sh, t.sh]}}")
+    runyard("run", "job.yaml", "--on", "box")
+    runyard.write("env.sh", "echo new")
+    assert runyard("fork", "1").stdout.split()[-1] == "old"
+
+
 def test_without_a_runtime_the_job_runs_here_and_says_so(runyard):
     runyard.write("job.yaml", "{image: example/none:1, command: 'true'}")
     assert "example/none:1 is not used" in runyard("run", "job.yaml").stderr

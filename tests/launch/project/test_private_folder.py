@@ -8,57 +8,20 @@ import random
 import re
 import shutil
 import subprocess
-import sys
 import tempfile
 import venv
 from pathlib import Path
 
 import pytest
 
-import runyard as package
 from runyard.base.files import file_digest
-from runyard.launch.job.sandbox import has_landlock
 from runyard.store.run import Run
 from runyard.store.run_files import written_files
 
 from support import Runyard, wait_until
+from support.isolation import MEANS, use
 
 pytestmark = pytest.mark.slow
-
-MEANS = ["overlay", "links", "landlock", "copies"]
-SYSTEM_PYTHON = "/usr/bin/python3"  # root's own may lie in a folder that no one else can enter
-
-
-class AsNobody(Runyard):
-    def __init__(self, folder, compiled_rules):
-        super().__init__(folder, folder / "cache")
-        libraries = [Path(package.__file__).parents[1], Path(pytest.__file__).parents[1]]
-        self.env |= {"PYTHONPATH": os.pathsep.join(map(str, libraries)), "HOME": str(folder)}
-        self.env["XDG_CACHE_HOME"] = compiled_rules
-        self.env["PATH"] = "/usr/bin:/bin"
-
-    @staticmethod
-    def command(*arguments):
-        return [SYSTEM_PYTHON, "-P", "-m", "runyard", *map(str, arguments)]
-
-    def __call__(self, *arguments, group=None, **options):
-        """The project's files get that `group`, which is not the user's first."""
-        nobody = pwd.getpwnam("nobody")
-        owner = f"{nobody.pw_uid}:{group or nobody.pw_gid}"
-        subprocess.run(["chown", "-hR", owner, self.project.parents[1]], check=True)
-        ids = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": [group] if group else []}
-        return super().__call__(*arguments, **ids, **options)
-
-
-@pytest.fixture(scope="module")
-def nobodys_cache():
-    """Compiling the rules that find secrets takes longer than any of these tests."""
-    same_python = f"import sys; sys.exit(sys.version_info[:2] != {sys.version_info[:2]})"
-    if os.geteuid() or subprocess.run(["env", SYSTEM_PYTHON, "-c", same_python]).returncode:
-        pytest.skip("needs root, and a system Python of this version")
-    with tempfile.TemporaryDirectory() as folder:
-        shutil.chown(folder, "nobody")
-        yield folder
 
 
 @pytest.fixture
@@ -67,22 +30,6 @@ def runyard(tmp_path):
     driver = Runyard(tmp_path / "own", tmp_path / "own/cache")
     yield driver
     driver.close()
-
-
-@pytest.fixture
-def as_nobody(nobodys_cache):
-    with tempfile.TemporaryDirectory() as folder:
-        driver = AsNobody(Path(folder, "own"), nobodys_cache)
-        yield driver
-        driver.close()
-
-
-def use(runyard, means):
-    if means in ("overlay", "links") and subprocess.run(["env", "unshare", "-Urm", "true"]).returncode:
-        pytest.skip("needs user namespaces")
-    if means == "landlock" and not has_landlock():
-        pytest.skip("needs Landlock")
-    runyard.env["RUNYARD_ISOLATION"] = means
 
 
 def means_of(runyard, number=1):

@@ -140,8 +140,8 @@ def test_a_project_installed_as_editable_imports_from_the_snapshot(runyard, layo
 @pytest.mark.slow
 def test_a_script_that_adds_the_projects_absolute_path_imports_the_recorded_code(runyard):
     module = runyard.write("lib/helper.py", "print('old')")
-    edit = f"open('{module}', 'w').write('print(0)')"
-    runyard.write("t.py", f"import sys; {edit}; sys.path.append('{module.parent}'); import helper")
+    edit = "open(sys.path[-1] + '/helper.py', 'w').write('print(0)')"
+    runyard.write("t.py", f"import sys; sys.path.append('{module.parent}'); {edit}; import helper")
     assert runyard("run", "env.RUNYARD_ISOLATION=copies", "--", "python", "t.py").stdout == "old\n"
 
 

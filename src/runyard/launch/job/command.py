@@ -12,6 +12,7 @@ import msgspec
 from runyard.base.allocator import variables_for_training
 from runyard.base.errors import RunyardError
 from runyard.base.files import write_atomic
+from runyard.base.units import first_few
 from runyard.launch.job import slurm_setting
 from runyard.launch.job.isolation import Isolator
 from runyard.launch.job.mounts import with_mounts
@@ -23,6 +24,7 @@ from runyard.launch.job.needed_files import (
     has_files_to_continue,
 )
 from runyard.launch.job.process import JobLog
+from runyard.launch.job.recorded_code import RecordedCode
 from runyard.launch.job.secret_search import SecretSearch
 from runyard.launch.job.strict_shell import strictly
 from runyard.launch.job.variables import PYTHON_HOOK, need_variables, place_of, search_path, variables
@@ -35,6 +37,7 @@ from runyard.spec.job import Command, Job
 from runyard.spec.secret_files import learn_from_secret_files
 from runyard.spec.secrets import Secrets
 from runyard.spec.template import FIELD, env_of, render_command
+from runyard.store import records
 from runyard.store.home import Home
 from runyard.store.records import RunRecord, Start
 from runyard.store.run import Attempt
@@ -56,10 +59,11 @@ class JobStart:
         if self._code is not None and self._workspace is None:
             learn_from_secret_files(Path(job.directory), os.listdir(job.directory), secrets)
         self._search = SecretSearch(attempt, secrets)
-        self._isolator = None
+        self._isolator = self._recorded_code = None
         if self._workspace is not None:
             needed = folders_of_needs(attempt.run, self.record)
             self._isolator = Isolator(self._workspace, attempt, job, needed)
+            self._recorded_code = RecordedCode(self._workspace, attempt, job)
         view = self._isolator.view_of if self._isolator else lambda path: None
         self._referenced = ReferencedFiles(attempt, self.record, view)
         ran = [other for other in attempt.run.attempts()[:-1] if (other.path / "config.json").exists()]
@@ -94,8 +98,9 @@ class JobStart:
         self._search.begin()
         if self._workspace is not None and self.record.files_of is not None and not self.continues:
             copy_parents_files(attempt.run, self.record, self._workspace)
-        if self._isolator is not None:
+        if self._isolator is not None and self._recorded_code is not None:
             self._isolator.lead(self._revealed, files_of_needs(attempt.run, self.record, log.say))
+            self._recorded_code.check(has_mounts=self._isolator.has_mounts)
             self._outputs_of_needs()  # they may have to be copied
         if job.recipe is None:
             self._command()  # a file that it names may be missing, or have to be copied
@@ -108,6 +113,9 @@ class JobStart:
         (self._attempt.path / "config.json").write_bytes(msgspec.json.encode(config))
 
     def tidy(self, log: JobLog) -> None:
+        if self._recorded_code is not None and (exposed := self._recorded_code.close()):
+            records.write(self._attempt.edited_code_path, exposed)
+            log.say(f"warning: {first_few(exposed)} changed while the job ran, and it may have run the edit.")
         if self._isolator is not None:
             self._isolator.close()
         if self._workspace is not None and self._attempt.is_newest():
@@ -120,6 +128,8 @@ class JobStart:
 
     def leave(self) -> None:
         """On the other nodes, in place of `tidy`."""
+        if self._recorded_code is not None:
+            self._recorded_code.close()
         if self._isolator is not None:
             self._isolator.close()
 
@@ -151,11 +161,15 @@ class JobStart:
                 env["RUNYARD_RESUMING"] = "1"
         argv = fill_run_fields(argv, cwd, env, job, attempt, self.record, rendezvous)
         argv = strictly(argv) if is_own_command else argv
-        if self._isolator is None:
+        if self._isolator is None or self._recorded_code is None:
             return with_mounts(argv, cwd, env, job, attempt, self.record, {}), cwd, env
-        env |= self._isolator.hook_variables()
-        argv = with_mounts(argv, cwd, env, job, attempt, self.record, self._isolator.read_only_binds())
-        return self._isolator.wrap(argv, cwd, env, rank), cwd, env
+        env |= self._isolator.hook_variables() | self._recorded_code.hook_variables(env)
+        if binds := self._isolator.read_only_binds():
+            binds |= self._recorded_code.binds()
+        argv = with_mounts(argv, cwd, env, job, attempt, self.record, binds)
+        argv = self._isolator.wrap(argv, cwd, env, rank)
+        self._recorded_code.watch(self._isolator.namespace)
+        return argv, cwd, env
 
     def admit_tasks(self, rendezvous: Rendezvous, rank: int, more: dict[str, str]) -> None:
         """On Slurm: check this node's GPUs, and let the tasks of the job's own srun join its processes."""

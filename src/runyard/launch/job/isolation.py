@@ -83,6 +83,15 @@ class Isolator:
             self._workspace.detach_excluded()
             self._workspace.fill(self._shared)
 
+    @property
+    def has_mounts(self) -> bool:
+        return self._workspace.isolation in ("overlay", "links")
+
+    @property
+    def namespace(self) -> str | None:
+        """For `sandbox.py`, after `wrap`. A container's is not ours to enter."""
+        return self._step[-1] if self._step and self.has_mounts else None
+
     def hook_variables(self) -> dict[str, str]:
         """For `python_hook/runyard_writes.py`, where originals are attached as links."""
         if self._workspace.isolation not in ("links", "landlock"):

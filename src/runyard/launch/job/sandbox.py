@@ -1,7 +1,7 @@
 """Steps between a supervisor and its job. Each is run by path, and most become the next program.
 
-`mount` makes the namespace that holds the job's overlays, `enter` joins it, and `confine` applies Landlock.
-`try` finds out whether `confine` would work.
+`mount` makes the namespace that holds the job's overlays, `cover` adds to it, and `enter` joins it.
+`confine` applies Landlock, and `try` finds out whether that would work.
 `outside` and `inside` stand around bubblewrap. runyard signals every process of a job. bubblewrap would die
 of that at once, and end the job before it had saved, so it is started with those signals ignored.
 """
@@ -24,6 +24,7 @@ STEP = [sys.executable, "-I", "-S", __file__]
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE, _SLAVE = 1, 32, 1 << 12, 1 << 14, 1 << 18, 1 << 19
+_SHARED = 1 << 20
 _KEPT_FLAGS = 2 | 4 | 8  # nosuid, nodev and noexec, which a user namespace may not lift
 _NO_SETUID, _NO_LINKS = 2, 256
 _NO_LINKS_AS_ATTRIBUTE, _NO_LINKS_AS_STATUS = 0x200000, 0x2000
@@ -79,6 +80,17 @@ def _mount() -> None:
         _mount_overlay(overlay, f"{plan['mounts']}/{number}", f"{plan['scratch']}/{number}")
     for folder in plan["needed"]:  # last, since no hard link crosses a mount
         _make_read_only(_bound(folder), follows=True)
+    _call("mount", None, "/", None, _RECURSIVE | _SHARED, None)  # so that `cover` reaches into bubblewrap
+
+
+def _cover(namespace: str) -> None:
+    """Mount each recorded file over its edited original."""
+    pairs = marshal.loads(sys.stdin.buffer.read())
+    _enter([namespace])
+    for recorded, original in pairs:
+        if os.path.exists(original) and not os.path.samefile(recorded, original):
+            _call("mount", recorded, original, None, _BIND, None)
+            _remount(original, _READ_ONLY, follows=True)
 
 
 def _bound(folder: str) -> str:
@@ -230,9 +242,9 @@ def _inside(argv: list[str]) -> list[str]:
 
 
 def _main(step: str, argv: list[str]) -> None:
-    if step in ("mount", "try"):
+    if step in ("mount", "cover", "try"):
         try:
-            return _mount() if step == "mount" else _try_confining(*argv)
+            return _mount() if step == "mount" else {"cover": _cover, "try": _try_confining}[step](*argv)
         except OSError as error:
             sys.exit(str(error))
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # an early Ctrl-C must not print this file's traceback

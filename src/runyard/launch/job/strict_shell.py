@@ -62,6 +62,8 @@ def _strict_text(text: str, shell: str) -> str:
     body = _Rewriter(body).result() if _NEEDS_PARSING.search(text) else body
     # Other shells keep `set -e` inside a substitution by themselves.
     functions = "shopt -s inherit_errexit 2>/dev/null || :; " if re.search(r"\$\(|`", text) else ""
+    if shell != "bash" and re.search(r"\bcd\b", text):  # bash reads it by itself
+        functions += '[ -z "${RUNYARD_PROJECT_FOLDERS-}" ] || . "$RUNYARD_HOOK/startup.sh"; '
     if TELL in body:
         functions += "trap 'echo \"runyard: a command in <(...) failed.\" >&2; exit 1' USR2; "
     for name, code in _FUNCTIONS.items():

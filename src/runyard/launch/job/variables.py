@@ -60,7 +60,7 @@ def place_of(job: Job, workspace: Workspace | None, *, fills: bool = True) -> tu
         workspace.fill(shared_paths(job))
     return workspace.mirror_of(job.directory), {
         "PYTHONPATH": hooked,
-        "RUNYARD_PROJECT": str(workspace.root),
+        "RUNYARD_PROJECT": os.path.realpath(workspace.root),
         "RUNYARD_PROJECT_COPY": str(workspace.project),
     }
 
@@ -88,6 +88,7 @@ def variables(
         **env,
         **env_of(job),
         ATTEMPT_VARIABLE: attempt.folder,
+        "RUNYARD_HOOK": PYTHON_HOOK,  # for runyard.pth
         "RUNYARD_HOME": str(home.path),
         "RUNYARD_RUN_ID": str(run.id),
         "RUNYARD_RUN_NAME": record.job.name,

@@ -48,7 +48,7 @@ class Workspace:
         self._run = run
         self._name = code.snapshot
         self._store = Snapshots(run.path.parent)
-        self._snapshot = self._store.read(code.snapshot)
+        self.snapshot = self._store.read(code.snapshot)
         self._folder = WorkFolder(run.path)
         self._real_run = run.path.resolve()
         self.root = Path(code.root)
@@ -106,15 +106,15 @@ class Workspace:
             )
 
         self.project.parent.mkdir(parents=True, exist_ok=True)
-        for folder in ["", *sorted(self._snapshot.folders)]:
+        for folder in ["", *sorted(self.snapshot.folders)]:
             if is_due(self.project / folder):
-                self._store.make_folder(self._snapshot, folder, self.project / folder)
-        for path, entry in self._snapshot.files.items():
+                self._store.make_folder(self.snapshot, folder, self.project / folder)
+        for path, entry in self.snapshot.files.items():
             if is_due(target := self.project / path):
                 self._store.copy_out(entry, target, self.root / path)
                 if filled is not None:
                     os.utime(target, (filled, filled))
-        for path, destination in self._snapshot.links.items():
+        for path, destination in self.snapshot.links.items():
             if is_due(self.project / path):
                 (self.project / path).symlink_to(destination)
 
@@ -139,8 +139,8 @@ class Workspace:
     def make_room_for(self, given: dict[Path, Path]) -> None:
         """What a need wrote is newer than a recorded data file of the same name."""
         root = self.root.resolve()
-        for path in self._snapshot.files if given else ():
-            if root / path in given and not is_source(path) and self._is_untouched(path, self._snapshot):
+        for path in self.snapshot.files if given else ():
+            if root / path in given and not is_source(path) and self._is_untouched(path, self.snapshot):
                 (self.project / path).unlink()
 
     def surroundings(
@@ -160,11 +160,11 @@ class Workspace:
 
         return Surroundings(
             root=root,
-            snapshot=self._snapshot,
+            snapshot=self.snapshot,
             top=[root, *root.parents][depth],
             mirror_of=lambda path: Path(os.path.normpath(self.project / os.path.relpath(path, root))),
             named=list(map(real, named)),
-            mentioned=mentioned_paths(self._snapshot, self.project, root, real(directory)),
+            mentioned=mentioned_paths(self.snapshot, self.project, root, real(directory)),
             absolute=list(map(Path, absolute)),
             shared=list(map(real, shared)),
             deleted={real(top / name, self.project) for name in self._contents.deleted},
@@ -177,7 +177,7 @@ class Workspace:
     ) -> None:
         """They are recorded first, so that they can be detached after a kill at any moment."""
         assert self._contents is not None
-        for name, destination in self._snapshot.links.items():
+        for name, destination in self.snapshot.links.items():
             link = self.project / name
             if link in attachments.links and link.is_symlink() and os.readlink(link) == destination:
                 link.unlink()
@@ -196,8 +196,8 @@ class Workspace:
         texts = {path: text for path, text in attachments.texts.items() if is_free(path)}
         stamps |= {path: (len(text), 0) for path, text in texts.items()}
         for name, content in revealed.items():
-            if self._is_untouched(name, self._snapshot):
-                (copy := self.project / name).chmod(0o700 if self._snapshot.files[name].executable else 0o600)
+            if self._is_untouched(name, self.snapshot):
+                (copy := self.project / name).chmod(0o700 if self.snapshot.files[name].executable else 0o600)
                 copy.write_bytes(content)
                 stamps[copy] = file_stamp(copy)
         inside = functools.partial(os.path.relpath, start=self._folder.top)
@@ -265,7 +265,7 @@ class Workspace:
         """After the job: note what it did to the recorded files, so that no later edit passes for its own."""
         if (contents := self._contents) is None or contents.changed is not None:
             return
-        top, files = self._folder.top, self._snapshot.files
+        top, files = self._folder.top, self.snapshot.files
         expected = [top / name for name in (*contents.links, *contents.copies)]
         expected += [self.project / path for path in files]
         gone = {str(path.relative_to(top)) for path in expected if not os.path.lexists(path)}
@@ -282,9 +282,9 @@ class Workspace:
         """The code files that `fill` could make again."""
         if self._contents is None or self._contents.snapshot != self._name:
             return []
-        untouched = [path for path in self._snapshot.files if self._is_untouched(path, self._snapshot)]
+        untouched = [path for path in self.snapshot.files if self._is_untouched(path, self.snapshot)]
         for path in untouched:  # the run's copy may be the last whole one, and then mends the snapshot
-            self._store.content(self._snapshot.files[path], self.project / path)
+            self._store.content(self.snapshot.files[path], self.project / path)
         return [self.project / path for path in untouched]
 
     def redirect(self, command: Command) -> Command:
@@ -294,7 +294,7 @@ class Workspace:
         pattern = re.compile(rf"(?<![^\s='\"]){re.escape(str(self.root))}/{rest}")
 
         def copy_of(match: re.Match[str]) -> str:
-            if match[1] not in self._snapshot.files:
+            if match[1] not in self.snapshot.files:
                 return match[0]
             folder = str(self.project)
             return f"{quote_after(match.string[: match.start()], folder) if is_shell else folder}/{match[1]}"
@@ -322,7 +322,7 @@ class Workspace:
     def _remove_outdated(self, old: Snapshot) -> None:
         assert self._contents is not None
         for path, entry in old.files.items():
-            if self._snapshot.files.get(path) != entry and self._is_untouched(path, old):
+            if self.snapshot.files.get(path) != entry and self._is_untouched(path, old):
                 (self.project / path).unlink()
         for path, target in old.links.items():
             if (link := self.project / path).is_symlink() and os.readlink(link) == target:

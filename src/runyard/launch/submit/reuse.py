@@ -77,6 +77,8 @@ def _inputs_moved(run: Run) -> bool:
     """Whether its inputs changed while it waited or ran, or a run that it needs has gone on since."""
     if any(attempt.changed_data_path.exists() for attempt in run.attempts()):
         return True
+    if any(attempt.edited_code_path.exists() for attempt in run.attempts()):
+        return True
     if any(outcome.wrote for attempt in run.attempts() if (outcome := attempt.outcome())):
         return True
     start = run.latest().start()

@@ -184,6 +184,7 @@ def _describe_attempt(attempt: Attempt) -> dict[str, Any]:
         "gpus": start and start.gpus,
         "hardware": start and start.hardware,
         "snapshot": request.code and request.code.snapshot,
+        "edited_code": attempt.edited_code(),
         "changed_data": attempt.changed_data(),
         "log": str(attempt.log_path),
     }

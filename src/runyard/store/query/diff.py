@@ -114,6 +114,8 @@ def _code(summary: Summary) -> dict[str, Any]:
     facts = {"git commit": code.commit, "run in place": _runs_in_place(summary)}
     if code.root and code.stored is None:  # so it must not pass for the same as another's
         facts[f"files of run {summary.run.id}"] = "not recorded"
+    if edited := sorted({path for attempt in summary.run.attempts() for path in attempt.edited_code()}):
+        facts[f"edited during run {summary.run.id}"] = ", ".join(edited)
     return facts
 
 

@@ -178,6 +178,8 @@ def _code_label(summary: Summary) -> str | None:
         return None
     if code.digest is None:
         return f"unknown, s{trial.sweep}" if trial else f"unknown, run {summary.run.id}"
+    if any(attempt.edited_code_path.exists() for attempt in summary.run.attempts()):
+        return f"edited during run {summary.run.id}"
     return code.digest[:8]
 
 

@@ -1,0 +1,210 @@
+"""A job that reaches its project by the absolute path still runs the recorded code, or is refused."""
+
+import shutil
+import subprocess
+import venv
+from pathlib import Path
+
+import pytest
+
+import runyard as package
+
+from support import wait_until
+from support.isolation import MEANS, use
+
+pytestmark = pytest.mark.slow
+
+WITHOUT_THE_HOOK = [
+    "{python} -I t.py",
+    "{python} -E t.py",
+    "PYTHONPATH=. {python} t.py",
+    "env -i {python} t.py",
+    "{python} starts.py",
+]
+STARTS = "import os, sys; os.environ['PYTHONPATH'] = '.'; os.execv(sys.executable, [sys.executable, 't.py'])"
+
+
+def installed(runyard, *, with_runyard=False):
+    """The Python of an environment that has the project as `pip install -e` leaves it."""
+    folder = runyard.project.parent / "environments/lab"
+    venv.create(folder, symlinks=True)
+    (packages,) = folder.glob("lib/*/site-packages")
+    (packages / "__editable__.mine-1.pth").write_text(f"{runyard.project}/src\n")
+    if with_runyard:
+        shutil.copy(Path(package.__file__).parents[1] / "runyard.pth", packages)
+    runyard.write("src/mine.py", "WORD = 'old'")
+    runyard.write("t.py", "import mine; print(mine.WORD)")
+    runyard.write("starts.py", STARTS)
+    return folder / "bin/python"
+
+
+def edit(runyard):
+    """To the same size, which with the same second is all that Python checks a compiled file by."""
+    runyard.write("src/draft", "WORD = 'new'").rename(runyard.project / "src/mine.py")
+
+
+@pytest.mark.parametrize("user", ["runyard", "as_nobody"])
+@pytest.mark.parametrize("means", ["overlay", "links"])
+def test_a_python_without_the_hook_imports_the_recorded_code(request, user, means):
+    runyard = request.getfixturevalue(user)
+    use(runyard, means)
+    python = installed(runyard)
+    if user == "as_nobody":
+        python.unlink()
+        python.symlink_to("/usr/bin/python3")
+        (python.parents[1] / "pyvenv.cfg").write_text("home = /usr/bin\n")
+    runyard.write("run.sh", "\n".join(WITHOUT_THE_HOOK).format(python=python))
+    runyard("run", "--", "bash", "run.sh")
+    edit(runyard)
+    assert runyard("fork", "1").stdout == "old\n" * len(WITHOUT_THE_HOOK)
+    assert subprocess.check_output([python, "t.py"], cwd=runyard.project) == b"new\n"
+
+
+@pytest.mark.parametrize("means", ["landlock", "copies"])
+def test_without_mounts_runyards_own_environment_keeps_the_hook(runyard, means):
+    use(runyard, means)
+    lines = [line for line in WITHOUT_THE_HOOK if "env -i" not in line]
+    runyard.write("run.sh", "\n".join(lines).format(python=installed(runyard, with_runyard=True)))
+    runyard("run", "--", "bash", "run.sh")
+    edit(runyard)
+    assert runyard("fork", "1").stdout == "old\n" * len(lines)
+
+
+@pytest.mark.parametrize("line", [*WITHOUT_THE_HOOK, "bash {project}/other.sh"])
+def test_without_mounts_a_job_that_would_run_an_edit_is_refused(runyard, line):
+    use(runyard, "copies")
+    runyard.write("run.sh", line.format(python=installed(runyard), project=runyard.project))
+    runyard.write("other.sh", "echo old")
+    assert runyard("run", "--", "bash", "run.sh").stdout == "old\n"
+    edit(runyard)
+    runyard.write("other.sh", "echo new")
+    refused = runyard("fork", "1", code=1)
+    assert "new" not in refused.stdout.split()
+    assert "other.sh, src/mine.py changed after" in refused.stdout and "--code current" in refused.stdout
+
+
+@pytest.mark.parametrize(
+    "line", ["PYTHONPATH=src python -c 'import mine'", "python -u {project}/src/mine.py"]
+)
+def test_without_mounts_a_job_that_runs_the_recorded_code_is_not_refused(runyard, line):
+    use(runyard, "copies")
+    runyard.write("src/mine.py", "print('old')")
+    runyard.write("run.sh", line.format(project=runyard.project))
+    runyard("run", "--", "bash", "run.sh")
+    edit(runyard)
+    assert runyard("fork", "1").stdout == "old\n"
+
+
+def test_a_module_that_has_become_a_package_is_not_imported_in_its_place(runyard):
+    use(runyard, "links")
+    runyard("run", "--", installed(runyard), "-I", "t.py")
+    (runyard.project / "src/mine.py").unlink()
+    runyard.write("src/mine/__init__.py", "WORD = 'new'")
+    assert "newer than the code that runyard recorded" in runyard("fork", "1", code=1).stdout
+
+
+WAITS = """
+touch "$GATE.started"; until [ -e "$GATE" ]; do sleep 0.05; done
+until [ "$(cat "$WATCHED")" = "$EXPECTED" ]; do sleep 0.05; done
+"""
+
+
+@pytest.mark.parametrize(
+    ("means", "mounts"), [("overlay", "{}"), ("links", "{/sets: lib}"), ("copies", "{}")]
+)
+def test_an_edit_while_the_job_runs_is_hidden_or_else_recorded(runyard, means, mounts):
+    """A job with mounts is in bubblewrap's namespace, within runyard's."""
+    use(runyard, means)
+    runyard.write("lib/data", "")
+    runyard.write("job.yaml", f"command: bash run.sh\nmounts: {mounts}")
+    runyard.write("run.sh", f"{WAITS}{installed(runyard)} -I t.py")
+    word = "new" if means == "copies" else "old"
+    env = {"GATE": f"{runyard.home}/gate", "WATCHED": f"{runyard.project}/src/mine.py"}
+    job = runyard.start("run", "job.yaml", env={**env, "EXPECTED": f"WORD = '{word}'"})
+    wait_until((runyard.home / "gate.started").exists)
+    edit(runyard)
+    (runyard.home / "gate").touch()
+    assert word in job.communicate()[0].split()
+    edited = runyard.json("show", "1")["attempts"][0]["edited_code"]
+    assert edited == ([] if word == "old" else ["src/mine.py"])
+    runyard("fork", "1", env={**env, "EXPECTED": f"WORD = '{word}'"}, code=int(bool(edited)))
+    assert ("edited during run 1" in runyard("diff", "1", "2").stdout) == bool(edited)
+
+
+ENTERS = """
+set -eu
+(cd {project} && python t.py cd)
+(cd {project}/lib/.. && echo shell > ckpt && cd - > /dev/null)
+(pushd {project}/lib > /dev/null && python ../t.py pushd)
+python {project}/t.py script
+python -c "import os; os.chdir('{project}'); open('chdir', 'w')"
+python -c "import subprocess; subprocess.run(['bash', '-c', 'touch cwd'], cwd='{project}')"
+sh -c 'cd {project}; python t.py sh'
+(cd {project}/results && touch absolute)
+"""
+
+
+@pytest.mark.parametrize("means", MEANS)
+def test_a_job_that_changes_to_the_project_is_in_its_own_copy(runyard, means):
+    use(runyard, means)
+    runyard.write("lib/helper.py", "")
+    runyard.write("results/.keep", "")
+    runyard.write("ckpt", "mine")
+    runyard.write("t.py", "import sys; open(sys.argv[1], 'w'); print('old')")
+    text = ENTERS.format(project=runyard.project)
+    runyard.write("run.sh", text.replace("touch absolute", "true") if means == "landlock" else text)
+    before = set(runyard.project.rglob("*"))
+    assert runyard("run", "--", "bash", "run.sh").stdout == "old\n" * 4
+    wrote = {file["path"] for file in runyard.json("files", "1")}
+    assert wrote == {"cd", "ckpt", "lib/pushd", "script", "chdir", "cwd", "sh"}
+    added = set() if means == "landlock" else {runyard.project / "results/absolute"}
+    assert set(runyard.project.rglob("*")) == before | added
+    assert (runyard.project / "ckpt").read_text() == "mine"
+
+
+def test_a_script_that_another_names_by_its_absolute_path_is_the_recorded_one(runyard):
+    use(runyard, "overlay")
+    runyard.write("t.py", "print('old')")
+    runyard.write("env.sh", "echo old")
+    runyard.write("c.yaml", "old\n")
+    runyard.write("run.sh", f"P={runyard.project}\n. $P/env.sh\npython $P/t.py\ncat $P/c.yaml")
+    runyard("run", "--", "sh", "run.sh")
+    for name in ("t.py", "env.sh", "c.yaml"):
+        runyard.write(name, "edited")
+    assert runyard("fork", "1").stdout == "old\n" * 3
+
+
+def test_why_names_an_edited_file_that_the_job_could_not_write(runyard):
+    use(runyard, "overlay")
+    best = runyard.write("best.yaml", "")
+    runyard.write("t.py", f"open('{best}', 'a').write('1')")
+    runyard("run", "--", "python", "t.py")
+    runyard("fork", "1", code=1)
+    assert "shared: [best.yaml]" in " ".join(runyard("why", "2").stdout.split())
+    runyard("fork", "1", "shared=[best.yaml]")
+    assert best.read_text() == "11"
+
+
+def test_sh_is_led_back_from_a_cd_in_its_text_and_refused_one_in_a_script(runyard):
+    ckpt = runyard.write("ckpt", "mine")
+    runyard("run", "--", "sh", "-c", f"cd {runyard.project} && echo > ckpt")
+    runyard.write("run.sh", '#!/bin/sh\nP=~/project\ncd "$P"\nrm ckpt').chmod(0o755)
+    home = {"HOME": str(runyard.project.parent)}
+    for command in (["./run.sh"], ["bash", "-c", "sh run.sh"]):
+        assert (
+            f"run.sh changes to {runyard.project}" in runyard("run", "--", *command, env=home, code=1).stdout
+        )
+    runyard("run", "--", "bash", "run.sh", env=home)
+    assert ckpt.read_text() == "mine"
+
+
+def test_the_users_own_bash_env_is_still_read(runyard):
+    env = {"BASH_ENV": str(runyard.write("init.sh", "greet() { echo hello; }"))}
+    assert runyard("run", "--", "bash", "-c", "greet", env=env).stdout == "hello\n"
+
+
+def test_the_path_file_does_nothing_outside_a_job(runyard):
+    python = installed(runyard, with_runyard=True)
+    asks = [python, "-c", "import sys; print(hasattr(sys.modules.get('runyard_pipes'), 'install'))"]
+    assert subprocess.check_output(asks, env=runyard.env) == b"False\n"
+    assert runyard("run", "--", python, "-I", *asks[1:]).stdout == "True\n"
