@@ -17,6 +17,7 @@ import sys
 
 TYPE_CHECKING = False  # importing `typing` would slow every start
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 STEP = [sys.executable, "-I", "-S", __file__]
@@ -242,9 +243,10 @@ def _inside(argv: list[str]) -> list[str]:
 
 
 def _main(step: str, argv: list[str]) -> None:
-    if step in ("mount", "cover", "try"):
+    ending: dict[str, Callable[..., None]] = {"mount": _mount, "cover": _cover, "try": _try_confining}
+    if step in ending:
         try:
-            return _mount() if step == "mount" else {"cover": _cover, "try": _try_confining}[step](*argv)
+            return ending[step](*argv)
         except OSError as error:
             sys.exit(str(error))
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # an early Ctrl-C must not print this file's traceback
