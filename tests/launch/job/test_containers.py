@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import tarfile
 
 import pytest
@@ -138,6 +139,75 @@ def test_a_job_in_a_container_sees_the_recorded_code_at_the_projects_own_path(ru
     assert runyard("fork", "1").stdout.split()[-1] == "old"
 
 
+# As `docker run --init`: the first process of a PID namespace, with whose end the kernel kills the rest.
+DOCKER = """
+import os, signal, subprocess, sys
+
+words = sys.argv[1:]
+if words[0] == "run":
+    if os.getpid() != 1:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        os.execvp("unshare", ["unshare", "-cpf", "--mount-proc", "--kill-child", sys.executable, *sys.argv])
+    send = os.killpg if "TINI_KILL_PROCESS_GROUP=1" in words else os.kill
+    signal.signal(signal.SIGTERM, lambda number, _: send(command.pid, number))
+    env = {**os.environ, "PATH": os.environ["RUNYARD_IMAGES_PATH"]}
+    command = subprocess.Popen(words[words.index("--") + 2 :], env=env, process_group=0)
+    while (ended := os.wait())[0] != command.pid:
+        pass
+    os._exit(os.waitstatus_to_exitcode(ended[1]))
+"""
+
+
+@pytest.fixture
+def in_docker(runyard):
+    """Runs a script in an image that has a shell, and perhaps Python."""
+    if subprocess.run(["env", "unshare", "-cpf", "--mount-proc", "true"]).returncode:
+        pytest.skip("needs PID namespaces")
+    with_target(runyard, "docker")
+    (docker := runyard.write("../bin/docker", f"#!{sys.executable} -IS{DOCKER}")).chmod(0o755)
+    (programs := docker.parent / "image").mkdir()
+    for name in ("sh", "sleep"):
+        (programs / name).symlink_to(shutil.which(name))
+    runyard.env |= {"PATH": f"{docker.parent}:{runyard.env['PATH']}", "RUNYARD_IMAGES_PATH": str(programs)}
+
+    def run(script, *settings, has_python=True):
+        if has_python:
+            (programs / "python3").symlink_to(os.path.realpath(sys.executable))
+        runyard.write("start.sh", script)
+        words = ["--on", "box", "image=tiny:1", *settings, "--", "sh", "start.sh"]
+        return runyard.json("run", *words, code=None)[0]
+
+    return run
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("code", "status"), [(0, "done"), (5, "failed")])
+def test_in_docker_a_background_trainer_is_waited_for_and_its_ending_counts(in_docker, code, status):
+    run = in_docker(f"(sleep 1; echo loss=2; exit {code}) &")
+    assert (run["status"], run["exit_code"], run["metrics"].get("loss")) == (status, code, 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_python", [True, False])
+def test_in_docker_a_process_that_has_to_be_killed_fails_the_run(runyard, in_docker, has_python):
+    run = in_docker("sleep 600 & sleep 0.3", "env.RUNYARD_GRACE=0.3", has_python=has_python)
+    (found,) = runyard.json("why", "1")["findings"]
+    assert run["status"] == "failed" and "left `sleep" in found["cause"] and "`wait`" in found["remedy"]
+
+
+@pytest.mark.slow
+def test_in_docker_an_image_without_python_ends_as_its_command_does(in_docker):
+    assert in_docker("sleep 0.1 & wait", has_python=False)["status"] == "done"
+
+
+@pytest.mark.slow
+def test_apptainer_with_its_own_process_ids_kills_nothing_in_silence(runyard, root):
+    with_target(runyard, "apptainer", "[--userns, --pid]")
+    runyard.write("job.yaml", f"{{image: {root}, command: [sh, -c, 'sleep 600 & sleep 0.3']}}")
+    runyard("run", "job.yaml", "--on", "box", code=1)
+    assert "left `sleep`" in runyard("why", "1").stdout
+
+
 def test_without_a_runtime_the_job_runs_here_and_says_so(runyard):
     runyard.write("job.yaml", "{image: example/none:1, command: 'true'}")
     assert "example/none:1 is not used" in runyard("run", "job.yaml").stderr
@@ -215,3 +285,7 @@ def test_pyxis_runs_the_image_as_a_step_on_this_node(on_slurm, tmp_path):
     assert re.search(
         rf"--nodelist=node[12]\n.*--container-mounts=\S*{tmp_path}/data:/data:ro", said, re.DOTALL
     )
+    job["command"] = "(sleep 1; echo loss=2) &"  # Slurm kills what a step leaves
+    on_slurm.write("job.yaml", json.dumps(job))
+    path = f"{stand_in.parent}:{on_slurm.env['PATH']}"
+    assert "loss=2" in on_slurm("run", "job.yaml", "--on", "slurm", env={"PATH": path}).stdout

@@ -18,6 +18,7 @@ from runyard.store.run import ATTEMPT_VARIABLE, Attempt, Run
 
 PYTHON_HOOK = str(Path(__file__).parent / "python_hook")
 SOURCE = "RUNYARD_SOURCE"  # where runyard is behind ssh, which a job's own PYTHONPATH must not hide
+COMMAND_GRACE_SECONDS = 10.0
 _NODE_TIMEOUT_SECONDS = 20.0
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "RUNYARD_LEADER")
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS")

@@ -22,7 +22,7 @@ from runyard.launch.host.signals import Signals
 from runyard.launch.job.command import JobStart
 from runyard.launch.job.process import JobLog, RankProcess
 from runyard.launch.job.terminal import Terminal
-from runyard.launch.job.variables import grace_of
+from runyard.launch.job.variables import COMMAND_GRACE_SECONDS, grace_of
 from runyard.launch.nodes.messages import Exit, Go, Stop
 from runyard.launch.nodes.peers import Peers
 from runyard.launch.nodes.rendezvous import Rendezvous, reserve_port
@@ -35,7 +35,7 @@ from runyard.launch.supervisor.mpi_shell import RemoteCommands
 from runyard.launch.supervisor.scraper import Scraper
 from runyard.launch.supervisor.usage import UsageSampler
 from runyard.launch.watchdog.blame import cut_link
-from runyard.launch.watchdog.monitor import COMMAND_GRACE_SECONDS, Watchdog
+from runyard.launch.watchdog.monitor import Watchdog
 from runyard.spec.job import Command
 from runyard.spec.secrets import Secrets
 from runyard.spec.values import flatten
@@ -96,7 +96,7 @@ class Execution:
         self._start = JobStart(attempt, start, secrets)
         self._job = self._start.job
         self._gpus = list(visible_gpus() or ()) if start.gpus is None else start.gpus
-        self._runtime = attempt.request().target.container
+        self._runtime = attempt.request().target.container if self._job.image is not None else None
         log.hide(secrets)
         self._scraper: Scraper | None = None
         self._inbox: Inbox | None = None
@@ -223,7 +223,7 @@ class Execution:
             left = None
             if has_ended_itself and not watchdog.stop and self._may_have_left_work(ended):
                 self._leftovers = self._leftovers or Leftovers(
-                    tree, grace_of(self._job) or COMMAND_GRACE_SECONDS
+                    tree, grace_of(self._job) or COMMAND_GRACE_SECONDS, self._runtime
                 )
                 if (left := self._leftovers.verdict(oom_kills_so_far() - self._oom_kills)) is None:
                     ended = []
@@ -262,9 +262,8 @@ class Execution:
                 watchdog.advanced = now
 
     def _may_have_left_work(self, last: list[RankProcess]) -> bool:
-        """A recipe exits only when its work is done. What Docker and Podman leave outside is their own."""
-        is_contained = self._job.image is not None and self._runtime in ("docker", "podman")
-        return self._job.recipe is None and not is_contained and not any(rank.exit_code for rank in last)
+        """A recipe exits only when its work is done."""
+        return self._job.recipe is None and not any(rank.exit_code for rank in last)
 
     def _metric_stamps(self) -> list[tuple[int, int]]:
         return [file_stamp(self._attempt.path / name) for name in FILES]

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from runyard.launch.host.exits import Verdict
 from runyard.launch.host.process_tree import ProcessTree
 from runyard.launch.job.process import RankProcess
-from runyard.launch.job.variables import grace_of
+from runyard.launch.job.variables import COMMAND_GRACE_SECONDS, grace_of
 from runyard.launch.nodes.messages import Hurry, Inspect, Inspection, Lost, Message, Over, Quiet, Stop
 from runyard.launch.nodes.peers import Peers
 from runyard.launch.nodes.rendezvous import Rendezvous
@@ -25,7 +25,6 @@ from runyard.launch.watchdog.stacks import inspect_ranks
 from runyard.spec.job import Job
 from runyard.store.records import Incident, RankState
 
-COMMAND_GRACE_SECONDS = 10.0
 RECIPE_GRACE_SECONDS = 600.0  # it saves at its next step boundary, and a step can be long
 
 _TICK_SECONDS = 0.5

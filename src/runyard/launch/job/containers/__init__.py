@@ -13,7 +13,7 @@ from runyard.base.pulse import WATCH_VARIABLE
 from runyard.launch.job.containers.images import image_for, pull
 from runyard.launch.job.containers.runtimes import LABEL, RUNTIMES, Container
 from runyard.launch.job.containers.runtimes import Bind as Bind
-from runyard.launch.job.variables import PYTHON_HOOK
+from runyard.launch.job.variables import COMMAND_GRACE_SECONDS, PYTHON_HOOK, grace_of
 from runyard.launch.project.fingerprints import named_paths
 from runyard.launch.project.workspace import shared_paths
 from runyard.spec.job import Job
@@ -22,9 +22,25 @@ from runyard.spec.target import Target
 from runyard.spec.template import env_of
 from runyard.store.run import Attempt
 
+REPORT = "leftovers"  # in the watched folder: an exit code or `running`, and a name, on each line
 _PASSED = ("RUNYARD_", "SLURM_", "NCCL_", "GLOO_", "HF_", "WANDB_", "OMP_", "CUDA_VISIBLE_DEVICES")
 _IMAGES_OWN = {"bin", "dev", "etc", "lib", "lib64", "proc", "sbin", "sys", "usr"}
 _ANY_SHELL = 'command -v bash >/dev/null && exec bash -c "$1"; exec sh -c "$1"'
+
+_KEEPER = Path(__file__).with_name("keeper.py")
+# A shell cannot learn how an orphan ends. So without Python, any that outlives the command is reported.
+_KEEPING = """
+python3 -I -S -c 'import ctypes, subprocess; f""' 2>/dev/null && exec python3 -I -S "$0" "$@"
+report=$1; shift 3; trap : HUP INT QUIT TERM USR1 USR2
+(exec "$@") || exit
+for process in /proc/[0-9]*; do
+    read -r facts 2>/dev/null < "$process/stat" || continue
+    name=${facts#*\\(}; set -- ${facts##*\\)}
+    if [ "$process" != /proc/$$ ] && [ "$1" != Z ] && { [ "$3" = $$ ] || [ "$2 $PPID" = "1 1" ]; }; then
+        echo "running ${name%\\)*}" >> "$report"
+    fi
+done
+"""
 
 
 def prepare_image(job: Job, target: Target) -> None:
@@ -46,7 +62,7 @@ def in_container(
     watched, runtime = Path(env[WATCH_VARIABLE]), str(target.container)
     container = Container(
         image=image_for(job, runtime),
-        argv=_with_the_images_programs(argv, job),
+        argv=_kept(_with_the_images_programs(argv, job), job, watched, runtime),
         cwd=cwd,
         variables=[
             name
@@ -105,6 +121,14 @@ def _with_the_images_programs(argv: list[str], job: Job) -> list[str]:
     return argv
 
 
+def _kept(argv: list[str], job: Job, watched: Path, runtime: str) -> list[str]:
+    """A container ends with its command. A recipe exits only when its work is done."""
+    if job.recipe is not None:
+        return argv
+    seconds = grace_of(job) or COMMAND_GRACE_SECONDS
+    return ["sh", "-c", _KEEPING, str(_KEEPER), str(watched / REPORT), str(seconds), runtime, *argv]
+
+
 def _host_binds(job: Job, attempt: Attempt) -> Iterable[Bind]:
     """What the job knows by its path on the host, apart from what would hide the image's own programs."""
     code = attempt.request().code
@@ -120,4 +144,4 @@ def _host_binds(job: Job, attempt: Attempt) -> Iterable[Bind]:
     paths |= {path.resolve() for path in paths}
     paths = {path for path in paths if len(path.parts) > 1 and path.parts[1] not in _IMAGES_OWN}
     yield from (Bind(path, path) for path in paths if paths.isdisjoint(path.parents))
-    yield Bind(Path(PYTHON_HOOK), Path(PYTHON_HOOK), writable=False)
+    yield from (Bind(path, path, writable=False) for path in (Path(PYTHON_HOOK), _KEEPER))

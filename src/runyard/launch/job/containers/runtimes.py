@@ -68,7 +68,9 @@ def _docker(container: Container, env: dict[str, str]) -> list[str]:
         # The daemon is root, whom a file server lets into no closed folder. So the user enters it.
         entering = ["sh", "-c", 'cd "$0" && exec "$@"', str(container.cwd), *container.argv]
         container = replace(container, cwd=Path("/"), argv=entering)
-    return _run(container, ["--user", f"{os.getuid()}:{os.getgid()}", "--ulimit", "memlock=-1:-1", *gpus])
+    user = ["--user", f"{os.getuid()}:{os.getgid()}", "--ulimit", "memlock=-1:-1"]
+    signals = ["--env", "TINI_KILL_PROCESS_GROUP=1"]  # or Docker's init would signal only its child
+    return _run(container, [*user, *signals, *gpus])
 
 
 def _podman(container: Container, env: dict[str, str]) -> list[str]:
