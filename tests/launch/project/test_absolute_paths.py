@@ -80,7 +80,7 @@ def test_without_mounts_a_job_that_would_run_an_edit_is_refused(runyard, line):
     runyard.write("other.sh", "echo new")
     refused = runyard("fork", "1", code=1)
     assert "new" not in refused.stdout.split()
-    assert "other.sh, src/mine.py changed after" in refused.stdout and "--code current" in refused.stdout
+    assert "edits of other.sh, src/mine.py" in refused.stdout and "--code current" in refused.stdout
 
 
 @pytest.mark.parametrize(
@@ -137,6 +137,7 @@ set -eu
 (cd {project}/lib/.. && echo shell > ckpt && cd - > /dev/null)
 (pushd {project}/lib > /dev/null && python ../t.py pushd)
 python {project}/t.py script
+(cd {project}/.. && python project/t.py "$OLDPWD/beside")
 python -c "import os; os.chdir('{project}'); open('chdir', 'w')"
 python -c "import subprocess; subprocess.run(['bash', '-c', 'touch cwd'], cwd='{project}')"
 sh -c 'cd {project}; python t.py sh'
@@ -150,13 +151,13 @@ def test_a_job_that_changes_to_the_project_is_in_its_own_copy(runyard, means):
     runyard.write("lib/helper.py", "")
     runyard.write("results/.keep", "")
     runyard.write("ckpt", "mine")
-    runyard.write("t.py", "import sys; open(sys.argv[1], 'w'); print('old')")
+    runyard.write("t.py", "import sys; open(sys.argv[1], 'w'); print('tree' in __file__.split('/'))")
     text = ENTERS.format(project=runyard.project)
     runyard.write("run.sh", text.replace("touch absolute", "true") if means == "landlock" else text)
     before = set(runyard.project.rglob("*"))
-    assert runyard("run", "--", "bash", "run.sh").stdout == "old\n" * 4
+    assert runyard("run", "--", "bash", "run.sh").stdout == "True\n" * 5
     wrote = {file["path"] for file in runyard.json("files", "1")}
-    assert wrote == {"cd", "ckpt", "lib/pushd", "script", "chdir", "cwd", "sh"}
+    assert wrote == {"cd", "ckpt", "lib/pushd", "script", "beside", "chdir", "cwd", "sh"}
     added = set() if means == "landlock" else {runyard.project / "results/absolute"}
     assert set(runyard.project.rglob("*")) == before | added
     assert (runyard.project / "ckpt").read_text() == "mine"
@@ -196,6 +197,20 @@ def test_sh_is_led_back_from_a_cd_in_its_text_and_refused_one_in_a_script(runyar
         )
     runyard("run", "--", "bash", "run.sh", env=home)
     assert ckpt.read_text() == "mine"
+
+
+@pytest.mark.parametrize("means", MEANS[:2])
+def test_a_home_inside_the_project_is_not_taken_for_its_code(runyard, means):
+    use(runyard, means)
+    runyard.write("t.py", "import os; os.chdir(os.environ['RUNYARD_OUTPUT']); open('result', 'w')")
+    runyard("run", "--", "python", "t.py", "--logdir", "runs", env={"RUNYARD_HOME": None}, timeout=300)
+    assert (runyard.project / "runs/1/output/result").exists()
+
+
+def test_a_cd_that_fails_names_the_scripts_own_line(runyard):
+    runyard.write("run.sh", "set -eu\ncd nowhere\necho went on")
+    lines = runyard("run", "--", "bash", "run.sh", code=1).stdout.splitlines()
+    assert lines[0] == "run.sh: line 2: cd: nowhere: No such file or directory" and "went on" not in lines
 
 
 def test_the_users_own_bash_env_is_still_read(runyard):

@@ -128,7 +128,7 @@ class Bypasses:
         prefixes |= {Path(folder).parent for folder in variables.get("PATH", "").split(os.pathsep)}
         prefixes |= {self._workspace.root / name for name in self._workspace.snapshot.linked}
         for prefix in re.findall(r"""([^\s"'=:]+)/bin\b""", text):
-            prefixes.add(Path(self._job.directory, prefix))
+            prefixes.add(Path(self._job.directory, prefix).resolve())
         with contextlib.suppress(OSError):
             known = os.fsdecode((home / ".conda/environments.txt").read_bytes()).splitlines()
             prefixes |= {Path(prefix) for prefix in known if os.path.basename(prefix) in text}

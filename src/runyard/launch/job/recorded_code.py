@@ -54,8 +54,8 @@ class RecordedCode:
         self._bypasses.check_folders()
         if self._edited and not has_mounts and (way := self._bypasses.way_to(self._edited)):
             raise UserError(
-                f"{first_few(self._edited)} changed after the job's code was recorded, and this machine "
-                f"cannot hide that from the job, since {way}. Or run today's code, with --code current."
+                f"the job could run your later edits of {first_few(self._edited)} in place of its recorded "
+                f"code, since {way}. Or run today's code, with --code current."
             )
 
     def hook_variables(self, env: dict[str, str]) -> dict[str, str]:

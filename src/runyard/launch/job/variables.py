@@ -62,6 +62,7 @@ def place_of(job: Job, workspace: Workspace | None, *, fills: bool = True) -> tu
     return workspace.mirror_of(job.directory), {
         "PYTHONPATH": hooked,
         "RUNYARD_PROJECT": os.path.realpath(workspace.root),
+        "RUNYARD_PROJECT_RUNS": str(workspace.runs),
         "RUNYARD_PROJECT_COPY": str(workspace.project),
     }
 

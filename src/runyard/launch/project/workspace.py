@@ -52,6 +52,7 @@ class Workspace:
         self._folder = WorkFolder(run.path)
         self._real_run = run.path.resolve()
         self.root = Path(code.root)
+        self.runs = run.path.parent.resolve()
 
     @classmethod
     def of(cls, run: Run, code: Code | None) -> "Workspace | None":
@@ -168,7 +169,7 @@ class Workspace:
             absolute=list(map(Path, absolute)),
             shared=list(map(real, shared)),
             deleted={real(top / name, self.project) for name in self._contents.deleted},
-            runyards=[self._run.path.parent.resolve(), cache_dir().resolve()],
+            runyards=[self.runs, cache_dir().resolve()],
             given=given,
         )
 

@@ -11,8 +11,9 @@ TYPE_CHECKING = False  # importing `typing` would slow the start of every Python
 if TYPE_CHECKING:
     from typing import Any
 
-_ROOT = os.environ["RUNYARD_PROJECT"]  # with no link in its path
 _COPY = os.environ["RUNYARD_PROJECT_COPY"]
+_ROOT = os.environ["RUNYARD_PROJECT"]  # with no link in its path
+_RUNS = os.environ["RUNYARD_PROJECT_RUNS"]  # likewise; it is often inside the project
 _change_folder = os.chdir
 
 
@@ -22,14 +23,14 @@ def _is_within(path: str, folder: str) -> bool:
 
 def _copy_of(path: str) -> str:
     """The same path if it is not the project's, or if the run has nothing of its own there."""
-    if not os.path.isabs(path) or _is_within(path, _COPY) or path == os.path.dirname(__file__):
+    if not os.path.isabs(path) or path == os.path.dirname(__file__):
         return path
     if sys.prefix != _ROOT and _is_within(path, sys.prefix):  # an environment in the project
         return path
     if os.path.basename(path) == "site-packages":  # of the one that the run's own stands in for
         return path
     real = os.path.realpath(path)
-    if not _is_within(real, _ROOT):
+    if not _is_within(real, _ROOT) or (_is_within(real, _RUNS) and not _is_within(_ROOT, _RUNS)):
         return path
     candidate = os.path.normpath(os.path.join(_COPY, os.path.relpath(real, _ROOT)))
     exists = os.path.exists(candidate) or os.path.exists(candidate + ".py")
@@ -62,7 +63,7 @@ def _leave_the_original() -> bool:
     """Only a folder of code has a copy. One of data or results is used as its absolute path says."""
     try:
         folder = os.getcwd()
-        if not _is_within(folder, _ROOT) or _is_within(folder, _COPY):
+        if not _is_within(folder, _ROOT):
             return False
         with open(os.environ["RUNYARD_PROJECT_FOLDERS"], "rb") as file:
             is_code = os.fsencode(folder[len(_ROOT) :]) in file.read().splitlines()
@@ -85,9 +86,12 @@ def _start_again_in_the_copy() -> None:
     at = len(words) - len(getattr(sys, "argv", ()))
     if not 0 < at < len(words) or words[at] != sys.argv[0] or words[at].startswith("-"):
         return
-    script = _copy_of(words[at])
-    if has_moved or script != words[at]:
-        os.execv(sys.executable, [sys.executable, *words[1:at], script, *words[at + 1 :]])
+    script = os.path.realpath(words[at])
+    if _copy_of(script) != script:
+        words[at] = _copy_of(script)
+    elif not has_moved:
+        return
+    os.execv(sys.executable, [sys.executable, *words[1:]])
 
 
 def install() -> None:

@@ -12,7 +12,15 @@ _runyard_leave_the_original() {
   done < "$RUNYARD_PROJECT_FOLDERS"
 } 2>/dev/null
 
-cd() { command cd "$@" && _runyard_leave_the_original; }
+cd() {
+  if command cd "$@"; then
+    _runyard_leave_the_original
+    return
+  fi 2>/dev/null
+  set -- "$(command cd "$@" 2>&1)"  # whose message would name this file, and not the script
+  echo "$0: ${BASH_LINENO:+line $BASH_LINENO: }cd: ${1##*: cd: }" >&2
+  return 1
+}
 
 if [ -n "${BASH_VERSION-}" ]; then
   pushd() { command pushd "$@" && _runyard_leave_the_original; }
