@@ -81,7 +81,8 @@ def hub_file(folder, request):
             (root / part).mkdir(parents=True, exist_ok=True)
         (root / "refs/main").write_text("c" * 40)
         (root / "blobs/etag").write_text("words " * 50)
-        (link := root / "snapshots" / ("c" * 40) / name).symlink_to("../../blobs/etag")
+        (link := root / "snapshots" / ("c" * 40) / name).unlink(missing_ok=True)
+        link.symlink_to("../../blobs/etag")
         return str(link)
 
     patch = request.getfixturevalue("monkeypatch")

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import msgspec
@@ -34,11 +34,16 @@ def seal_beside(file: Path) -> Path:
 
 def write_seal(seal: Path, files: Iterable[Path]) -> None:
     """The files must have their final names, since a rename changes a stamp."""
-    described = {os.path.relpath(file, seal.parent): (file_digest(file), stamp_of(file)) for file in files}
+    write_known_seal(seal, {file: (file_digest(file), stamp_of(file)) for file in files})
+
+
+def write_known_seal(seal: Path, files: Mapping[Path, tuple[str, Stamp]]) -> None:
+    """For files whose checksums and stamps have just been taken."""
+    described = {os.path.relpath(file, seal.parent): facts for file, facts in files.items()}
     write_atomic(seal, msgspec.json.encode(_Seal(time.time(), described)))
 
 
-def is_intact(seal: Path) -> bool:
+def is_intact(seal: Path, *, quiet: bool = False) -> bool:
     """Whether the files are as they were sealed. Only those that may have changed are read."""
     try:
         before = msgspec.json.decode(seal.read_bytes(), type=_Seal)
@@ -47,7 +52,8 @@ def is_intact(seal: Path) -> bool:
         for name, (sha256, stamp) in before.files.items():
             now = stamp_of(file := seal.parent / name)
             if (is_due or now != stamp) and file_digest(file) != sha256:
-                notice(f"warning: {file} in the cache is damaged, so it is made again.")
+                if not quiet:
+                    notice(f"warning: {file} in the cache is damaged, so it is made again.")
                 return False
             after.files[name] = sha256, now
     except (OSError, ValueError, msgspec.DecodeError):

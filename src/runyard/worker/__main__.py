@@ -4,11 +4,13 @@ import importlib
 import os
 import signal
 import sys
+from typing import Any
 
 import msgspec
 
 from runyard.base.allocator import ask_for_huge_pages
 from runyard.base.errors import RunyardError
+from runyard.spec.job import is_own_recipe
 from runyard.train.memory import is_out_of_memory
 from runyard.worker.exit import exit_with
 
@@ -29,7 +31,12 @@ def answer(operation: str, request_descriptor: int, reply_descriptor: int) -> in
     return code
 
 
-def _handle(operation: str, request: object) -> object:
+def _handle(operation: str, request: dict[str, Any]) -> object:
+    if is_own_recipe(request.get("recipe")):  # before its module is imported, which may load a model
+        from runyard.data.hub_watch import watch_downloads
+        from runyard.store.run import Run
+
+        watch_downloads(Run(request["run"]).record().revisions if request.get("run") else {})
     try:
         return importlib.import_module(f"runyard.worker.{operation}").handle(request)
     except (MemoryError, RuntimeError) as error:

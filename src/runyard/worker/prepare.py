@@ -6,7 +6,9 @@ from typing import Any
 import msgspec
 
 from runyard.data import hub
+from runyard.data.hub_watch import watch_downloads
 from runyard.recipes import recipe_class
+from runyard.spec.job import is_own_recipe
 from runyard.spec.settings import validate
 from runyard.store import checkpoints, remote
 from runyard.store.pins import Pins
@@ -20,6 +22,7 @@ from runyard.train.starts import Starts, find_starts
 def handle(request: dict[str, Any]) -> list[dict[str, Any]]:
     """Fingerprints and pins for each of `configs`. With `run`, its checkpoint (the one `at`) is used."""
     recipe_type = recipe_class(request["recipe"])
+    is_own = is_own_recipe(request["recipe"])
     checkpoint = None
     if request.get("run") is not None:
         run, at = Run(request["run"]), request.get("at")
@@ -35,7 +38,9 @@ def handle(request: dict[str, Any]) -> list[dict[str, Any]]:
         _check_places(train, is_new=is_new, elsewhere=request.get("elsewhere", False))
         key = f"{_what_matters(config)} {held.weights} {held.revisions}"
         if key not in prepared:
-            hub.pin_revisions(held.revisions)
+            hub.pin_revisions(held.revisions, others_are_newest=True)
+            if is_own:
+                watch_downloads(held.revisions)
             # A checkpoint takes the place of the starting weights, which remain its origin.
             starts = Starts(config, held) if checkpoint else find_starts(recipe_type.Config, config, held)
             recipe = open_recipe(recipe_type, starts.settings, checkpoint)
@@ -44,7 +49,8 @@ def handle(request: dict[str, Any]) -> list[dict[str, Any]]:
                 recipe.check_source(recipe.source)
             if is_new and recipe.source is not None and recipe.source.continued:
                 total_steps(recipe, saved_progress(recipe, is_own=checkpoint is not None))
-            revisions = starts.pins.revisions | hub.revisions_read()
+            # What a user's own recipe loads is known only once it runs.
+            revisions = (held if is_own else starts.pins).revisions | hub.revisions_read()
             prepared[key] = {"data": data, "pins": msgspec.structs.replace(starts.pins, revisions=revisions)}
         results.append(prepared[key])
     return results

@@ -7,6 +7,7 @@ import signal
 
 from runyard.base.console import notice
 from runyard.base.errors import OutOfMemory, RunyardError, UserError
+from runyard.data.hub_watch import watch_downloads
 from runyard.launch.host.exits import failure_of
 from runyard.recipes import recipe_class
 from runyard.spec.secrets import Secrets
@@ -63,7 +64,10 @@ def _train(attempt: Attempt, signals: StopSignals) -> int:
 
     gc.freeze()
     gc.enable()
-    training = TrainingAttempt(attempt, recipe_class(attempt.request().job.recipe or ""))
+    job = attempt.request().job
+    if job.has_own_recipe:
+        watch_downloads(attempt.run.record().revisions)
+    training = TrainingAttempt(attempt, recipe_class(job.recipe or ""))
     signals.defer()
     finished = training.run(interrupted=lambda: signals.received is not None)
     training.layout.world.leave()

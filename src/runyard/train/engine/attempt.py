@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import msgspec
 import torch
 
 from runyard.base.console import notice
@@ -12,7 +13,8 @@ from runyard.base.errors import OutOfMemory, RunyardError, UserError
 from runyard.base.processes import visible_gpus
 from runyard.base.pulse import pulse
 from runyard.base.units import count, format_size
-from runyard.data.hub import pin_revisions
+from runyard.data.hub import pin_revisions, revisions_read
+from runyard.data.hub_watch import revisions_opened
 from runyard.optim.schedules import DECAYING
 from runyard.spec.goals import Goal
 from runyard.spec.secrets import Secrets
@@ -104,6 +106,7 @@ class TrainingAttempt:
         training, is_leader = self._training(), self.layout.is_leader
         if is_leader:
             self.attempt.write_training(training)
+            self._record_revisions()
             goal: Goal = "maximize" if self.recipe.higher_is_better else "minimize"
             names = (f"{split}/{self.recipe.metric}" for split in ("valid", "test"))
             declare(self.attempt, (Declaration(name=name, goal=goal) for name in names))
@@ -153,6 +156,16 @@ class TrainingAttempt:
             mirror.finish(patience=_PATIENCE_AFTER_A_SIGNAL_SECONDS)
         else:
             mirror.finish()
+
+    def _record_revisions(self) -> None:
+        """Those that a user's own recipe has loaded. No later submission could tell that it has the same."""
+        record, opened = self.attempt.run.record(), revisions_opened()
+        if not record.job.has_own_recipe:
+            return
+        revisions = opened | (record.revisions if self.resumed else revisions_read())
+        if revisions != record.revisions:
+            self.attempt.ensure_newest()
+            self.attempt.run.write_record(msgspec.structs.replace(record, revisions=revisions, identity=""))
 
     def _newest_checkpoint(self) -> Checkpoint | None:
         """One rank verifies it for all."""
@@ -229,6 +242,12 @@ class TrainingAttempt:
             ]
             if self.trainer.is_compiled and not self.recipe.fixed_shapes:
                 inexact.append(f"blocks were compiled again for other shapes at step {self.progress.step}")
+        recorded = self.attempt.run.record().revisions if self.resumed else {}
+        inexact += [
+            f"{name} changed from revision {recorded[name]} to {commit} at step {self.progress.step}"
+            for name, commit in revisions_opened().items()
+            if recorded.get(name, commit) != commit
+        ]
         if not self.recipe.config.train.deterministic and _NOT_DETERMINISTIC not in inexact:
             inexact.append(_NOT_DETERMINISTIC)
         return Training(

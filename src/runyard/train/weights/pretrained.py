@@ -6,7 +6,6 @@ drawn at random, edited, or changed without gradients is saved like any other.
 
 import contextlib
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -20,10 +19,10 @@ from runyard.base.places import is_url
 from runyard.base.pulse import pulse
 from runyard.base.storage import shown
 from runyard.data.digests import digest_of_files
+from runyard.data.hub_cache import Snapshot
 from runyard.train.weights.files import read_tensors
 from runyard.train.weights.source import BASES, WEIGHTS, Source, index_of
 
-_SNAPSHOT = re.compile(r".*/models--(?P<name>[^/]+)/snapshots/(?P<commit>[0-9a-f]{40})/?")
 _OPENING = 8  # values by which a tensor is looked up
 
 
@@ -57,7 +56,7 @@ def hub_models_in(model: nn.Module) -> list[str]:
     names = (getattr(vars(module).get("config"), "name_or_path", None) for module in model.modules())
     found = []
     for name in dict.fromkeys(name for name in names if name and isinstance(name, str)):
-        if _SNAPSHOT.fullmatch(name):
+        if Snapshot.around(name):
             found.append(name)
         elif not os.path.exists(name):
             from huggingface_hub import try_to_load_from_cache
@@ -107,8 +106,8 @@ def _digest(files: list[Path]) -> str:
 
 
 def _lasting_name(place: str, folder: Path) -> str:
-    if snapshot := _SNAPSHOT.fullmatch(str(folder)):
-        return f"{snapshot['name'].replace('--', '/')}@{snapshot['commit']}"
+    if (snapshot := Snapshot.around(folder)) and snapshot.folder == folder:
+        return f"{snapshot.repository}@{snapshot.commit}"
     return place if is_url(place) else os.path.realpath(place)
 
 
