@@ -107,6 +107,13 @@ def test_a_fork_from_a_checkpoint_ends_as_the_stored_fork_did(lab):
     assert_same_weights(last_weights(lab.home, 16), last_weights(lab.home, FORK))
 
 
+def test_an_own_recipe_is_evaluated_and_forked_with_the_split_that_it_had(lab):
+    expected = curve(lab, OWN, "valid/loss")
+    assert lab.json("eval", OWN)["valid/loss"] == pytest.approx(expected[60], rel=1e-4)
+    lab("fork", OWN, "train.steps=20")
+    assert curve(lab, 16, "valid/loss")[20] == pytest.approx(expected[20], rel=1e-4)
+
+
 def test_an_own_recipe_samples_from_its_snapshot_with_its_assets(lab):
     value, unit = lab("sample", OWN, "--x", 1).stdout.split()
     assert (float(value), unit) == (pytest.approx(2, abs=0.2), "metres")  # the points lie about y = 3x - 1

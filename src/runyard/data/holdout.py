@@ -1,10 +1,12 @@
-"""Holds back validation samples by their content, so that the order of a file does not matter."""
+"""Holds back validation samples by their content or from all over, since files are often sorted."""
 
 import hashlib
 import math
 
 import numpy as np
 from numpy.typing import NDArray
+
+from runyard.data.order import scrambled
 
 
 def content_key(content: bytes) -> int:
@@ -17,4 +19,24 @@ def held_back(keys: NDArray[np.int64], fraction: float) -> NDArray[np.bool_]:
     if not wanted:
         return np.zeros(len(keys), np.bool_)
     held: NDArray[np.bool_] = (keys <= np.sort(keys)[wanted - 1]) & (keys < keys.max())
+    return held
+
+
+def share_of(size: int, fraction: float, most: int | None = None) -> int:
+    """How many of `size` samples are held back. One at least is left to train on."""
+    return max(0, min(math.ceil(round(size * fraction, 6)), most or size, size - 1))
+
+
+def held_places(size: int, number: int, *, at_end: bool) -> NDArray[np.bool_]:
+    """The last `number` of `size` places, or one from each of as many equal sections.
+
+    Its place in the section varies, since every tenth sample may be of one class.
+    """
+    held = np.zeros(size, np.bool_)
+    if at_end or not number:
+        held[size - number :] = True
+        return held
+    bounds = np.arange(number + 1) * size // number
+    offsets = scrambled(bounds[:-1]) % np.diff(bounds).astype(np.uint64)
+    held[bounds[:-1] + offsets.astype(np.int64)] = True
     return held

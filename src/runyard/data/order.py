@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from typing import Any
 
 _ROUNDS = 4
 _WORD = 2**64 - 1
@@ -16,6 +17,11 @@ def derive_seed(*parts: int | str) -> int:
 def shuffled_ids(positions: Iterable[int], size: int, seed: int) -> list[int]:
     """The samples at these positions of an endless stream that shuffles all `size` anew for each epoch."""
     return [_permute(position % size, size, derive_seed(seed, position // size)) for position in positions]
+
+
+def scrambled(numbers: Any) -> Any:
+    """For an array of whole numbers, others that look random, and are the same with any NumPy."""
+    return _mix(_mix(numbers.astype("uint64") + 1))
 
 
 def _permute(index: int, size: int, key: int) -> int:

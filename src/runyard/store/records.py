@@ -13,6 +13,7 @@ from runyard.base.console import notice
 from runyard.base.errors import RunyardError
 from runyard.base.files import write_atomic
 from runyard.base.processes import ProcessId
+from runyard.spec.earlier import as_it_ran
 from runyard.spec.job import Job
 from runyard.spec.target import LOCAL, Target, in_sections
 
@@ -84,6 +85,9 @@ class RunRecord(Record, kw_only=True):
     trial: Trial | None = None
     needs: dict[str, list[int]] = {}  # the runs behind each entry of the job's `needs`
 
+    def __post_init__(self) -> None:
+        self.job = as_it_ran(self.job)
+
 
 class Request(Record, kw_only=True):
     """`request.json`: what an attempt is to run."""
@@ -96,6 +100,9 @@ class Request(Record, kw_only=True):
     target: Target = LOCAL
     terminal: str | None = None  # the device that an interactive job reads and prints to
     retries_used: int = 0
+
+    def __post_init__(self) -> None:
+        self.job = as_it_ran(self.job)
 
     @property
     def retries_left(self) -> int:

@@ -206,7 +206,9 @@ class DataConfig(Settings):
     test: Paths | None = None
     """Evaluated at the last step."""
     valid_fraction: Fraction = 0.1
-    """Without `valid`, the end of `train` that is held back; 0 for no validation."""
+    """Without `valid`, the share of `train` that is held back; 0 for no validation."""
+    valid_from: Literal["auto", "spread", "end"] = "auto"
+    """Where that share lies. `auto` spreads it, except in one running text or overlapping windows."""
 
     def patterns(self, split: str) -> list[str]:
         given = getattr(self, split)

@@ -17,6 +17,7 @@ import numpy as np
 from runyard.base.errors import UserError
 from runyard.data.files import fingerprint
 from runyard.data.order import derive_seed, shuffled_ids
+from runyard.data.samples import divide
 from runyard.data.splits import files_of_split, split_settings
 from runyard.spec.goals import goal_of_name
 from runyard.store.checkpoints import MANIFEST
@@ -102,9 +103,9 @@ class Recipe(Generic[C]):
             if not self.size(split):
                 raise UserError(f"data.{split}: there are no samples in {files[0]}.")
         if "train" in self.samples and not self.config.data.valid:
-            whole = self.samples["train"]
-            kept = max(1, len(whole) - math.ceil(len(whole) * self.config.data.valid_fraction))
-            self.samples.update(train=whole[:kept], valid=whole[kept:])
+            whole, data = self.samples["train"], self.config.data
+            number = min(len(whole) - 1, math.ceil(len(whole) * data.valid_fraction))
+            self.samples["train"], self.samples["valid"] = divide(whole, number, data.valid_from)
         return fingerprints
 
     def splits_to_read(self, splits: Sequence[str]) -> list[str]:

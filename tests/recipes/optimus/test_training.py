@@ -69,8 +69,13 @@ def test_the_cache_follows_the_contents_and_the_settings(tmp_path):
 
 
 @pytest.mark.parametrize(("most", "held"), [(None, 4), (3, 3)])
-def test_the_end_of_the_training_file_is_held_back(tmp_path, most, held):
-    recipe = prepared(tiny_config(tmp_path, {"data.max_held_back_sentences": most}))
+def test_sentences_are_held_back_from_all_over_the_training_file_or_its_end(tmp_path, most, held):
+    lines, settings = sentences().splitlines(), {"data.max_held_back_sentences": most}
+    recipe = prepared(tiny_config(tmp_path, settings))
+    assert sorted(read_back(recipe) + read_back(recipe, "valid")) == sorted(lines)
+    sections = [lines[at * len(lines) // held : (at + 1) * len(lines) // held] for at in range(held)]
+    assert all(line in section for line, section in zip(read_back(recipe, "valid"), sections, strict=True))
+    recipe = prepared(tiny_config(tmp_path, settings | {"data.valid_from": "end"}))
     assert read_back(recipe) == sentences().splitlines()[:-held]
     assert read_back(recipe, "valid") == sentences().splitlines()[-held:]
 

@@ -118,8 +118,14 @@ def test_limits_on_vocabulary_length_and_count(corpus):
     assert (recipe.size("valid"), recipe.size("test")) == (2 * lengths["valid"].count(6), 10)
 
 
-def test_without_validation_files_the_end_of_the_text_is_held_back(corpus):
-    recipe = prepared({"data.valid": None, "decode.round_trips": True, "embeddings.method": "random"})
+def test_without_validation_files_lines_are_held_back_from_all_over_the_text_or_its_end(corpus):
+    settings = {"data.valid": None, "decode.round_trips": True, "embeddings.method": "random"}
+    recipe = prepared(settings)
+    held = sorted(recipe.evaluation_sets["valid"]["en", "fr", "en"].lines)
+    assert len(held) == 6 and held[0] < 30 < held[-1]
+    for name in ("en-en", "fr-fr"):
+        assert sorted([*recipe.training_sets[name].lines, *held]) == list(range(60))
+    recipe = prepared(settings | {"data.valid_from": "end"})
     assert recipe.training_sets["en-en"].lines.tolist() == list(range(54))
     assert sorted(recipe.evaluation_sets["valid"]["en", "fr", "en"].lines) == list(range(54, 60))
     assert recipe.metric == "loss"

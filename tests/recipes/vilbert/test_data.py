@@ -207,9 +207,16 @@ def test_whole_pictures_are_held_back_and_only_training_gives_answers(tmp_path):
     with open(path, "a") as file:
         file.write('{"image": "photos/0.png", "question": "Late?", "answer": "late"}\n')
         file.write('{"image": "photos/3.png", "question": "Held?", "answer": "held"}\n')
-    recipe = prepared(tmp_path, {"data.train": path})
+    recipe = prepared(tmp_path, {"data.train": path, "data.valid_from": "end"})
     assert [each.image.path.name for each in recipe.samples["valid"]] == ["3.png"] * 3
     assert "late" in recipe.design.answers.spellings and "held" not in recipe.design.answers.spellings
+
+
+def test_held_back_pictures_come_from_all_over(tmp_path):
+    recipe = prepared(tmp_path, {"data.train": json_lines(tmp_path, 8), "data.valid_fraction": 0.5})
+    held = {int(each.image.path.stem) for each in recipe.samples["valid"]}
+    assert sorted(number // 2 for number in held) == [0, 1, 2, 3]
+    assert not held & {int(each.image.path.stem) for each in recipe.samples["train"]}
 
 
 def test_settings_that_play_no_part_are_named(tmp_path, capsys):
@@ -241,7 +248,9 @@ def test_answers_are_counted_by_meaning_and_the_rest_are_skipped(tmp_path, capsy
 
 def test_only_the_commonest_answer_is_learnt_if_asked(tmp_path):
     vqa_split(tmp_path, "train2014", [1, 2])
-    recipe = prepared(tmp_path, {"data.train": str(tmp_path), "data.all_answers": False})
+    recipe = prepared(
+        tmp_path, {"data.train": str(tmp_path), "data.all_answers": False, "data.valid_from": "end"}
+    )
     assert (recipe.samples["train"][0].answers, len(recipe.samples["valid"][0].answers)) == (("green",), 10)
 
 

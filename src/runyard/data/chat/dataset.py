@@ -22,7 +22,7 @@ from runyard.data.chat.template import ChatTemplate
 from runyard.data.chat.tokens import TOO_LONG, Dropped, Sample, Tokens, question_of, sample_of, windows
 from runyard.data.digests import digest_of_files
 from runyard.data.formats import DOCUMENT_FORMATS, Row, format_of
-from runyard.data.holdout import content_key, held_back
+from runyard.data.holdout import content_key, held_back, share_of
 from runyard.data.text import read_text
 
 _VERSION = 2  # of the cache's layout, and of the rules that make tokens from rows
@@ -78,9 +78,13 @@ class ChatData(Sequence[Sample]):
         sample = self._samples[index]
         return _place(self.files, int(sample["file"]), int(sample["line"]))
 
-    def split(self, valid_fraction: float) -> tuple[Self, Self]:
+    def split(self, valid_fraction: float, *, at_end: bool = False) -> tuple[Self, Self]:
         """Training and validation samples. Rows with one prompt are on one side."""
-        held = held_back(self._samples["key"], valid_fraction)
+        keys = self._samples["key"]
+        if at_end:
+            held = np.isin(keys, keys[len(keys) - share_of(len(keys), valid_fraction) :]) & (keys != keys[0])
+        else:
+            held = held_back(keys, valid_fraction)
         return self._only(~held), self._only(held)
 
     def summary(self) -> str:

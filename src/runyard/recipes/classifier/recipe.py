@@ -87,7 +87,9 @@ class ClassifierRecipe(Recipe[ClassifierConfig]):
                     f"data.{split}: {count(cut, 'text')} of {len(examples):,} cut to {self.context} tokens."
                 )
             if split == "train" and not data.valid:
-                self.samples["train"], self.samples["valid"] = table.split(examples, data.valid_fraction)
+                self.samples["train"], self.samples["valid"] = table.split(
+                    examples, data.valid_fraction, at_end=data.valid_from == "end"
+                )
         self._numbers = {label: number for number, label in enumerate(self.classes)}
         return fingerprints
 

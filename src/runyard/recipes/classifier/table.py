@@ -12,7 +12,7 @@ import numpy as np
 
 from runyard.base.errors import UserError, did_you_mean
 from runyard.data.formats import Row, read_rows
-from runyard.data.holdout import content_key, held_back
+from runyard.data.holdout import content_key, held_back, share_of
 from runyard.recipes.classifier.config import ClassifierData
 
 MOST_CLASSES = 10_000
@@ -79,13 +79,16 @@ def classes_of(examples: Sequence[Example], column: str) -> list[str]:
     return sorted(labels, key=int) if all(map(_WHOLE_NUMBER.fullmatch, labels)) else sorted(labels)
 
 
-def split(examples: Sequence[Example], fraction: float) -> tuple[list[Example], list[Example]]:
+def split(
+    examples: Sequence[Example], fraction: float, *, at_end: bool = False
+) -> tuple[list[Example], list[Example]]:
     """Each class gives its share to validation, and a text that is repeated is on one side only."""
     keys, by_class, held = [example.key for example in examples], defaultdict(list), set()
     for key, example in zip(keys, examples, strict=True):
         by_class[example.label].append(key)
     for own in map(np.array, by_class.values()):
-        held.update(own[held_back(own, fraction)].tolist())
+        chosen = own[len(own) - share_of(len(own), fraction) :] if at_end else own[held_back(own, fraction)]
+        held.update(chosen.tolist())
     return (
         [example for key, example in zip(keys, examples, strict=True) if key not in held],
         [example for key, example in zip(keys, examples, strict=True) if key in held],

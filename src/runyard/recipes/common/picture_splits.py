@@ -1,7 +1,6 @@
 """From the settings of a recipe for pictures to its checked splits. Loads without torch."""
 
 import functools
-import math
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from runyard.base.units import count
 from runyard.data.cache import cached_folder
+from runyard.data.holdout import share_of
 from runyard.data.order import shuffled_ids
 from runyard.data.pictures import shapes
 from runyard.data.pictures.captions import Found, find_captioned, find_pictures
@@ -47,15 +47,16 @@ def read_splits(data: ImageData, splits: Sequence[str], *, captioned: bool) -> I
         result.splits[split] = images
     if "train" in result.splits and not data.valid:
         whole = result.splits["train"]
-        share = math.ceil(round(len(whole) * data.valid_fraction, 6))
-        kept, held = set_apart(whole, min(share, data.max_held_back_images or share, len(whole) - 1))
+        number = share_of(len(whole), data.valid_fraction, data.max_held_back_images)
+        kept, held = set_apart(whole, number, at_end=data.valid_from == "end")
         result.splits.update(train=kept, valid=held)
     return result
 
 
-def set_apart(images: ImageSet, number: int) -> tuple[ImageSet, ImageSet]:
+def set_apart(images: ImageSet, number: int, *, at_end: bool = False) -> tuple[ImageSet, ImageSet]:
     """The rest, and this many. They come from all over, since files are often sorted by subject."""
-    chosen = set(shuffled_ids(range(number), len(images), seed=0))
+    size = len(images)
+    chosen = set(range(size - number, size) if at_end else shuffled_ids(range(number), size, seed=0))
     rest = [row for row in range(len(images)) if row not in chosen]
     return images.subset(rest), images.subset(sorted(chosen))
 

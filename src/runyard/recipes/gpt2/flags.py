@@ -85,7 +85,7 @@ def _derive(values: Tree, original: Original, translation: Translation) -> None:
     if datasets:
         translation.config["data.train"] = datasets[0] if len(datasets) == 1 else datasets
         translation.notes.append(
-            "The end of the data is held back for validation; data.valid_fraction=0 trains on all of it."
+            "Part of the data is held back for validation; data.valid_fraction=0 trains on all of it."
         )
     else:
         translation.notes.append("Without --dataset the original trains on made-up tokens; runyard does not.")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, cast
 from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.data import token_cache, tokenizers
+from runyard.data.formats import DOCUMENT_FORMATS, format_of
 from runyard.data.splits import split_settings
 from runyard.data.token_cache import Corpus
 from runyard.data.token_files import holds_tokens, read_tokens
@@ -19,7 +20,7 @@ from runyard.nn.architecture import Architecture
 from runyard.recipes.gpt2 import export
 from runyard.recipes.gpt2.config import BPE_SIZE, GPT2Config
 from runyard.recipes.gpt2.inherit import inherited_architecture, inherited_tokenizer, kind_for_tokens
-from runyard.recipes.gpt2.windows import Windows
+from runyard.recipes.gpt2.windows import Windows, hold_back
 from runyard.train.batches import Batch, Draw
 from runyard.train.config import SPLITS, stage_mismatch
 from runyard.train.recipe import Recipe, Row
@@ -87,11 +88,12 @@ class GPT2Recipe(Recipe[GPT2Config]):
                 tokens = read_tokens(corpus, self.architecture.vocab_size, data.dtype)
             else:
                 tokens = token_cache.tokenize(corpus, self.tokenizer)
-            kept = len(tokens) - (self._held_back(tokens) if split == "train" else 0)
-            self._check_length(corpus, len(tokens), kept, context if split == "train" else 1)
-            self.windows[split] = Windows(tokens[:kept], context, stride)
-            if kept < len(tokens):
-                self.windows["valid"] = Windows(tokens[kept:], context, stride)
+            number = self._held_back(tokens) if split == "train" else 0
+            kept, held = hold_back(tokens, number, at_end=self._validates_on_the_end(corpus))
+            self._check_length(corpus, len(tokens), len(kept), context if split == "train" else 1)
+            self.windows[split] = Windows(kept, context, stride)
+            if number:
+                self.windows["valid"] = Windows(held, context, stride)
         return {corpus.key: corpus.recorded_fingerprint() for corpus in corpora.values()}
 
     def size(self, split: str) -> int:
@@ -221,6 +223,12 @@ class GPT2Recipe(Recipe[GPT2Config]):
             return 0
         share = max(2, math.ceil(round(len(tokens) * data.valid_fraction, 6)))
         return min(share, data.max_held_back_tokens or share, len(tokens))
+
+    def _validates_on_the_end(self, corpus: Corpus) -> bool:
+        """Documents may be sorted by subject or language. One running text is scored as others score it."""
+        if self.config.data.valid_from != "auto":
+            return self.config.data.valid_from == "end"
+        return len(corpus.files) == 1 and format_of(corpus.files[0]) not in DOCUMENT_FORMATS
 
     def _check_length(self, corpus: Corpus, total: int, kept: int, window: int) -> None:
         if kept > window:

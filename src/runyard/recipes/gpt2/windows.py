@@ -1,5 +1,6 @@
 """Cuts a stream of tokens into the windows that the model learns from."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +10,36 @@ from runyard.data.tokenizers import Ids
 from runyard.train.batches import Batch, Draw
 
 _IGNORE = -100  # as in runyard.nn.loss, which needs torch
+_MOST_STRETCHES, _SHORTEST_STRETCH = 20, 128  # a window across two stretches has a break in its text
+
+
+class Stretches:
+    """Parts of a stream, read as one without copying them."""
+
+    def __init__(self, parts: Sequence[Ids]) -> None:
+        self._parts = parts
+        self._starts = [0, *itertools.accumulate(map(len, parts))]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, span: slice) -> Ids:
+        start, stop, _ = span.indices(len(self))
+        found = zip(self._parts, self._starts, strict=False)
+        return np.concatenate([part[max(0, start - at) : max(0, stop - at)] for part, at in found])
+
+
+def hold_back(tokens: Ids, number: int, *, at_end: bool) -> tuple[Ids | Stretches, Ids | Stretches]:
+    """The rest, and `number` tokens: the last, or the ends of several equal sections."""
+    kept = len(tokens) - number
+    if at_end or (sections := min(_MOST_STRETCHES, number // _SHORTEST_STRETCH)) < 2:
+        return np.asarray(tokens[:kept]), np.asarray(tokens[kept:])  # a memmap is slow to slice
+    rest, held = [], []
+    for index, section in enumerate(np.array_split(np.asarray(tokens), sections)):
+        cut = len(section) - (number + sections - 1 - index) // sections
+        rest.append(section[:cut])
+        held.append(section[cut:])
+    return Stretches(rest), Stretches(held)
 
 
 class Windows:
@@ -18,8 +49,8 @@ class Windows:
     starts every `stride`, and scores those that are new to it, but never its first.
     """
 
-    def __init__(self, tokens: Ids, context: int, stride: int | None = None) -> None:
-        self.tokens, self.context, self.stride = np.asarray(tokens), context, stride
+    def __init__(self, tokens: Ids | Stretches, context: int, stride: int | None = None) -> None:
+        self.tokens, self.context, self.stride = tokens, context, stride
 
     def count(self, *, training: bool) -> int:
         """Training takes whole windows. Evaluation takes a short last one too, to score every token."""

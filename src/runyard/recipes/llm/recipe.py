@@ -80,7 +80,9 @@ class LLMRecipe(Recipe[LLMConfig]):
             if split == "train":
                 self.uses_template = data.uses_template
                 if not config.data.valid:
-                    self.samples["train"], self.samples["valid"] = data.split(config.data.valid_fraction)
+                    self.samples["train"], self.samples["valid"] = data.split(
+                        config.data.valid_fraction, at_end=config.data.valid_from == "end"
+                    )
         if "train" in splits and self.size("train") and self.uses_template:
             notice(f"The chat template is {self.template.origin}.")
             self.builder.train_chat_tokens()

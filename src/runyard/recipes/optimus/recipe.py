@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -13,6 +12,7 @@ import numpy as np
 from runyard.base.console import notice, notice_once
 from runyard.data.buckets import LengthBuckets
 from runyard.data.formats import DOCUMENT_FORMATS
+from runyard.data.holdout import held_places, share_of
 from runyard.data.splits import split_settings
 from runyard.data.token_cache import Corpus
 from runyard.recipes.optimus.config import OptimusConfig
@@ -161,9 +161,9 @@ class OptimusRecipe(Recipe[OptimusConfig]):
 
     def _hold_back(self) -> None:
         data, whole = self.config.data, self.sentences["train"]
-        share = math.ceil(round(len(whole) * data.valid_fraction, 6))
-        kept = max(1, len(whole) - min(share, data.max_held_back_sentences or share))
-        self.sentences.update(train=whole.part(0, kept), valid=whole.part(kept, len(whole)))
+        number = share_of(len(whole), data.valid_fraction, data.max_held_back_sentences)
+        held = held_places(len(whole), number, at_end=data.valid_from == "end")
+        self.sentences.update(train=whole.part(~held), valid=whole.part(held))
 
     def _check_schedule(self) -> None:
         steps, model = total_steps(self), self.config.model

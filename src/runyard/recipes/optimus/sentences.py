@@ -38,13 +38,14 @@ class TokenRows:
     """Rows of different lengths, stored end to end."""
 
     tokens: tokenizers.Ids
-    bounds: NDArray[np.int64]  # row i is tokens[bounds[i] : bounds[i + 1]]
+    starts: NDArray[np.int64]
+    ends: NDArray[np.int64]
 
     def lengths(self) -> NDArray[np.int64]:
-        return np.diff(self.bounds)
+        return self.ends - self.starts
 
     def padded(self, ids: Iterable[int]) -> Padded:
-        return pad([self.tokens[self.bounds[index] : self.bounds[index + 1]] for index in ids])
+        return pad([self.tokens[self.starts[index] : self.ends[index]] for index in ids])
 
 
 @dataclass(frozen=True)
@@ -53,11 +54,11 @@ class Sentences:
     decoder: TokenRows
 
     def __len__(self) -> int:
-        return len(self.encoder.bounds) - 1
+        return len(self.encoder.starts)
 
-    def part(self, start: int, stop: int) -> "Sentences":
+    def part(self, chosen: NDArray[np.bool_]) -> "Sentences":
         sides = (self.encoder, self.decoder)
-        return Sentences(*(TokenRows(side.tokens, side.bounds[start : stop + 1]) for side in sides))
+        return Sentences(*(TokenRows(side.tokens, side.starts[chosen], side.ends[chosen]) for side in sides))
 
 
 def fit_byte_pairs(corpus: Corpus, data: SentenceData) -> tokenizers.Tokenizer:
@@ -130,4 +131,5 @@ def _append(path: Path, numbers: list[int]) -> None:
 def _read_rows(entry: Path, side: str) -> TokenRows:
     lengths = np.fromfile(entry / f"{side}.lengths", "<i4")
     tokens = np.asarray(np.memmap(entry / f"{side}.tokens", "<i4", mode="r"))
-    return TokenRows(tokens, np.concatenate([[0], lengths.cumsum(dtype=np.int64)]))
+    ends = lengths.cumsum(dtype=np.int64)
+    return TokenRows(tokens, ends - lengths, ends)

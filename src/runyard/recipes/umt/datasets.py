@@ -9,7 +9,7 @@ import numpy as np
 from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.units import count
-from runyard.data.order import derive_seed
+from runyard.data.order import derive_seed, scrambled
 from runyard.data.token_cache import Corpus
 from runyard.recipes.umt.consistency import named
 from runyard.recipes.umt.directions import Side, has_validation_files
@@ -123,7 +123,11 @@ def _held_back(lines: Integers, data: TranslationData, names: str) -> tuple[Inte
             f"there are too few sentences in {names} to hold some back for validation; add more, or "
             "give data.valid."
         )
-    return lines[:kept], lines[kept:]
+    if data.valid_from == "end":
+        return lines[:kept], lines[kept:]
+    # By its number, so that a line is held back from every set that reads its file or a translation of it.
+    lines = lines[scrambled(lines).argsort(kind="stable")]
+    return np.sort(lines[:kept]), np.sort(lines[kept:])
 
 
 def _check_lined_up(texts: Sequence[Text], data: TranslationData) -> int:

@@ -115,7 +115,7 @@ def has_validation_files(data: TranslationData) -> bool:
 
 
 def evaluation_routes(config: UMTSettings, split: str) -> dict[Route, tuple[Side, ...]]:
-    """Each route with its data. Without validation files, that is training data whose end is held back."""
+    """Each route with its data. Without validation files, that is training data that is held back."""
     data = config.data
     if split == "valid" and not has_validation_files(data) and data.valid_fraction:
         split = "train"

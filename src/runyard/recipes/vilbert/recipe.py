@@ -78,7 +78,7 @@ class VilbertRecipe(Recipe[VilbertConfig]):
             check_answers(split, questions, may_have_none=bool(config.eval.results) and split != "train")
         parts = dict(read)
         if "train" in parts and not data.valid:
-            parts["train"], parts["valid"] = hold_back(parts["train"], data.valid_fraction)
+            parts["train"], parts["valid"] = hold_back(parts["train"], data)
         training = parts.pop("train", [])
         answers = self._answers(training if is_run else [])
         if self.source is None:

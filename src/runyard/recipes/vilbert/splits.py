@@ -1,7 +1,7 @@
 """What is done to a split's questions between reading them and using them."""
 
 import hashlib
-import math
+import itertools
 import random
 from collections.abc import Sequence
 
@@ -9,6 +9,7 @@ import msgspec
 
 from runyard.base.console import notice
 from runyard.base.errors import UserError
+from runyard.data.holdout import held_places, share_of
 from runyard.recipes.vilbert.answers import Answers
 from runyard.recipes.vilbert.config import QuestionData
 from runyard.recipes.vilbert.extraction import Gallery
@@ -28,10 +29,11 @@ def check_answers(split: str, questions: Sequence[Question], *, may_have_none: b
         )
 
 
-def hold_back(questions: Sequence[Question], fraction: float) -> tuple[list[Question], list[Question]]:
-    """Holds back the last pictures with all of their questions, so that no picture is on both sides."""
+def hold_back(questions: Sequence[Question], data: QuestionData) -> tuple[list[Question], list[Question]]:
+    """Holds back pictures with all of their questions, so that no picture is on both sides."""
     images = list(dict.fromkeys(question.image for question in questions))
-    held = set(images[max(1, len(images) - math.ceil(round(len(images) * fraction, 6))) :])
+    number = share_of(len(images), data.valid_fraction)
+    held = set(itertools.compress(images, held_places(len(images), number, at_end=data.valid_from == "end")))
     return [each for each in questions if each.image not in held], [
         each for each in questions if each.image in held
     ]
