@@ -11,6 +11,8 @@ import pytest
 
 from runyard.base.errors import UserError
 from runyard.base.readers import readers_of
+from runyard.store.privacy import why_closed
+from runyard.store.run import Run
 from runyard.store.snapshots import SnapshotFile, Snapshots
 
 pytestmark = pytest.mark.skipif(os.getuid() != 0, reason="only root can become other users")
@@ -77,3 +79,11 @@ def test_a_file_that_is_the_groups_through_a_folder_above_it_is_stored_for_that_
     store = Snapshots(top / "runs")
     assert as_user(ANN, lambda: store.add_content(b"ours", readers_of(original, store.path)))
     assert can_read(BEN, store, b"ours") and not can_read(STRANGER, store, b"ours")
+
+
+def test_a_colleague_is_told_that_a_jobs_folders_are_closed(top):
+    (run := Run(top / "1")).output_dir.mkdir(0o700, parents=True)
+    run.path.chmod(0o755)
+    os.chown(run.output_dir, ANN, GROUP)
+    assert as_user(BEN, lambda: "only its owner" in why_closed(run))
+    assert as_user(ANN, lambda: why_closed(run) is None)

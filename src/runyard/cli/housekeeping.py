@@ -24,6 +24,7 @@ from runyard.store.cleanup import Waste
 from runyard.store.home import Home
 from runyard.store.pack import pack as write_pack
 from runyard.store.pack import unpack
+from runyard.store.privacy import refuse_closed
 from runyard.store.records import DamagedRecord, RunRecord
 from runyard.store.remote_homes import remote_homes
 from runyard.store.run import Run
@@ -44,6 +45,7 @@ def rm(references: tuple[str, ...], yes: bool, force: bool) -> None:
     doomed = {run.id: run for run in home.select(word for word in references if home.sweep(word) is None)}
     doomed |= {run.id: run for run in _only_in(sweeps, home)}
     for run in doomed.values():
+        refuse_closed(run)
         _check_removable(run)
     for other in summarize_all(home.runs()):
         read = [number for number in _runs_read_by(other.record, home) if number in doomed]
@@ -189,6 +191,7 @@ def pack(references: tuple[str, ...], output: Path | None, with_data: bool) -> N
     if not output.parent.is_dir():
         raise UserError(f"there is no folder {output.parent}.")
     for summary in summarize_all(runs):
+        refuse_closed(summary.run)
         if summary.state.status not in LIVE and (workspace := Workspace.of(summary.run, summary.record.code)):
             workspace.detach_excluded()  # a killed attempt leaves attached data and revealed secrets behind
     packed = write_pack(runs, sweeps, output, with_data=with_data)

@@ -80,6 +80,8 @@ def tag(reference: str, tags: tuple[str, ...], remove: bool) -> None:
     """Add tags to runs, for `ls --tag` and `table --tag`. With none, print their tags."""
     if "" in tags:
         raise UserError("a tag cannot be empty.")
+    if not remove and any(redact(name, Secrets.from_environment()) != name for name in tags):
+        raise UserError("a tag cannot hold a secret.")
     for summary in summarize_all(Home.find().select([reference])):
         kept = (
             [name for name in summary.tags if name not in tags]

@@ -12,6 +12,7 @@ from pathlib import Path
 from runyard.base.errors import RunyardError, UserError
 from runyard.base.files import file_digest, temporary_name
 from runyard.base.places import is_url
+from runyard.base.readers import Readers, restrict
 
 _NUMBERED = re.compile(r"(.*?)\{(\d{1,7})\.\.(\d{1,7})\}(.*)")  # as WebDataset names its shards
 
@@ -42,13 +43,14 @@ def fingerprint(files: Sequence[Path]) -> str:
 
 
 @contextlib.contextmanager
-def new_folder(target: Path) -> Iterator[Path]:
+def new_folder(target: Path, readers: Readers = "all") -> Iterator[Path]:
     """Yield a folder to fill, which then becomes `target` whole or not at all."""
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise UserError(f"{target} exists and is not an empty folder. Choose a new one.")
     draft = temporary_name(target)
     try:
         draft.mkdir(parents=True)
+        restrict(draft, readers)
         yield draft
         draft.rename(target)
     except OSError as error:

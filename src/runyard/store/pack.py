@@ -15,14 +15,13 @@ import msgspec
 from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.files import claim_folder, file_digest, link_or_copy, replacing, sync, walk_files
-from runyard.base.places import is_url, locations_in
 from runyard.base.readers import Readers, readers_of, restrict
 from runyard.spec.file_references import with_runs_renamed
 from runyard.spec.job import Job
 from runyard.spec.values import flatten, map_text
 from runyard.store import records
 from runyard.store.home import Home
-from runyard.store.privacy import check_pack
+from runyard.store.privacy import check_pack, data_files, data_paths
 from runyard.store.records import FORMAT, Code, DamagedRecord, Labels, Record, Trial
 from runyard.store.run import Run
 from runyard.store.snapshots import Snapshots
@@ -54,8 +53,8 @@ def pack(runs: list[Run], sweeps: list[Sweep], target: Path, *, with_data: bool)
             raise UserError(f"run {run.id} is still {status}; wait for it or cancel it first.")
         members |= {f"runs/{run.id}/{path.relative_to(run.path)}": path for path in _files_of(run)}
         members |= {str(path.relative_to(run.path.parent)): path for path in _code_of(run)}
-        for path in _data_paths(run.record().job):
-            if with_data and (files := _data_files(Path(path))):
+        for path in data_paths(run.record().job):
+            if with_data and (files := data_files(Path(path))):
                 folder = os.path.dirname(data.setdefault(path, f"data/{len(data)}/{Path(path).name}"))
                 members |= {
                     f"{folder}/{file.relative_to(Path(path).parent)}": file.resolve() for file in files
@@ -162,16 +161,6 @@ def _snapshot_files(store: Snapshots, codes: list[Code | None]) -> Iterator[Path
         yield from (store.content_path(entry.sha256) for entry in store.read(name).files.values())
 
 
-def _data_paths(job: Job) -> list[str]:
-    return [path for path in locations_in(job.config.get("data") if job.recipe else None) if not is_url(path)]
-
-
-def _data_files(path: Path) -> list[Path]:
-    """A file, a folder's files, or those that a name with a glob or with `XX` for a language means."""
-    matches = [path] if path.exists() else sorted(path.parent.glob(path.name.replace("XX", "*")))
-    return [file for match in matches for file in (match, *walk_files(match)) if file.is_file()]
-
-
 def _filtering_tarfile() -> Any:
     """`tarfile` has extraction filters from Python 3.11.4 on, and Debian 12 has 3.11.2."""
     return tarfile if hasattr(tarfile, "data_filter") else importlib.import_module("backports.tarfile")
@@ -214,7 +203,7 @@ def _adopt_snapshots(arriving: Snapshots, store: Snapshots, readers: Readers) ->
 def _adopt_data(job: Job, folder: Path, packed: dict[str, str], draft: Path, final: Path) -> dict[str, str]:
     """Link the job's data into `draft`. Returns where each path will be once that is named `final`."""
     moved = {}
-    for path in set(_data_paths(job)) & packed.keys():
+    for path in set(data_paths(job)) & packed.keys():
         place = Path(packed[path]).parent
         shutil.rmtree(draft / place, ignore_errors=True)  # from an earlier import
         shutil.copytree(folder / place, draft / place, copy_function=link_or_copy)

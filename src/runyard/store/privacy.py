@@ -11,12 +11,14 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from runyard.base.errors import UserError
-from runyard.base.files import file_digest, write_atomic
+from runyard.base.files import file_digest, walk_files, write_atomic
 from runyard.base.places import is_url, locations_in
-from runyard.base.readers import Readers, narrowest, readers_of
+from runyard.base.readers import Readers, narrowest, readers_of, readers_of_all
+from runyard.spec.job import Job
 from runyard.spec.secret_check import NOT_SECRET, SecretCheck
 from runyard.spec.secret_files import learn_from_secret_files
 from runyard.spec.secrets import Secrets, marker
+from runyard.spec.values import has_key, lookup
 from runyard.store import records
 from runyard.store.records import DamagedRecord, RunRecord
 from runyard.store.run import Attempt, Run
@@ -29,26 +31,47 @@ _UNSEARCHED = "unsearched.json"
 
 
 def readers_of_run(record: RunRecord, home: Path) -> Readers:
-    """Its record and log tell of its project, job file, parent and data, so it is as private as each."""
+    """It tells of its project, job file, parent, weights and data, so it is as private as each."""
     return readers_of_runs([record], home)[0]
 
 
 def readers_of_runs(runs: list[RunRecord], home: Path) -> list[Readers]:
     """What trials have in common is looked at once."""
 
+    copy = home / str(runs[0].id) if runs else home
+
     @functools.cache
     def of_original(path: str) -> Readers:
-        return readers_of(Path(path), home / str(runs[0].id))
+        return readers_of(Path(path), copy)
 
-    return [narrowest(map(of_original, _originals(record, home))) for record in runs]
+    @functools.cache
+    def of_data(path: str) -> Readers:
+        return narrowest([of_original(path), readers_of_all(data_files(Path(path)), copy)])
+
+    return [
+        narrowest([*map(of_original, _originals(record, home)), *map(of_data, data_paths(record.job))])
+        for record in runs
+    ]
 
 
 def _originals(record: RunRecord, home: Path) -> list[str]:
     job = record.job
     originals = [record.file, record.parent and f"{home}/{record.parent.id}"]
     originals += [record.code.root, job.directory] if record.code else []
-    originals += [path for path in locations_in(job.config.get("data")) if job.recipe and not is_url(path)]
+    for key in record.weights:
+        if has_key(job.config, key) and os.path.isabs(path := str(lookup(job.config, key))):
+            originals += [path, path.rpartition("@")[0]]  # a run may be named with its checkpoint
     return [path for path in originals if path]
+
+
+def data_paths(job: Job) -> list[str]:
+    return [path for path in locations_in(job.config.get("data")) if job.recipe and not is_url(path)]
+
+
+def data_files(path: Path) -> list[Path]:
+    """A file, a folder's files, or those that a name with a glob or with `XX` for a language means."""
+    matches = [path] if path.exists() else sorted(path.parent.glob(path.name.replace("XX", "*")))
+    return [file for match in matches for file in (match, *walk_files(match)) if file.is_file()]
 
 
 def why_closed(run: Run) -> str | None:

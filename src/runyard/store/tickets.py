@@ -9,6 +9,7 @@ from typing import Literal
 import msgspec
 
 from runyard.base.files import claim_file, revalidate
+from runyard.base.readers import own_readers, restrict
 from runyard.spec.target import Target
 from runyard.store import records
 from runyard.store.records import Record
@@ -146,8 +147,12 @@ class Slot:
 def publish(home: Path, tickets: dict[int, TicketRecord]) -> list[Ticket]:
     """Store all of one launcher's tickets, by their reserved numbers."""
     made = [Ticket(home, number) for number in tickets]
+    runs = (home / str(run) for record in tickets.values() for slot in record.slots for run in slot)
+    readers = set(map(own_readers, runs))
     for ticket in made:
         ticket.path.mkdir()
+        if len(readers) == 1:  # else some of the runs are open, and their status needs every ticket
+            restrict(ticket.path, *readers)
         records.write(ticket.path / "ticket.json", tickets[ticket.number])
         ticket.open_path.parent.mkdir(exist_ok=True)
         ticket.open_path.touch()

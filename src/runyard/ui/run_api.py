@@ -6,6 +6,7 @@ import msgspec
 from flask import Blueprint, Response, request, send_file
 
 from runyard.spec.secrets import Secrets
+from runyard.store.privacy import refuse_closed
 from runyard.store.run_files import WrittenFile
 from runyard.store.samples import samples
 from runyard.store.status import LIVE
@@ -72,6 +73,7 @@ def sample_picture(number: int, step: int, name: str) -> Response:
 
 @api.get("/files")
 def files(number: int) -> Response:
+    refuse_closed(reader().run(number))
     given = request.args
     words, page = given.get("q", ""), given.get("page", 1, int)
     return as_json(file_list(reader().files(number), words, page, only_pictures="pictures" in given))

@@ -5,6 +5,7 @@ from typing import Any
 
 from runyard.base.errors import UserError
 from runyard.base.files import sync, walk_files
+from runyard.base.readers import readers_of
 from runyard.data.files import new_folder
 from runyard.data.hub import pin_revisions
 from runyard.recipes import recipe_class
@@ -17,7 +18,8 @@ from runyard.train.weights.source import Source
 
 def handle(request: dict[str, Any]) -> int:
     """Returns the checkpoint's step."""
-    with new_folder(Path(request["folder"])) as draft:
+    folder = Path(request["folder"])
+    with new_folder(folder, readers_of(Path(request["run"]), folder)) as draft:
         checkpoint = checkpoints.choose(Run(request["run"]), request["at"])
         pin_revisions(Run(request["run"]).record().revisions)
         recipe = open_recipe(recipe_class(request["recipe"]), request["config"], checkpoint, continued=False)

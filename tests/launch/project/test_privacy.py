@@ -258,6 +258,15 @@ def test_closing_a_hard_link_leaves_its_original_as_it_was(runyard, open_home):
     assert holding(open_home / "runs", KEY) and open_to_others(open_home, KEY) == [original]
 
 
+def test_a_secret_in_a_shell_line_is_not_among_the_shells_arguments(runyard):
+    line = f"API_KEY={KEY} printenv API_KEY > given; cat /proc/$$/cmdline > listed; false; touch never"
+    runyard.write("job.yaml", f"command: {line}")
+    runyard("run", "job.yaml", code=1)
+    written = {file["path"]: Path(file["location"]).read_text() for file in runyard.json("files", "1")}
+    assert written.keys() == {"given", "listed"} and KEY in written["given"] and KEY not in written["listed"]
+    assert "secret" in runyard.refuses("tag", "1", f"api_key={KEY}")
+
+
 def test_gc_frees_the_memory_of_searched_files(runyard):
     runyard.write("t.sh", "true")
     runyard("run", "--", "sh", "t.sh", env={"RUNYARD_CACHE": str(cache := runyard.project.parent / "own")})

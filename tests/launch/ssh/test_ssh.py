@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from train.training import TINY, changed, prose
 
+from runyard.base.readers import readers_of
 from runyard.launch.ssh import installation
 
 from support import cluster_ssh, wait_until
@@ -110,6 +111,15 @@ def test_what_was_pulled_after_the_end_outlives_a_clean_up_there(laptop):
         next(laptop.far_home().glob(f"1/tree/**/{name}")).unlink()
         laptop("pull", 1)
     assert [pulled.with_name(name).read_text() for name in ("a.pt", "b.pt")] == ["a\n", "b\n"]
+
+
+def test_a_token_that_a_job_saved_there_is_closed_when_it_is_pulled(laptop):
+    token = "hf_" + "madeQxLkTzWpRvNbYcHgJfDsAeUiOoKmZt"
+    laptop.home.parent.chmod(0o755)
+    laptop("run", "--on", "box", "--", "sh", "-c", f"echo {token[::-1]} | rev > a.txt; echo b > b.txt")
+    pulled = Path(laptop("pull", 1, "a.txt").stdout.strip())
+    laptop("pull", 1)
+    assert [readers_of(pulled.with_name(name), Path("/")) for name in ("a.txt", "b.txt")] == ["owner", "all"]
 
 
 def test_a_killed_run_is_copied_without_the_secrets_that_it_was_lent(laptop):

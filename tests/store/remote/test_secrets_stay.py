@@ -29,6 +29,16 @@ def test_a_checkpoint_with_a_secret_is_not_uploaded(tmp_path, attempt):
     assert not list((tmp_path / "bucket").rglob("settings.bin"))
 
 
+def test_a_private_runs_copy_in_a_local_folder_is_private(tmp_path, attempt):
+    save(attempt, 1)
+    attempt.run.path.chmod(0o700)
+    mirror = Mirror(attempt, str(tmp_path / "bucket"), keep=2)
+    mirror.upload(checkpoints.newest_whole(attempt.run))
+    mirror.finish()
+    (copy,) = (tmp_path / "bucket").glob("writer-*")
+    assert (copy / "run.json").exists() and not copy.stat().st_mode & 0o077
+
+
 def test_a_sample_with_a_secret_does_not_reach_a_tracker(attempt, monkeypatch):
     class Tracker:
         def show(self, sample):

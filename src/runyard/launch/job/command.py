@@ -36,6 +36,7 @@ from runyard.spec.file_references import in_command, in_settings
 from runyard.spec.job import Command, Job
 from runyard.spec.secret_files import learn_from_secret_files
 from runyard.spec.secrets import Secrets
+from runyard.spec.shell_quoting import find_shell_text
 from runyard.spec.template import FIELD, env_of, render_command
 from runyard.store import records
 from runyard.store.home import Home
@@ -161,6 +162,7 @@ class JobStart:
                 env["RUNYARD_RESUMING"] = "1"
         argv = fill_run_fields(argv, cwd, env, job, attempt, self.record, rendezvous)
         argv = strictly(argv) if is_own_command else argv
+        argv = _out_of_sight(argv, env, self._secrets)
         if self._isolator is None or self._recorded_code is None:
             return with_mounts(argv, cwd, env, job, attempt, self.record, {}), cwd, env
         env |= self._isolator.hook_variables() | self._recorded_code.hook_variables(env)
@@ -238,6 +240,15 @@ def fill_run_fields(
 
     env |= {name: filled(value) for name, value in env_of(job).items() if FIELD.search(value)}
     return list(map(filled, argv)) if isinstance(job.command, list) else argv
+
+
+def _out_of_sight(argv: list[str], env: dict[str, str], secrets: Secrets) -> list[str]:
+    """Every user can list a process's arguments, so a shell gets a text with a secret through `env`."""
+    shell, at = find_shell_text(argv) or ("", 0)
+    if shell not in ("bash", "sh", "dash", "zsh") or secrets.scrub(argv[at]) == argv[at]:
+        return argv
+    env["RUNYARD_SHELL_TEXT"] = argv[at]
+    return [*argv[:at], 'eval "unset RUNYARD_SHELL_TEXT; $RUNYARD_SHELL_TEXT"', *argv[at + 1 :]]
 
 
 def _wandb_config(attempt: Attempt) -> str:

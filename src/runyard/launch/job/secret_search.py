@@ -27,6 +27,7 @@ from runyard.store.privacy import (
     note_unsearched,
     secret_check,
     unsearched,
+    why_closed,
 )
 from runyard.store.records import DamagedRecord
 from runyard.store.run import Attempt, Run
@@ -79,7 +80,7 @@ class SecretSearch:
         self._deadline = time.monotonic() + (seconds or SECONDS)
         with contextlib.suppress(OSError, DamagedRecord):  # the folders then stay closed
             closed = dict(self._closed_folders())
-            if not (self._secrets.distinctive() or closed):
+            if not (self._secrets.distinctive() or closed) or why_closed(self._run):
                 return
             files = self._written()
             readers: Readers = readers_of(self._run.path, Path("/")) if closed and files else "owner"

@@ -94,7 +94,7 @@ def _ask(home: Home, tickets: list[Ticket], clusters: str | None) -> None:
 
 
 def _readable(home: Home) -> list[Ticket]:
-    return [_once(ticket) for ticket in open_tickets(home.path) if (ticket.path / "ticket.json").exists()]
+    return [_once(one) for one in open_tickets(home.path) if os.access(one.path / "ticket.json", os.R_OK)]
 
 
 @functools.cache

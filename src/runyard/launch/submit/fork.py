@@ -26,6 +26,7 @@ from runyard.spec.job_file import draft_of
 from runyard.spec.template import fields_in
 from runyard.spec.values import assign, flatten, merge
 from runyard.store import checkpoints
+from runyard.store.privacy import refuse_closed
 from runyard.store.records import Parent, RunRecord
 from runyard.store.run import Run
 from runyard.store.status import LIVE, state_of
@@ -51,6 +52,7 @@ def fork_run(
             f"Fork it --with-files, or name a file in a setting, as in ckpt=run:{parent.id}/out/last.pt"
         )
     if with_files:
+        refuse_closed(parent)
         _check_has_files(parent, origin)
     elif origin.files_of is not None and submission.home.numbered(origin.files_of) is None:
         raise UserError(

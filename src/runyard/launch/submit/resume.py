@@ -25,6 +25,7 @@ from runyard.spec.values import flatten, has_key
 from runyard.store import checkpoints
 from runyard.store.launchers import Launcher
 from runyard.store.pins import Pins
+from runyard.store.privacy import refuse_closed
 from runyard.store.records import RunRecord
 from runyard.store.run import Attempt, Run
 from runyard.store.script_checkpoints import can_continue
@@ -104,6 +105,7 @@ def _check(submission: Submission, run: Run, options: ResumeOptions, alone: bool
             longer = f" To train it further: runyard resume {run.id} train.steps=N" if job.recipe else ""
             notice(f"Run {run.id} is already done.{longer}")
         return None
+    refuse_closed(run)
     submission.check(job)
     code, patch = code_for(submission, run, record, job, current=options.current_code)
     declared = submission.fingerprints.of_inputs(job)

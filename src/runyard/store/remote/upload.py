@@ -2,10 +2,13 @@
 
 import contextlib
 import math
+from pathlib import Path
 
 import msgspec
 
 from runyard.base import storage
+from runyard.base.places import is_url
+from runyard.base.readers import readers_of, restrict
 from runyard.base.storage import NotFound, StorageError
 from runyard.store import metrics, records
 from runyard.store.checkpoints import MANIFEST, Checkpoint
@@ -21,6 +24,9 @@ class Writer:
         self.folder = folder
         self.attempt = attempt
         self.name = claims.claim(folder, attempt)
+        if not is_url(folder.url):
+            (own := Path(folder.at(self.name))).mkdir(exist_ok=True)
+            restrict(own, readers_of(attempt.run.path, own))
 
     def ensure_newest(self) -> None:
         self.attempt.ensure_newest()
