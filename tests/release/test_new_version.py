@@ -19,8 +19,10 @@ pytestmark = pytest.mark.slow
 )
 def test_a_new_release_repeats_the_trials_that_its_trainer_runs(runyard, tmp_path, job, is_repeated):
     shutil.copytree(Path(__file__).with_name("project"), runyard.project, dirs_exist_ok=True)
-    (later := tmp_path / "later").mkdir()
-    (later / "sitecustomize.py").write_text("import runyard.base.version as v; v.VERSION = '99.0'")
-    runyard("run", *job)
-    runyard("run", *job, env={"PYTHONPATH": str(later)})
+    (site := tmp_path / "site").mkdir()
+    (site / "sitecustomize.py").write_text(
+        "import os, runyard.base.version as v; v.VERSION = os.environ['AS']"
+    )
+    for version in ("98.0", "99.0"):
+        runyard("run", *job, env={"PYTHONPATH": str(site), "AS": version})
     assert len(runyard.run_folders()) == 1 + is_repeated

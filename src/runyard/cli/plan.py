@@ -103,7 +103,7 @@ def takes_a_plan(function: Callable[..., Any]) -> Callable[..., Any]:
             max_trials=max_trials,
             recipe=recipe,
             notify=default_notify(Path(words[0]).parent if has_spec else None),
-            python_path=_projects_python_path(target),
+            python_path=_shells_python_path(target),
             may_fetch=click.get_current_context().command.name == "run",
             configs=[name for names in configs for name in names.split(",")],
             mounts=[*(f"{path}={local}" for path, local in target.mounts.items()), *mounts],
@@ -128,12 +128,14 @@ def takes_a_plan(function: Callable[..., Any]) -> Callable[..., Any]:
     return with_plan
 
 
-def _projects_python_path(target: Target) -> str | None:
-    """A PYTHONPATH into the project says which code runs, so forks and restored copies need it too."""
+def _shells_python_path(target: Target) -> str | None:
+    """PYTHONPATH says which code runs, so forks and restored copies need it too."""
     path = os.environ.get("PYTHONPATH", "")
     entries = [entry for entry in path.split(os.pathsep) if entry]
     if not entries or target.is_remote or target.container:  # these jobs do not get this shell's variables
         return None
+    if not (target.setup or "RUNYARD_ATTEMPT" in os.environ):  # which have their own part in that variable
+        return path
     from runyard.launch.project.capture import project_root
 
     root = project_root(Path.cwd())

@@ -1,6 +1,7 @@
 """`show` and `metrics`."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
@@ -15,10 +16,12 @@ from runyard.cli.ranking import print_ranking
 from runyard.cli.selection import takes_values
 from runyard.launch.backend.interface import refresh
 from runyard.spec.goals import Goal
+from runyard.store.environments import changes_between, changes_since_submission, environments_of
 from runyard.store.home import Home
 from runyard.store.metrics import attempt_rows, by_step, history, sources_of
 from runyard.store.query.describe import describe_fully, describe_run
 from runyard.store.query.results import has_diverged, read_results
+from runyard.store.records import Environment
 from runyard.store.status import Summary, summarize, summarize_all
 from runyard.store.tickets import slot_of
 from runyard.store.usage import Usage, joined, run_usage
@@ -148,7 +151,7 @@ def _print_sources(sources: dict[str, str], as_csv: bool, as_json: bool) -> None
 
 
 def _facts(summary: Summary, described: dict[str, Any]) -> list[tuple[str, str]]:
-    record, environment = summary.record, described["environment"]
+    record = summary.record
     hardware = next(
         (attempt["hardware"] for attempt in reversed(described["attempts"]) if attempt["hardware"]), None
     )
@@ -179,8 +182,11 @@ def _facts(summary: Summary, described: dict[str, Any]) -> list[tuple[str, str]]
         facts.append(("edited", f"{first_few(edited)}, while it ran; it may have run the edit"))
     if changed := sorted({path for attempt in described["attempts"] for path in attempt["changed_data"]}):
         facts.append(("changed", f"{first_few(changed)}, between submission and start"))
-    if environment is not None:
-        facts.append(("python", f"{environment['python']}, {count(len(environment['packages']), 'package')}"))
+    if any(attempt["ended"] and not attempt["is_data_checked"] for attempt in described["attempts"]):
+        facts.append(("not known", "it ended before all its data was checked for changes since submission"))
+    if (outcome := summary.state.outcome) is not None and outcome.wrote:
+        facts.append(("inputs", f"{first_few(sorted(outcome.wrote))} changed while it waited or ran"))
+    facts += _python_facts(environments_of(summary.run))
     if hardware is not None:
         parts = [
             hardware["processor"],
@@ -202,6 +208,25 @@ def _facts(summary: Summary, described: dict[str, Any]) -> list[tuple[str, str]]
         ("tags", ", ".join(summary.tags)),
         *(("note", note) for note in summary.notes),
     ]
+
+
+def _python_facts(environments: list[Environment]) -> Iterator[tuple[str, str]]:
+    if not environments:
+        return
+    last = environments[-1]
+    yield "python", f"{last.python}, {count(len(last.packages), 'package')}, {last.interpreter}"
+    if changes := changes_since_submission(last):
+        yield "packages", f"{first_few(changes)}, after submission"
+    for before, after in itertools.pairwise(environments):
+        if changes := changes_between(before, after):
+            yield "packages", f"{first_few(changes)}, between attempts"
+    for library in {
+        (one.place, one.digest): one for found in environments for one in found.libraries
+    }.values():
+        commit = f", commit {library.commit[:12]}" if library.commit else ""
+        yield "library", f"{library.place}{commit}, digest {library.digest[:12] or 'unknown'}"
+    for doubt in dict.fromkeys(doubt for found in environments for doubt in found.doubts):
+        yield "not known", doubt
 
 
 def _usage_line(whole: Usage) -> str:

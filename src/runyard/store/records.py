@@ -109,14 +109,43 @@ class Request(Record, kw_only=True):
         return max(0, self.job.retries - self.retries_used)
 
 
-class Environment(Record, kw_only=True):
-    """`environment.json`, as it was at submission."""
-
-    runyard: str
-    python: str
+class Python(Record, kw_only=True):
+    python: str  # its version
     interpreter: str
     packages: dict[str, str]
+    origins: dict[str, str] = {}  # of those from no index: an editable folder, a commit or a digest
+    path: list[str] = []  # the folders that it imports from
+    stamp: tuple[int, int] = (0, 0)  # the interpreter's size and modification time
+
+    def fields(self) -> dict[str, Any]:
+        """Without those of a subclass."""
+        return {name: getattr(self, name) for name in Python.__struct_fields__}
+
+
+class Library(Record, kw_only=True):
+    """A module or package that a job loaded, which is neither in its snapshot nor installed as a copy."""
+
+    name: str
+    place: str
+    commit: str | None = None
+    digest: str  # empty if it is not known
+
+
+class Environment(Python, kw_only=True):
+    """`environment.json`: the Python that is expected at submission, and then the one that ran the code."""
+
+    runyard: str
     secrets: list[str] = []  # the names of the secret variables that were set
+    has_run: bool = False  # whether the job was seen to start this Python
+    others: list[Python] = []  # that it started too
+    submitted: Python | None = None  # what was expected, where that differs
+    libraries: list[Library] = []
+    doubts: list[str] = []  # why this may not be all that ran
+    is_whole: bool = False  # whether the job was watched to its end
+
+    @property
+    def expected(self) -> Python:
+        return self.submitted or Python(**self.fields())
 
 
 class Start(Record, kw_only=True):
@@ -173,7 +202,9 @@ class Outcome(Record, kw_only=True):
     seconds: float = 0.0
     metrics: Values | None = None  # the run's last values, so that listing reads no history
     oom_kills: int = 0  # by the kernel, in the control group of the rank that failed
-    wrote: dict[str, str] = {}  # the inputs that had changed by the end, with their new fingerprints
+    wrote: dict[str, str] = {}  # the inputs that changed while it waited or ran, with their new fingerprints
+    libraries: str | None = None  # a digest of all the run's, so that a table reads no more; "" for none
+    products: dict[str, tuple[int, str]] = {}  # what a command left; see launch/project/products.py
 
     def __post_init__(self) -> None:
         if self.failure is None:

@@ -128,8 +128,26 @@ class Attempt:
         return records.read_if_whole(self.edited_code_path, list[str]) or []
 
     def changed_data(self) -> list[str]:
-        """The project's files outside the snapshot that changed between submission and start."""
-        return records.read_if_whole(self.changed_data_path, list[str]) or []
+        """The files outside the snapshot that changed between submission and start, or were sent anew."""
+        paths = (self.changed_data_path, self.resent_data_path)
+        return sorted({name for path in paths for name in records.read_if_whole(path, list[str]) or []})
+
+    @property
+    def resent_data_path(self) -> Path:
+        return self.path / "resent-data.json"
+
+    @property
+    def data_checked_path(self) -> Path:
+        return self.path / "data-checked.json"
+
+    def is_data_checked(self) -> bool:
+        """False while files remain that `changed_data` has yet to cover."""
+        path = self.data_checked_path
+        return not path.exists() or bool(records.read_if_whole(path, bool))
+
+    @property
+    def environment_path(self) -> Path:
+        return self.path / "environment.json"
 
     @property
     def heartbeat_path(self) -> Path:

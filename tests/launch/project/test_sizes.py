@@ -110,8 +110,12 @@ def test_the_neighbours_that_code_spells_out_are_known(root):
     assert found - {".."} == {"../one/a.csv", "../two/x", "../three"}
 
 
-def test_changes_to_left_out_files_are_named_but_not_logs_or_shared_folders(root, monkeypatch):
-    monkeypatch.setattr(changed_data, "_MAX_FILES", 10)
+def test_changes_to_left_out_files_are_named_but_not_logs_or_shared_folders(root):
+    def changed(*skipped):
+        return sorted(
+            filter(None, changed_data.look_for_changes((submitted, time.time()), snapshot, root, skipped))
+        )
+
     edited = ["big.pt", ".env", "few/a/edited", "many/added", "few/train.log", "few/cache/a"]
     write(
         root,
@@ -124,8 +128,7 @@ def test_changes_to_left_out_files_are_named_but_not_logs_or_shared_folders(root
     submitted = time.time()
     time.sleep(0.02)
     snapshot = Snapshot(files={}, data=["big.pt", "same.pt", "few", "many"], linked=[".env"])
-    assert changed_data.changed_since(submitted, snapshot, root, []) == []
+    assert changed() == []
     write(root, *edited, text="new")
     (root / "few/b/gone").unlink()
-    changed = changed_data.changed_since(submitted, snapshot, root, [str(root / "few/cache")])
-    assert changed == [".env", "big.pt", "few/a/edited", "few/b", "many/added"]
+    assert changed(str(root / "few/cache")) == [".env", "big.pt", "few/a/edited", "few/b", "many/added"]

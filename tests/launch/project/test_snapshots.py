@@ -163,10 +163,10 @@ def test_a_fork_and_a_restored_copy_keep_the_shells_python_path_into_the_project
 
 
 @pytest.mark.slow
-def test_the_shells_python_path_is_not_recorded_over_the_jobs_own_or_if_it_is_all_outside(runyard):
+def test_the_shells_python_path_is_recorded_unless_the_job_has_its_own(runyard):
     runyard.write("job.yaml", "command: echo\nenv: {PYTHONPATH: own}")
     assert "PYTHONPATH=own" in runyard("plan", "job.yaml", env={"PYTHONPATH": "lib"}).stdout
-    assert "PYTHONPATH" not in runyard("plan", "--", "echo", env={"PYTHONPATH": "/opt/lib"}).stdout
+    assert "=/opt/lib" in runyard("plan", "--", "echo", env={"PYTHONPATH": "/opt/lib"}).stdout
     assert "=lib:/opt/lib" in runyard("plan", "--", "echo", env={"PYTHONPATH": "lib:/opt/lib"}).stdout
 
 

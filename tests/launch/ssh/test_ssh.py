@@ -210,6 +210,17 @@ def test_what_is_mounted_may_be_on_either_machine_or_empty(laptop):
     assert laptop("run", "--on", "box", *words, "--", "sh", "-c", line).stdout == "sent\nthere"
 
 
+def test_a_live_run_whose_data_is_sent_anew_says_so(laptop):
+    laptop.write("gated.py", GATED)
+    data, gate = laptop.write("../sets/a.txt", "old").resolve(), laptop.there("a", "").with_name("gate")
+    laptop("run", "--on", "box", "--detach", "--", "sh", "-c", f"python gated.py {gate}; cat ../sets/a.txt")
+    data.write_text("newer")
+    laptop("run", "--on", "box", "--", "cat", data)
+    gate.touch()
+    assert laptop("logs", 1, "-f").stdout.endswith("newer")
+    assert [laptop.json("show", run)["attempts"][0]["changed_data"] for run in (1, 2)] == [[str(data)], []]
+
+
 def test_mapped_data_does_not_change_under_a_live_run(laptop):
     laptop.write("gated.py", GATED)
     laptop.write("sets/a.txt", "a sample")

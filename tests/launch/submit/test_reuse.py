@@ -190,3 +190,59 @@ def test_a_job_file_that_is_itself_run_counts_as_code(runyard):
         runyard("run", "job.sh")
     assert "+echo loss=9" in runyard("diff", "1", "2").stdout
     assert sorted(row["runs"] for row in runyard.json("table")) == [[1], [2]]
+
+
+def test_an_edit_in_place_is_noticed_in_a_folder_of_any_size(runyard):
+    runyard.write(".gitignore", "data/")
+    last = runyard.write("data/deep/last.txt", "old")
+    for number in range(10_001):
+        os.link(runyard.project / ".gitignore", runyard.project / f"data/{number}")
+    runyard.write("t.sh", f'test "$1" = seed=2 || echo new > {last}')
+    runyard("run", "--sweep", "seed=1,2", "sweep.parallel=1", "--", "sh", "t.sh", "seed=0")
+    (attempt,) = runyard.json("show", "2")["attempts"]
+    assert attempt["changed_data"] == ["data/deep/last.txt"] and attempt["is_data_checked"]
+    assert "last.txt" in runyard("diff", "1", "2").stdout
+
+
+def test_a_run_that_ended_before_its_data_was_checked_says_so_and_is_not_reused(runyard):
+    words = ["inputs=[t.sh]", "--sweep", "x=1", "--", "sh", runyard.write("t.sh", "").name, "x=0"]
+    runyard("run", *words)
+    (checked := runyard.home / "1/attempt-1/data-checked.json").write_text(
+        checked.read_text().replace("true", "false")
+    )
+    assert "before all its data was checked" in runyard("show", "1").stdout
+    assert new_runs(runyard, *words) == 1
+
+
+def test_an_input_that_changed_while_a_seed_waited_gives_it_its_own_row(runyard, tmp_path):
+    (data := tmp_path / "data").write_text("1")
+    runyard.write("t.sh", f"echo loss=$(cat {data}); echo 9 >> {data}")
+    runyard(
+        "run", f"inputs=[{data}]", "--sweep", "seed=1,2", "sweep.parallel=1", "--", "sh", "t.sh", "seed=0"
+    )
+    assert str(data) in runyard.json("diff", "1", "2")["data"]
+    assert sorted(row["runs"] for row in runyard.json("table")) == [[1], [2]]
+
+
+@pytest.mark.parametrize("place", ["own", "shared", "absolute"])
+def test_a_need_runs_again_once_a_file_that_it_made_is_edited_or_gone(runyard, tmp_path, place):
+    file = {"own": "$RUNYARD_OUTPUT/ids", "shared": "../prepared/ids", "absolute": f"{tmp_path}/ids"}[place]
+    (tmp_path / "prepared").mkdir()
+    runyard.write("p.yaml", f"command: echo 1 > {file}\ninputs: []\nshared: [../prepared]")
+    runyard.write("j.yaml", "command: echo trained\nneeds: p.yaml")
+    runyard("run", "j.yaml")
+    runyard("gc")
+    assert new_runs(runyard, "j.yaml") == 1
+    if place == "own":
+        (runyard.home / "1/output/ids").write_text("edited")
+    else:
+        (runyard.project / file).unlink()
+    assert new_runs(runyard, "j.yaml") == 2
+
+
+def test_a_trial_runs_again_once_the_file_that_it_read_of_another_run_is_edited(runyard):
+    runyard("run", "--", "sh", "-c", "echo 1 > $RUNYARD_OUTPUT/ids")
+    words = ["inputs=[]", "--sweep", "x=1", "--", "echo", "run:1/ids", "x=0"]
+    assert [new_runs(runyard, *words) for _ in range(2)] == [1, 0]
+    (runyard.home / "1/output/ids").write_text("edited")
+    assert new_runs(runyard, *words) == 1

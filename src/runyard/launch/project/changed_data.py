@@ -1,54 +1,51 @@
 """Finds what a snapshot left out and has changed since, by the times of change that no program can set."""
 
+import collections
 import contextlib
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from runyard.launch.project.listings import Listings
 from runyard.launch.project.scan import is_junk
-from runyard.launch.project.survey import entries
 from runyard.store.snapshots import Snapshot, is_log
 
-_MAX_FILES = 10_000  # in a left-out folder; past that, a file counts only if added, removed or replaced
-_MAX_FOLDERS = 100_000
 
+def look_for_changes(
+    span: tuple[float, float], snapshot: Snapshot, root: Path, skipped: Collection[str]
+) -> Iterator[str | None]:
+    """A step for each file, nearest first, which is its path from `root` if it last changed within `span`.
 
-def changed_since(time: float, snapshot: Snapshot, root: Path, skipped: Collection[str]) -> list[str]:
-    """Paths relative to `root`. A folder is among them if it has lost an entry. `skipped` are absolute."""
-    listings, changed = Listings(root), set()
+    A folder counts if it has lost an entry. `skipped` are absolute.
+    """
 
-    def is_newer(path: str) -> bool:
-        with contextlib.suppress(OSError):
-            return os.lstat(path).st_ctime > time
-        return False
+    def has_changed(path: str) -> bool:
+        try:
+            return span[0] < os.lstat(path).st_ctime <= span[1]
+        except OSError:
+            return False
 
     def counts(path: str) -> bool:
         is_recorded = path.removeprefix(f"{root}/") in snapshot.files
         return not (is_recorded or is_log(path) or is_junk(os.path.basename(path)) or path in skipped)
 
+    def shown(path: str) -> str:
+        return os.fsencode(os.path.relpath(path, root)).decode(errors="replace")
+
     files = [name for name in snapshot.linked if os.path.isfile(root / name)]
+    folders: collections.deque[str] = collections.deque()
     for top in filter(counts, (str(root / name) for name in (*snapshot.data, *files))):
-        if os.path.islink(top) or not os.path.isdir(top):
-            if is_newer(top if os.path.lexists(top) else os.path.dirname(top)):
-                changed.add(top)
-            continue
-        sizes = dict(_folders_below(top, listings, counts))
-        is_small = sum(sizes.values()) <= _MAX_FILES
-        for folder in sizes:
-            has_other_entries = is_newer(folder)
-            found = entries(Path(folder), _MAX_FILES) if is_small or has_other_entries else []
-            newer = [entry.path for entry in found if is_newer(entry.path)]
-            changed.update(path for path in newer if counts(path) and path not in sizes)
-            changed.update([folder] if has_other_entries and not newer else [])
-    return sorted(os.fsencode(os.path.relpath(path, root)).decode(errors="replace") for path in changed)
-
-
-def _folders_below(top: str, listings: Listings, counts: Callable[[str], bool]) -> Iterator[tuple[str, int]]:
-    """With their numbers of entries, nearest first."""
-    folders = [top]
-    for folder in folders:
-        if (listing := listings.of(folder)) is not None:
-            yield folder, listing.size
-            inner = listing.folders[: _MAX_FOLDERS - len(folders)]
-            folders += filter(counts, (f"{folder}/{name}" for name in inner))
+        if os.path.isdir(top) and not os.path.islink(top):
+            folders.append(top)
+        else:
+            yield shown(top) if has_changed(top if os.path.lexists(top) else os.path.dirname(top)) else None
+    while folders:
+        folder = folders.popleft()
+        is_unexplained = has_changed(folder)
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                is_new, is_folder = has_changed(entry.path), entry.is_dir(follow_symlinks=False)
+                is_unexplained &= not is_new
+                if is_folder and counts(entry.path):
+                    folders.append(entry.path)
+                yield shown(entry.path) if is_new and not is_folder and counts(entry.path) else None
+        yield shown(folder) if is_unexplained else None

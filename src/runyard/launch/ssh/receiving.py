@@ -10,6 +10,7 @@ from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.files import claim_file, file_stamp, remove_tree, temporary_name
 from runyard.launch.backend.interface import refresh
+from runyard.launch.project.fingerprints import named_paths
 from runyard.launch.ssh.messages import (
     Adopt,
     Blobs,
@@ -24,7 +25,7 @@ from runyard.launch.ssh.messages import (
 from runyard.launch.ssh.paths import Paths, record_kind, rewrite
 from runyard.store import records
 from runyard.store.home import Home
-from runyard.store.records import Record
+from runyard.store.records import DamagedRecord, Record
 from runyard.store.run import Run
 from runyard.store.snapshots import Snapshot, Snapshots
 from runyard.store.status import LIVE, state_of
@@ -58,6 +59,7 @@ class Receiver:
         if kept:
             notice(f"note: jobs have changed {_some(kept)} there, and the next ones read it as they left it.")
         self._set_aside(written - kept)
+        known = set(ledger.data)
         for name in ledger.data.keys() - stamps.keys():
             if _is_covered(name, survey):  # it has been deleted
                 self._place(name).unlink(missing_ok=True)
@@ -71,6 +73,7 @@ class Receiver:
             if not (is_there or name in kept):
                 due.append(name)
                 ledger.data[name] = (stamp, _ON_ITS_WAY)
+        self._tell_live_runs({*due, *(known - ledger.data.keys())}, known)
         # For `lay_out`, which may run in another Python.
         records.write(self._base / "expected.json", due)
         records.write(self._ledger_path, ledger)
@@ -155,6 +158,24 @@ class Receiver:
             (self._root / name[1:]).rename(folder / name[1:])
         if names:
             notice(f"note: {_some(names)} changed on both machines. What jobs wrote is now in {folder}.")
+
+    def _tell_live_runs(self, names: set[str], known: set[str]) -> None:
+        """There is one copy of each data file, so a run that is not over will read the new version."""
+        places = {name: {str(path := self._root / name[1:]), *map(str, path.parents)} for name in names}
+        for run, record in self._home.records() if names else ():
+            with contextlib.suppress(DamagedRecord):
+                if state_of(run).status not in LIVE:
+                    continue
+                job, attempt = record.job, run.latest()
+                reached = {*named_paths(job), *(mount.source for mount in job.mounts.values())}
+                # A new file in the project was sent for another job, unless this one names its folder.
+                project = {record.code.root} if record.code else set()
+                read = {
+                    name for name, at in places.items() if at & reached or (name in known and at & project)
+                }
+                if read:
+                    earlier = records.read_if_whole(attempt.resent_data_path, list[str]) or []
+                    records.write(attempt.resent_data_path, sorted({*earlier, *read}))
 
     def _check_unread(self, link: Path) -> None:
         """All runs reach mapped data through one link, so it must not change under any of them."""

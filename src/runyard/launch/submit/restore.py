@@ -165,7 +165,12 @@ class _Restorer:
             elif name == "runyard":  # which no package index has
                 lines.append(f"# runyard {version}, for a job that imports it or is a recipe")
             else:
-                lines.append(f"{name}=={public}" + f"  # it was the build {build}" * bool(build))
+                notes = [f"the build {build}"] * bool(build)
+                notes += [f"from {environment.origins[name]}"] if name in environment.origins else []
+                lines.append(f"{name}=={public}" + f"  # it was {', '.join(notes)}" * bool(notes))
+        for library in environment.libraries:
+            commit = f", at commit {library.commit}" if library.commit else ""
+            lines.append(f"# It also imported {library.place!a}{commit}")
         return "".join(f"{line}\n" for line in lines)
 
     def _recipe(self) -> list[str]:

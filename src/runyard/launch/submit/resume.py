@@ -23,6 +23,7 @@ from runyard.spec.secrets import MARKER
 from runyard.spec.settings import FreeOnResume
 from runyard.spec.values import flatten, has_key
 from runyard.store import checkpoints
+from runyard.store.environments import versions_of
 from runyard.store.launchers import Launcher
 from runyard.store.pins import Pins
 from runyard.store.privacy import refuse_closed
@@ -134,7 +135,7 @@ def _is_as_submitted(submission: Submission, last: Attempt, before: RunRecord, a
         identity(before.job, before.job.inputs, before.code, before.data, last.request().target)
         == identity(after.job, after.job.inputs, after.code, after.data, submission.target)
         and then is not None
-        and (then.runyard, then.python, then.packages) == (now.runyard, now.python, now.packages)
+        and (then.runyard, versions_of(then.expected)) == (now.runyard, versions_of(now))
     )
 
 

@@ -5,15 +5,24 @@ import functools
 import hashlib
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
+from runyard.base.version import VERSION
+from runyard.launch.host.python_env import as_it_is_now, python_facts
+from runyard.launch.project.libraries import digest_of, stamps_of
+from runyard.launch.project.products import has_its_products
 from runyard.spec.job import Job
+from runyard.store import checkpoints
+from runyard.store.environments import changes_between, environments_of
 from runyard.store.home import Home
-from runyard.store.records import DamagedRecord, RunRecord
+from runyard.store.records import DamagedRecord, Python, RunRecord
 from runyard.store.run import Run
 from runyard.store.status import LIVE, SETTLED, state_of
+
+Role = Literal["trial", "need", "implied"]
+"""What a run is wanted for: its metrics, its files, or the files that a recipe's settings call for."""
 
 
 def identity(job: Job, *others: Any) -> str:
@@ -52,18 +61,67 @@ def changed_inputs(before: Mapping[str, str], now: Mapping[str, str]) -> list[st
 class EarlierRuns:
     def __init__(self, home: Home) -> None:
         self._home = home
+        self._pythons: dict[str, bool] = {}
+        self._digests: dict[str, str] = {}
+        self._intact: dict[int, bool] = {}
 
-    def take(self, wanted: RunRecord, *, or_live: bool) -> Run | None:
+    def take(self, wanted: RunRecord, *, role: Role, or_live: bool) -> Run | None:
         """The newest equal run that succeeded, or is under way if `or_live`. Each is given out once."""
         candidates = self._by_identity.get(wanted.identity, []) if wanted.identity else []
         for run in reversed(candidates):
             with contextlib.suppress(DamagedRecord):
                 state = state_of(run)
                 succeeded = state.status in SETTLED and state.exit_code is not None
-                if (succeeded or (or_live and state.status in LIVE)) and not _inputs_moved(run):
+                if not (succeeded or (or_live and state.status in LIVE)) or _inputs_moved(run):
+                    continue
+                if succeeded and not self._still_holds(run, wanted, role):
+                    continue
+                # A fork must find the image tokenizer that its parent had, whatever has been installed since.
+                if role == "implied" or self._has_todays_packages(run, is_over=succeeded):
                     candidates.remove(run)
                     return run
         return None
+
+    def _still_holds(self, run: Run, wanted: RunRecord, role: Role) -> bool:
+        """Whether its data is known, and the files that it read, or is wanted for, are as they were left."""
+        if not all(attempt.is_data_checked() for attempt in run.attempts() if attempt.outcome()):
+            return False
+        needed = self._home.existing(number for numbers in wanted.needs.values() for number in numbers)
+        if role != "trial" and not (self._is_intact(run) and _has_its_checkpoint(run)):
+            return False
+        return all(map(self._is_intact, needed))
+
+    def _is_intact(self, run: Run) -> bool:
+        if run.id not in self._intact:
+            self._intact[run.id] = has_its_products(run)
+        return self._intact[run.id]
+
+    def _has_todays_packages(self, run: Run, *, is_over: bool) -> bool:
+        """Each Python that it started, and each library that it loaded, is as it was then."""
+        request, environments = run.latest().request(), environments_of(run)
+        if is_over and not (environments and environments[-1].is_whole):
+            return False
+        is_contained = bool(request.job.image and request.target.container)  # the image's digest covers them
+        for found in environments:
+            if found.doubts or (request.job.recipe and found.runyard != VERSION):
+                return False
+            pythons = [found, *found.others] if found.has_run and not is_contained else []
+            if not all(map(self._is_unchanged, pythons)):
+                return False
+            if any(self._digest_of(library.place) != library.digest for library in found.libraries):
+                return False
+        return True
+
+    def _is_unchanged(self, python: Python) -> bool:
+        if (key := repr((python_facts(python), python.stamp))) not in self._pythons:
+            now = as_it_is_now(python)
+            self._pythons[key] = not changes_between(python, now) and python.origins == now.origins
+        return self._pythons[key]
+
+    def _digest_of(self, place: str) -> str:
+        if place not in self._digests:
+            self._digests[place] = digest_of(place, stamps_of(place))
+        return self._digests[place]
 
     @functools.cached_property
     def _by_identity(self) -> dict[str, list[Run]]:
@@ -73,9 +131,15 @@ class EarlierRuns:
         return found
 
 
+def _has_its_checkpoint(run: Run) -> bool:
+    """`gc --all-checkpoints` takes a recipe's model away, and leaves the run done."""
+    training, stored = run.latest().training(), checkpoints.checkpoints(run)
+    return training is None or training.total_steps == 0 or (bool(stored) and stored[-1].damage() is None)
+
+
 def _inputs_moved(run: Run) -> bool:
     """Whether its inputs changed while it waited or ran, or a run that it needs has gone on since."""
-    if any(attempt.changed_data_path.exists() for attempt in run.attempts()):
+    if any(one.changed_data_path.exists() or one.resent_data_path.exists() for one in run.attempts()):
         return True
     if any(attempt.edited_code_path.exists() for attempt in run.attempts()):
         return True

@@ -7,6 +7,7 @@ import re
 import shutil
 import time
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -19,7 +20,7 @@ from runyard.base.units import count
 from runyard.launch.job.own_recipe import own_recipe_jobs
 from runyard.launch.job.prepare import model_dir_of
 from runyard.launch.submit.pending import CheckedJobs, PendingJobs
-from runyard.launch.submit.reuse import EarlierRuns
+from runyard.launch.submit.reuse import EarlierRuns, Role
 from runyard.launch.submit.submission import Submission
 from runyard.plan.planner import Invocation, Plan, make_plan
 from runyard.store import checkpoints
@@ -43,7 +44,8 @@ def submit(
         raise UserError(f"several jobs would write to {shared[0]}; give each its own train.model_dir.")
     all_checked = [pending.check(submission, in_place=in_place) for pending in in_order]
     submission.launcher()
-    maker = RunMaker(submission)
+    needs = (need for pending in in_order for found in pending.needs.values() for need in found)
+    maker = RunMaker(submission, {need for need in needs if isinstance(need, PendingJobs)})
     for checked in all_checked:
         maker.submit(checked)
     return all_checked
@@ -52,8 +54,9 @@ def submit(
 class RunMaker:
     """Gives checked jobs their runs, new or reused, and remembers them for the jobs that need them."""
 
-    def __init__(self, submission: Submission) -> None:
+    def __init__(self, submission: Submission, needed: Collection[PendingJobs] = ()) -> None:
         self._submission = submission
+        self._needed = needed
         self._earlier = EarlierRuns(submission.home)
         self._runs_of: dict[PendingJobs, list[Run]] = {}
 
@@ -61,7 +64,10 @@ class RunMaker:
         self._submit_prerequisites(checked)
         records = checked.records(self._runs_of)
         is_sweep, reuses = checked.pending.group.is_sweep, checked.pending.reuses
-        reused = [self._earlier.take(record, or_live=not is_sweep) if reuses else None for record in records]
+        role: Role = "implied" if checked.pending.is_implied else "trial"
+        role = "need" if checked.pending in self._needed else role
+        take = functools.partial(self._earlier.take, role=role, or_live=not is_sweep)
+        reused = [take(record) if reuses else None for record in records]
         _report_reuse([run for run in reused if run], is_sweep)
         self._submission.watch(run for run in reused if run and state_of(run).status in LIVE)
         sweep = (self._submission.create_sweep(), _sweep_record(checked)) if is_sweep else None

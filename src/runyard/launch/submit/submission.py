@@ -16,7 +16,7 @@ from runyard.base.files import link_or_copy, write_atomic
 from runyard.base.places import cache_dir
 from runyard.base.readers import restrict
 from runyard.launch.backend.interface import Backend, Handover, backend_of
-from runyard.launch.host.python_env import describe_environment
+from runyard.launch.host.python_env import describe_environment, python_facts
 from runyard.launch.job.prepare import Reads, check_runnable, recipe_data
 from runyard.launch.notices import delivery
 from runyard.launch.project.fingerprints import Fingerprints, named_paths, secret_fingerprint
@@ -154,7 +154,7 @@ class Submission:
 
     def _digest(self, environment: Environment, names: list[str]) -> str:
         hidden = names and secret_fingerprint(ascii([self.secrets.values.get(name) for name in names]))
-        facts = (environment.python, environment.interpreter, environment.packages, self.target, hidden)
+        facts = (*python_facts(environment), self.target, hidden)
         return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()
 
     def threads_for(self, job: Job, trials: int = 1, parallel: int | None = None) -> int | None:

@@ -24,10 +24,13 @@ from runyard.launch.nodes.peers import Peers
 from runyard.launch.nodes.rendezvous import Node
 from runyard.launch.nodes.shared_folder import heartbeat, last_beat, read_fresh, wait_for
 from runyard.launch.notices.announce import announce_end
+from runyard.launch.project.products import describe_products
+from runyard.launch.supervisor.data_watch import DataWatch
 from runyard.launch.supervisor.execution import CannotStart, Execution, requested_stop
-from runyard.launch.supervisor.provenance import moved_inputs, record_changed_data, record_code_in_place
+from runyard.launch.supervisor.provenance import record_code_in_place
 from runyard.spec.secrets import Secrets
 from runyard.store import records
+from runyard.store.environments import libraries_label
 from runyard.store.launchers import HEARTBEAT_SECONDS
 from runyard.store.metrics import last_values
 from runyard.store.records import Outcome, Request, Start
@@ -108,6 +111,7 @@ class _Supervisor:
 
     def _lead_one(self, attempt: Attempt, enforces_time: bool) -> tuple[Outcome, bool]:
         log, peers = JobLog(attempt.log_path, self._secrets), Peers(self._node, self._timeout)
+        data = DataWatch(attempt, log.say)
 
         def execute() -> Verdict:
             if (wanted := self._job.resources.nodes) != self._node.count:
@@ -120,19 +124,19 @@ class _Supervisor:
                 raise
             _end_earlier_jobs(attempt)
             record_code_in_place(attempt, self._secrets)
-            record_changed_data(attempt, log.say)
             record = attempt.run.record()
             if record.trial is not None and record.trial.values is None:
                 from runyard.launch.supervisor.bayes import settle_trial
 
                 settle_trial(attempt, record, self._secrets)
+            data.begin()
             execution = Execution(attempt, self._start, peers, self._secrets, self._signals, log)
             return execution.lead(enforces_time=enforces_time)
 
         with contextlib.closing(log):
             with contextlib.closing(peers):
                 verdict = self._guarded(execute, log)
-            wrote = moved_inputs(attempt)
+            wrote = data.finish()
             _report(attempt, verdict, log)
         outcome = Outcome(
             status=verdict.status,
@@ -145,6 +149,8 @@ class _Supervisor:
             seconds=time.time() - self._start.time,
             metrics=last_values(attempt.run),
             wrote=wrote,
+            libraries=libraries_label(attempt.run),
+            products=describe_products(attempt.run, self._start.time) if verdict.status == "done" else {},
             oom_kills=verdict.oom_kills,
         )
         return outcome, verdict.may_retry

@@ -32,6 +32,7 @@ from runyard.launch.supervisor.early_stop import EarlyStopper
 from runyard.launch.supervisor.inbox import Inbox
 from runyard.launch.supervisor.leftovers import Leftovers
 from runyard.launch.supervisor.mpi_shell import RemoteCommands
+from runyard.launch.supervisor.python_watch import PythonWatch
 from runyard.launch.supervisor.scraper import Scraper
 from runyard.launch.supervisor.usage import UsageSampler
 from runyard.launch.watchdog.blame import cut_link
@@ -100,6 +101,7 @@ class Execution:
         log.hide(secrets)
         self._scraper: Scraper | None = None
         self._inbox: Inbox | None = None
+        self._pythons: PythonWatch | None = None
         self._stopper: EarlyStopper | None = None
         self._time_limit: float | None = None
         self._outputs: dict[int, RankProcess] = {}  # by descriptor, until each closes
@@ -171,6 +173,9 @@ class Execution:
             tree = stack.enter_context(contextlib.closing(ProcessTree(spared)))
             if self._inbox is not None:
                 stack.callback(self._inbox.finish, tree.folder)
+            if self._node.rank == 0:
+                self._pythons = PythonWatch(self._attempt, tree.folder, self._start.original_of)
+                stack.callback(self._pythons.finish, self._log.say)
 
             def launch(number: int, command: Command | None = None) -> RankProcess:
                 return self._launch(tree, go, number, logs.get(number, self._log), command)
@@ -253,7 +258,9 @@ class Execution:
             if now >= next_files:
                 tree.reap()
                 if self._inbox is not None:
-                    self._inbox.poll_files(tree.folder, tree.listed())
+                    self._inbox.poll_files(tree.folder, processes := tree.listed())
+                    if self._pythons is not None:
+                        self._pythons.look_at(processes)
                 if self._scraper is not None:
                     self._scraper.poll_files()
                 rest = max(_FILE_POLL_SECONDS, 100 * (time.monotonic() - now))  # a large folder

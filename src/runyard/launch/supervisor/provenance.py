@@ -1,22 +1,16 @@
 """Keeps the record true where a job's code or inputs can change after it was submitted."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from runyard.base.errors import RunyardError
 from runyard.base.files import write_atomic
-from runyard.base.places import cache_dir
-from runyard.base.units import first_few
-from runyard.launch.project.changed_data import changed_since
 from runyard.launch.project.fingerprints import Fingerprints, named_paths
-from runyard.launch.project.workspace import shared_paths
 from runyard.spec.secrets import Secrets
 from runyard.store import records
 from runyard.store.home import Home
 from runyard.store.run import Attempt
-from runyard.store.snapshots import Snapshots
 
 
 def record_code_in_place(attempt: Attempt, secrets: Secrets) -> None:
@@ -42,19 +36,6 @@ def record_code_in_place(attempt: Attempt, secrets: Secrets) -> None:
             write_atomic(attempt.patch_path, patch.encode())
         records.write(attempt.path / "request.json", replace(attempt.request(), code=code))
         attempt.run.write_record(replace(record, code=code))
-
-
-def record_changed_data(attempt: Attempt, say: Callable[[str], None]) -> None:
-    """The job reads what its snapshot left out as that is now, which may not be as it was at submission."""
-    request = attempt.request()
-    if request.code is None or request.code.snapshot is None:
-        return
-    home, root = attempt.run.path.parent, Path(request.code.root)
-    skipped = {str(home), str(cache_dir()), *shared_paths(request.job)}
-    changed = changed_since(request.submitted, Snapshots(home).read(request.code.snapshot), root, skipped)
-    if changed:
-        records.write(attempt.changed_data_path, changed)
-        say(f"warning: {first_few(changed)} changed after submission, and the job reads today's.")
 
 
 def moved_inputs(attempt: Attempt) -> dict[str, str]:

@@ -186,6 +186,7 @@ def _describe_attempt(attempt: Attempt) -> dict[str, Any]:
         "snapshot": request.code and request.code.snapshot,
         "edited_code": attempt.edited_code(),
         "changed_data": attempt.changed_data(),
+        "is_data_checked": attempt.is_data_checked(),
         "log": str(attempt.log_path),
     }
 

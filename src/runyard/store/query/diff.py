@@ -8,9 +8,11 @@ from typing import Any
 
 import msgspec
 
+from runyard.base.units import first_few
 from runyard.spec.secret_files import redact
 from runyard.spec.template import recorded_command
 from runyard.spec.values import flatten
+from runyard.store.environments import facts_of
 from runyard.store.privacy import secret_check
 from runyard.store.query.reported import reported_of
 from runyard.store.records import Code
@@ -30,7 +32,7 @@ def differences(first: Summary, second: Summary) -> dict[str, Pairs]:
     sections = {
         "settings": _settings,
         "code": _code,
-        "data": data_of,
+        "data": _data,
         "environment": _environment,
         "results": _results,
     }
@@ -130,19 +132,25 @@ def _files(summary: Summary) -> dict[str, str]:
 
 
 def data_of(summary: Summary) -> dict[str, Any]:
-    record = summary.record
+    record, outcome = summary.record, summary.state.outcome
     weights = {f"weights of {key}": pin for key, pin in record.weights.items()}
-    return (
-        record.data | weights | {f"revision of {name}": commit for name, commit in record.revisions.items()}
-    )
+    revisions = {f"revision of {name}": commit for name, commit in record.revisions.items()}
+    moved = {
+        key: f"{record.data[key]}, then {now or 'none'}" if record.data.get(key) else now
+        for key, now in (outcome.wrote if outcome else {}).items()
+    }
+    return record.data | moved | weights | revisions
+
+
+def _data(summary: Summary) -> dict[str, Any]:
+    changed = {path for attempt in summary.run.attempts() for path in attempt.changed_data()}
+    return data_of(summary) | {"changed after submission": first_few(sorted(changed)) if changed else None}
 
 
 def _environment(summary: Summary) -> dict[str, Any]:
     attempt = summary.run.latest()
-    environment, start, training = attempt.environment(), attempt.start(), attempt.training()
-    facts: dict[str, Any] = {}
-    if environment is not None:
-        facts |= {"runyard": environment.runyard, "python": environment.python, **environment.packages}
+    start, training = attempt.start(), attempt.training()
+    facts: dict[str, Any] = {**facts_of(summary.run)}
     if start is not None:
         facts |= {"host": start.supervisor.host, "threads": start.threads, **start.hardware}
     if training is not None:

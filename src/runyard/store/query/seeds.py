@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from runyard.spec.values import as_text, has_key, lookup
+from runyard.store.environments import libraries_label
 from runyard.store.query.describe import all_settings_of, settings_of
 from runyard.store.query.diff import data_of
 from runyard.store.query.results import broken_losses, has_diverged, last_metrics, verdict
@@ -166,10 +167,25 @@ def _setting(summary: Summary, known: dict[str, Any], key: str) -> Any:
 
 
 def with_origins(summaries: Sequence[Summary], keys: Sequence[str]) -> list[str]:
-    """`keys`, and one for code or data where finished runs with equal settings differ in that."""
+    """`keys`, and one for code, libraries or data where finished runs with equal settings differ in that."""
     groups = [group.having("done") for group in group_runs(summaries, keys)]
     mixes_code = any(len(set(map(_code_label, runs))) > 1 for runs in groups)
-    return [*keys, *["(code)"] * mixes_code, *["(data)"] * any(map(_mixes_data, groups))]
+    origins = {
+        "(code)": mixes_code,
+        "(libraries)": any(map(mixes_libraries, groups)),
+        "(data)": any(map(_mixes_data, groups)),
+    }
+    return [*keys, *(key for key, is_mixed in origins.items() if is_mixed)]
+
+
+def mixes_libraries(runs: Sequence[Summary]) -> bool:
+    """Earlier releases did not record them."""
+    return len({run.state.outcome and run.state.outcome.libraries for run in runs} - {None}) > 1
+
+
+def _libraries_label(summary: Summary) -> str | None:
+    outcome = summary.state.outcome
+    return (outcome.libraries if outcome else libraries_label(summary.run)) or None
 
 
 def _code_label(summary: Summary) -> str | None:
@@ -200,4 +216,4 @@ def _data_label(summary: Summary) -> str:
     return hashlib.sha256(ascii(sorted(_known_data(summary).items())).encode()).hexdigest()[:8]
 
 
-_LABELS = {"(code)": _code_label, "(data)": _data_label}
+_LABELS = {"(code)": _code_label, "(libraries)": _libraries_label, "(data)": _data_label}

@@ -14,6 +14,7 @@ from runyard.store.query.seeds import (
     RunGroup,
     Statistic,
     group_runs,
+    mixes_libraries,
     seed_of,
     telling_keys,
     with_origins,
@@ -201,6 +202,8 @@ def _mixture(group: RunGroup) -> str | None:
     faults = telling_keys(done, list(varying_settings(done)))
     if len({record.code and record.code.digest for record in records}) > 1:
         faults.append("code")
+    if mixes_libraries(done):
+        faults.append("libraries")
     if len({as_text(record.data) for record in records}) > 1:
         faults.append("data")
     if faults:

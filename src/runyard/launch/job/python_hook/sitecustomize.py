@@ -28,6 +28,7 @@ if "RUNYARD_PROJECT_ATTACHMENTS" in os.environ:
     __import__("runyard_writes").install()
 if "RUNYARD_WATCH" in os.environ:
     __import__("runyard_ranks").install()
+    __import__("runyard_loads").install()
 if "RUNYARD_WATCH" in os.environ and "OMPI_COMM_WORLD_RANK" in os.environ:
     __import__("runyard_mpi").install()
 if "RUNYARD_TAG_RANKS" in os.environ:

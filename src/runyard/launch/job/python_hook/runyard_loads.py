@@ -1,0 +1,90 @@
+"""Notes which Python this is, and the files of code that it loads. `supervisor/python_watch.py` reads it.
+
+Like the hook that imports it, this runs in any version of Python and any environment.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False  # importing `typing` would slow the start of every Python
+if TYPE_CHECKING:
+    from typing import Any
+
+_FOLDER = os.path.join(os.environ["RUNYARD_WATCH"], "pythons")
+_HOOK = os.path.dirname(__file__)
+_STANDARD = os.path.dirname(os.__file__) + os.sep
+_PRIME = 2**107 - 1
+
+
+def _note(**facts: Any) -> None:
+    """Named by its content, so that a thousand equal processes leave one note."""
+    line = ascii(facts).encode()
+    path = os.path.join(_FOLDER, str(int.from_bytes(line, "big") % _PRIME))
+    if not os.path.exists(path):
+        draft = f"{path}.{os.getpid()}"
+        with open(draft, "wb") as file:
+            file.write(line)
+        os.rename(draft, path)
+
+
+def _stamp(path: str) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns
+
+
+def _package_of(name: str, path: str) -> str | None:
+    """The top package's folder, or the module itself. None for what a compiler loads from its cache."""
+    if name == "__main__":
+        return None if os.path.dirname(path) == os.path.dirname(sys.executable) else path
+    parts, (folder, file) = name.split("."), os.path.split(path)
+    stem = file.partition(".")[0]
+    if stem != "__init__":
+        if stem != parts.pop():
+            return None
+        if not parts:
+            return path if file.endswith(".py") or folder in map(os.path.abspath, sys.path) else None
+    # An editable install may give a package the name of another folder.
+    while len(parts) > 1 and os.path.basename(folder) == parts.pop():
+        folder = os.path.dirname(folder)
+    return folder
+
+
+def _loaded(name: str, path: str) -> None:
+    is_installed = "-packages" + os.sep in path
+    if name.partition(".")[0] == "runyard" or path.startswith(_HOOK):
+        return
+    if (path.startswith(_STANDARD) and not is_installed) or (is_installed and "." in name):
+        return
+    path = os.path.abspath(path)
+    package = _package_of(name, path)
+    if package is not None and (not is_installed or os.path.islink(package)):
+        _note(file=path, stamp=_stamp(path), package=package, name=name, by=sys.executable)
+
+
+def _watch(loader: Any) -> None:
+    """Every finder makes one of these loaders, and this adds no frame to the traceback of an import."""
+    make = loader.__init__
+
+    def __init__(self: Any, *arguments: Any, **options: Any) -> None:
+        make(self, *arguments, **options)
+        try:  # noqa: SIM105
+            _loaded(self.name, os.fsdecode(self.path))
+        except Exception:  # a fault here must not change how the job runs
+            pass
+
+    loader.__init__ = __init__
+
+
+def install() -> None:
+    try:
+        path = [entry for entry in sys.path if entry != _HOOK and os.path.isdir(entry)]
+        found = [(entry, sorted(n for n in os.listdir(entry) if n.endswith("-info"))) for entry in path]
+        os.makedirs(_FOLDER, exist_ok=True)
+        _note(python=sys.version.split()[0], by=sys.executable, stamp=_stamp(sys.executable), found=found)
+    except OSError:
+        return
+    machinery = sys.modules["_frozen_importlib_external"]  # which `importlib.machinery` only names again
+    for kind in ("SourceFileLoader", "SourcelessFileLoader", "ExtensionFileLoader"):
+        _watch(getattr(machinery, kind))
