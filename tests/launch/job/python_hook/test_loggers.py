@@ -85,7 +85,7 @@ def test_wandb_with_no_account(no_account):
     assert "CMYK" in warning
 
 
-def test_a_second_wandb_run_continues_the_steps_of_the_first(no_account):
+def test_wandb_runs_continue_each_others_steps_or_stand_side_by_side(no_account):
     no_account.write(
         "train.py",
         """
@@ -97,11 +97,21 @@ def test_a_second_wandb_run_continues_the_steps_of_the_first(no_account):
                     wandb.init()  # it returns the run that is under way
                     wandb.log({"loss": fold + step}, step=step)
                 wandb.log({"acc": fold, "epoch": 0})
+                wandb.log({"final": fold}, step=10)
+        runs = [wandb.init(reinit="create_new", name=name) for name in ("a", "b", None)]
+        for step in (0, 1):
+            for at, run in enumerate(runs):
+                run.log({"both": at + step / 2})
+        runs[0].summary["both"] = 9
         """,
     )
     no_account("run", "--", "python", "train.py")
     assert curve(no_account, "loss") == [(0, 1), (10, 11), (11, 2), (21, 12)]
-    assert curve(no_account, "acc") == [(0, 1), (1, 2)]
+    assert curve(no_account, "acc") == [(0, 1), (11, 2)]
+    assert curve(no_account, "final") == [(10, 1), (21, 2)]
+    for run, name in enumerate(("both", "b/both", "run5/both")):
+        assert curve(no_account, name) == [(0, run), (1, run + 0.5)]
+    assert curve(no_account, "summary/both") == [(1, 9)]
 
 
 def test_runyard_log_takes_rank_for_a_process_only_beside_a_world_size(runyard):
@@ -162,6 +172,63 @@ def test_mlflow(no_route):
     assert len((runyard.home / "1/attempt-1/metrics-captured.jsonl").read_text().splitlines()) == 7
     assert runyard.json("show", "1")["reported"] == {"rate": 0.1, "depth": 2}
     assert samples_of(runyard) == {(15, "notes.said"): "words", (10, "seen"): (6, 4), (15, "t"): "a\n1\n2\n"}
+
+
+def test_several_mlflow_runs_lose_no_value(no_route):
+    runyard = no_route
+    runyard.write(
+        "train.py",
+        """
+        import mlflow
+        mlflow.set_tracking_uri("file:mlruns")
+        mlflow.log_metric("loss", 1, step=0)  # which starts a run
+        mlflow.log_metric("loss", 2, step=1)
+        mlflow.end_run()
+        with mlflow.start_run():
+            mlflow.log_metrics({"loss": 3, "late": 7}, 0)
+            for fold, name in enumerate(("fold", "fold", None)):
+                with mlflow.start_run(nested=True, run_name=name):
+                    mlflow.log_params({"k": fold})
+                    for step in (5, 10):
+                        mlflow.log_metric("acc", fold + step, step)
+            mlflow.log_metric("acc", 0.5)
+        client = mlflow.MlflowClient()
+        for at, run in enumerate([client.create_run("0", run_name=name) for name in "ab"]):
+            mlflow.log_metric("side", at, run_id=run.info.run_id)
+        """,
+    )
+    runyard("run", "--", "python", "train.py", env={"MLFLOW_ALLOW_FILE_STORE": "true"})
+    assert runyard.json("metrics", "1") == [
+        {"step": 0, "loss": 1, "side": 0, "b/side": 1},
+        {"step": 1, "loss": 2},
+        {"step": 2, "loss": 3, "late": 7, "acc": 0.5},
+        {"step": 5, "fold/acc": 5, "fold-4/acc": 6, "run5/acc": 7},
+        {"step": 10, "fold/acc": 10, "fold-4/acc": 11, "run5/acc": 12},
+    ]
+    assert runyard.json("show", "1")["reported"] == {"fold.k": 0, "fold-4.k": 1, "run5.k": 2}
+
+
+def test_folds_programs_and_workers_lose_no_value(runyard):
+    runyard.write(
+        "train.py",
+        """
+        import os, sys
+        from runyard_capture.reports import report
+        for fold in (0, 1):
+            for step in (1, 2):
+                report("tensorboard", {"loss": int(sys.argv[1]) + 2 * fold + step}, step)
+        if sys.argv[1] == "4":
+            report("tensorboard", {"score": 1, **{f"class{at}": at for at in range(1500)}}, 1)
+            if not os.fork():
+                report("tensorboard", {"score": 2}, 1)
+                os._exit(0)
+            os.wait()
+        """,
+    )
+    runyard("run", "--", "sh", "-c", "python train.py 0; python train.py 4")
+    assert curve(runyard, "loss") == [(step, step) for step in range(1, 9)]
+    last = runyard.json("show", "1")["metrics"]
+    assert (last["score"], last["process2/score"], last["class1499"]) == (1, 2, 1499)
 
 
 WRITER = """

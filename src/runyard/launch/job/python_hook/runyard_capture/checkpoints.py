@@ -17,6 +17,7 @@ from typing import Any
 from .calls import safely
 from .inbox import FOLDER, rank, send
 from .reports import ATTEMPT, Trainings, append, declare
+from .tracks import OWN_TRACK
 
 _NOTES = "trainings.jsonl"
 _VARIABLE = "RUNYARD_TRAINING"  # the current one, which processes that the library spawns must know too
@@ -91,7 +92,7 @@ def note_checkpoint(path: Any, trainings: Trainings) -> None:
     _note(
         path=path if within.startswith(os.pardir) else within,
         files={name: [status.st_size, status.st_mtime_ns] for name, status in files.items()},
-        offset=trainings.offset,
+        offset=trainings.offset + OWN_TRACK.offset,  # the second is after an earlier program's steps
     )
 
 

@@ -60,7 +60,7 @@ def _adding_group(
 ) -> Report | None:
     """Each value goes to a folder of its own, under the group's tag."""
     made = _record({f"{main_tag}/{tag}": value for tag, value in tag_scalar_dict.items()}, global_step)
-    return made and Report(made.step, {f"{name}/{main_tag}": value for name, value in made.numbers.items()})
+    return made and made._replace(numbers={f"{name}/{main_tag}": one for name, one in made.numbers.items()})
 
 
 def _adding_settings(

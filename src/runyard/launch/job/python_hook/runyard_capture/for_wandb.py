@@ -15,29 +15,20 @@ from .calls import enclosing, safely, watch
 from .inbox import send
 from .reports import STEP_NAMES, Report, as_step, declare_goal, first_step, flat, is_known, report
 from .settings import report_settings
+from .tracks import Track
 
 
 class _History:
-    """A value's step is that of its declared axis, the call, a counter beside it, or W&B's own count."""
+    """Of one run. A value's step is that of its axis, the call, a counter beside it, or W&B's own count."""
 
-    def __init__(self) -> None:
+    def __init__(self, run: Any, title: Any = None) -> None:
+        self.run = run  # kept, so that no other object gets its id
+        self.track = Track(title)
         self.axes: dict[str, str] = {}  # by a metric's name, which may end in `*`
         self._positions: dict[str, int] = {}  # on each axis
-        self._counters: dict[str, tuple[int, int]] = {}  # the last value and the offset, by the first metric
         self._count = self.last = first_step()
-        self._run: Any = None
-        self._offsets: dict[str, int] = {}  # of this run, on each axis
-        self._ends: dict[str, int] = {}  # the highest step of any run, on each axis
 
-    def begin(self, run: Any) -> None:
-        """The steps of a second run in one process run on from those of the first."""
-        if self._ends and run is not self._run:
-            self._count, self._positions, self._counters, self._offsets = 0, {}, {}, {}
-        self._run = run
-
-    def log(
-        self, _run: Any, data: Any, step: Any = None, commit: Any = None, *_: Any, **__: Any
-    ) -> Report | None:
+    def log(self, data: Any, step: Any = None, commit: Any = None, *_: Any, **__: Any) -> Report | None:
         if not isinstance(data, dict):
             return None
         values = dict(flat(data))
@@ -50,17 +41,10 @@ class _History:
             if position is not None:
                 self._positions[axis] = position
         for name, value in values.items():
-            rows.setdefault(self._step_on(self._axis_of(name), usual), {})[name] = value
+            rows.setdefault(self._positions.get(self._axis_of(name), usual), {})[name] = value
         for self.last, row in rows.items():
-            report("wandb", row, self.last)
+            report("wandb", row, self.last, self.track)
         return None
-
-    def _step_on(self, axis: str, usual: int) -> int:
-        axis, own = (axis, self._positions[axis]) if axis in self._positions else ("", usual)
-        end = self._ends.get(axis, -1)
-        step = own + self._offsets.setdefault(axis, max(0, end + 1 - own))
-        self._ends[axis] = max(end, step)
-        return step
 
     def _axis_of(self, name: str) -> str:
         if name in self._positions or not self.axes:
@@ -72,22 +56,29 @@ class _History:
         step = self._count if given is None else given
         self._count = max(self._count, step) + bool(commit or (commit is None and given is None))
         counter = next((name for name in STEP_NAMES if as_step(values.get(name)) is not None), None)
-        if given is not None or counter is None:
-            return step
-        own = as_step(values.pop(counter)) or 0
-        key = next(iter(values), "") + str(len(values))
-        last, offset = self._counters.get(key, (0, 0))
-        if own < last:  # it begins again with each epoch
-            offset += last + 1 - own
-        self._counters[key] = own, offset
-        return own + offset
+        return step if given is not None or counter is None else as_step(values.pop(counter)) or 0
 
 
-_history = _History()
+_histories: dict[int, _History] = {}  # of the runs that are under way
+
+
+def _history_of(run: Any, title: Any = None) -> _History:
+    if id(run) not in _histories:
+        _histories[id(run)] = _History(run, title)
+    return _histories[id(run)]
+
+
+def _logging(run: Any, *arguments: Any, **options: Any) -> Report | None:
+    return _history_of(run).log(*arguments, **options)
+
+
+def _finishing(run: Any, *_: Any, **__: Any) -> None:
+    if id(run) in _histories:
+        _histories.pop(id(run)).track.is_open = False
 
 
 def _defining(
-    _run: Any,
+    run: Any,
     name: str,
     step_metric: Any = None,
     step_sync: Any = None,
@@ -97,7 +88,7 @@ def _defining(
     **options: Any,
 ) -> None:
     if step_metric is not None:
-        _history.axes[name] = getattr(step_metric, "name", step_metric)
+        _history_of(run).axes[name] = getattr(step_metric, "name", step_metric)
     extremes = {"min", "max"}.intersection(str(summary).lower().split(","))
     declare_goal(name, options.get("goal") or (extremes.pop() if len(extremes) == 1 else None))
 
@@ -106,19 +97,23 @@ def _configuring(_run: Any, key: Any = None, val: Any = None, data: Any = None) 
     report_settings({".".join(key) if isinstance(key, tuple) else key: val} if key else data)
 
 
-def _summarizing(_run: Any, summary_record: Any) -> None:
+def _summarizing(run: Any, summary_record: Any) -> None:
     """A summary of a metric that has a curve is no point of that curve."""
     values = dict(flat({".".join(item.key): item.value for item in summary_record.update}))
-    own = {name: value for name, value in values.items() if name in _summarized or not is_known(name)}
-    _summarized.update(own)
-    report("wandb", {name: value for name, value in own.items() if name[:1] != "_"}, _history.last)
+    _summarized.update(name for name in values if not is_known(name))
+    named = {
+        "summary/" * (name not in _summarized) + name: values[name] for name in values if name[:1] != "_"
+    }
+    history = _history_of(run)
+    report("wandb", named, history.last, history.track)
 
 
 _summarized: set[str] = set()
 
 
 def patch_run(module: Any) -> None:
-    watch(module.Run, "log", _history.log)
+    watch(module.Run, "log", _logging)
+    watch(module.Run, "_finish", _finishing)
     watch(module.Run, "define_metric", _defining)
     watch(module.Run, "_config_callback", _configuring)
     watch(module.Run, "_summary_update_callback", _summarizing)
@@ -150,8 +145,8 @@ def patch_init(module: Any) -> None:
             init_settings.mode = "offline"
             send({"notice": "no one is logged in to W&B here, so it runs offline"})
 
-    def started(run: Any, *_: Any, **__: Any) -> None:
-        _history.begin(run)
+    def started(run: Any, *_: Any, **options: Any) -> None:
+        _history_of(run, options.get("name"))
         report_settings(dict(run.config))
 
     watch(module._WandbInit, "maybe_login", logging_in)
@@ -159,7 +154,8 @@ def patch_init(module: Any) -> None:
 
 
 def patch_disabled_run(module: Any) -> None:
-    watch(module.NoopRun, "log", _history.log)
+    watch(module.NoopRun, "log", _logging)
+    watch(module.NoopRun, "finish", _finishing)
     watch(module.NoopRun, "define_metric", _defining)
 
 

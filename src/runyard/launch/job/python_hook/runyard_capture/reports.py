@@ -12,20 +12,22 @@ from typing import Any, NamedTuple
 from .calls import enclosing, safely
 from .inbox import rank
 from .samples import report_sample
+from .tracks import CAPTURED, OWN_TRACK, Track
 
 ATTEMPT = os.environ["RUNYARD_ATTEMPT"]
 STEP_NAMES = ("step", "global_step", "trainer/global_step", "train/global_step", "iter", "iteration")
-_MOST_NAMES = 1000
 _LARGEST = 2**62
 
 _files: dict[str, int] = {}
 _owners: dict[str, str] = {}  # the source that gave each name first
+_declared: set[str] = set()
 _goals: dict[str, str] = {}
 
 
 class Report(NamedTuple):
     step: int
     numbers: dict[str, float]
+    track: Track
 
 
 def append(file: str, line: dict[str, Any]) -> None:
@@ -74,27 +76,31 @@ def flat(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any
             yield f"{prefix}{name}", value
 
 
-def report(source: str, values: Mapping[Any, Any], step: int) -> Report | None:
+def report(source: str, values: Mapping[Any, Any], step: int, track: Track = OWN_TRACK) -> Report | None:
     """Within another library's report, only what is new is recorded, and at that report's step."""
     if rank() != 0:
         return None
     outer = enclosing()
-    step = outer.step if outer else step
-    numbers, row = {}, {}
+    step, track = (outer.step, outer.track) if outer else (step, track)
+    numbers, samples = {}, {}
     for name, value in flat(values):
         found = number(value)
         if found is None:
-            safely(source, report_sample, name, value, step)  # a bad picture must not cost the numbers
+            samples[name] = value
         elif name not in ("step", "_time") and not (outer and _is_copy(name, found, outer)):
             numbers[name] = found
-            if name not in _owners and len(_owners) < _MOST_NAMES:
-                _owners[name] = source
-                declare(name=name, source=source)
-            if _owners.get(name) == source:
-                row[name] = found if math.isfinite(found) else None
-    if row:
-        append("metrics-captured.jsonl", {"step": step, **row, "_time": round(time.time(), 3)})
-    return Report(step, {**outer.numbers, **numbers} if outer else numbers)
+    own = [name for name in numbers if _owners.setdefault(name, source) == source]
+    rows: dict[int, dict[str, float | None]] = {}
+    for name, (stored, at) in track.place(own, step).items():
+        if stored not in _declared:
+            _declared.add(stored)
+            declare(name=stored, source=source)
+        rows.setdefault(at, {})[stored] = numbers[name] if math.isfinite(numbers[name]) else None
+    for at, row in rows.items():
+        append(CAPTURED, {"step": at, **row, "_time": round(time.time(), 3)})
+    for name, value in samples.items():  # a bad picture must not cost the numbers
+        safely(source, report_sample, track.labelled(name), value, max(rows, default=step + track.offset))
+    return Report(step, {**outer.numbers, **numbers} if outer else numbers, track)
 
 
 def _is_copy(name: str, value: float, outer: Report) -> bool:
