@@ -114,6 +114,14 @@ def test_seeds_become_a_mean_and_a_band_over_those_that_got_that_far(home):
     assert alone.band is None
 
 
+def test_a_mean_counts_only_the_seeds_that_have_its_metric(home):
+    rows = [[{**row, **more} for row in losses([1])] for more in ({"acc": 1}, {"acc": 3}, {})]
+    runs = [make(home, own, seed=seed) for seed, own in enumerate(rows)]
+    for metrics, said in ((["acc"], "(mean of 2)"), (["loss", "acc"], "(mean of 3, 2 for acc)")):
+        (entry,) = Reader(home).curves(runs, Options(metrics=metrics, seeds=True)).legend
+        assert entry.label.endswith(said)
+
+
 def test_seeds_with_their_own_output_folders_are_one_line(home):
     runs = [
         make(home, losses([seed]), lr=lr, seed=seed, output_dir=f"out/{lr}-s{seed}")

@@ -14,7 +14,7 @@ from runyard.cli.selection import Selection, selects_runs
 from runyard.spec.values import flatten
 from runyard.store.home import Home
 from runyard.store.query.describe import describe_run, remark, timestamp, varying_settings
-from runyard.store.query.reported import plain_key
+from runyard.store.query.reported import overruled, plain_key
 from runyard.store.query.results import has_diverged, headline_metrics, metric_names, verdict
 from runyard.store.query.select import check_key, sort_by, value_of
 from runyard.store.status import Summary, summarize_all
@@ -136,7 +136,7 @@ def _metric(summary: Summary, name: str) -> Any:
 def _print_everything(summaries: list[Summary]) -> None:
     fields = ["id", "name", "status", "exit_code", "parent", "sweep", "created", "seconds"]
     runs = [describe_run(summary) for summary in summaries]
-    configs = [flatten(run["config"]) for run in runs]
+    configs = [flatten(summary.record.job.config) | overruled(summary) for summary in summaries]
     settings = list(dict.fromkeys(key for config in configs for key in config))
     typed = set(map(plain_key, settings))
     untyped = list(

@@ -1,6 +1,6 @@
 """What to draw for chosen runs: which metrics, which runs share a line, and what each line is called."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from runyard.base.errors import UserError, did_you_mean
 from runyard.spec.values import as_text
@@ -17,7 +17,7 @@ from runyard.ui.curve_data import Recorded
 from runyard.ui.lines import LARGEST, Drawing
 from runyard.ui.series import TOKENS, SeriesCache
 
-_MOST_RUNS, _MOST_LABEL_KEYS = 200, 4
+_MOST_RUNS, _MOST_LABEL_KEYS, _MOST_NAMED = 200, 4, 2
 _SLICES, _FEWEST_SLICES, _SLICES_A_CHART = 800, 150, 12_000
 
 
@@ -50,7 +50,7 @@ def curves(home: Home, runs: Sequence[Run], options: Options, cache: SeriesCache
         notes.append(f"Values beyond ±{LARGEST:g} are drawn at that limit.")
     return Curves(
         axis=options.axis,
-        legend=legend(groups),
+        legend=legend(groups, drawing.counts),
         charts=charts,
         metrics=known,
         notes=notes,
@@ -89,7 +89,7 @@ def _by_seed(summaries: Sequence[Summary]) -> list[list[Summary]]:
     return list(groups.values())
 
 
-def legend(groups: list[list[Summary]]) -> list[Entry]:
+def legend(groups: list[list[Summary]], counts: Mapping[int, Mapping[str, int]] | None = None) -> list[Entry]:
     """A run goes by its number and name. Settings tell apart the means, and the runs that share a name."""
     kinds = [group[0].record.job.name if len(group) == 1 else None for group in groups]
     everyone = [summary for group in groups for summary in group]
@@ -114,10 +114,19 @@ def legend(groups: list[list[Summary]]) -> list[Entry]:
         label = (
             f"{group[0].run.id} {name} {apart}"
             if len(group) == 1
-            else f"{apart or name} (mean of {len(group)})"
+            else f"{apart or name} ({_mean_of((counts or {}).get(len(entries), {}))})"
         )
         entries.append(Entry(label.rstrip(), [summary.run.id for summary in group]))
     return entries
+
+
+def _mean_of(counts: Mapping[str, int]) -> str:
+    """`counts` has the number of runs behind the line in each chart."""
+    most = max(counts.values(), default=0)
+    fewer = [f"{count} for {metric}" for metric, count in counts.items() if count < most]
+    if len(fewer) > _MOST_NAMED:
+        return f"mean of {min(counts.values())} to {most}"
+    return ", ".join([f"mean of {most}", *fewer])
 
 
 def _is_rate(setting: object) -> bool:

@@ -37,6 +37,7 @@ class Drawing:
         self._home, self._cache, self._options, self._slices = home, cache, options, slices
         self._chosen, self._series = set(chosen), dict(chosen)
         self.unplaced: set[int] = set()  # runs that did not record the axis
+        self.counts: dict[int, dict[str, int]] = {}  # by entry and metric, the runs that make its line
         self.is_capped = False  # whether any value was beyond the largest
 
     def chart(self, metric: str, groups: list[list[Summary]]) -> Chart:
@@ -52,6 +53,7 @@ class Drawing:
         members = [self._placed(summary.run, metric) for summary in group]
         if not (members := [curve for curve in members if len(curve.x) > curve.inherited]):
             return None
+        self.counts.setdefault(entry, {})[metric] = len(members)
         longest = max(members, key=lambda curve: curve.x[-1])
         x, y = self._within(longest.x, longest.y)
         gaps = np.concatenate([curve.x[np.isnan(curve.y)] for curve in members])

@@ -14,6 +14,7 @@ from runyard.cli.foreground import ending
 from runyard.store.evaluations import Evaluation, store_evaluations
 from runyard.store.metrics import SCRAPED, MetricsWriter, history
 from runyard.store.query.best_step import values_at_best
+from runyard.store.reported import write_reported
 from runyard.store.sources import Declaration, declare
 from runyard.store.status import summarize
 
@@ -50,7 +51,39 @@ def test_a_value_from_another_step_is_not_passed_off_as_the_best_steps(lab):
     lab.add({}, [{"val_loss": 1}, {"val_loss": 2, "test_loss": 3}])
     result = lab("table", "-m", "test_loss", "--at", "best", "--csv")
     assert next(csv.DictReader(io.StringIO(result.stdout)))["test_loss mean"] == ""
-    assert "test_loss has no value at the best step of run 1" in result.stderr
+    assert "not every run reported test_loss at its best step" in result.stderr
+
+
+def test_a_final_score_is_not_averaged_or_ranked_over_just_the_runs_whose_best_step_was_their_last(lab):
+    def trial(lr, seed, last):
+        return {"lr": lr, "seed": seed}, [{"val_loss": 2}, {"val_loss": last, "test_acc": lr + seed}]
+
+    trials = [trial(1, 0, 1), trial(1, 2, 3), trial(5, 0, 1), trial(5, 2, 1)]
+    lab.sweep(trials, metric="test_acc", at="best:val_loss")
+    cells = lab.cells("s1", "-m", "test_acc", "-m", "val_loss", "--digits", 1)
+    assert [row[1:3] for row in cells[1:]] == [["-", "1.5 ± 0.7"], ["-", "1.0 ± 0.0"]]
+    heading, rows = lab.ranking("s1")
+    assert "not ranked" in heading and "--at last" in heading and [row[0] for row in rows] == ["-", "-"]
+    assert [row["metrics"]["test_acc"]["mean"] for row in lab.json("table", "s1", "--at", "last")] == [2, 6]
+
+
+def test_runs_are_grouped_and_found_by_the_value_that_their_script_reported(lab):
+    for typed, used, seed in ((0.1, 0.4, 1), (0.4, 0.4, 2), (0.1, 0.1, 3)):
+        write_reported(lab.add({"base-lr": typed, "seed": seed}, [{"loss": seed}]), {"base_lr": used})
+    rows = [(row["settings"], row["runs"]) for row in lab.json("table")]
+    assert rows == [({"base-lr": 0.1}, [3]), ({"base-lr": 0.4}, [1, 2])]
+    assert "base-lr is as the script reported it, and not as typed, in run 1." in lab("table").stdout
+    assert [run["id"] for run in lab.json("ls", "--where", "base-lr=0.4")] == [1, 2]
+    assert [row["base-lr"] for row in csv.DictReader(io.StringIO(lab("ls", "--csv").stdout))][0] == "0.4"
+    assert "base-lr" in lab("diff", 1, 3).stdout
+
+
+def test_trials_that_a_script_reports_alike_are_not_taken_for_more_seeds(lab):
+    for lr in (1, 2):
+        for seed in (1, 2):
+            write_reported(lab.add({"lr": lr, "seed": seed}, [{"loss": lr}]), {"lr": 9})
+    rows = [(row["settings"], row["runs"]) for row in lab.json("table")]
+    assert rows == [({"lr": 9, "lr (typed)": 1}, [1, 2]), ({"lr": 9, "lr (typed)": 2}, [3, 4])]
 
 
 @pytest.mark.parametrize("name", ["valid/loss", 'a "quoted\\ loss'])

@@ -14,7 +14,7 @@ from runyard.spec.template import env_of, fields_in, recorded_command
 from runyard.spec.values import as_text, flatten
 from runyard.store.checkpoints import checkpoints
 from runyard.store.evaluations import evaluations
-from runyard.store.query.reported import reported_of, telling_settings
+from runyard.store.query.reported import overruled, reported_of, telling_settings
 from runyard.store.query.results import has_diverged
 from runyard.store.run import Attempt
 from runyard.store.status import State, Summary, attempt_state
@@ -78,8 +78,8 @@ def describe_fully(summary: Summary) -> dict[str, Any]:
 
 
 def settings_of(summary: Summary) -> dict[str, Any]:
-    """The config by dotted key, and then the rest of the job as `job_settings` names it."""
-    settings = flatten(summary.record.job.config)
+    """The config by dotted key, as the script used it, and then the rest of the job by `job_settings`."""
+    settings = flatten(summary.record.job.config) | overruled(summary)
     for key, value in job_settings(summary.record.job).items():
         settings[f"job.{key}" if key in settings else key] = value
     return settings

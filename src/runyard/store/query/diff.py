@@ -14,7 +14,7 @@ from runyard.spec.template import recorded_command
 from runyard.spec.values import flatten
 from runyard.store.environments import facts_of
 from runyard.store.privacy import secret_check
-from runyard.store.query.reported import reported_of
+from runyard.store.query.reported import overruled, reported_of
 from runyard.store.records import Code
 from runyard.store.snapshots import Snapshots, is_script, is_source
 from runyard.store.status import Summary
@@ -107,6 +107,7 @@ def _settings(summary: Summary) -> dict[str, Any]:
     return {
         **reported_of(summary),
         **config,
+        **overruled(summary),
         **{f"job.{key}" if key in config else key: value for key, value in keys.items()},
     }
 

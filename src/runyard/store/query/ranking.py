@@ -25,6 +25,8 @@ class Ranking(NamedTuple):
         """The metric, its direction, and which values were taken."""
         if self.metric is None:
             return "no metric has been reported"
+        if reason := self.results.why_withheld([self.metric]):
+            return f"{self.results.taken}, not ranked: {reason}"
         if self.goal is None:
             return (
                 f"{self.results.taken}, not ranked: it is not known whether a higher or a lower "
@@ -59,7 +61,7 @@ def rank(
     if metric is not None and (direction := read_goal(goal or "")):
         given.setdefault(metric, direction)
     names = [metric] if metric else []
-    results = read_results(summaries, at, metrics=names, goals=given, sweep=rules)
+    results = read_results(summaries, at, metrics=names, goals=given, sweep=rules).comparable()
     direction = results.goals.of(metric) if metric else None
     keys = with_origins(summaries, telling_keys(summaries, rules.keys))
     groups = group_runs(results.summaries, keys)

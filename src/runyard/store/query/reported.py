@@ -1,5 +1,6 @@
 """The settings that scripts reported, beside those that were typed."""
 
+import functools
 import math
 import re
 from collections.abc import Hashable, Sequence
@@ -8,6 +9,7 @@ from typing import Any
 from runyard.spec.job import Job
 from runyard.spec.values import as_text, flatten
 from runyard.store.reported import read_reported
+from runyard.store.run import Run
 from runyard.store.status import Summary
 
 _TIME_STAMP = re.compile(r"\d{4}-\d\d-\d\d|\d\d[-:]\d\d[-:]\d\d|\d{8}")
@@ -22,6 +24,27 @@ def reported_of(summary: Summary, *, contradicting: bool = False) -> dict[str, A
     typed = set(map(plain_key, flatten(job.config)))
     untyped = {key: value for key, value in reported.items() if plain_key(key) not in typed}
     return untyped | contradictions(job, reported) if contradicting else untyped
+
+
+def overruled(summary: Summary) -> dict[str, Any]:
+    """By typed key, the values that the script reported in place of the typed ones."""
+    job, outcome = summary.record.job, summary.state.outcome
+    if job.recipe is not None or not job.config:
+        return {}
+    read = _reported_numbers if outcome else _reported_numbers.__wrapped__
+    if not (reported := read(summary.run.folder, outcome.time if outcome else 0)):
+        return {}
+    pairs = ((key, typed, reported.get(plain_key(key))) for key, typed in flatten(job.config).items())
+    return {
+        key: used for key, typed, used in pairs if _differs(typed, used) and not _INCIDENTAL.fullmatch(key)
+    }
+
+
+@functools.lru_cache(maxsize=20_000)
+def _reported_numbers(folder: str, ended: float) -> dict[str, float]:
+    """An ended run's settings hold until it has ended again."""
+    reported = read_reported(Run(folder)).items()
+    return {plain_key(key): value for key, value in reported if isinstance(value, int | float)}
 
 
 def contradictions(job: Job, reported: dict[str, Any]) -> dict[str, Any]:

@@ -91,12 +91,38 @@ class Results(NamedTuple):
     summaries: list[Summary]  # their `metrics` are the values taken
     goals: Goals
     best: str | None  # the metric whose best step they were taken at; None for the last values
+    withheld: tuple[str, ...] = ()  # by `comparable`
 
     @property
     def taken(self) -> str:
         """Which values these are, for a heading or a caption."""
         goal = self.goals.of(self.best) if self.best else None
         return f"values at each run's {ENDS[goal]} {self.best}" if goal else "last values"
+
+    def comparable(self) -> "Results":
+        """Without the metrics that a finished run reported only at other steps than its best.
+
+        A score from the end of training is at the best step of just the runs that were still improving,
+        and a mean or a ranking of those is biased.
+        """
+        withheld = {
+            name: None
+            for summary in self.summaries
+            if self.best in summary.metrics and summary.state.status == "done"
+            for name in last_metrics(summary)
+            if name not in summary.metrics
+        }
+        if not withheld:
+            return self
+        summaries = [
+            one._replace(metrics={name: one.metrics[name] for name in one.metrics if name not in withheld})
+            for one in self.summaries
+        ]
+        return self._replace(summaries=summaries, withheld=tuple(withheld))
+
+    def why_withheld(self, names: Iterable[str | None]) -> str:
+        missing = ", ".join(name for name in names if name and name in self.withheld)
+        return missing and f"not every run reported {missing} at its best step, so use --at last for that"
 
 
 def read_results(

@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from runyard.spec.values import as_text, has_key, lookup
+from runyard.spec.values import as_text, flatten, has_key, lookup
 from runyard.store.environments import libraries_label
 from runyard.store.query.describe import all_settings_of, settings_of
 from runyard.store.query.diff import data_of
+from runyard.store.query.reported import overruled
 from runyard.store.query.results import broken_losses, has_diverged, last_metrics, verdict
 from runyard.store.status import Summary
 
@@ -21,6 +22,7 @@ _SEED = re.compile(
     r"(?:(?:.*[._-])?(?:seeds?|seed[_-](?:everything|value|id)|random[_-]state)|.*[a-z]Seed)",
     re.IGNORECASE,
 )
+_AS_TYPED = " (typed)"
 _EXPERIMENT = re.compile(r"(?:.*\.)?(?:exp|experiment)[_-](?:name|id)", re.IGNORECASE)
 # Where a run writes or what it is called, and how it is looked after.
 _INCIDENTAL = re.compile(
@@ -160,6 +162,8 @@ def group_runs(summaries: Sequence[Summary], keys: Sequence[str]) -> list[RunGro
 def _setting(summary: Summary, known: dict[str, Any], key: str) -> Any:
     if key in _LABELS:
         return _LABELS[key](summary)
+    if key.endswith(_AS_TYPED):
+        return flatten(summary.record.job.config).get(key.removesuffix(_AS_TYPED))
     config, name = summary.record.job.config, key if key in known else key.removeprefix("config.")
     if name not in known and has_key(config, name):  # a whole section, such as `optim`
         return lookup(config, name)
@@ -167,7 +171,8 @@ def _setting(summary: Summary, known: dict[str, Any], key: str) -> Any:
 
 
 def with_origins(summaries: Sequence[Summary], keys: Sequence[str]) -> list[str]:
-    """`keys`, and one for code, libraries or data where finished runs with equal settings differ in that."""
+    """`keys`, and one for code, libraries, data or a typed value where runs with equal settings differ."""
+    keys = list(dict.fromkeys([*keys, *_typed_keys(summaries, keys)]))
     groups = [group.having("done") for group in group_runs(summaries, keys)]
     mixes_code = any(len(set(map(_code_label, runs))) > 1 for runs in groups)
     origins = {
@@ -186,6 +191,21 @@ def mixes_libraries(runs: Sequence[Summary]) -> bool:
 def _libraries_label(summary: Summary) -> str | None:
     outcome = summary.state.outcome
     return (outcome.libraries if outcome else libraries_label(summary.run)) or None
+
+
+def _typed_keys(summaries: Sequence[Summary], keys: Sequence[str]) -> list[str]:
+    """Runs of one seed that were typed differently are no repeats, whatever their script reported."""
+    names = dict.fromkeys(key for summary in summaries for key in overruled(summary) if not is_seed(key))
+    twins: dict[tuple[int, str], list[Summary]] = {}
+    for place, group in enumerate(group_runs(summaries, keys) if names else ()):
+        for summary in group.runs:
+            twins.setdefault((place, seed_of(summary)), []).append(summary)
+    return [
+        key
+        for name in names
+        if any(len(group_runs(runs, [name + _AS_TYPED])) > 1 for runs in twins.values())
+        for key in (name, name + _AS_TYPED)
+    ]
 
 
 def _code_label(summary: Summary) -> str | None:

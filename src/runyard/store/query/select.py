@@ -8,6 +8,7 @@ from typing import Any
 from runyard.base.errors import UserError, did_you_mean
 from runyard.spec.values import as_text, has_key, lookup, parse_scalar, plain
 from runyard.store.query.describe import all_settings_of
+from runyard.store.query.reported import overruled
 from runyard.store.query.results import last_metrics
 from runyard.store.status import Summary
 
@@ -31,7 +32,7 @@ def value_of(summary: Summary, key: str) -> Any:
     if key in _FIELDS:
         return _FIELDS[key](summary)
     if has_key(config, setting := key.removeprefix("config.")):
-        return lookup(config, setting)
+        return overruled(summary).get(setting, lookup(config, setting))
     if setting.startswith("env."):
         return summary.record.job.env.get(setting.removeprefix("env."))
     if key in summary.metrics or key.startswith("metrics."):

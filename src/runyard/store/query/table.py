@@ -9,7 +9,8 @@ from runyard.spec.goals import Goal
 from runyard.spec.values import as_text
 from runyard.store.evaluations import evaluated
 from runyard.store.query.describe import varying_settings
-from runyard.store.query.results import Results, check_metrics, headline_metrics, last_metrics, metric_names
+from runyard.store.query.reported import overruled
+from runyard.store.query.results import Results, check_metrics, headline_metrics, metric_names
 from runyard.store.query.seeds import (
     RunGroup,
     Statistic,
@@ -74,6 +75,7 @@ class Table:
 
 
 def build_table(results: Results, layout: Layout) -> Table:
+    results = results.comparable()
     summaries = results.summaries
     if not summaries:
         raise UserError("there are no runs to put in a table.")
@@ -214,7 +216,7 @@ def _mixture(group: RunGroup) -> str | None:
 
 
 def _note_sources(table: Table) -> None:
-    """Says which values came from `runyard eval`, and which the best step lacks."""
+    """Says which values came from `runyard eval`, which the best step lacks, and which settings from the script."""
     done = [summary for summary in table.results.summaries if summary.state.status == "done"]
     is_at_best = table.results.best is not None
     stored = [
@@ -233,8 +235,12 @@ def _note_sources(table: Table) -> None:
             table.notes.append(f"{name} is from runyard eval, at {span}.")
         if len({evaluation.data for evaluation in used}) > 1 and not table.layout.pivot:
             table.warnings.append(f"{name} was not evaluated on the same data in every run")
-        if lacking := [one for one in done if name in last_metrics(one) and name not in one.metrics]:
-            table.warnings.append(f"{name} has no value at the best step of {_numbers(lacking)}")
+    table.warnings += filter(None, [table.results.why_withheld(table.metrics)])
+    for key in (*table.keys, table.layout.pivot):
+        if others := [one for one in table.results.summaries if key in overruled(one)]:
+            table.notes.append(
+                f"{key} is as the script reported it, and not as typed, in {_numbers(others)}."
+            )
 
 
 def _numbers(summaries: Sequence[Summary]) -> str:
