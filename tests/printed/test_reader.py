@@ -140,6 +140,22 @@ LINES = {
         5: {"rank": 16, "loss": 0.5},
         6: {"rank": 16, "loss": 0.25},
     },
+    "step=5 rank=2 loss=0.5\nstep=6 rank=2 loss=0.25": {
+        5: {"rank": 2, "loss": 0.5},
+        6: {"rank": 2, "loss": 0.25},
+    },
+    "rank=4 loss=9.0\nrank=4 loss=8.0\nrank=0 loss=0.5": {1: {"loss": 0.5}},
+    "step 5 loss 0.5 time 2s\nstep 5 loss 1.5 time 3s\nstep 5 loss 1.5\nstep 5 loss 2.5": {
+        5: {"loss": 0.5, "time": 2, "loss#2": 1.5, "time#2": 3, "loss#3": 2.5}
+    },
+    "epoch 1 loss 2.5\nniter: 300\nProgress (epoch 2, total_steps 80)\nloss: 1.5": {
+        1: {"loss": 2.5},
+        2: {"loss": 1.5},
+    },
+    "step 5 loss 0.12\nstep 5 loss 0.1234": {5: {"loss": 0.1234}},
+    "step 5 total cost = 0.5\nscore = 0.25\ntotal_cost = 2.5": {
+        5: {"total_cost": 0.5, "score": 0.25, "summary/total_cost": 2.5}
+    },
     "rank=1 loss=9.0\nrank=4 loss=9.0\nrank=0 loss=0.5\nrank=8 loss=9.0": {1: {"loss": 0.5}},
     "Rank 4: loss=9.0\n[rank 8] loss=9.0\nlocal_rank=4 loss=9.0\nloss=0.5": {1: {"loss": 0.5}},
     "epoch 2 trainError: 0.5 testError: 2.5e-1": {2: {"trainError": 0.5, "testError": 0.25}},
@@ -283,6 +299,12 @@ def test_a_bar_over_epochs_and_their_lines_give_one_curve():
         "Top results: {'val_loss': 0.5}",
         "the cost is 12.50",
         "So the total cost is 12.50.",
+        "total cost = 12.50",
+        "So the total cost = 12.50",
+        "cost: 12.50 dollars.",
+        "cost = 5.5 + 7.0",
+        "Answer: we find that the loss = 2.5",
+        "step 3 sample: final score: 2.5",
         "Two apples cost 12.50 dollars.",
         "step 3 sample: the score was 2.5",
         "The firm reported a loss of 2.5 million",

@@ -32,7 +32,7 @@ _RESTATES = re.compile(
     re.IGNORECASE,
 )
 _ENDS = re.compile(r"\s*$|\s*[|│,;)\]}(\[]|\t|\s\s|\s-\s|\.\s|\.$")
-_NOT_ALONE = re.compile(r"\s*(?:-+>|→|=>)|[-_/:.]\w|[,/:]$|\s*[*x^] ?$|\|[ #█-▏]{2,}\|")
+_NOT_ALONE = re.compile(r"\s*(?:-+>|→|=>)|[-_/:.]\w|[,/:]$|\s*[*x^] ?$| [+×÷] $|\|[ #█-▏]{2,}\|")
 _EARLY_NAME = re.compile(  # `loss at step 3: 0.5`
     r"(.*\w) (?:at|after|for|in|on|of|@) ((?:epoch|step|iter|iteration|batch|episode) #?)$", re.IGNORECASE
 )
@@ -47,6 +47,8 @@ _SENTENCE = re.compile(  # the words before a number
 )
 _GOES_ON = re.compile(r"%? [a-z]{3,}(?:[.,!?]|$| [a-z]+ )")  # `12.5 dollars.`
 _GENERATED = frozenset("sample generated prompt question answer output completion response".split())
+_GENERATED_LABEL = re.compile(rf"\b(?:{'|'.join(sorted(_GENERATED))})(?: text)?: +[A-Za-z]", re.IGNORECASE)
+_SPACED_SIGN = re.compile(r" = +$")
 _PREPOSITIONS = frozenset("to from by at in with".split())
 _LINKS = frozenset("on set data dataset the for".split())
 _FILLERS = frozenset(
@@ -77,7 +79,7 @@ def layout_of(gaps: tuple[str, ...]) -> Layout:
     gaps, split_after = _without_splits_after(tuple(map(_shortened, gaps)))
     slots: list[Slot] = []
     label = carried = quantity = postponed = ""
-    is_best = has_prose = in_call = is_placed = False
+    is_best = has_prose = in_call = is_placed = is_generated = False
     first = next((index for index, gap in enumerate(gaps[:8]) if _LEVEL.search(gap)), 0)
     is_reversed = role_of(gaps[-1].strip()) == "result"  # `0.5 loss 0.9 acc`
     for index in range(first, len(gaps) - 1):
@@ -104,6 +106,7 @@ def layout_of(gaps: tuple[str, ...]) -> Layout:
         has_prose |= any(word not in _FILLERS and word not in SPLITS for word in (*said, *dropped))
         is_best |= name.lower() in ("best_epoch", "best_step", "best_iter")
         is_best |= _BEST.search(" ".join((*said, *dropped))) is not None
+        is_generated |= _GENERATED_LABEL.search(gap) is not None
         is_placed = is_placed and _GENERATED.isdisjoint(said)
         if not name and own and quantity:  # `loss: train 0.5, val 0.6`
             name = quantity
@@ -124,10 +127,9 @@ def layout_of(gaps: tuple[str, ...]) -> Layout:
                 continue
         elif (_NOT_ALONE.match(after) and not (after == "," and is_last)) or is_unnamed:
             continue
-        elif (
-            joint == " "
-            and not (is_placed or own or label or split_after[index])
-            and _is_prose(name, gap, after, dropped)
+        elif (is_generated and (dropped or len(words) > 2 or is_everyday(name))) or (
+            not (is_placed or own or label or split_after[index])
+            and _is_prose(name, joint, gap, after, dropped)
         ):
             has_prose = True
             continue
@@ -144,9 +146,12 @@ def layout_of(gaps: tuple[str, ...]) -> Layout:
     return Layout(_told_apart(slots), carried or label, has_prose)
 
 
-def _is_prose(name: str, gap: str, after: str, dropped: list[str]) -> bool:
+def _is_prose(name: str, joint: str, gap: str, after: str, dropped: list[str]) -> bool:
     """Generated text, such as `the cost is 12.50` or `the firm made a loss of 2.5 million`."""
     is_sentence, goes_on = _SENTENCE.search(gap) is not None, _GOES_ON.match(after) is not None
+    if joint != " ":  # a sum, as in `so total cost = 12.50`
+        is_sum = "_" in name and name not in gap and _SPACED_SIGN.search(gap) is not None
+        return is_everyday(name) and (is_sum or goes_on)
     if is_everyday(name):
         return is_sentence or goes_on
     has_subject = any(word not in _FILLERS and word not in ("model", "network") for word in dropped)

@@ -48,7 +48,7 @@ _TIMINGS = _set(
     "time eta elapsed took speed fps sps throughput runtime duration mem memory sec s ms dt wall mfu"
 )
 _PLAIN = _set("avg average mean total final batch step epoch running") | SPLITS.keys()
-MOST_NAMES = 1000  # that are remembered of one log
+MOST_NAMES = 1000  # of one log: a script that prints ids as names must not grow the record without end
 BEST = r"(?:best|highest|lowest|optimal|top(?= (?:result|model|score|performance|epoch|val|test|so far)))"
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
 

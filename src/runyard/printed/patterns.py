@@ -17,13 +17,17 @@ class PatternReader:
         self._patterns = [re.compile(pattern) for pattern in patterns]
         self._steps = StepCounter(first_step)
         self._ranks = Ranks()
+        self.remarks: list[str] = []
 
     def read(self, lines: Iterable[str]) -> list[Row]:
-        found = (self._values_in(line.strip()) for line in lines if self._ranks.of_rank_zero(line))
-        return [self._steps.row(values) for values in found if values]
+        return self._rows_in(self._ranks.of_rank_zero(lines))
 
     def finish(self) -> list[Row]:
-        return []
+        return self._rows_in(self._ranks.finish())
+
+    def _rows_in(self, lines: Iterable[tuple[str, str]]) -> list[Row]:
+        found = (self._values_in(printed.strip()) for printed, _ in lines)
+        return [self._steps.row(values) for values in found if values]
 
     def _values_in(self, line: str) -> dict[str, float]:
         values = {}

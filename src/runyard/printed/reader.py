@@ -64,13 +64,20 @@ class Reader:
         self._before_bar: Report | None = None
 
     def read(self, lines: Iterable[str]) -> list[Row]:
-        for line in lines:
-            if (line := self._ranks.of_rank_zero(line)) and not line.isspace():
-                self._read(line)
+        for _, line in self._ranks.of_rank_zero(lines):
+            self._read(line)
         rows, self._rows = self._rows, []
         return rows
 
+    @property
+    def remarks(self) -> list[str]:
+        if (name := self._steps.repeated) is None:
+            return []
+        return [f"the log gives {name} several values at one step, so the second is {name}#2, up to #9"]
+
     def finish(self) -> list[Row]:
+        for _, line in self._ranks.finish():
+            self._read(line)
         self._close_box()
         self._place_by_bar()
         self._release()
@@ -162,6 +169,8 @@ class Reader:
             self._steps.epoch, self._heading_split = report.epoch, ""
         if report.step is not None and not report.in_epoch and report.step_rank < STEPS.index("it"):
             self._heading_step, self._heading_split = report, ""
+        elif report.step is not None:  # so the one before was a setting, such as `niter: 300`
+            self._heading_step = None
         if report.split in ("valid", "test") and (report.epoch is not None or self._heading_step is report):
             self._heading_split, self._under_heading = report.split, set()
 
@@ -180,6 +189,7 @@ class Reader:
         report = report_in(f"{bar.label} | {bar.postfix}")
         report.is_explicit |= "=" in bar.postfix and self._echoes.has_begun
         report.values.pop("v_num", None)
+        report.is_redrawn = True
         if self._echoes.is_measured(report) or (
             bar.postfix and self._echoes.is_measured(report_in(bar.postfix))
         ):

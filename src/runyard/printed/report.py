@@ -54,6 +54,7 @@ class Report:
     split: str = ""
     is_explicit: bool = False  # nothing but `name=value`, or a mapping
     is_mapping: bool = False
+    is_redrawn: bool = False  # on a progress bar, whose newest value for a step is the right one
 
     def count(self, name: str, quantity: Quantity) -> bool:
         """Take a counter. False if the value cannot be one."""

@@ -3,6 +3,8 @@
 from runyard.printed.names import MOST_NAMES, STEPS, role_of
 from runyard.printed.report import Report
 
+_MOST_REPEATS = 9
+
 
 class Steps:
     def __init__(self, first: int) -> None:
@@ -20,6 +22,7 @@ class Steps:
         self._has_two_counters = False  # as when an inner loop prints its own
         self.counts_batches = False  # the last counter did
         self.is_new_stage = False  # a line such as `Stage 2` has come since the last counter
+        self.repeated: str | None = None  # the first name that had two values at one step
 
     def is_partial(self, report: Report) -> bool:
         """Whether it counts the batches of an evaluation, which are no steps of training."""
@@ -53,9 +56,22 @@ class Steps:
         step = self._uncounted(report) if report.step is None else self._counted(report, report.step)
         if step != self.current:
             self.current, self._seen = step, {}
+        if not report.is_redrawn:
+            self._keep_apart(report)
         self._seen.update(report.values)
         self._placed_epoch = self.epoch
         return step
+
+    def _keep_apart(self, report: Report) -> None:
+        """Another value of a name at this step may be of other data or another model, so it is `NAME#2`."""
+        for name in [name for name in report.values if name in self._seen]:
+            value = report.values[name]
+            if role_of(name) != "epoch" and not _agree(value, self._seen[name]):
+                del report.values[name]
+                self.repeated = self.repeated or name
+                others = (f"{name}#{count}" for count in range(2, _MOST_REPEATS + 1))
+                if free := next((one for one in others if _agree(value, self._seen.get(one, value))), None):
+                    report.values[free] = value
 
     def _counted(self, report: Report, given: int) -> int:
         if self._given is not None:
@@ -114,3 +130,9 @@ class Steps:
         names = [name for name, role in roles.items() if role == "result"] or list(roles)
         again = [name for name in names if name in self._seen]
         return any(self._seen[name] != report.values[name] for name in again) if exactly else bool(again)
+
+
+def _agree(first: float, second: float) -> bool:
+    """Whether they may be one number, printed with more or fewer digits."""
+    short, long = sorted((first, second), key=lambda value: len(repr(value)))
+    return repr(short) == repr(long) or any(round(long, digits) == short for digits in range(2, 9))

@@ -132,6 +132,7 @@ def _rows_in(attempt: Attempt, patterns: list[str], first_step: int) -> Iterator
     reader = PatternReader(patterns, first_step)
     for lines in _lines_of(attempt.log_path):
         yield from reader.read(lines)
+    yield from reader.finish()
 
 
 def _lines_of(path: Path, start: int = 0) -> Iterator[list[str]]:
