@@ -156,6 +156,7 @@ def test_a_recipe_that_diverges_is_told_to_fork_with_a_lower_rate(runyard):
 
 
 HANDLED = "import traceback\ntry: import apex\nexcept ImportError: traceback.print_exc()\n"
+BAR = "import tqdm\nfor at in tqdm.trange(4, mininterval=0): pass\n"
 STATE_DICT = "Error(s) in loading state_dict for Net:\\n\\tsize mismatch for a\\n\\tsize mismatch for b"
 
 
@@ -178,6 +179,9 @@ STATE_DICT = "Error(s) in loading state_dict for Net:\\n\\tsize mismatch for a\\
         ("print('sh: line 1: 55 Segmentation fault nvidia-smi'); exit('no data')", ["no data"], [], "native"),
         ("raise ValueError('File too large to parse: a.txt')", ["ValueError"], [], "disk"),
         ("raise ExceptionGroup('two', [KeyError('a'), OSError('b')])", ["OSError: b"], ["KeyError"], "---"),
+        (HANDLED + BAR + "exit(3)", ["exit code 3"], [], "apex"),
+        (HANDLED + BAR.replace("pass", "at == 2 and exit(3)"), ["exit code 3"], [], "apex"),
+        (BAR.replace("pass", "1 / (2 - at)"), ["An exception: ZeroDivisionError"], [], "words"),
         (HANDLED + "1 / 0", ["ZeroDivisionError"], [], "apex"),
         (
             "try: {}['k']\nexcept KeyError as e: raise OSError('x') from e",

@@ -82,7 +82,10 @@ class Chain:
         if (noted and noted.is_the_jobs) or _RELAYED.search(self.links[-1].error):
             return []
         end = [self.end, *_message(self.links[-1], uncaught)][-1]
-        return last_words(line for line in tail if line.number > end.number)
+        later = [line for line in tail if line.number > end.number]
+        # A bar is drawn once more as its process dies. One that moves or ends shows that the work went on.
+        bars = [line for line in later if not noted and (line.has_advanced or "100%|" in line.text)]
+        return last_words(later) or bars
 
     def found(self, tail: list[Line], uncaught: list[Uncaught]) -> Finding:
         first, last = self.own[0], self.own[-1]

@@ -247,7 +247,7 @@ class LogScan:
     def _training_after(self, line: Line) -> int:
         later = (other for other in self.tails[line.file] if other.number > line.number)
         own = (other for other in later if rank_of(other.text) in (None, rank_of(line.text) or 0))
-        return sum(_TRAINING.search(other.text) is not None for other in own)
+        return sum(_RECOVERED if other.has_advanced else bool(_TRAINING.search(other.text)) for other in own)
 
 
 def _mpiruns_culprit(lines: list[Line]) -> str:

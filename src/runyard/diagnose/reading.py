@@ -26,6 +26,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _NOT_TEXT = re.compile(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 # mpirun tags each piece of a line as it arrives, which can be in the middle of an exception's name.
 _IN_PIECES = re.compile(r"^(\[[\d,]+\]<std(?:out|err)>:)(?=.*\1)(.*)", re.MULTILINE)
+_BARS_COUNT = re.compile(r"(?<![^\s|])([\d.]{1,15}[kMG]?)(?:/[\d.]{1,15}[kMG]?|[a-z]{1,9}) \[\d\d:")
 _BREAK = re.compile(r"[\r\n]")
 
 
@@ -34,6 +35,7 @@ class Line:
     file: str
     number: int
     text: str
+    has_advanced: bool = False  # it is a progress bar, and was redrawn with another count
 
     def __str__(self) -> str:
         return f"{self.file}:{self.number}: {quoted(self.text)}"
@@ -83,8 +85,8 @@ class LogReader:
             limit = max(done, limit)
             number += block.count("\n", done, limit)
             block, done = block[max(0, limit - _AHEAD) :], min(limit, _AHEAD)
-        last = [text.rstrip("\r").rpartition("\r")[2] for text in block.split("\n")]
-        lines = [Line(self.name, at, text) for at, text in enumerate(last, number - len(last) + 1)]
+        last = block.split("\n")
+        lines = [_as_shown(self.name, at, text) for at, text in enumerate(last, number - len(last) + 1)]
         self.tail = [line for line in lines if line.text.strip()][-_TAIL_LINES:]
 
     def last_lines(self) -> list[Line]:
@@ -112,6 +114,11 @@ class LogReader:
         except OSError as error:
             raise UserError(f"{self._path} cannot be read: {error.strerror}.") from None
         yield ""
+
+
+def _as_shown(file: str, number: int, text: str) -> Line:
+    has_advanced = "\r" in text and len(set(_BARS_COUNT.findall(text))) > 1
+    return Line(file, number, text.rstrip("\r").rpartition("\r")[2], has_advanced)
 
 
 def quoted(text: str) -> str:
