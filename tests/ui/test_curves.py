@@ -117,8 +117,8 @@ def test_seeds_become_a_mean_and_a_band_over_those_that_got_that_far(home):
 def test_a_mean_counts_only_the_seeds_that_have_its_metric(home):
     rows = [[{**row, **more} for row in losses([1])] for more in ({"acc": 1}, {"acc": 3}, {})]
     runs = [make(home, own, seed=seed) for seed, own in enumerate(rows)]
-    for metrics, said in ((["acc"], "(mean of 2)"), (["loss", "acc"], "(mean of 3, 2 for acc)")):
-        (entry,) = Reader(home).curves(runs, Options(metrics=metrics, seeds=True)).legend
+    for names, said in ((["acc"], "(mean of 2)"), (["loss", "acc"], "(mean of 3, 2 for acc)")):
+        (entry,) = Reader(home).curves(runs, Options(metrics=names, seeds=True)).legend
         assert entry.label.endswith(said)
 
 

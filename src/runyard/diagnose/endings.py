@@ -25,6 +25,7 @@ from runyard.store.query.results import broken_losses
 from runyard.store.records import Incident, Values
 from runyard.store.run import Attempt, Run
 from runyard.store.script_checkpoints import can_continue
+from runyard.store.shell_places import read_shell_place
 from runyard.store.status import attempt_state
 from runyard.store.tickets import slot_of
 
@@ -43,7 +44,7 @@ _WARNING = "runyard: warning: "
 _STARTS_OVER = "Without `resume:` in the job, its command starts over."
 _STRICT_SHELL = (
     "A shell command stops at any line, pipe stage or $(...) that fails, even in silence, as grep does with "
-    "no match. `set -x` shows which one it was, and `|| true` allows it."
+    "no match. `|| true` allows that."
 )
 _RANK_PREFIX = re.compile(r"rank \d+ on \S+: ")
 
@@ -196,6 +197,8 @@ class _Ending:
             found = self._in_logs()
             if not any(one.cause.startswith(causes.NAN.text) for one in found):
                 self.notes += [_sentence(f"Its {one.evidence.splitlines()[0]}") for one in self._divergence()]
+            if found and (place := self._shell_place()):
+                self.notes.append(f"The shell stopped {place}")
             return found or [self._exit(self._state.exit_code)]
         if failure == "leftover":
             what, _, remedy = reason.rpartition(". ")
@@ -231,12 +234,18 @@ class _Ending:
             126: (", a shell's code for a program that cannot be executed", "Make it executable (chmod +x)."),
             127: (", a shell's code for a command that is not found", "Check its name, and the job's PATH."),
         }.get(code or 0, ("", f"Start from what it printed last: runyard logs {self._id}"))
-        if not meaning and _may_stop_in_silence(self._attempt.request().job.command):
+        place = self._shell_place()
+        if not meaning and (place or _may_stop_in_silence(self._job.command)):
             remedy = f"{_STRICT_SHELL} {remedy}"
         log = self._attempt.log_of(self._culprit or 0)
         said = last_words(self._reader(log).last_lines())[-1:] if log.exists() else []
         words = "".join(f". Its last words were: {quoted(line.text)}" for line in said)
-        return self._plain(f"It ended with exit code {code}{meaning}{words}", remedy)
+        return self._plain(f"It ended with exit code {code}{meaning}{place and f', {place}'}{words}", remedy)
+
+    def _shell_place(self) -> str:
+        if (place := read_shell_place(self._attempt, self._culprit)) is None:
+            return ""
+        return f"in the stage `{quoted(place.stage)}` " * bool(place.stage) + f"at {quoted(place.command)}"
 
     def _full_disk(self) -> Finding:
         room = f"{format_size(_free_bytes(self._attempt.path))} are free now under {self._attempt.run.path}"

@@ -106,7 +106,7 @@ def legend(groups: list[list[Summary]], counts: Mapping[int, Mapping[str, int]] 
     }
     telling = telling_keys(everyone, keys.get(None, []))
     tiny = {key for own in settings for key, value in own.items() if _is_rate(value) and abs(value) < 1e-3}
-    entries = []
+    entries: list[Entry] = []
     for group, kind, own in zip(groups, kinds, settings, strict=True):
         shown = [key for key in keys[kind] if key in own and (len(group) == 1 or key in telling)]
         apart = " ".join(f"{key}={_short(own[key], key in tiny)}" for key in shown[:_MOST_LABEL_KEYS])

@@ -6,8 +6,10 @@ import sys
 
 import pytest
 
+from runyard.launch.job.shell_places import read_notes
 from runyard.launch.job.strict_shell import strictly
 from runyard.launch.job.variables import PYTHON_HOOK
+from runyard.store.shell_places import ShellPlace
 
 
 @pytest.fixture
@@ -65,6 +67,20 @@ def run(tmp_path):
         ". ./lax.sh; (exit 3) | cat; echo after",
         "sh -c '(exit 3) | cat'; echo after",
         'code=3; bash -c "(exit $code) | cat"; echo after',
+        "train() { (exit 3); echo a; }; train && echo then",
+        "cd . && (sh -c 'exit 3'; echo a) && echo then",
+        "{ (exit 3); echo a; } >log && echo then & wait",
+        "for i in 1; do (exit 3); echo a; done && echo then; echo after",
+        "(exit 3) & a=$!; true & wait $a $!; echo after",
+        "(exit 3) & true & wait $!; wait; echo after",
+        "( (exit 3) & true & wait ); echo after",
+        "{ (exit 3) & wait; } | cat; echo after",
+        "echo a | { while read x; do (exit 3) & done; wait; }; echo after",
+        "(exit 3) | cat & sleep 0.2; true; wait; echo after",
+        'line="(exit 3) $(printf \'\\174\') cat"; eval "$line"; echo after',
+        "bash <<'END'\n(exit 3) | cat\necho a\nEND",
+        "trap 'rm -f x' EXIT; x=$( (exit 3) | tee log); echo after",
+        "nohup sh -c '(exit 3); echo a' 2>/dev/null",
     ],
 )
 def test_a_failure_of_any_line_or_stage_ends_the_command(run, shell, text):
@@ -103,6 +119,12 @@ def test_a_failure_of_any_line_or_stage_ends_the_command(run, shell, text):
         ("sleep $(echo 60) & sleep 0.2; ps -o comm= $!; kill $!", "sleep"),
         ("sleep 60 & kill $!; wait; echo a", "a"),
         ("false & wait $! || echo a", "a"),
+        ("while sleep 0.1; do echo a; done | cat >log & sleep 0.2; kill $!; wait; echo a", "a"),
+        ("false & a=$!; true & wait $a || echo a; wait; echo b", "a b"),
+        ("sleep 0.1 & (true & wait); echo a | { cat & wait; } >log; wait; echo a", "a"),
+        ("f() { false; echo a; }; if f && true; then echo b; fi; [ -f x ] && f && echo c; :", "a b"),
+        ("set +e; f() { return 4; }; f && echo a; echo $?", "4"),
+        ("[ -f x ] && true\necho $?; set +e; f() { echo $?; }; false; f; false; echo $?", "1 1 1"),
         ("case a in a|b) true & ;; esac; echo $((6 & 3 | 8)) 'é | &&' | cat; wait", "10 é | &&"),
     ],
 )
@@ -123,6 +145,44 @@ def test_early_readers_conditions_and_script_files_are_no_failures(run, shell, t
 )
 def test_a_failure_in_a_process_substitution_is_the_commands(run, text, code):
     assert run("bash", "-c", text) == (code, "")
+
+
+@pytest.mark.parametrize(
+    ("text", "code", "printed"),
+    [
+        ("(exit 3) & wait -n; echo a", 3, ""),
+        ("true & sleep 0.1 & wait -n; wait; echo a", 0, "a"),
+        ("true & (sleep 0.2; exit 3) & wait -n; wait; echo a", 3, ""),
+        ("(sleep 0.1; exit 3) & sleep 0.2 & wait $(jobs -p); echo a", 3, ""),
+        ("f() { true && echo $1 | cat; :; }; export -f f; echo a | xargs bash -c 'f $0' 2>&1", 0, "a"),
+        ("set +e; false | true; echo ${PIPESTATUS[0]}; : a; echo $_", 0, "1 a"),
+    ],
+)
+def test_what_only_bash_has(run, text, code, printed):
+    found, output = run("bash", "-c", text)
+    assert (found, output.split()) == (code, printed.split())
+
+
+@pytest.mark.parametrize("shell", ["bash", "sh"])
+@pytest.mark.parametrize(
+    ("text", "place", "stage"),
+    [
+        ("echo a\nx=$(grep absent lax.sh)\necho b", "line 2: x=$(grep absent lax.sh)", ""),
+        ("true; false \\\n  'é'; true", "line 1: false 'é'", ""),
+        ("cd . &&\n  false &&\n  true", "line 2: false", ""),
+        ("false | cat || true\necho | false $(:) | cat", "line 2: echo | false $(:) | cat", ""),
+        ("false $(:) | cat", "line 1: false $(:) | cat", "false $(...)"),
+        ("for i in 1; do\n if false; then :\n else false; fi\ndone >log", "line 3: false", ""),
+        ("f() { true; }; trap f EXIT\ncase a in a) false;; esac", "line 2: false", ""),
+        ("false a &\ntrue b &\nwait", "line 1: false a", ""),
+        ("sh -c 'true; false'", "line 1: false", ""),
+        ("true; sh -c 'true; false'", "line 1: sh -c 'true; false'", ""),
+    ],
+)
+def test_the_failing_line_and_stage_are_noted(run, tmp_path, monkeypatch, shell, text, place, stage):
+    monkeypatch.setenv("RUNYARD_WATCH", str(tmp_path))
+    assert run(shell, "-c", text)[0] == 1
+    assert read_notes(tmp_path, str) == {"0": ShellPlace(place, stage)}
 
 
 def test_python_fails_by_its_own_error_or_another_broken_pipe(run):

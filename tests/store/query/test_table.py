@@ -74,7 +74,7 @@ def test_runs_are_grouped_and_found_by_the_value_that_their_script_reported(lab)
     assert rows == [({"base-lr": 0.1}, [3]), ({"base-lr": 0.4}, [1, 2])]
     assert "base-lr is as the script reported it, and not as typed, in run 1." in lab("table").stdout
     assert [run["id"] for run in lab.json("ls", "--where", "base-lr=0.4")] == [1, 2]
-    assert [row["base-lr"] for row in csv.DictReader(io.StringIO(lab("ls", "--csv").stdout))][0] == "0.4"
+    assert next(csv.DictReader(io.StringIO(lab("ls", "--csv").stdout)))["base-lr"] == "0.4"
     assert "base-lr" in lab("diff", 1, 3).stdout
 
 

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from tree_sitter import Node
 
 CHAINS = ("list", "pipeline", "redirected_statement", "negated_command")
-_QUESTION = re.compile(rb"[\[!]|\(\(|(?:test|[ef]?grep|pgrep|which|type|command -v)\b")
+PLACE = "_runyard_at"  # see shell_places.py
+_QUESTION = re.compile(rb"[\[!]|\(\(|(?:test|[ef]?grep|pgrep|which|type|command -v|%b)\b" % PLACE.encode())
 
 
 class ShellText:

@@ -6,27 +6,41 @@ The calls go within the lines, which keeps the line numbers of the shell's messa
 substitutions, which substitutions.py sees to.
 
 The shell may stand behind a wrapper such as `env`, `timeout` or `conda run`. A writer is excused if it dies
-of SIGPIPE or of Python's uncaught BrokenPipeError, which `python -I` and `-E` hide. A text that uses `wait
-PID` checks its jobs itself. Where `sh` has no `pipefail`, bash runs a text that has a pipe.
+of SIGPIPE or of Python's uncaught BrokenPipeError, which `python -I` and `-E` hide. Where `sh` has
+ no `pipefail`, bash runs a text that has a pipe.
 """
 
 import re
 import shlex
 from typing import TYPE_CHECKING
 
-from runyard.launch.job.shell_syntax import CHAINS, ShellText, operators, stage_before, word_nodes
-from runyard.launch.job.substitutions import FORGIVE, TELL, with_substitutions_first
+from runyard.base.pulse import WATCH_VARIABLE
+from runyard.launch.job.shell_places import Places, on_one_line
+from runyard.launch.job.shell_syntax import CHAINS, PLACE, ShellText, operators, stage_before, word_nodes
+from runyard.launch.job.substitutions import FORGIVE, TELL, may_fail, with_substitutions_first
 from runyard.spec.shell_quoting import find_shell_text
 
 if TYPE_CHECKING:
     from tree_sitter import Node
 
 _SHELLS = ("bash", "sh", "dash")
-_NEEDS_PARSING = re.compile(r"[|&]|\bsource\s|(?<!\S)\.\s|sh\s+-")
+_NEEDS_PARSING = re.compile(r"[|&]|\bsource\s|(?<!\S)\.\s|sh\s+[-<]")
+_HAS_PARTS = re.compile(r"[|&;`\n]|[$<]\(")
+_HAS_PIPE = re.compile(r"""(?<!\|)\|(?!\|)|\beval "?\$(?!\()""")  # a variable may hold one
 _SUBSHELLS = ("subshell", "command_substitution", "process_substitution", "pipeline")
+_COMPOUNDS = (
+    *("subshell", "compound_statement", "if_statement", "case_statement"),
+    *("for_statement", "c_style_for_statement", "while_statement"),
+)
+_OPTIONS = "set -e; if (set -o pipefail) 2>/dev/null; then set -o pipefail; fi; "
+# Each comes before those that it calls.
 _FUNCTIONS = {
     # 141 is a death by SIGPIPE. The hook in python_hook/ gives Python's BrokenPipeError that code too.
-    "_runyard_writer": "set -- $?; trap 'exit 0' PIPE; trap '[ $? != 141 ] || exit 0' EXIT; return $1",
+    "_runyard_writer": (
+        "set -- $? \"${1-}\"; _runyard_stage=$2; trap 'exit 0' PIPE; "
+        "trap 'case $? in 0) ;; 141) exit 0;; "
+        '*) _runyard_note stage "$_runyard_stage";; esac\' EXIT; return $1'
+    ),
     "_runyard_check": "return $?",
     FORGIVE: "set -- $?; case $- in *e*) return $1;; esac",
     TELL: "case $?,$- in 0,*|141,*) ;; *e*) kill -USR2 $$;; esac",
@@ -36,16 +50,32 @@ _FUNCTIONS = {
         "! _runyard_has_pipefail || set -o pipefail; return $1"
     ),
     "_runyard_has_pipefail": "(set -o pipefail) 2>/dev/null",
+    # The first argument of these names the variable that lists a shell's jobs.
+    "_runyard_started": 'eval "$1=\\"\\${$1-} $! \\"; _runyard_place_$!=\\${_runyard_place-}"',
     "_runyard_wait": (
-        "set -- 0; for _runyard_job in ${_runyard_jobs-}; do "
-        "wait $_runyard_job || _runyard_excuse $? || set -- $?; done; _runyard_jobs=; wait; return $1"
+        'eval "_runyard_list=\\${$1-}"; _runyard_of=$1; _runyard_code=0; shift; '
+        "[ $# != 0 ] && _runyard_all= || { _runyard_all=1; set -- $_runyard_list; }; "
+        "for _runyard_job; do wait $_runyard_job || _runyard_failed $? $_runyard_all || _runyard_code=$?; "
+        'case $_runyard_list in *" $_runyard_job "*) '
+        '_runyard_list="${_runyard_list%% $_runyard_job *}${_runyard_list#* $_runyard_job }";; esac; done; '
+        'eval "$_runyard_of=\\$_runyard_list"; [ -z "$_runyard_all" ] || wait; return $_runyard_code'
     ),
     # The supervisor sees to the jobs that still run.
     "_runyard_end": (
         "set -- $?; for _runyard_job in ${_runyard_jobs-}; do kill -0 $_runyard_job 2>/dev/null || "
-        "wait $_runyard_job || _runyard_excuse $? || set -- $?; done; return $1"
+        "wait $_runyard_job || _runyard_failed $? 1 || set -- $?; done; return $1"
     ),
-    "_runyard_excuse": '[ $1 -gt 128 ] && [ -n "${_runyard_kills-}" ] || return $1',
+    # A job that the text itself may have killed is excused, unless its status was asked for.
+    "_runyard_failed": (
+        '[ $1 -gt 128 ] && [ -n "${2-}" ] && [ -n "${_runyard_kills-}" ] && return; case $_runyard_job in '
+        '*[!0-9]*) ;; *) eval "_runyard_place=\\${_runyard_place_$_runyard_job-}";; esac; '
+        "_runyard_note place; return $1"
+    ),
+    PLACE: 'set -- $? "$1"; _runyard_place=$2; _runyard_note place; return $1',
+    # It writes over the last note, since to empty a file first is slow.
+    "_runyard_note": (
+        'printf "%s\\n" "${_runyard_place-}" "${2-}" 2>/dev/null 1<>"${_runyard_notes:-/dev/null/}-$1" || :'
+    ),
 }
 
 
@@ -54,22 +84,29 @@ def strictly(argv: list[str]) -> list[str]:
     if (found := find_shell_text(argv)) is None or found[0] not in _SHELLS:
         return argv
     shell, at = found
-    return [*argv[:at], _strict_text(argv[at], shell), *argv[at + 1 :]]
+    return [*argv[:at], _strict_text(argv[at], shell, notes_places=True), *argv[at + 1 :]]
 
 
-def _strict_text(text: str, shell: str) -> str:
-    body = with_substitutions_first(text)
-    body = _Rewriter(body).result() if _NEEDS_PARSING.search(text) else body
+def _strict_text(text: str, shell: str, *, notes_places: bool) -> str:
+    places = Places(text) if notes_places and _HAS_PARTS.search(text) else None
+    is_marked = places is not None and places.marked != text
+    body = with_substitutions_first(places.marked if places else text)
+    if _NEEDS_PARSING.search(text):
+        body = _Rewriter(body).result(inner_notes_places=notes_places and not is_marked)
     # Other shells keep `set -e` inside a substitution by themselves.
     functions = "shopt -s inherit_errexit 2>/dev/null || :; " if re.search(r"\$\(|`", text) else ""
     if shell != "bash" and re.search(r"\bcd\b", text):  # bash reads it by itself
         functions += '[ -z "${RUNYARD_PROJECT_FOLDERS-}" ] || . "$RUNYARD_HOOK/startup.sh"; '
+    if places is not None and is_marked:
+        body = places.filled(body)
+        functions += f"_runyard_notes=${{{WATCH_VARIABLE}:-/dev/null}}/shell-${{RANK-0}}; "
     if TELL in body:
         functions += "trap 'echo \"runyard: a command in <(...) failed.\" >&2; exit 1' USR2; "
     for name, code in _FUNCTIONS.items():
         if name in body + functions:
             functions += f"{name}() {{ {code}; }}; "
-    if not re.search(r"(?<!\|)\|(?!\|)", text):
+            functions += f"export -f {name}; " * ("export -f" in text)  # the text's own functions call it
+    if not _HAS_PIPE.search(text):
         return f"{functions}set -e; {body}"
     strict = f"{functions}set -e -o pipefail; {body}"
     if shell == "bash":
@@ -80,7 +117,12 @@ def _strict_text(text: str, shell: str) -> str:
 
 
 class _Rewriter(ShellText):
-    def result(self) -> str:
+    def result(self, *, inner_notes_places: bool) -> str:
+        self._inner_notes_places = inner_notes_places
+        definitions = (node for node in self.nodes if node.type == "function_definition")
+        self._functions = {
+            self.text_of(name) for node in definitions for name in node.children_by_field_name("name")
+        }
         for node in self.nodes:
             self._visit(node)
         self._track_background_jobs()
@@ -92,7 +134,9 @@ class _Rewriter(ShellText):
         if node.type in ("|", "|&") and node.parent is not None and node.parent.type == "pipeline":
             writer = stage_before(node)
             if self.words(writer)[:1] != ["jobs"]:  # which would find none in a subshell
-                self.insert(writer.start_byte, " ( _runyard_writer && :; ")
+                self.insert(
+                    writer.start_byte, f" ( _runyard_writer {shlex.quote(self._shown(writer))} && :; "
+                )
                 self.insert(node.start_byte, " ) ")
         elif self.words(node)[:1] in (["source"], ["."]):
             self.insert(node.start_byte, "{ _runyard_relax; ")
@@ -100,11 +144,22 @@ class _Rewriter(ShellText):
         elif node.type == "command":
             self._tighten_inner_shell(node)
 
+    def _shown(self, stage: "Node") -> str:
+        """As it was typed, more or less. Nothing for one that is allowed to fail."""
+        text = re.sub(r"\$\{_runyard_\d+\}", "$(...)", on_one_line(self.text_of(stage)))
+        return "" if "_runyard_" in text or may_fail(stage) else text
+
     def _check_chain(self, chain: "Node") -> None:
         """`a && b` fails if `a` does, unless `a` only asks a question, as `[ -f x ]` does."""
         joints = operators(chain)
         if any(operator.type == "||" for operator in joints):
             return
+        for operator in joints:
+            # In front of `&&`, the shell would overlook the failure of every line inside it but the last.
+            stage = stage_before(operator)
+            has_lines = stage.type in _COMPOUNDS or self._functions.intersection(self.words(stage)[:1])
+            if has_lines and not may_fail(stage) and not self.asks(stage.start_byte):
+                self.insert(operator.start_byte, "; _runyard_check ")
         if chain.parent == self.root and chain.next_sibling is None:
             return  # its status is the shell's
         start = chain.start_byte
@@ -118,37 +173,53 @@ class _Rewriter(ShellText):
 
     def _tighten_inner_shell(self, command: "Node") -> None:
         nodes = word_nodes(command)
-        if (found := find_shell_text(words := self.words(command))) is None or found[0] not in _SHELLS:
+        words = self.words(command)
+        if len(words) == 1 and words[0] in _SHELLS and command.parent is not None:
+            redirections = command.parent.children if command.parent.type == "redirected_statement" else []
+            for body in (
+                part for one in redirections for part in one.children if part.type == "heredoc_body"
+            ):
+                self.insert(body.start_byte, _OPTIONS)
+        if (found := find_shell_text(words)) is None or found[0] not in _SHELLS:
             return
         shell, at = found
         node, word = nodes[at], words[at]
         if node.type == "raw_string" or (node.type == "string" and not re.search(r"[$`\\]", word)):
-            self.edits.append((node.start_byte, node.end_byte, shlex.quote(_strict_text(word[1:-1], shell))))
+            strict = _strict_text(word[1:-1], shell, notes_places=self._inner_notes_places)
+            self.edits.append((node.start_byte, node.end_byte, shlex.quote(strict)))
         else:  # the text is not known until it runs
-            options = "set -e; if (set -o pipefail) 2>/dev/null; then set -o pipefail; fi; "
-            self.insert(node.start_byte, shlex.quote(options))
+            self.insert(node.start_byte, shlex.quote(_OPTIONS))
 
     def _track_background_jobs(self) -> None:
-        """A bare `wait` forgets how the jobs ended. A text that waits for them by number sees to that."""
-        own = [node for node in self.nodes if not _is_in_subshell(node)]
+        """A bare `wait` forgets how the jobs ended, and one with several numbers tells only of the last."""
         starts = [
             node
-            for node in own
+            for node in self.nodes
             if node.type == "&" and node.parent is not None and node.parent.type != "binary_expression"
         ]
-        waits = [node for node in own if self.words(node)[:1] == ["wait"]]
-        if not starts or any(len(self.words(node)) > 1 for node in waits):
+        if not starts:
             return
         if re.search(rb"\bp?kill", self.source):
             self.edits.insert(0, (0, 0, "_runyard_kills=1; "))
         for node in starts:
-            self.insert(node.end_byte, ' _runyard_jobs="${_runyard_jobs-} $!"; ')
-        self.edits += [(node.start_byte, node.end_byte, "_runyard_wait") for node in waits]
+            job = node.prev_sibling
+            if job is not None and operators(job, ("|", "|&")) and not operators(job):
+                # Once such a job has ended, bash remembers only its last stage.
+                self.edits.insert(0, (job.start_byte, job.start_byte, "( trap 'kill $!' TERM; "))
+                self.insert(node.start_byte, " & wait $! ) ")
+            self.insert(node.end_byte, f" _runyard_started {_job_list(node)}; ")
+        for node in self.nodes:
+            words = self.words(node)
+            if words[:1] == ["wait"] and not any(word.startswith("-") for word in words):
+                name = word_nodes(node)[0]
+                self.edits.append((name.start_byte, name.end_byte, f"_runyard_wait {_job_list(node)}"))
         self.insert(len(self.source), "\n_runyard_end")
 
 
-def _is_in_subshell(node: "Node") -> bool:
-    parent = node.parent
-    while parent is not None and parent.type not in _SUBSHELLS:
-        parent = parent.parent
-    return parent is not None
+def _job_list(node: "Node") -> str:
+    """Each subshell has its own, since it cannot wait for its parent's jobs."""
+    while node.parent is not None and node.parent.type not in _SUBSHELLS:
+        node = node.parent
+    if node.parent is None:
+        return "_runyard_jobs"
+    return f"_runyard_jobs{(node if node.parent.type == 'pipeline' else node.parent).start_byte}"

@@ -45,7 +45,7 @@ class _Mover(ShellText):
         for opener in (node for node in self.nodes if node.type == "<("):
             reader = _command_of(opener.parent or opener)
             is_moved = any(node.start_byte <= opener.start_byte < node.end_byte for node in moved)
-            if reader is not None and not is_moved and not _may_fail(reader):
+            if reader is not None and not is_moved and not may_fail(reader):
                 self.insert(opener.end_byte, f"trap 'exit 0' PIPE; trap {TELL} EXIT; ")
         return self.edited()
 
@@ -61,7 +61,7 @@ class _Mover(ShellText):
         joints = operators(chain, ("&&", "||", "|", "|&"))
         later = [joint for joint in joints if joint.start_byte >= command.end_byte]
         is_before_and = any(joint.type == "&&" for joint in later)
-        if _may_fail(command):
+        if may_fail(command):
             return []
         if (is_before_and and self.asks(command.start_byte)) or "PIPESTATUS" in self.text_of(command):
             return []
@@ -141,7 +141,7 @@ def _chain_of(node: "Node") -> "Node":
     return node
 
 
-def _may_fail(command: "Node") -> bool:
+def may_fail(command: "Node") -> bool:
     """Whether it comes before `||`, or after `if`, `elif`, `while`, `until` or `!`."""
     node, chain = command, _chain_of(command)
     if any(joint.start_byte >= command.end_byte for joint in operators(chain, ("||",))):

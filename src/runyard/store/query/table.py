@@ -216,7 +216,7 @@ def _mixture(group: RunGroup) -> str | None:
 
 
 def _note_sources(table: Table) -> None:
-    """Says which values came from `runyard eval`, which the best step lacks, and which settings from the script."""
+    """Says which values came from `runyard eval`, which are left out, and which settings a script gave."""
     done = [summary for summary in table.results.summaries if summary.state.status == "done"]
     is_at_best = table.results.best is not None
     stored = [

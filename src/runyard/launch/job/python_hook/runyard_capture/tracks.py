@@ -124,7 +124,7 @@ class Track:
         return label
 
     def _step_of(self, name: str, step: int) -> int:
-        """Steps that begin again, as in a loop over folds, run on. A part that is done again replaces itself."""
+        """Steps that begin again, as in a loop over folds, run on. A part that is redone replaces itself."""
         series = _process.series.get(name)
         if series is None or series.track is not self:
             first, offset = step, self.offset
