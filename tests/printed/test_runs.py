@@ -70,3 +70,11 @@ def test_rank_0_counts_among_forked_ranks(runyard):
     )
     runyard("run", "--", "sh", "-c", 'GLOO_SOCKET_IFNAME=lo python train.py "$RUNYARD_OUTPUT/store"')
     assert runyard.json("metrics", "1") == [{"step": 1, "loss": 1}]
+
+
+def test_names_past_the_limit_are_reported_and_crowd_out_no_result(runyard):
+    script = "for at in range(1100): print(f'step=1 acc_{at}=0.5')\nprint('step=2 val_loss=0.25')"
+    runyard("run", "--", "python", "-c", script)
+    last = runyard.json("show", "1")["metrics"]
+    assert (len(last), last["val_loss"]) == (1002, 0.25)
+    assert "so acc_1000 and later ones were left out" in runyard("logs", "1").stdout

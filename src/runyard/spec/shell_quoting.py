@@ -19,6 +19,7 @@ _INTERPRETERS = {
 }
 _WRAPPERS = re.compile(
     r"env|exec|nice|ionice|nohup|setsid|time|timeout|stdbuf|taskset|numactl|xvfb-run|flock|sudo|srun|mpirun"
+    r"|xargs|find|command|chrt|unbuffer"
     r"|mpiexec|apptainer|singularity|docker|podman|conda|mamba|micromamba|uv|poetry|pipenv|pixi"
     r"|if|then|elif|else|while|until|do|[!{]|\w+=.*",
     re.DOTALL,
@@ -109,6 +110,7 @@ def _interpreter_in(words: list[str]) -> tuple[str, int] | None:
     for at, name in enumerate(map(os.path.basename, words if _is_wrapper(words[0]) else words[:1])):
         is_known = _SHELLS.fullmatch(name) or any(re.fullmatch(kind, name) for kind in _INTERPRETERS)
         is_a_name = at > 0 and words[at - 1] in ("-n", "--name", "-p", "--prefix", "--python")
+        is_a_name = is_a_name and os.path.basename(words[at - 2]) not in ("time", "sudo")  # their switches
         if is_known and not is_a_name and "=" not in words[at]:
             return name, at
     return None

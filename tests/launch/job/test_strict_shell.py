@@ -80,6 +80,7 @@ def run(tmp_path):
         'line="(exit 3) $(printf \'\\174\') cat"; eval "$line"; echo after',
         "bash <<'END'\n(exit 3) | cat\necho a\nEND",
         "trap 'rm -f x' EXIT; x=$( (exit 3) | tee log); echo after",
+        "echo a | xargs -I{} sh -c '(exit 3); echo {}' || exit 3",
         "nohup sh -c '(exit 3); echo a' 2>/dev/null",
     ],
 )

@@ -12,6 +12,7 @@ from typing import Any
 
 import psutil
 
+from runyard.launch.job.shell_places import read_notes
 from runyard.launch.supervisor.tensorboard_events import EventFiles, open_event_files
 from runyard.spec.job import Job
 from runyard.spec.secrets import Secrets
@@ -20,6 +21,7 @@ from runyard.store.query.reported import contradictions
 from runyard.store.reported import write_options, write_reported
 from runyard.store.run import Attempt, Run
 from runyard.store.samples import SampleWriter
+from runyard.store.shell_places import write_shell_places
 from runyard.store.sources import Declaration, declare
 from runyard.store.sweeps import Sweep
 
@@ -71,8 +73,11 @@ class Inbox:
         for key, value in contradictions(self._job, self._settings).items():
             self._say_once(
                 f"warning: the script reported {key}={as_text(value)}, which is not the value that "
-                "this run was given and is listed under"
+                "this run was given. The run is listed under the reported one"
             )
+        with contextlib.suppress(OSError):
+            if places := read_notes(folder, self._secrets.conceal):
+                write_shell_places(self._attempt, places)
 
     def _take(self, message: dict[str, Any], content: bytes) -> None:
         if "settings" in message:

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable
 from runyard.base.files import file_stamp
 from runyard.printed import metrics_file
 from runyard.printed.lines import Lines
+from runyard.printed.names import MOST_NAMES, is_plain_result
 from runyard.printed.patterns import PatternReader
 from runyard.printed.reader import Reader
 from runyard.store.metrics import SCRAPED, MetricsWriter, Row, StepCounter
 from runyard.store.run import Attempt
 
-MOST_NAMES = 1000  # a script that prints ids as names must not grow the record without end
 _PIECE = 1 << 16  # read at once, which bounds the rows in memory
 _MAY_HOLD_NUMBER = re.compile(rb"\d|nan|inf", re.IGNORECASE).search
 
@@ -28,7 +28,8 @@ class Scraper:
         self._source = "pattern" if patterns else ""
         self._file_steps = StepCounter(first_step)
         self._writers: dict[str, MetricsWriter] = {}  # by source
-        self._names: set[str] = set()
+        self._names = {"step"}
+        self._left_out = ""  # the first such name
         self._last_step = 0
         self._file_fault = self._text_fault = ""
         self._output = attempt.run.output_dir
@@ -56,6 +57,13 @@ class Scraper:
                 "warning: some printed metrics may be missing, because of a bug in runyard: "
                 f"{self._text_fault}"
             )
+        for remark in self._reader.remarks:
+            say(f"warning: {remark}.")
+        if self._left_out:
+            say(
+                f"warning: the log has over {MOST_NAMES:,} names of metrics, so {self._left_out} and later "
+                "ones were left out. `runyard metrics RUN --pattern` reads those that you name."
+            )
         if self._file_fault:
             say(f"warning: {metrics_file.NAME} gave no metrics: {self._file_fault}.")
         for writer in self._writers.values():
@@ -79,8 +87,12 @@ class Scraper:
 
     def _write(self, rows: list[Row], source: str = "") -> None:
         for row in rows:
-            if len(self._names) < MOST_NAMES:
-                self._names.update(row)
+            for name in (name for name in row if name not in self._names):
+                # A file or a pattern is no guess, and a name such as `val_loss` has room of its own.
+                if source or len(self._names) <= MOST_NAMES * (1 + is_plain_result(name)):
+                    self._names.add(name)
+                else:
+                    self._left_out = self._left_out or name
             self._last_step = max(self._last_step, row["step"])
         kept = [{name: row[name] for name in row if name in self._names} for row in rows]
         if kept := [row for row in kept if len(row) > 1]:

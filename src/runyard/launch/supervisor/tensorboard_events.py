@@ -16,7 +16,6 @@ from runyard.store.sources import EVENTS
 
 _SPLITS = ("train", "validation", "valid", "val", "eval", "test")
 _NEVER_LOGS = {".git", "__pycache__", "site-packages", "node_modules"}
-_MOST_NAMES = 1000
 
 
 def open_event_files(processes: Iterable[psutil.Process]) -> list[Path]:
@@ -73,7 +72,7 @@ class EventFiles:
         for values, offset in read_values(path, self._offsets[path], size, self._text_tags):
             self._offsets[path], rows = offset, []
             for step, tag, value in values:
-                if tag == "step" or (tag not in self._folders and len(self._folders) >= _MOST_NAMES):
+                if tag == "step":
                     continue
                 name = self._name_of(tag, path.parent)
                 if isinstance(value, float):
