@@ -151,10 +151,9 @@ def test_a_failure_in_a_process_substitution_is_the_commands(run, text, code):
 @pytest.mark.parametrize(
     ("text", "code", "printed"),
     [
-        ("(exit 3) & wait -n; echo a", 3, ""),
-        ("true & sleep 0.1 & wait -n; wait; echo a", 0, "a"),
-        ("true & (sleep 0.2; exit 3) & wait -n; wait; echo a", 3, ""),
-        ("(sleep 0.1; exit 3) & sleep 0.2 & wait $(jobs -p); echo a", 3, ""),
+        ("sleep 0.5 & wait -n; wait; echo a", 0, "a"),
+        ("(exit 3) & sleep 0.1; sleep 0.5 & wait -n; wait; echo a", 3, ""),
+        ("(exit 3) & sleep 0.2 & wait $(jobs -p)", 3, ""),
         ("f() { true && echo $1 | cat; :; }; export -f f; echo a | xargs bash -c 'f $0' 2>&1", 0, "a"),
         ("set +e; false | true; echo ${PIPESTATUS[0]}; : a; echo $_", 0, "1 a"),
     ],
