@@ -17,11 +17,22 @@ from runyard.store.records import FORMAT, DamagedRecord, Record
 _SOURCE = re.compile(
     r".*\.(?:pyi?|pyx|sh|bash|R|jl|lua|js|ts|c|cc|cpp|cu|cuh|h|hpp|rs|go|toml|ya?ml|jsonnet)"
 )
+# Jobs write JSON too, such as a checkpoint's config.json, so that counts only at the top or among configs.
+_SETTINGS = re.compile(
+    r".*\.(?:gin|ini|cfg|conf)"
+    r"|(?:.*/)?(?:conf|configs?|cfgs?)/.*\.json"
+    r"|(?:[^/]*(?:config|cfg|settings|hparams)[^/]*|conf|params)\.json"
+)
 _LOG = re.compile(r".*\.(?:log|out|err)")
 
 
 def is_source(path: str) -> bool:
     return _SOURCE.fullmatch(path) is not None
+
+
+def is_settings(path: str) -> bool:
+    """Of the files that are not source code."""
+    return _SETTINGS.fullmatch(path) is not None
 
 
 def is_script(job_file: str) -> bool:

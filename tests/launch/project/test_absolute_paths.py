@@ -70,11 +70,20 @@ def test_without_mounts_runyards_own_environment_keeps_the_hook(runyard, means):
     assert runyard("fork", "1").stdout == "old\n" * len(lines)
 
 
-@pytest.mark.parametrize("line", [*WITHOUT_THE_HOOK, "bash {project}/other.sh"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        *WITHOUT_THE_HOOK,
+        "bash {project}/other.sh",
+        'P={project}\nbash "$P"/other.sh',
+        "bash {project}.link/other.sh",
+    ],
+)
 def test_without_mounts_a_job_that_would_run_an_edit_is_refused(runyard, line):
     use(runyard, "copies")
     runyard.write("run.sh", line.format(python=installed(runyard), project=runyard.project))
     runyard.write("other.sh", "echo old")
+    runyard.project.with_suffix(".link").symlink_to(runyard.project)
     assert runyard("run", "--", "bash", "run.sh").stdout == "old\n"
     edit(runyard)
     runyard.write("other.sh", "echo new")
@@ -105,7 +114,7 @@ def test_a_module_that_has_become_a_package_is_not_imported_in_its_place(runyard
 
 WAITS = """
 touch "$GATE.started"; until [ -e "$GATE" ]; do sleep 0.05; done
-until [ "$(cat "$WATCHED")" = "$EXPECTED" ]; do sleep 0.05; done
+until [ "$(cat "$WATCHED".p?)" = "$EXPECTED" ]; do sleep 0.05; done
 """
 
 
@@ -119,7 +128,7 @@ def test_an_edit_while_the_job_runs_is_hidden_or_else_recorded(runyard, means, m
     runyard.write("job.yaml", f"command: bash run.sh\nmounts: {mounts}")
     runyard.write("run.sh", f"{WAITS}{installed(runyard)} -I t.py")
     word = "new" if means == "copies" else "old"
-    env = {"GATE": f"{runyard.home}/gate", "WATCHED": f"{runyard.project}/src/mine.py"}
+    env = {"GATE": f"{runyard.home}/gate", "WATCHED": f"{runyard.project}/src/mine"}
     job = runyard.start("run", "job.yaml", env={**env, "EXPECTED": f"WORD = '{word}'"})
     wait_until((runyard.home / "gate.started").exists)
     edit(runyard)
@@ -141,6 +150,8 @@ python {project}/t.py script
 python -c "import os; os.chdir('{project}'); open('chdir', 'w')"
 python -c "import subprocess; subprocess.run(['bash', '-c', 'touch cwd'], cwd='{project}')"
 sh -c 'cd {project}; python t.py sh'
+python -c "import os; os.system('cd {project} && touch system')"
+python -c "import subprocess; subprocess.run('touch shell', shell=True, cwd='{project}')"
 (cd {project}/results && touch absolute)
 """
 
@@ -157,7 +168,7 @@ def test_a_job_that_changes_to_the_project_is_in_its_own_copy(runyard, means):
     before = set(runyard.project.rglob("*"))
     assert runyard("run", "--", "bash", "run.sh").stdout == "True\n" * 5
     wrote = {file["path"] for file in runyard.json("files", "1")}
-    assert wrote == {"cd", "ckpt", "lib/pushd", "script", "beside", "chdir", "cwd", "sh"}
+    assert wrote == {"cd", "ckpt", "lib/pushd", "script", "beside", "chdir", "cwd", "sh", "system", "shell"}
     added = set() if means == "landlock" else {runyard.project / "results/absolute"}
     assert set(runyard.project.rglob("*")) == before | added
     assert (runyard.project / "ckpt").read_text() == "mine"
@@ -167,10 +178,10 @@ def test_a_script_that_another_names_by_its_absolute_path_is_the_recorded_one(ru
     use(runyard, "overlay")
     runyard.write("t.py", "print('old')")
     runyard.write("env.sh", "echo old")
-    runyard.write("c.yaml", "old\n")
-    runyard.write("run.sh", f"P={runyard.project}\n. $P/env.sh\npython $P/t.py\ncat $P/c.yaml")
+    runyard.write("config.json", "old\n")
+    runyard.write("run.sh", f"P={runyard.project}\n. $P/env.sh\npython $P/t.py\ncat $P/config.json")
     runyard("run", "--", "sh", "run.sh")
-    for name in ("t.py", "env.sh", "c.yaml"):
+    for name in ("t.py", "env.sh", "config.json"):
         runyard.write(name, "edited")
     assert runyard("fork", "1").stdout == "old\n" * 3
 
@@ -205,6 +216,46 @@ def test_a_home_inside_the_project_is_not_taken_for_its_code(runyard, means):
     runyard.write("t.py", "import os; os.chdir(os.environ['RUNYARD_OUTPUT']); open('result', 'w')")
     runyard("run", "--", "python", "t.py", "--logdir", "runs", env={"RUNYARD_HOME": None}, timeout=300)
     assert (runyard.project / "runs/1/output/result").exists()
+
+
+def test_a_job_that_reads_the_original_of_a_file_that_it_wrote_is_not_done(runyard):
+    runyard.write(".gitignore", "out/")
+    best = runyard.write("out/best.pt", "old" * 10**6)
+    runyard.write(
+        "run.sh", f"P={runyard.project}\ncd $P\nrm out/best.pt; echo new > out/best.pt\nwc $P/out/*"
+    )
+    assert "the job wrote its own out/best.pt" in runyard("run", "--", "bash", "run.sh", code=1).stdout
+    runyard.write("run.sh", f"P={runyard.project}\ncd $P\nwc $P/out/best.pt > out/size")
+    assert "its own" not in runyard("run", "--", "bash", "run.sh").stdout
+    tunes = runyard("run", "--", "bash", "-c", f"wc {best} > size; mv size out/best.pt")
+    assert "warning: the job wrote its own out/best.pt" in tunes.stdout
+    assert best.read_text() == "old" * 10**6
+
+
+def test_what_a_job_writes_to_a_file_that_it_names_is_not_undone(runyard):
+    use(runyard, "overlay")
+    config, other = runyard.write("config.py", "1"), runyard.write("other.py", "1")
+    results = runyard.write("results.csv", "")
+    results.chmod(0o755)
+    lines = [f"echo 2 | tee {config} {results} {other.parent}/o*.py"]
+    lines += [f'until [ "$(cat {other.parent}/o*.py)" = 1 ]; do sleep 0.05; done']
+    runyard.write("run.sh", "\n".join([*lines, f"cat {config} >> {results}"]))
+    runyard("run", "--", "bash", "run.sh")
+    assert results.read_text() == "2\n2\n"
+    assert "config.py" in runyard.json("show", "1")["attempts"][0]["edited_code"]
+
+
+def test_a_trap_can_change_folder_after_a_failure(runyard):
+    runyard.write("run.sh", f"set -e; trap 'cd /; cd {runyard.project}; echo tidy' EXIT; false")
+    assert runyard("run", "--", "bash", "run.sh", code=1).stdout.startswith("tidy")
+
+
+def test_only_a_script_that_is_called_is_refused_for_its_cd(runyard):
+    runyard.write("submit.sh", f"#!/bin/sh\ncd {runyard.project}")
+    runyard.write("t.py", '"""Start me with sbatch submit.sh."""\nmake = 1')
+    runyard.write("Makefile", f"all:\n\tcd {runyard.project} && touch result")
+    runyard("run", "--", "python", "t.py")
+    assert "Makefile changes to" in runyard("run", "--", "make", code=1).stdout
 
 
 def test_a_cd_that_fails_names_the_scripts_own_line(runyard):

@@ -127,6 +127,9 @@ class JobStart:
             self._referenced.remove_copies()
             self._search.finish(log.say)
 
+    def stale_read(self, log: JobLog) -> str | None:
+        return self._recorded_code.stale_read(log.say) if self._recorded_code else None
+
     def leave(self) -> None:
         """On the other nodes, in place of `tidy`."""
         if self._recorded_code is not None:

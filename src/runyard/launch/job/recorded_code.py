@@ -6,6 +6,7 @@ Without mounts, a job that has such a way is refused.
 """
 
 import contextlib
+import filecmp
 import marshal
 import os
 import subprocess
@@ -13,6 +14,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from runyard.base.errors import RunyardError, UserError
@@ -25,6 +27,7 @@ from runyard.launch.project.edits import Edits, code_folders
 from runyard.launch.project.workspace import Workspace, shared_paths
 from runyard.spec.job import Job
 from runyard.store.run import Attempt
+from runyard.store.run_files import WrittenFile, written_files
 from runyard.store.snapshots import Snapshots
 
 _LOOK_SECONDS = 1.0
@@ -38,6 +41,7 @@ class RecordedCode:
 
     def __init__(self, workspace: Workspace, attempt: Attempt, job: Job) -> None:
         self._workspace, self._root = workspace, workspace.root
+        self._run, self._directory = attempt.run, job.directory
         self._store = Snapshots(attempt.run.path.parent)
         self._edits = Edits(workspace.snapshot, workspace.root, shared_paths(job))
         self._code_folders = code_folders(workspace.snapshot, workspace.root, shared_paths(job))
@@ -90,10 +94,35 @@ class RecordedCode:
     def close(self) -> list[str]:
         """Returns the files whose edits the job may have run."""
         self._held.close()
-        if self._is_watching and self._namespace is None:
-            self._exposed.update(self._edits.news())
+        if self._is_watching:
+            last = self._edits.news()
+            self._exposed.update(filter(self._bypasses.naming, last) if self._namespace else last)
         exposed = sorted(self._exposed)
         return exposed if exposed and self._bypasses.way_to(exposed) else []
+
+    def stale_read(self, say: Callable[[str], None]) -> str | None:
+        """After the job: why it has failed, if it took an original for a file that it wrote."""
+        named = self._bypasses.data_paths()
+        files = written_files(self._run) if named else []
+        stale = next((file for file in files if self._is_stale(file, named)), None)
+        if stale is None:
+            return None
+        doubt = (
+            f"the job wrote its own {stale.path}, and also names the project's older one by its absolute "
+            "path. Use a relative path in both places, or list the file under `shared`"
+        )
+        if self._bypasses.is_led_back():
+            return doubt
+        say(f"warning: {doubt}.")  # it may mean to, as when it starts from those weights
+        return None
+
+    def _is_stale(self, file: WrittenFile, named: set[str]) -> bool:
+        original = os.path.normpath(os.path.join(self._directory, file.path))
+        inside = original.removeprefix(str(self._root))
+        is_named = inside != original and any(fnmatchcase(f"{inside}/", f"{path}/*") for path in named)
+        with contextlib.suppress(OSError):
+            return is_named and os.path.isfile(original) and not filecmp.cmp(original, file.location, False)
+        return False
 
     def _look_until(self, has_ended: Callable[[float], bool]) -> None:
         rest = _LOOK_SECONDS
@@ -101,8 +130,10 @@ class RecordedCode:
             began = time.monotonic()
             news = self._edits.news()
             rest = max(_LOOK_SECONDS, _REST * (time.monotonic() - began) * (not news))
-            if news and (self._namespace is None or self._mount(news)):
-                self._exposed.update(news)
+            # The job itself may have written a file that it names, and a mount would undo that.
+            others = [name for name in news if self._namespace and not self._bypasses.naming(name)]
+            hidden = others if others and not self._mount(others) else []
+            self._exposed.update({*news} - {*hidden})
 
     def _mount(self, names: list[str]) -> str:
         """Returns what went wrong, if anything did."""

@@ -6,9 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from runyard.base.files import file_digest
-from runyard.store.snapshots import Snapshot, is_source
-
-_SETTINGS = (".yaml", ".yml", ".toml")
+from runyard.store.snapshots import Snapshot, is_settings, is_source
 
 _Stamp = tuple[int, int, int]
 
@@ -19,7 +17,10 @@ def code_files(snapshot: Snapshot, root: Path, shared: Collection[str]) -> list[
     return [
         name
         for name, entry in snapshot.files.items()
-        if is_source(name) or entry.executable or name.endswith((".sbatch", ".slurm"))
+        if is_source(name)
+        or is_settings(name)
+        or name.endswith((".sbatch", ".slurm"))
+        or (entry.executable and "." not in os.path.basename(name))
         if not f"{name}/".startswith(skipped)
     ]
 
@@ -42,17 +43,13 @@ class Edits:
         self._stamps: dict[str, _Stamp | None] = {}
 
     def news(self) -> list[str]:
-        """Those that differ, and have changed since the last call. Some may not be recorded at all.
-
-        After the first call settings are left out, since the job itself may be writing them.
-        """
+        """Those that differ, and have changed since the last call. Some may not be recorded at all."""
         found = []
         for name in self._names:
             stamp = self._stamp(name)
             if name not in self._stamps or self._stamps[name] != stamp:
                 self._stamps[name] = stamp
                 found += self._successors(name) if stamp is None else [name] * self._differs(name)
-        self._names = [name for name in self._names if not name.endswith(_SETTINGS)]
         return found
 
     def _stamp(self, name: str) -> _Stamp | None:

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,15 +11,8 @@ from runyard.launch.project.scan import Scan
 from runyard.store.home import Home
 from runyard.store.records import DamagedRecord
 from runyard.store.run import Attempt
-from runyard.store.snapshots import Snapshots, is_log, is_source
+from runyard.store.snapshots import Snapshots, is_log, is_settings, is_source
 from runyard.store.status import LIVE, state_of
-
-# Jobs write JSON too, such as a checkpoint's config.json, so that counts only at the top or among configs.
-_SETTINGS = re.compile(
-    r".*\.(?:gin|ini|cfg|conf)"
-    r"|(?:.*/)?(?:conf|configs?|cfgs?)/.*\.json"
-    r"|(?:[^/]*(?:config|cfg|settings|hparams)[^/]*|conf|params)\.json"
-)
 
 
 def without_outputs(
@@ -33,7 +25,7 @@ def without_outputs(
         for path in scan.files
         if is_source(path)
         or path in versioned
-        or _SETTINGS.fullmatch(path.removeprefix(start))
+        or is_settings(path.removeprefix(start))
         or os.access(root / path, os.X_OK)
     }
     doubtful = [

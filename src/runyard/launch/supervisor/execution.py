@@ -141,6 +141,8 @@ class Execution:
             if self._stopper is not None:
                 self._stopper.verdict()  # later trials are measured against this one's last values too
             verdict = self._verdict(watchdog, go)
+            if verdict.status == "done" and (reason := start.stale_read(self._log)):
+                verdict = Verdict("failed", reason, 0)
             if trackers is not None:
                 trackers.status = verdict.status
             return verdict

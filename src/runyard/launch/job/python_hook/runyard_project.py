@@ -7,6 +7,8 @@ Like the hook that imports it, this runs in any version of Python and any enviro
 import os
 import sys
 
+from runyard_imports import after_import
+
 TYPE_CHECKING = False  # importing `typing` would slow the start of every Python
 if TYPE_CHECKING:
     from typing import Any
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
 _COPY = os.environ["RUNYARD_PROJECT_COPY"]
 _ROOT = os.environ["RUNYARD_PROJECT"]  # with no link in its path
 _RUNS = os.environ["RUNYARD_PROJECT_RUNS"]  # likewise; it is often inside the project
-_change_folder = os.chdir
+_change_folder, _system = os.chdir, os.system
 
 
 def _is_within(path: str, folder: str) -> bool:
@@ -59,19 +61,24 @@ def _redirect_imports() -> None:
             namespaces.update({package: list(map(_copy_of, paths)) for package, paths in namespaces.items()})
 
 
+def _copy_of_folder(real: str) -> "str | None":
+    """Only a folder of code has one. A folder of data or results is used as its absolute path says."""
+    listing = os.environ.get("RUNYARD_PROJECT_FOLDERS", "")
+    if not (_is_within(real, _ROOT) and os.path.exists(listing)):
+        return None
+    with open(listing, "rb") as file:
+        is_code = os.fsencode(real[len(_ROOT) :]) in file.read().splitlines()
+    return _COPY + real[len(_ROOT) :] if is_code else None
+
+
 def _leave_the_original() -> bool:
-    """Only a folder of code has a copy. One of data or results is used as its absolute path says."""
     try:
-        folder = os.getcwd()
-        if not _is_within(folder, _ROOT):
-            return False
-        with open(os.environ["RUNYARD_PROJECT_FOLDERS"], "rb") as file:
-            is_code = os.fsencode(folder[len(_ROOT) :]) in file.read().splitlines()
-    except (OSError, KeyError):  # the folder has been removed, or this is no job but `sample` or the like
+        copy = _copy_of_folder(os.getcwd())
+    except OSError:  # it has been removed
         return False
-    if is_code:
-        _change_folder(_COPY + folder[len(_ROOT) :])
-    return is_code
+    if copy is not None:
+        _change_folder(copy)
+    return copy is not None
 
 
 def chdir(path: "Any") -> None:
@@ -82,21 +89,54 @@ def chdir(path: "Any") -> None:
 def _start_again_in_the_copy() -> None:
     """Python has already chosen its script, and made the paths of PYTHONPATH absolute."""
     has_moved = _leave_the_original()
-    words = list(getattr(sys, "orig_argv", ()))  # from Python 3.10
-    at = len(words) - len(getattr(sys, "argv", ()))
-    if not 0 < at < len(words) or words[at] != sys.argv[0] or words[at].startswith("-"):
+    given = getattr(sys, "argv", [""])
+    if given[0][:1] in ("", "-"):
         return
-    script = os.path.realpath(words[at])
-    if _copy_of(script) != script:
-        words[at] = _copy_of(script)
-    elif not has_moved:
-        return
-    os.execv(sys.executable, [sys.executable, *words[1:]])
+    script = os.path.realpath(given[0])
+    copy = _copy_of(script)
+    if has_moved or copy != script:
+        options = _options(len(given))
+        os.execv(sys.executable, [sys.executable, *options, given[0] if copy == script else copy, *given[1:]])
+
+
+def _options(others: int) -> "list[str]":
+    """The interpreter's own, which precede that many other words."""
+    if sys.version_info >= (3, 10):  # noqa: UP036
+        return sys.orig_argv[1:-others]
+    import subprocess
+
+    return subprocess._args_from_interpreter_flags()
+
+
+def _with_startup(command: "Any") -> "Any":
+    """`sh` reads no file at its start, so a text that changes folder is told to."""
+    if isinstance(command, str) and "cd " in command and "RUNYARD_PROJECT_FOLDERS" in os.environ:
+        return f'[ -z "${{RUNYARD_HOOK-}}" ] || . "$RUNYARD_HOOK/startup.sh"; {command}'
+    return command
+
+
+def system(command: "Any") -> int:
+    return _system(_with_startup(command))
+
+
+def _wrap_subprocess(module: "Any") -> None:
+    import functools
+
+    start = module.Popen.__init__
+
+    @functools.wraps(start)
+    def start_in_the_copy(process: "Any", args: "Any", *more: "Any", **options: "Any") -> None:
+        if options.get("cwd") is not None:
+            options["cwd"] = _copy_of_folder(os.path.realpath(os.fsdecode(options["cwd"]))) or options["cwd"]
+        start(process, _with_startup(args) if options.get("shell") else args, *more, **options)
+        process.args = args
+
+    module.Popen.__init__ = start_in_the_copy
 
 
 def install() -> None:
     _start_again_in_the_copy()
     _redirect_imports()
-    chdir.__doc__ = _change_folder.__doc__
-    os.chdir = chdir
+    os.chdir, os.system = chdir, system
+    after_import("subprocess", _wrap_subprocess)
     os.supports_fd.add(chdir)

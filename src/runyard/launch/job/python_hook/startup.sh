@@ -7,7 +7,7 @@ _runyard_leave_the_original() {
   while IFS= read -r _runyard_folder; do
     if [ "$1" = "$RUNYARD_PROJECT$_runyard_folder" ]; then
       command cd "$RUNYARD_PROJECT_COPY$_runyard_folder" && OLDPWD=$2
-      return
+      return $?  # in a trap, a bare one gives the status from before the trap
     fi
   done < "$RUNYARD_PROJECT_FOLDERS"
 } 2>/dev/null
@@ -15,7 +15,7 @@ _runyard_leave_the_original() {
 cd() {
   if command cd "$@"; then
     _runyard_leave_the_original
-    return
+    return $?
   fi 2>/dev/null
   set -- "$(command cd "$@" 2>&1)"  # whose message would name this file, and not the script
   echo "$0: ${BASH_LINENO:+line $BASH_LINENO: }cd: ${1##*: cd: }" >&2
