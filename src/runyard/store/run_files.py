@@ -37,7 +37,7 @@ class WorkContents(Record, kw_only=True):
     read_only: dict[str, str] = {}  # those of the targets that show an original, and that original
     copies: dict[str, tuple[int, int]] = {}  # their sizes and modification times
     folders: list[str] = []
-    guarded: list[str] = []  # originals that a write through a link could reach, besides those
+    guarded: list[str] = []  # the originals that are mounted for those links, or that Landlock also guards
     followed: list[str] = []  # the originals in whose read-only view links work
     # What the job did, as of its last orderly end:
     deleted: list[str] = []

@@ -139,6 +139,32 @@ def test_a_job_in_a_container_sees_the_recorded_code_at_the_projects_own_path(ru
     assert runyard("fork", "1").stdout.split()[-1] == "old"
 
 
+@pytest.mark.slow
+def test_in_a_container_no_path_leaves_a_linked_folder_for_the_originals_links(runyard, root):
+    with_target(runyard, "apptainer", "[--userns]")
+    runyard.write(".gitignore", "out/")
+    model = runyard.write("out/model.pt", "mine\n" * 500_000)
+    runyard.write(".cache/CACHEDIR.TAG", "")  # which is linked whole
+    runyard.write("notes/labels.txt", "cat\n")
+    for name in ("latest", "out/latest", "../latest"):
+        (runyard.project / name).symlink_to(model)
+    for number in range(600):  # more than a runtime could mount one by one
+        image = runyard.write(f"../disk/images/{number}.jpg", "picture\n")
+        (runyard.project / f"out/{number}.jpg").symlink_to(image)
+    runyard.write(
+        "t.sh",
+        """
+        cat .cache/../notes/labels.txt out/599.jpg && echo new > .cache/../notes/new.txt || exit
+        for link in latest out/latest ../latest; do echo no > .cache/../$link; done
+        ! echo lost > .cache/../lost.txt
+        """,
+    )
+    runyard.write("job.yaml", f"{{image: {root}, command: [sh, t.sh]}}")
+    assert "cat\npicture\n" in runyard("run", "job.yaml", "--on", "box").stdout
+    assert model.stat().st_size == 2_500_000
+    assert [file["path"] for file in runyard.json("files", 1)] == ["notes/new.txt"]
+
+
 # As `docker run --init`: the first process of a PID namespace, with whose end the kernel kills the rest.
 DOCKER = """
 import os, signal, subprocess, sys

@@ -1,7 +1,10 @@
 """What one run wrote, in the hands of another."""
 
+import re
+
 import pytest
 
+from runyard.base.reflinks import clone
 from runyard.spec.file_references import Reference, in_command
 
 MEANS = ["overlay", "links", "landlock", "copies"]
@@ -133,3 +136,24 @@ def test_a_fork_of_a_fork_with_files_starts_among_the_same_files_and_not_the_pro
     runyard("rm", 1, "--force")
     assert runyard("fork", 8, "word=g").stdout == "stale\na\ng\n"
     assert "a run that has been removed" in runyard.refuses("fork", 2)
+
+
+@pytest.mark.slow
+def test_a_link_that_a_parent_made_from_a_relative_path_leads_to_the_forks_own_file(runyard):
+    line = 'test -e last || ln -s "$(realpath count)" last; echo x >> last; cat count'
+    runyard("run", "--", "sh", "-c", line)
+    assert runyard("fork", 1, "--with-files").stdout == "x\nx\n"
+    assert (runyard.home / "1/work/project/count").read_text() == "x\n"
+
+
+@pytest.mark.slow
+def test_without_any_means_a_needs_output_counts_towards_what_may_be_copied(runyard, tmp_path):
+    (tmp_path / "probe").write_text("x")
+    if clone(tmp_path / "probe", tmp_path / "clone"):
+        pytest.skip("this file system has reflinks")
+    runyard.env["RUNYARD_ISOLATION"] = "copies"
+    runyard("run", "name=make", "--", "sh", "-c", 'truncate -s 300M "$RUNYARD_OUTPUT/big"')
+    command = ["sh", "-c", 'test -s "$RUNYARD_NEED_MAKE/big"']
+    refusal = runyard("run", "needs=make", "--", *command, code=1).stdout
+    shared = re.search(r"`shared: (.*?)`", refusal)[1]
+    runyard("run", "needs=make", f"shared={shared}", "--", *command)

@@ -1,5 +1,6 @@
 """Whatever a job writes through a relative path is its run's, by each means and for root and other users."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -7,6 +8,7 @@ import pwd
 import random
 import re
 import shutil
+import sqlite3
 import subprocess
 import tempfile
 import venv
@@ -212,11 +214,13 @@ def test_shared_folders_and_absolute_paths_are_written_in_place(runyard, means):
     use(runyard, means)
     runyard.write("data/cache/old.txt", "old\n")
     (everyones := runyard.project.parent / "everyones").mkdir()
-    line = f"echo new >> data/cache/old.txt; touch fresh/a data/own {everyones}/b; mktemp"
+    (in_code := runyard.project.parent / "in-code").mkdir()
+    runyard.write("t.sh", f"touch {in_code}/c")
+    line = f"echo new >> data/cache/old.txt; touch fresh/a data/own {everyones}/b; sh t.sh; mktemp"
     runyard.write("job.yaml", f"command: {line}\nshared: [data/cache, fresh/]")
     Path(runyard("run", "job.yaml").stdout.strip()).unlink(missing_ok=True)
     assert (runyard.project / "data/cache/old.txt").read_text() == "old\nnew\n"
-    assert (runyard.project / "fresh/a").exists() and (everyones / "b").exists()
+    assert (runyard.project / "fresh/a").exists() and (everyones / "b").exists() and (in_code / "c").exists()
     assert list(written(runyard, 1)) == ["data/own"]
 
 
@@ -266,6 +270,73 @@ def test_no_link_leads_a_write_back_to_an_original(request, means, user):
     untouched = originals(runyard)
     assert runyard("run", "--", "sh", "t.sh").stdout.startswith("mine" * len(reads.split()))
     assert originals(runyard) == untouched and means_of(runyard) == means
+
+
+DETOURS = r"""
+ln out/model.pt hard; echo >> hard
+ln -L out/model.pt followed; echo >> followed
+ln -L whole/model.pt inner; echo >> inner
+truncate -s 1 out/model.pt whole/model.pt
+python3 -c 'import mmap; file = open("out/array", "r+b"); mmap.mmap(file.fileno(), 0)[0] = 0'
+python3 -c 'import ctypes, mmap; mmap.mmap(ctypes.CDLL(None).open(b"out/raw", 2), 0)[0] = 0'
+python3 -c 'import sqlite3; sqlite3.connect("out/db").executescript("create table more (a); vacuum")'
+ln -s "$(realpath whole)" a; echo > a/model.pt; echo > a/new
+ln -sr out/raw b; echo > b
+ln -s "$(readlink -f out/latest)" c; echo > c
+echo > "$(realpath whole/../out/latest)"
+echo > "$(realpath whole/../scratch)/far.txt"
+echo > "$(dirname "$(realpath out/raw)")/latest"
+echo > whole/../../huge/labels.txt
+echo > scratch/../sibling/labels.txt
+python3 -c 'import pathlib; (pathlib.Path("out/raw").resolve().parent / "latest").resolve().write_text("")'
+python3 -c 'import os; open(os.path.abspath("out/latest"), "w")'
+cp -a out d; echo > d/latest
+cp -r out e; echo > e/latest
+cp -a "$(realpath whole)/../out/." f; echo > f/latest
+mkdir g; tar c out | tar xC g; echo > g/out/latest
+staged=$(mktemp -d); cp -a out "$staged"; head -c4 "$staged/out/latest" > staged; rm -r "$staged"
+mv out/moved h; echo >> h
+mv out/deep i; echo >> i/model.pt; echo > i/new
+mv whole j; echo >> j/model.pt; echo > j/new
+true
+"""
+
+
+@pytest.mark.parametrize(
+    ("means", "user"), [*((means, "as_nobody") for means in MEANS), *((one, "runyard") for one in MEANS[:3])]
+)
+def test_no_detour_by_a_hard_link_a_move_a_map_or_a_resolved_path_changes_an_original(request, means, user):
+    runyard = request.getfixturevalue(user)
+    use(runyard, means)
+    runyard.write(".gitignore", "out/\nwhole/")
+    for name in ("out/model.pt", "out/array", "out/raw", "out/moved", "out/deep/model.pt", "whole/model.pt"):
+        runyard.write(name, "mine" * 300_000)
+    with contextlib.closing(sqlite3.connect(runyard.project / "out/db")) as database:
+        database.executescript("create table t as select zeroblob(2000000)")
+    far = runyard.write("../../disk/data/far.txt", "mine")
+    for folder in (runyard.project / "whole", far.parent):  # tools' folders are linked whole
+        (folder / ("conda-meta" if means != "copies" else "plain")).mkdir()
+    for name in ("../huge/labels.txt", "../../disk/sibling/labels.txt"):
+        runyard.write(name, "mine")
+    for name in ("huge", "other"):
+        crowd(runyard.project.parent / name)
+    crowd(runyard.project.parent / "huge/more")
+    (runyard.project / "out/latest").symlink_to(far)
+    (runyard.project / "scratch").symlink_to(far.parent)
+    runyard.write("t.sh", DETOURS)
+    untouched = originals(runyard)
+    runyard("run", "--", "sh", "t.sh")
+    assert originals(runyard) == untouched and means_of(runyard) == means
+    assert (runyard.home / "1/work/project/staged").read_text() in ("mine", "\n")
+
+
+def test_before_linux_5_10_no_path_leaves_a_linked_folder_for_the_originals_links(as_nobody):
+    use(as_nobody, "links")
+    as_nobody.write(".cache/CACHEDIR.TAG", "")
+    (as_nobody.project / "latest").symlink_to(far := as_nobody.write("../../far.txt", "mine"))
+    as_nobody.command = lambda *words: ["setarch", "--uname-2.6", *type(as_nobody).command(*words)]
+    printed = as_nobody("run", "--", "sh", "-c", "cat .cache/../latest; ! echo > .cache/../latest").stdout
+    assert printed.startswith("mine") and far.read_text() == "mine" and means_of(as_nobody) == "links"
 
 
 @pytest.mark.parametrize("means", MEANS[:3])

@@ -98,7 +98,7 @@ def test_data_past_the_effort_of_a_search_is_sealed_or_else_searched_all_the_sam
     if can_seal:
         assert planned.overlays[0].follows["above/project/data"] is False
     else:
-        assert planned.links[around.mirror_of(root / "data/a/b/link")] == "../../../../../far"
+        assert planned.links[around.mirror_of(root / "data/a/b/link")] == f"{tree}{root.parents[1]}/far"
 
 
 def test_the_neighbours_that_code_spells_out_are_known(root):

@@ -12,6 +12,7 @@ import msgspec
 from runyard.base.allocator import variables_for_training
 from runyard.base.errors import RunyardError
 from runyard.base.files import write_atomic
+from runyard.base.pulse import WATCH_VARIABLE
 from runyard.base.units import first_few
 from runyard.launch.job import slurm_setting
 from runyard.launch.job.isolation import Isolator
@@ -66,7 +67,7 @@ class JobStart:
             self._isolator = Isolator(self._workspace, attempt, job, needed)
             self._recorded_code = RecordedCode(self._workspace, attempt, job)
         view = self._isolator.view_of if self._isolator else lambda path: None
-        self._referenced = ReferencedFiles(attempt, self.record, view)
+        self._referenced = ReferencedFiles(attempt, self.record, view, workspace=self._workspace)
         ran = [other for other in attempt.run.attempts()[:-1] if (other.path / "config.json").exists()]
         self._earlier = ran[-1] if ran else None
         self.continues = (
@@ -169,7 +170,7 @@ class JobStart:
         if self._isolator is None or self._recorded_code is None:
             return with_mounts(argv, cwd, env, job, attempt, self.record, {}), cwd, env
         env |= self._isolator.hook_variables() | self._recorded_code.hook_variables(env)
-        if binds := self._isolator.read_only_binds():
+        if binds := self._isolator.read_only_binds(Path(env[WATCH_VARIABLE])):
             binds |= self._recorded_code.binds()
         argv = with_mounts(argv, cwd, env, job, attempt, self.record, binds)
         argv = self._isolator.wrap(argv, cwd, env, rank)

@@ -2,9 +2,8 @@
 
 `overlay` needs one node and a home on a local disk, so NFS, several nodes and containers get `links`. There
 any program may replace or delete a left-out file, and past 2,000 entries a folder is read-only as a whole.
-Under `landlock`, absolute paths into a neighbour are read-only unless the command names it. Under `copies`,
-the caches of tools are absent unless the command names them. Where `links` has no nosymfollow, in
-a container or before Linux 5.10, a path that leaves a read-only folder by `..` meets original links.
+Under `landlock`, absolute paths into a neighbour, the project's or its data's, are read-only unless the
+command names it. Under `copies`, the caches of tools are absent unless the command names them.
 """
 
 import contextlib
@@ -13,6 +12,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 from typing import get_args
 
@@ -22,7 +22,7 @@ from runyard.base.errors import RunyardError, UserError
 from runyard.base.files import remove_tree
 from runyard.launch.job import sandbox
 from runyard.launch.project.fingerprints import named_paths
-from runyard.launch.project.originals import Attachments, Overlay, plan_attachments
+from runyard.launch.project.originals import SEARCHED_VIEW, WHOLE_VIEW, Attachments, Overlay, plan_attachments
 from runyard.launch.project.workspace import Workspace, shared_paths
 from runyard.spec.job import Job
 from runyard.spec.template import command_of, env_of, words_of
@@ -31,6 +31,7 @@ from runyard.store.run_files import Isolation, WorkFolder
 
 ISOLATION_VARIABLE = "RUNYARD_ISOLATION"
 _SCRATCH = "overlay"  # in an attempt's folder, for the kernel
+_CONTAINER_MOUNTS = 500
 _MEANS: tuple[Isolation, ...] = get_args(Isolation)
 _SEPARATORS = str.maketrans(dict.fromkeys("=,:;'\"()<>|&\n\t", " "))
 
@@ -56,7 +57,7 @@ class Isolator:
         self._viewed: list[Path] = []
         self._is_container = job.image is not None and bool(attempt.request().target.container)
         self._mounts = attempt.run.path / "mounts"  # empty but for the job, in its own namespace
-        self._view = self._mounts / "originals"
+        self._view, self._searched_view = self._mounts / WHOLE_VIEW, self._mounts / SEARCHED_VIEW
         self._shared = shared_paths(job)
         self._held = contextlib.ExitStack()
         self._step: list[str] | None = None
@@ -115,27 +116,35 @@ class Isolator:
         """Where the job sees `path` read-only, if its means can show it so."""
         if self._workspace.isolation != "copies" and any(map(path.is_relative_to, self._needed)):
             return path
+        if any(path.is_relative_to(os.path.realpath(shared)) for shared in self._shared):
+            return path
         if self._workspace.isolation not in ("overlay", "links"):
             return None
         self._viewed.append(path)
         return self._view / path.relative_to("/")
 
-    def read_only_binds(self) -> dict[Path, Path]:
-        """For a container: the originals that its runtime must show, by where."""
+    def read_only_binds(self, scratch: Path) -> dict[Path, Path]:
+        """For a container: what its runtime must show, by where. `scratch` is this node's own."""
         if not self._is_container or self._workspace.isolation != "links":
             return {}
-        root = self._workspace.root.resolve()
-        near = {
-            root.parent if len(root.parts) > 2 else root,
-            *self._linked(),
-            *self._viewed,
-        }  # few mounts, rather than exact ones
-        tops = [path for path in near if near.isdisjoint(path.parents) and os.path.exists(path)]
-        binds = {self._view / path.relative_to("/"): path for path in tops}
-        for place, path in binds.items():  # Docker would make them as root
+        searched, layout = self._workspace.attached.guarded, scratch / SEARCHED_VIEW
+        if len(searched) > _CONTAINER_MOUNTS:
+            crowded = Counter(map(os.path.dirname, searched)).most_common(1)[0][0]
+            name = os.path.relpath(crowded, os.path.realpath(self._job.directory))
+            raise UserError(
+                f"a container cannot be shown so many entries of {name} while keeping the job from writing "
+                "through the links beside them. Move the entries into a folder without such links, "
+                f"or let runs use them in place with `shared: [{name}]`."
+            )
+        if not layout.exists():
+            layout.mkdir()
+            sandbox.lay_out(str(layout), searched, self._mirrors())
+        binds = {self._view / path.relative_to("/"): path for path in self._viewed}
+        for place, path in (binds | {self._searched_view: layout}).items():  # Docker would make them as root
             place.parent.mkdir(parents=True, exist_ok=True)
             place.mkdir(exist_ok=True) if path.is_dir() else place.touch()
-        return binds | {folder: folder for folder in self._needed}
+        binds |= {self._searched_view / path[1:]: Path(path) for path in searched if os.path.exists(path)}
+        return binds | {self._searched_view: layout} | {folder: folder for folder in self._needed}
 
     def close(self) -> None:
         self._held.close()
@@ -152,10 +161,12 @@ class Isolator:
         # Two kernels cannot share an overlay.
         return isolation == "links" or (self._job.resources.nodes == 1 and sandbox.can_seal())
 
-    def _linked(self) -> set[Path]:
-        """The originals that a write through a link could reach."""
-        attached = self._workspace.attached
-        return set(map(Path, (*attached.read_only.values(), *attached.guarded)))
+    def _mirrors(self) -> dict[str, str]:
+        """For `sandbox.lay_out`."""
+        root, project = self._workspace.root.resolve(), self._workspace.project
+        nearest_folders = set(map(os.path.dirname, self._workspace.attached.guarded))
+        folders = {folder for name in nearest_folders for folder in (Path(name), *Path(name).parents)}
+        return {str(folder): os.path.normpath(project / os.path.relpath(folder, root)) for folder in folders}
 
     def _can_seal(self, isolation: Isolation | None) -> bool:
         return isolation in ("overlay", "links") and not self._is_container and sandbox.can_seal()
@@ -166,13 +177,14 @@ class Isolator:
         named = named_paths(job)
         text = text.translate(_SEPARATORS).replace("/ ", " ")
         absolute = [path for path in named if f" {path} " in text]
+        absolute += [word for word in text.split() if word.startswith("/")]  # what it has yet to write
         inputs = [os.path.normpath(os.path.join(job.directory, path)) for path in job.inputs or ()]
         programs = [word for word in words_of(command_of(job))[:1] if "/" in word and not os.path.isabs(word)]
         inputs += [os.path.normpath(os.path.join(job.directory, program)) for program in programs]
         relative = [path for path in (*named, *inputs) if path not in absolute and os.path.lexists(path)]
         around = self._workspace.surroundings(job.directory, relative, absolute, self._shared, given)
-        view = self._view if isolation in ("overlay", "links") else None
-        return plan_attachments(around, isolation, view, can_seal=self._can_seal(isolation))
+        views = self._mounts if isolation in ("overlay", "links") else None
+        return plan_attachments(around, isolation, views, can_seal=self._can_seal(isolation))
 
     def _set_up(self, overlays: list[Overlay]) -> None:
         isolation = self._workspace.isolation
@@ -196,6 +208,9 @@ class Isolator:
             "mounts": self._mounts,
             "view": self._view,
             "followed": attached.followed if self._can_seal(attached.isolation) else None,
+            "searched_view": self._searched_view,
+            "searched": attached.guarded,
+            "mirrors": self._mirrors(),
             "scratch": scratch,
             "overlays": overlays,
             "needed": self._needed,
@@ -242,7 +257,9 @@ class Isolator:
         from runyard.launch.job.attribute_guard import guard_attributes
 
         home = self._attempt.run.path.parent.resolve()
-        guarded = {self._workspace.root.resolve(), *self._linked(), *self._needed}
+        attached = self._workspace.attached
+        linked = map(Path, (*attached.read_only.values(), *attached.guarded))
+        guarded = {self._workspace.root.resolve(), *linked, *self._needed}
         above = {folder for path in guarded for folder in path.parents}
         above = {folder for folder in above if guarded.isdisjoint([folder, *folder.parents])}
         if Path(tempfile.gettempdir()).resolve() in above:

@@ -84,10 +84,18 @@ def copy_parents_files(run: Run, record: RunRecord, workspace: Workspace) -> Non
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.unlink(missing_ok=True)
         if file.location.is_symlink():
-            copy.symlink_to(file.location.readlink())
+            copy.symlink_to(_moved(file.location.readlink(), parent, run))
         else:
             clone_or_copy(file.location, copy)
             restrict(copy, readers_of(file.location, copy))
+
+
+def _moved(target: Path, parent: Run, run: Run) -> Path:
+    """A link into the parent's folder, as `ln -s "$PWD/a"` makes, leads into the fork's."""
+    for folder in (parent.path, parent.path.resolve()):
+        if target.is_relative_to(folder):
+            return run.path / target.relative_to(folder)
+    return target
 
 
 def has_files_to_continue(run: Run, job: Job) -> bool:
@@ -111,7 +119,10 @@ class ReferencedFiles:
         record: RunRecord,
         view: Callable[[Path], Path | None],
         copies: Path | None = None,
+        workspace: Workspace | None = None,
     ) -> None:
+        """Copies for a job with a `workspace` count towards its limit."""
+        self._workspace = workspace
         self._copies = copies or attempt.path / _COPIES
         self._attempt, self._record, self._view = attempt, record, view
         self._paths: dict[Reference, str] = {}
@@ -152,10 +163,17 @@ class ReferencedFiles:
         copy = self._copies / str(run.id) / _short_digest(location) / location.name
         if not copy.exists():  # node 0 makes it, before any other node asks
             copy.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+            def copy_file(original: str | Path, place: str | Path) -> None:
+                if self._workspace is None:
+                    clone_or_copy(original, place)
+                else:
+                    self._workspace.copy_in(Path(original), Path(place), part_of=location.resolve())
+
             if location.is_dir():
-                shutil.copytree(location, copy, copy_function=clone_or_copy, ignore_dangling_symlinks=True)
+                shutil.copytree(location, copy, copy_function=copy_file, ignore_dangling_symlinks=True)
             else:
-                clone_or_copy(location, copy)
+                copy_file(location, copy)
         return copy
 
 

@@ -77,11 +77,39 @@ def _mount() -> None:
     _make_read_only(plan["view"], follows=plan["followed"] is None)
     for folder in plan["followed"] or ():
         _make_read_only(_bound(plan["view"] + folder), follows=True)
+    if plan["searched"]:
+        _mount_searched(plan["searched_view"], plan["searched"], plan["mirrors"])
     for number, overlay in enumerate(plan["overlays"]):
         _mount_overlay(overlay, f"{plan['mounts']}/{number}", f"{plan['scratch']}/{number}")
     for folder in plan["needed"]:  # last, since no hard link crosses a mount
         _make_read_only(_bound(folder), follows=True)
     _call("mount", None, "/", None, _RECURSIVE | _SHARED, None)  # so that `cover` reaches into bubblewrap
+
+
+def lay_out(view: str, originals: list[str], mirrors: dict[str, str]) -> list[str]:
+    """Make a place for each original that exists, and return those.
+
+    `mirrors` has the working folder's counterparts of the folders above them. What else those hold is linked,
+    so that `data/../labels.txt` is the run's own.
+    """
+    for folder in mirrors:
+        os.makedirs(view + folder, exist_ok=True)
+    present = list(filter(os.path.exists, originals))
+    for path in present:
+        os.mkdir(view + path) if os.path.isdir(path) else open(view + path, "wb").close()
+    for folder, mirror in mirrors.items():
+        for name in {*os.listdir(mirror)} - {*os.listdir(view + folder)} if os.path.isdir(mirror) else ():
+            os.symlink(f"{mirror}/{name}", f"{view}{folder}/{name}")
+    return present
+
+
+def _mount_searched(view: str, originals: list[str], mirrors: dict[str, str]) -> None:
+    present = lay_out(view, originals, mirrors)
+    _bound(view)
+    for path in present:
+        _call("mount", path, view + path, None, _BIND | _RECURSIVE, None)
+    _call("mount", None, view, None, _RECURSIVE | _PRIVATE, None)
+    _make_read_only(view, follows=True)
 
 
 def _cover(namespace: str) -> None:

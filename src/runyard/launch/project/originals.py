@@ -2,9 +2,13 @@
 
 No count in this file decides whether an original is safe. A folder that is too large to be mirrored entry by
 entry is linked whole, and then a write in it fails. survey.py finds what there is to show.
+
+Links lead into two read-only views of `/`. One has only what was searched, so that a path that leaves a
+linked folder by `..` meets none of the originals' own links. The other has everything, and is sealed.
 """
 
 import collections
+import contextlib
 import functools
 import os
 from collections.abc import Iterable
@@ -16,7 +20,9 @@ from runyard.launch.project.scan import holds_tooling
 from runyard.launch.project.survey import Surroundings, Survey, entries, is_kernels, nearest, real
 from runyard.store.run_files import Isolation
 
+SEARCHED_VIEW, WHOLE_VIEW = "originals", "all"
 _MIRRORED_ENTRIES = 2000
+_FEW_MOUNTS, _MANY_MOUNTS = 100, 5000
 _COPIED_ENTRIES = 100_000
 _REPOSITORY_STATE = "HEAD config index shallow packed-refs info/exclude refs/**/* reftable/*".split()
 
@@ -44,27 +50,40 @@ class Attachments:
     texts: dict[Path, bytes] = field(default_factory=dict)
     overlays: list[Overlay] = field(default_factory=list)
     read_only: dict[str, Path] = field(default_factory=dict)  # the originals behind the links' targets
-    guarded: list[Path] = field(default_factory=list)  # what else a write through a link could reach
-    followed: list[Path] = field(default_factory=list)  # the folders of the view in which links work
+    guarded: list[Path] = field(default_factory=list)  # what the searched view has, or Landlock guards
+    followed: list[Path] = field(default_factory=list)  # the folders of the whole view in which links work
 
 
 def plan_attachments(
-    around: Surroundings, isolation: Isolation, view: Path | None, *, can_seal: bool
+    around: Surroundings, isolation: Isolation, views: Path | None, *, can_seal: bool
 ) -> Attachments:
-    """`view` is where the job will see `/` read-only. Without one, links lead to the originals.
+    """`views` is the folder that will hold the two. Without it, links lead to the originals.
 
     `can_seal` says that the job's mounts can be kept from following links.
     """
-    return _Planner(around, isolation, view, Survey(around, isolation, can_seal=can_seal)).plan()
+    survey = Survey(around, isolation, can_seal=can_seal)
+    planned = _Planner(around, isolation, views, survey, has_searched_view=isolation == "links").plan()
+    if isolation == "links" and can_seal and len(planned.guarded) > _MANY_MOUNTS:
+        return _Planner(around, isolation, views, survey, has_searched_view=False).plan()
+    return planned
 
 
 class _Planner:
-    def __init__(self, around: Surroundings, isolation: Isolation, view: Path | None, survey: Survey) -> None:
-        self._around, self._isolation, self._view, self._survey = around, isolation, view, survey
+    def __init__(
+        self,
+        around: Surroundings,
+        isolation: Isolation,
+        views: Path | None,
+        survey: Survey,
+        *,
+        has_searched_view: bool,
+    ) -> None:
+        self._around, self._isolation, self._views, self._survey = around, isolation, views, survey
+        self._has_searched_view = has_searched_view
         self._attachments = Attachments()
-        self._between = functools.cache(  # for a data set that is made of links
-            lambda start, end: os.path.relpath(around.mirror_of(end), around.mirror_of(start))
-        )
+        self._reachable: set[Path] = set()  # what links lead to in the searched view
+        self._needed_runs: set[Path] = set()
+        self._between = functools.cache(self._path_between)  # for a data set that is made of links
         self._code_folders, self._wanted, self._far = survey.code_folders, survey.wanted, survey.far
         self._aliases = survey.aliases
         self._spine: dict[Path, set[Path]] = {}  # folders on the way to any of these, and their next steps
@@ -107,12 +126,36 @@ class _Planner:
         if self._isolation == "copies" and ".git" in around.snapshot.linked:
             self._stand_in_for_repository(around.root / ".git")
         # A link that the job has renamed still leads to its original.
-        self._attachments.guarded += [path for path in around.deleted if os.path.isdir(path)]
-        # So does a path that leaves a linked folder by `..`, and then meets one of the originals' own links.
-        self._attachments.guarded += [
-            end for end in {*self._aliases.values()} if self._survey.searched.get(str(end))
-        ]
+        renamed = [path for path in around.deleted if os.path.isdir(path)]
+        if self._has_searched_view:
+            self._reachable.update(filter(self._is_harmless, renamed))
+            self._attachments.guarded = self._few_mounts()
+        elif self._isolation == "landlock":
+            # So does a path that leaves a linked folder by `..`, perhaps to meet one of the originals' links.
+            ends = [end for end in {*self._aliases.values()} if self._survey.searched.get(str(end))]
+            self._attachments.guarded = [*self._needed_runs, *renamed, *ends, *self._survey.beside(ends)]
         return self._attachments
+
+    def _is_harmless(self, folder: Path) -> bool:
+        """Whether none of its links leads out of it."""
+        return self._survey.is_searched(folder) and folder not in self._spine
+
+    def _few_mounts(self) -> list[Path]:
+        """Files and harmless folders that together hold all that is reachable."""
+        is_harmless = functools.cache(self._is_harmless)
+        tops = set(self._needed_runs)
+        for path in self._reachable:
+            while is_harmless(path.parent):
+                path = path.parent
+            tops.add(path)
+        tops = _outermost(tops)
+        counts = collections.Counter(folder for path in tops for folder in path.parents)
+        crowded = [folder for folder, count in counts.items() if count > _FEW_MOUNTS]
+        for folder in sorted(crowded, reverse=True):  # inner ones first
+            if counts[folder] > _FEW_MOUNTS and self._survey.keeps_its_links(folder):
+                tops.add(folder)
+                counts.subtract(dict.fromkeys(folder.parents, counts[folder] - 1))
+        return sorted(_outermost(tops))
 
     def _choose_where_links_work(self) -> None:
         """An overlay also shows all that lies along the way to what is wanted, and that is not searched."""
@@ -234,23 +277,29 @@ class _Planner:
             self._attachments.copies[self._around.mirror_of(path)] = source
             return
         home = self._around.runyards[0]
-        if (its_run := home / source.relative_to(home).parts[0]) not in self._attachments.guarded:
-            self._attachments.guarded.append(its_run)
+        self._needed_runs.add(home / source.relative_to(home).parts[0])
         self._link(path, self._seen_at(real(source)))
 
     def _link_whole(self, path: Path) -> None:
         survey = self._survey
-        if str(path) in survey.with_links and survey.is_searched(path):
+        self._link(path, self._seen_at(path))
+        if path in self._reachable or str(path) not in survey.with_links:
+            return
+        if survey.is_searched(path):
             self._attachments.followed.append(path)
-        elif str(path) in survey.with_links:
+        else:
             searched = (
                 top for top, is_whole in survey.searched.items() if is_whole and top in survey.with_links
             )
             self._attachments.followed += [Path(top) for top in searched if top.startswith(f"{path}/")]
-        self._link(path, self._seen_at(path))
 
     def _seen_at(self, path: Path) -> str:
-        target = f"{self._view or ''}{path}"
+        is_harmless = self._is_harmless(path) or not (path in self._far or os.path.isdir(path))
+        if self._has_searched_view and is_harmless:
+            self._reachable.add(path)
+        # Where the whole view cannot be sealed, a link to anything else leads nowhere.
+        view = WHOLE_VIEW if self._survey.can_seal and path not in self._reachable else SEARCHED_VIEW
+        target = f"{self._views}/{view}{path}" if self._views else str(path)
         self._attachments.read_only[target] = path
         return target
 
@@ -263,9 +312,21 @@ class _Planner:
         is_shown = is_placed or self._survey.is_searched(target) or link in self._aliases
         if not (target.is_relative_to(around.top) and (is_shown or self._isolation == "copies")):
             return self._seen_at(target)
-        if target == around.root:  # whose copy may have another name
-            return self._between(link.parent, target)
-        return os.path.normpath(f"{self._between(link.parent, target.parent)}/{target.name}")
+        name = "" if target == around.root else target.name  # the root's copy may have another name
+        folder = target.parent if name else target
+        # An absolute link stays so. Once copied, a relative one could lead anywhere, even to the original.
+        start = None if self._is_absolute(link) else link.parent
+        return os.path.normpath(f"{self._between(start, folder)}/{name}")
+
+    def _is_absolute(self, link: Path) -> bool:
+        name = str(link).removeprefix(f"{self._around.root}/")
+        with contextlib.suppress(OSError):  # removed since
+            return os.path.isabs(self._around.snapshot.links.get(name) or os.readlink(link))
+        return True
+
+    def _path_between(self, start: Path | None, end: Path) -> str:
+        mirror_of = self._around.mirror_of
+        return os.path.relpath(mirror_of(end), mirror_of(start)) if start else str(mirror_of(end))
 
     def _link(self, path: Path, target: str) -> None:
         if path.is_relative_to(self._around.top):
@@ -343,6 +404,11 @@ class _Planner:
     def _leads_to_data(self, folder: Path) -> bool:
         steps = self._spine.get(folder, ())
         return any(path in self._wanted or self._leads_to_data(path) for path in steps)
+
+
+def _outermost(paths: set[Path]) -> set[Path]:
+    names = dict.fromkeys(map(str, paths), True)
+    return {path for path in paths if not nearest(names, os.path.dirname(path))}
 
 
 def too_much_to_copy(path: Path, root: Path) -> UserError:

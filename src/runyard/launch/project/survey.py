@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runyard.launch.project.listings import Listings
+from runyard.launch.project.mentions import mentioned_absolute_paths
 from runyard.launch.project.personal_files import is_home_or_above
 from runyard.launch.project.scan import holds_tooling
 from runyard.store.run_files import Isolation
@@ -58,7 +59,7 @@ class _Effort:
 
 class Survey:
     def __init__(self, around: Surroundings, isolation: Isolation, *, can_seal: bool) -> None:
-        self._around, self._isolation, self._can_seal = around, isolation, can_seal
+        self._around, self._isolation, self.can_seal = around, isolation, can_seal
         self._may_show_unsearched = can_seal or isolation == "copies"  # in a copy, every link is made again
         root, snapshot = around.root, around.snapshot
         self.listings = Listings(root)
@@ -81,7 +82,34 @@ class Survey:
 
     def limit_of(self, folder: Path) -> int:
         """A folder above the project with more entries than this shows only what the job is known to use."""
-        return _MAX_NEIGHBOURS if folder == self._around.root.parent else _MAX_FAR_NEIGHBOURS
+        is_mounted_singly = self._isolation == "links" and not self.can_seal
+        is_near = folder == self._around.root.parent and not is_mounted_singly
+        return _MAX_NEIGHBOURS if is_near else _MAX_FAR_NEIGHBOURS
+
+    def keeps_its_links(self, top: Path) -> bool:
+        """Whether no link leads out of a folder, of which the job is shown only a part."""
+        if top in self._around.root.parents or is_home_or_above(top):
+            return False
+        waiting, effort = [str(top)], _EFFORT_FOR_DATA
+        while waiting:
+            folder = waiting.pop()
+            listing = None if folder in self._runyards else self.listings.of(folder, effort)
+            if listing is None or any(_leading_out(str(top), folder, listing.links)):
+                return False
+            effort -= listing.size + _FOLDER_EFFORT
+            waiting += (f"{folder}/{name}" for name in listing.folders)
+        return True
+
+    def beside(self, folders: list[Path]) -> list[Path]:
+        """The neighbours of these and of the project, but for those whose absolute path the job has."""
+        around = self._around
+        above = {folder.parent for folder in (around.root, *folders)}
+        found = self._fit_to_show([real(path) for folder in above for path in self._neighbours(folder)])
+        values = [value for name, value in os.environ.items() if name not in ("PWD", "OLDPWD", "_")]
+        values += mentioned_absolute_paths(around.snapshot, around.mirror_of(around.root))
+        named = [real(Path(value)) for value in values if os.path.isabs(value)]
+        kept = {folder for path in (*named, *around.runyards) for folder in (path, *path.parents)}
+        return [path for path in found if path not in kept and not is_kernels(path)]
 
     def _survey(self) -> None:
         around, root, copies = self._around, self._around.root, self._isolation == "copies"
@@ -103,7 +131,7 @@ class Survey:
         share = _EFFORT_FOR_NEIGHBOURS // max(1, sum(map(os.path.isdir, neighbours)))
         for path in neighbours:
             self._show(path, _Effort(share, per_link=_FOLDER_EFFORT))
-        for folder in root.parents[1:] if self._can_seal else ():
+        for folder in root.parents[1:] if self.can_seal else ():
             self.far.update(self._neighbours(folder))
 
     def _whole_of(self, path: Path) -> Path:

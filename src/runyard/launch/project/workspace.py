@@ -51,6 +51,7 @@ class Workspace:
         self.snapshot = self._store.read(code.snapshot)
         self._folder = WorkFolder(run.path)
         self._real_run = run.path.resolve()
+        self._copied_bytes = 0
         self.root = Path(code.root)
         self.runs = run.path.parent.resolve()
 
@@ -222,13 +223,16 @@ class Workspace:
         for path, text in texts.items():
             path.write_bytes(text)
             os.utime(path, (0, 0))
-        budget = _COPIED_BYTES
         for path, original in copies.items():
-            if not clone(original, path):
-                budget -= stamps[path][0]
-                if budget < 0:
-                    raise too_much_to_copy(original, self.root.resolve())
-                shutil.copy2(original, path)
+            self.copy_in(original, path, part_of=original)
+
+    def copy_in(self, original: Path, copy: Path, *, part_of: Path) -> None:
+        """A reflink is free. All other copies of an attempt share one limit."""
+        if not clone(original, copy):
+            self._copied_bytes += file_stamp(original)[0]
+            if self._copied_bytes > _COPIED_BYTES:
+                raise too_much_to_copy(part_of, self.root.resolve())
+            shutil.copy2(original, copy)
 
     def detach_excluded(self) -> None:
         """Remove what was attached and is still as it was."""
