@@ -118,3 +118,9 @@ def test_a_uuid_is_an_id_unless_its_name_or_the_rules_say_otherwise():
         assert redact(line, Secrets()) == line
     for name in ("api_key", "pinecone_key", "heroku_key", "run_token", "SECRET_RUN_KEY"):
         assert UUID not in redact(f"{name}: {UUID}", Secrets())
+
+
+def test_a_password_in_a_url_is_hidden_whole_and_its_marker_is_no_alarm(tmp_path):
+    hidden = redact("https://ann:made:Up-pw-9@example.org/simple", Secrets())
+    assert "made" not in hidden and verdict(tmp_path, hidden.encode()) is None
+    assert verdict(tmp_path, b"curl --user ann:<secret:PASSWORD> example.org") is None

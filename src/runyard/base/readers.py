@@ -52,6 +52,12 @@ def readers_of_all(paths: Iterable[Path], copy: Path) -> Readers:
     return readers
 
 
+def is_reachable(path: Path) -> bool:
+    """Whether anyone else may get to it. `readers_of` leaves out those whom an ACL names."""
+    path = Path(os.path.realpath(path))
+    return all(one.stat().st_mode & 0o011 for one in path.parents) and bool(path.stat().st_mode & 0o055)
+
+
 def restrict(path: Path, readers: Readers) -> None:
     """Take from a file or folder of one's own the permissions of everyone else. None is ever added."""
     if readers == "all":

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from runyard.spec.secret_files import each_written_in
 from runyard.spec.secret_rules import has_random_stretch
-from runyard.spec.secrets import Secrets, as_a_word, is_plain, marker
+from runyard.spec.secrets import Secrets, as_a_word, is_plain, marker, signatures_in
 
 _CONTEXT = 32  # bytes before a secret that can decide whether it is one
 _NAMED = rb"(?i:pass(?:word|wd|phrase)?|pwd?|secret|token|key)[\"']?[ \t]*[=:][ \t]*[\"']?\Z"
@@ -83,9 +83,8 @@ class UnknownSecretStream:
         text, at = self._before + piece, len(self._before)
         self._before = text[-_LONGEST:]
         parts = []
-        for start, end in sorted(
-            span for value in set(each_written_in(text)) for span in _spans(value, text)
-        ):
+        values = {*each_written_in(text), *(one for one in signatures_in(text) if not is_plain(one))}
+        for start, end in sorted(span for value in values for span in _spans(value, text)):
             if end > at:
                 parts += [text[at:start], marker("CREDENTIAL")]
                 at = end

@@ -109,8 +109,8 @@ def credentials_in(text: str) -> Iterator[str]:
     for word, pattern in _BY_FORM:
         for match in pattern.finditer(text) if word in text else ():
             value = match["value"]
-            password = value.partition(":")[2]
-            if word != "login" or looks_generated(value):
+            password = "" if word == "://" else value.partition(":")[2]
+            if not MARKER.search(value) and (word != "login" or looks_generated(value)):
                 yield value if is_plain(password) else password  # with its user, a word can be told apart
 
 

@@ -1,6 +1,7 @@
 """Who can read what is stored, and what stops before it leaves. Every secret here is made up."""
 
 import os
+import struct
 import subprocess
 import tarfile
 import tempfile
@@ -190,6 +191,17 @@ def test_an_unknown_token_is_closed_after_a_kill_and_the_rest_opens_once_searche
     (tmp_path / "again").touch()
     runyard(*finisher)
     assert open_to_others(open_home, "harmless") and not open_to_others(open_home, WEBHOOK)
+
+
+def test_a_home_that_is_shared_by_an_acl_alone_is_searched_too(runyard, open_home):
+    entries = [(0x01, 7, -1), (0x02, 5, 61002), (0x04, 0, -1), (0x10, 5, -1), (0x20, 0, -1)]  # u:61002:rx
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+    os.setxattr(open_home, "system.posix_acl_access", acl)
+    line = f"echo {WEBHOOK[::-1]} | rev > key; echo sselmrah | rev > result"
+    (open_home / "project/job.yaml").write_text(f"command: {line}")
+    runyard("run", open_home / "project/job.yaml")
+    assert holding(open_home, WEBHOOK) and not open_to_others(open_home, WEBHOOK)
+    assert open_to_others(open_home, "harmless")
 
 
 def test_a_killed_jobs_files_open_only_for_who_knows_its_secret(runyard, open_home):

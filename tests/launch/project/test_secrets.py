@@ -217,6 +217,13 @@ def test_what_only_looks_like_a_secret_is_left_alone():
     assert Secrets().conceal(holder) == holder
 
 
+def test_a_signed_link_is_not_logged(tmp_path):
+    log = JobLog(tmp_path / "log", Secrets())
+    logged = log.write(f"get https://example.org/a?X-Amz-Signature={'0a1b' * 16}&sig=1 loss=1\n".encode())
+    log.close()
+    assert logged == b"get https://example.org/a?X-Amz-Signature=<secret:CREDENTIAL>&sig=1 loss=1\n"
+
+
 def test_a_secret_split_between_two_writes_is_still_hidden(tmp_path):
     text = f"a {FLAG} b made-up c".encode()
     for cut in range(len(text)):

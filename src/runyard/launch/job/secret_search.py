@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from runyard.base.readers import Readers, own_readers, readers_of, restrict
+from runyard.base.readers import is_reachable, restrict
 from runyard.base.units import count
 from runyard.launch.job.private_originals import MOST_FILES, private_excerpts
 from runyard.launch.project.recorded_secrets import has_secret_in_code
@@ -49,7 +49,7 @@ def close_folders(attempt: Attempt) -> None:
         for earlier in run.attempts():
             note_modes(earlier, {})
     else:
-        folders = [folder for folder in folders if readers_of(folder, Path("/")) != "owner"]
+        folders = list(filter(is_reachable, folders))
         modes = {folder.name: stat.S_IMODE(folder.stat().st_mode) for folder in folders}
         note_modes(attempt, modes_to_restore(attempt) | modes)
     for folder in folders:
@@ -83,8 +83,7 @@ class SecretSearch:
             if not (self._secrets.distinctive() or closed) or why_closed(self._run):
                 return
             files = self._written()
-            readers: Readers = readers_of(self._run.path, Path("/")) if closed and files else "owner"
-            excerpts = [] if readers == "owner" else private_excerpts(self._run, readers)
+            excerpts = private_excerpts(self._run) if closed and files else []
             if excerpts is None:
                 say(f"the job was given over {MOST_FILES} private files, so only you can read its own.")
                 closed.clear()
@@ -145,7 +144,7 @@ class SecretSearch:
 
     def _would_show_secret(self, path: Path, excerpts: list[bytes]) -> bool:
         """One that the job read elsewhere, which `pack` finds by itself; or a private file's content."""
-        return own_readers(path) != "owner" and (
+        return bool(path.stat().st_mode & 0o044) and (
             place_of_secret(path, self._check_time) is not None
             or place_holding(path, excerpts, self._check_time) is not None
         )
