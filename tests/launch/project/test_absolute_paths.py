@@ -245,6 +245,20 @@ def test_what_a_job_writes_to_a_file_that_it_names_is_not_undone(runyard):
     assert "config.py" in runyard.json("show", "1")["attempts"][0]["edited_code"]
 
 
+def test_a_job_that_installs_the_project_leaves_no_later_job_its_code(runyard):
+    python = installed(runyard)
+    runyard.write("pyproject.toml", '[project]\nname = "mine"\nversion = "1"')
+    (path_file,) = python.parents[1].glob("lib/*/site-packages/*.pth")
+    options = f"--no-build-isolation --no-deps --no-index --prefix {python.parents[1]}"
+    install = f"python -m pip install -q {options} -e"
+    runyard("run", "--", "bash", "-c", f"{install} {runyard.project}")
+    assert path_file.read_text().strip() == f"{runyard.project}/src"
+    runyard("run", "--", "bash", "-c", f"{install} .")
+    assert path_file.read_text().startswith(f"{runyard.home}/2/")
+    edit(runyard)
+    assert runyard("run", "--", python, "t.py").stdout == "new\n"
+
+
 def test_a_trap_can_change_folder_after_a_failure(runyard):
     runyard.write("run.sh", f"set -e; trap 'cd /; cd {runyard.project}; echo tidy' EXIT; false")
     assert runyard("run", "--", "bash", "run.sh", code=1).stdout.startswith("tidy")

@@ -51,14 +51,22 @@ def _path_hook(entry: str) -> "Any":
     raise ImportError(entry)
 
 
+def _own(installed: str) -> str:
+    """After `pip install -e .` in an earlier job, the environment leads to that run's copy."""
+    run, found, inside = os.path.realpath(installed).partition(f"{os.sep}tree{_ROOT}")
+    is_anothers = found and os.path.dirname(run) == _RUNS and inside[:1] in ("", os.sep)
+    return _COPY + inside if is_anothers and "site-packages" not in inside else _copy_of(installed)
+
+
 def _redirect_imports() -> None:
     sys.path_hooks.insert(0, _path_hook)
-    sys.path[:] = [_copy_of(entry) if entry else entry for entry in sys.path]
+    asked = os.environ.get("PYTHONPATH", "").split(os.pathsep)  # which may name another run's files
+    sys.path[:] = [entry and (_copy_of(entry) if entry in asked else _own(entry)) for entry in sys.path]
     for name, module in list(sys.modules.items()):
         if name.startswith("__editable__"):  # the finders that setuptools installs
             mapping, namespaces = getattr(module, "MAPPING", {}), getattr(module, "NAMESPACES", {})
-            mapping.update({package: _copy_of(path) for package, path in mapping.items()})
-            namespaces.update({package: list(map(_copy_of, paths)) for package, paths in namespaces.items()})
+            mapping.update({package: _own(path) for package, path in mapping.items()})
+            namespaces.update({package: list(map(_own, paths)) for package, paths in namespaces.items()})
 
 
 def _copy_of_folder(real: str) -> "str | None":
@@ -71,14 +79,17 @@ def _copy_of_folder(real: str) -> "str | None":
     return _COPY + real[len(_ROOT) :] if is_code else None
 
 
-def _leave_the_original() -> bool:
+def _copy_of_current() -> "str | None":
     try:
-        copy = _copy_of_folder(os.getcwd())
+        return _copy_of_folder(os.getcwd())
     except OSError:  # it has been removed
-        return False
+        return None
+
+
+def _leave_the_original() -> None:
+    copy = _copy_of_current()
     if copy is not None:
         _change_folder(copy)
-    return copy is not None
 
 
 def chdir(path: "Any") -> None:
@@ -87,16 +98,15 @@ def chdir(path: "Any") -> None:
 
 
 def _start_again_in_the_copy() -> None:
-    """Python has already chosen its script, and made the paths of PYTHONPATH absolute."""
-    has_moved = _leave_the_original()
+    """Python has already chosen its script."""
     given = getattr(sys, "argv", [""])
-    if given[0][:1] in ("", "-"):
-        return
-    script = os.path.realpath(given[0])
-    copy = _copy_of(script)
-    if has_moved or copy != script:
-        options = _options(len(given))
-        os.execv(sys.executable, [sys.executable, *options, given[0] if copy == script else copy, *given[1:]])
+    if given[0] == "-m":
+        _leave_the_original()
+    elif given[0][:1] not in ("", "-"):
+        script = os.path.realpath(given[0])
+        if _copy_of(script) != script:
+            _leave_the_original()
+            os.execv(sys.executable, [sys.executable, *_options(len(given)), _copy_of(script), *given[1:]])
 
 
 def _options(others: int) -> "list[str]":
@@ -126,7 +136,7 @@ def _wrap_subprocess(module: "Any") -> None:
 
     @functools.wraps(start)
     def start_in_the_copy(process: "Any", args: "Any", *more: "Any", **options: "Any") -> None:
-        if options.get("cwd") is not None:
+        if options.get("shell") and options.get("cwd") is not None:
             options["cwd"] = _copy_of_folder(os.path.realpath(os.fsdecode(options["cwd"]))) or options["cwd"]
         start(process, _with_startup(args) if options.get("shell") else args, *more, **options)
         process.args = args
@@ -137,6 +147,8 @@ def _wrap_subprocess(module: "Any") -> None:
 def install() -> None:
     _start_again_in_the_copy()
     _redirect_imports()
+    if _copy_of_current() is not None:
+        return  # a tool that was sent there, such as the build step of `pip install -e`
     os.chdir, os.system = chdir, system
     after_import("subprocess", _wrap_subprocess)
     os.supports_fd.add(chdir)
