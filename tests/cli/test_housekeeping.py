@@ -1,5 +1,6 @@
 import io
 import shutil
+import subprocess
 import tarfile
 
 import pytest
@@ -35,6 +36,32 @@ def test_rm_refuses_live_runs_follows_no_links_and_frees_no_number(runyard, tmp_
     runyard("rm", "1-2")
     assert runyard.run_folders() == [] and (precious / "file").read_text() == "keep"
     assert runyard.json("run", "--", "true")[0]["id"] == 3
+
+
+@pytest.mark.slow
+def test_rm_spares_what_is_mounted_in_a_run_and_what_was_added_to_it(runyard, tmp_path):
+    precious = runyard.write("../sets/a.txt", "keep")
+    runyard("run", "--", "mkdir", "sets")
+    (notebook := runyard.home / "1/analysis.ipynb").write_text("{}")
+    assert "analysis.ipynb was put there" in runyard.refuses("rm", "1")
+    notebook.unlink()
+    mounted = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'mount --bind "$0" "$1" && shift && "$@"']
+    mounted += [precious.parent, runyard.home / "1/work/project/sets"]
+    if not shutil.which("unshare") or subprocess.call([*mounted, "true"]):
+        pytest.skip("needs a mount namespace")
+    plain = runyard.command
+    runyard.command = lambda *arguments: [*mounted, *plain(*arguments)]
+    assert "something is mounted" in runyard.refuses("rm", "1", "--force")
+    assert precious.read_text() == "keep"
+
+
+@pytest.mark.slow
+def test_a_pack_keeps_absolute_links_within_a_run_and_names_the_others(runyard, colleague, tmp_path):
+    runyard("run", "--", "sh", "-c", f'echo 1 > a.pt; ln -s "$PWD/a.pt" last.pt; ln -s {tmp_path} away')
+    assert "are not packed: away" in runyard("pack", "1", "-o", tmp_path / "run.tar").stderr
+    shutil.rmtree(runyard.home)
+    colleague("import", tmp_path / "run.tar")
+    assert (colleague.home / "1/work/project/last.pt").read_text() == "1\n"
 
 
 @pytest.mark.slow

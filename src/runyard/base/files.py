@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from runyard.base.errors import UserError
 from runyard.base.readers import Readers, create_for
 
 
@@ -91,11 +92,30 @@ def claim_folder(draft: Path, path: Path) -> bool:
     return True
 
 
+def mount_points() -> list[Path]:
+    """Bind mounts too, which share their device with the folder around them. Only Linux lists them here."""
+    try:
+        lines = Path("/proc/self/mountinfo").read_bytes().splitlines()
+    except OSError:
+        return []
+    points = (line.split(b" ")[4].decode("unicode_escape").encode("latin-1") for line in lines)
+    return [Path(os.fsdecode(point)) for point in points]
+
+
+def check_holds_no_mount(folder: Path) -> None:
+    """Removing it would empty whatever is mounted there."""
+    real = f"{os.path.realpath(folder)}/"
+    for point in mount_points():
+        if f"{point}/".startswith(real):
+            raise UserError(f"{folder} was not removed, since something is mounted at {point}. Unmount it.")
+
+
 def remove_tree(path: Path) -> None:
     """Remove a folder so that no reader sees half of it. Links are removed, never followed."""
     if path.is_symlink():
         path.unlink()
         return
+    check_holds_no_mount(path)
     doomed = temporary_name(path)
     try:
         path.rename(doomed)

@@ -8,7 +8,7 @@ import click
 
 from runyard.base.console import notice
 from runyard.base.errors import UserError
-from runyard.base.files import remove_tree
+from runyard.base.files import check_holds_no_mount, remove_tree
 from runyard.base.places import absolute, cache_dir
 from runyard.base.units import count, format_size
 from runyard.cli.completion import complete_runs, runs_argument
@@ -37,7 +37,7 @@ _ARCHIVES = (".tar", ".gz", ".tgz", ".zip", ".pack", ".runyard")
 @click.command()
 @runs_argument(required=True)
 @click.option("--yes", "-y", is_flag=True, help="Do not ask before removing several runs.")
-@click.option("--force", "-f", is_flag=True, help="Also remove runs whose files other runs read.")
+@click.option("--force", "-f", is_flag=True, help="Also remove runs that others read or you added to.")
 def rm(references: tuple[str, ...], yes: bool, force: bool) -> None:
     """Remove runs for good. A live run is refused, links are never followed, and forks are unharmed."""
     refresh(home := Home.find())
@@ -47,6 +47,11 @@ def rm(references: tuple[str, ...], yes: bool, force: bool) -> None:
     for run in doomed.values():
         refuse_closed(run)
         _check_removable(run)
+        if not force and (added := cleanup.added_to(run)):
+            raise UserError(
+                f"{added[0]} was put there after run {run.id} ended, so nothing was removed. "
+                "Move it away, or add --force."
+            )
     for other in summarize_all(home.runs()):
         read = [number for number in _runs_read_by(other.record, home) if number in doomed]
         if read and other.run.id not in doomed and (other.state.status in LIVE or not force):
@@ -88,6 +93,7 @@ def _runs_read_by(record: RunRecord, home: Home) -> list[int]:
 def _check_removable(run: Run) -> None:
     if not run.is_ours():
         raise UserError(f"{run.folder} is not a run; nothing was removed.")
+    check_holds_no_mount(run.path)
     try:
         status = state_of(run).status
     except DamagedRecord:

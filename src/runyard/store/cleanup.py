@@ -10,13 +10,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runyard.base.cache_entries import SHELVES, entries_on, is_abandoned_draft
-from runyard.base.files import remove_tree, walk_files, write_atomic
+from runyard.base.files import file_stamp, remove_tree, walk_files, write_atomic
 from runyard.store import checkpoints
 from runyard.store.home import Home
 from runyard.store.launchers import Launcher
 from runyard.store.records import Code, DamagedRecord
+from runyard.store.run import Run
 from runyard.store.snapshots import Snapshots
 from runyard.store.status import LIVE, Summary, summarize_all
+
+_OF_A_RUN = re.compile(
+    r"\..*|attempt-\d+|(?:run|labels|work)\.json|evaluations|output|start|fetched|tree|work|mounts|data"
+    r"|tensorboard|wandb"
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,16 @@ def size_of(paths: list[Path]) -> int:
                 continue
             links.setdefault((status.st_dev, status.st_ino), []).append(status)
     return sum(found[0].st_size for found in links.values() if len(found) >= found[0].st_nlink)
+
+
+def added_to(run: Run) -> list[Path]:
+    """What someone has put beside the records of a run that has ended, such as a notebook or an export."""
+    try:
+        ended = file_stamp(run.latest().outcome_path)[1]
+    except DamagedRecord:
+        return []
+    others = (path for path in sorted(run.path.iterdir()) if not _OF_A_RUN.fullmatch(path.name))
+    return [path for path in others if not path.is_symlink() and path.stat().st_ctime_ns > ended > 0]
 
 
 def old_checkpoints(summary: Summary, *, everything: bool) -> Waste:

@@ -60,9 +60,10 @@ def libraries_label(run: Run) -> str:
 
 def _facts(environment: Environment, run: Run) -> dict[str, str]:
     facts = {"runyard": environment.runyard, **versions_of(environment)}
-    for other in environment.others:
-        if os.path.dirname(other.interpreter) != os.path.dirname(environment.interpreter):
-            facts |= {f"{name} of {other.interpreter}": one for name, one in versions_of(other).items()}
+    folder = os.path.dirname(environment.interpreter)
+    others = [versions_of(one) for one in environment.others if os.path.dirname(one.interpreter) != folder]
+    for name in {name: None for other in others for name in other}:
+        facts[f"{name} of another Python"] = ", ".join(sorted({one[name] for one in others if name in one}))
     for library in environment.libraries:
         key = f"library {library.name}"
         facts[key] = f"{facts.get(key, '')} {library.digest[:12] or f'unknown in run {run.id}'}".strip()

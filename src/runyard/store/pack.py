@@ -16,6 +16,7 @@ from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.base.files import claim_folder, file_digest, link_or_copy, replacing, sync, walk_files
 from runyard.base.readers import Readers, readers_of, restrict
+from runyard.base.units import first_few
 from runyard.spec.file_references import with_runs_renamed
 from runyard.spec.job import Job
 from runyard.spec.values import flatten, map_text
@@ -76,7 +77,13 @@ def pack(runs: list[Run], sweeps: list[Sweep], target: Path, *, with_data: bool)
         header.size = len(index)
         archive.addfile(header, io.BytesIO(index))
         for name, file in members.items():
-            archive.add(file, name)
+            if file.is_symlink():
+                link = archive.gettarinfo(file, name)
+                if os.path.isabs(link.linkname):
+                    link.linkname = os.path.relpath(os.path.realpath(file), file.parent.resolve())
+                archive.addfile(link)
+            else:
+                archive.add(file, name)
     return runs
 
 
@@ -139,12 +146,14 @@ def _with_needs(runs: list[Run]) -> list[Run]:
 
 def _files_of(run: Run) -> Iterator[Path]:
     """Links that leave the run's folder would mean nothing elsewhere, and are never followed."""
+    outward = []
     for path in walk_files(run.path):
-        if path.is_symlink():
-            if not path.readlink().is_absolute() and path.resolve().is_relative_to(run.path.resolve()):
-                yield path
-        elif path.is_file():
+        if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(run.path.resolve()):
+            outward.append(path.name)
+        elif path.is_symlink() or path.is_file():
             yield path
+    if outward:
+        notice(f"note: links that lead out of run {run.id} are not packed: {first_few(outward)}")
 
 
 def _code_of(run: Run) -> Iterator[Path]:

@@ -123,7 +123,7 @@ class Python(Record, kw_only=True):
 
 
 class Library(Record, kw_only=True):
-    """A module or package that a job loaded, which is neither in its snapshot nor installed as a copy."""
+    """A module or package that a job loaded, which is neither in its snapshot nor as it was installed."""
 
     name: str
     place: str
@@ -140,6 +140,7 @@ class Environment(Python, kw_only=True):
     others: list[Python] = []  # that it started too
     submitted: Python | None = None  # what was expected, where that differs
     libraries: list[Library] = []
+    imported: list[str] = []  # the places of the installed packages that it loaded
     doubts: list[str] = []  # why this may not be all that ran
     is_whole: bool = False  # whether the job was watched to its end
 
@@ -204,6 +205,7 @@ class Outcome(Record, kw_only=True):
     oom_kills: int = 0  # by the kernel, in the control group of the rank that failed
     wrote: dict[str, str] = {}  # the inputs that changed while it waited or ran, with their new fingerprints
     libraries: str | None = None  # a digest of all the run's, so that a table reads no more; "" for none
+    needs: dict[int, str] = {}  # for each run that a command needs, a digest of the files that it got
     products: dict[str, tuple[int, str]] = {}  # what a command left; see launch/project/products.py
 
     def __post_init__(self) -> None:

@@ -49,14 +49,15 @@ def sweep(runyard, command, seed=1, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("way", ["an editable install", "PYTHONPATH", "a relative sys.path"])
+@pytest.mark.parametrize("way", ["an editable install", "site-packages", "a relative sys.path"])
 def test_an_edit_to_a_library_outside_the_project_makes_another_experiment(
     runyard, environment, library, way
 ):
     if way == "an editable install":
         (environment.packages / "mylib.pth").write_text(str(library.parents[1]))
-    elif way == "PYTHONPATH":
-        runyard.env["PYTHONPATH"] = str(library.parents[1])
+    elif way == "site-packages":
+        library = library.parent.rename(environment.packages / "mylib") / library.name
+        (environment.packages / "mylib-1.0.dist-info").mkdir()
     else:
         script = (runyard.project / "t.py").read_text()
         runyard.write("t.py", f"import sys; sys.path.append('../lib')\n{script}")

@@ -246,3 +246,17 @@ def test_a_trial_runs_again_once_the_file_that_it_read_of_another_run_is_edited(
     assert [new_runs(runyard, *words) for _ in range(2)] == [1, 0]
     (runyard.home / "1/output/ids").write_text("edited")
     assert new_runs(runyard, *words) == 1
+
+
+def test_a_variable_that_the_command_itself_names_need_not_be_declared(runyard):
+    runyard.write("job.yaml", "command: echo {x} $RATE\ninputs: []\nsweep: {parameters: {x: [1]}}")
+    assert [new_runs(runyard, "job.yaml", env={"RATE": rate}) for rate in "112"] == [1, 0, 1]
+
+
+def test_a_fork_that_gets_other_weights_from_a_run_that_went_on_is_no_other_seed(runyard):
+    runyard("run", "--", "sh", "-c", 'echo "loss=${0#*=}" > w.pt', "epochs=1")
+    runyard("run", "--", "sh", "-c", 'cat "$0"', "run:1/w.pt", "seed=1")
+    runyard("resume", "1", "epochs=2")
+    assert "run 1 changed since run 2" in runyard("fork", "2", "seed=2").stderr
+    assert list(runyard.json("diff", "3")["data"]) == ["files of run 1"]
+    assert sorted(row["runs"] for row in runyard.json("table", "2", "3")) == [[2], [3]]

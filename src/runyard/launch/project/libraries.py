@@ -1,4 +1,4 @@
-"""Python code that is neither in a job's snapshot nor installed under a version, so that it can be edited."""
+"""Code that is neither in a job's snapshot nor as it was installed, so that no version describes it."""
 
 import glob
 import os

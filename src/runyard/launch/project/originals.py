@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from runyard.base.errors import UserError
+from runyard.base.files import mount_points
 from runyard.launch.project.scan import holds_tooling
 from runyard.launch.project.survey import Surroundings, Survey, entries, is_kernels, nearest, real
 from runyard.store.run_files import Isolation
@@ -420,6 +421,4 @@ def too_much_to_copy(path: Path, root: Path) -> UserError:
 
 
 def _folders_with_mounts() -> set[Path]:
-    lines = Path("/proc/self/mountinfo").read_bytes().splitlines()
-    points = (line.split(b" ")[4].decode("unicode_escape").encode("latin-1") for line in lines)
-    return {folder for point in points for folder in Path(os.fsdecode(point)).parents}
+    return {folder for point in mount_points() for folder in point.parents}

@@ -8,6 +8,8 @@ from pathlib import Path
 from runyard.base.files import file_stamp, walk_files
 from runyard.launch.project.fingerprints import named_paths
 from runyard.launch.project.workspace import shared_paths
+from runyard.store.checkpoints import checkpoints
+from runyard.store.home import Home
 from runyard.store.records import DamagedRecord
 from runyard.store.run import Run
 from runyard.store.run_files import written_files
@@ -45,6 +47,20 @@ def has_its_products(run: Run) -> bool:
         _digest(pair for pair in _stamps(run, place) if pair[1][1] <= newest) == digest
         for place, (newest, digest) in (outcome.products if outcome else {}).items()
     )
+
+
+def needed_files(run: Run) -> dict[int, str]:
+    """A digest for each run whose files a command gets. That run may be resumed, and then has others."""
+    record = run.record()
+    numbers = {number for found in record.needs.values() for number in found if record.job.recipe is None}
+    return {
+        needed.id: _digest(_stamps(needed, _OWN) + _checkpoints(needed))[:12]
+        for needed in Home.of(run).existing(sorted(numbers))
+    }
+
+
+def _checkpoints(run: Run) -> list[tuple[str, tuple[int, int]]]:
+    return [(found.path.parent.parent.name, (found.step, 0)) for found in checkpoints(run)[-1:]]
 
 
 def _stamps(run: Run, place: str) -> list[tuple[str, tuple[int, int]]]:

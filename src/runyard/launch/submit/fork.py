@@ -10,6 +10,7 @@ from runyard.launch.job.own_recipe import own_recipe_jobs
 from runyard.launch.job.pins import PinnedRuns
 from runyard.launch.job.prepare import model_dir_of
 from runyard.launch.job.shell import takes_more_words
+from runyard.launch.project.products import needed_files
 from runyard.launch.submit.pending import Inheritance, PendingJobs
 from runyard.launch.submit.recorded_job import code_for, recall
 from runyard.launch.submit.reported_options import check_job_keys, with_reported_options
@@ -97,6 +98,12 @@ def fork_run(
     }
     (checked,) = submit(submission, [PendingJobs(group, origin.file, inherited=inherited, needs=needs)])
     changed = changed_inputs(origin.data, checked.reads[0].data)
+    if (outcome := state_of(parent).outcome) is not None and outcome.needs:
+        now, needed = needed_files(parent), {one for found in checked.referenced[0].values() for one in found}
+        needed |= {one for found in needs.values() for one in found}
+        changed += [
+            f"run {one}" for one, then in outcome.needs.items() if one in needed and now.get(one) != then
+        ]
     if changed := [key for key in changed if key not in renewed]:
         notice(
             f"note: {', '.join(changed)} changed since run {parent.id} was made; the fork reads the "

@@ -63,6 +63,7 @@ class EarlierRuns:
         self._home = home
         self._pythons: dict[str, bool] = {}
         self._digests: dict[str, str] = {}
+        self._edits: dict[str, float] = {}
         self._intact: dict[int, bool] = {}
 
     def take(self, wanted: RunRecord, *, role: Role, or_live: bool) -> Run | None:
@@ -102,11 +103,14 @@ class EarlierRuns:
         if is_over and not (environments and environments[-1].is_whole):
             return False
         is_contained = bool(request.job.image and request.target.container)  # the image's digest covers them
+        began = min((start.time for one in run.attempts() if (start := one.start())), default=0.0)
         for found in environments:
             if found.doubts or (request.job.recipe and found.runyard != VERSION):
                 return False
             pythons = [found, *found.others] if found.has_run and not is_contained else []
             if not all(map(self._is_unchanged, pythons)):
+                return False
+            if not is_contained and any(self._last_edit_of(place) > began for place in found.imported):
                 return False
             if any(self._digest_of(library.place) != library.digest for library in found.libraries):
                 return False
@@ -117,6 +121,11 @@ class EarlierRuns:
             now = as_it_is_now(python)
             self._pythons[key] = not changes_between(python, now) and python.origins == now.origins
         return self._pythons[key]
+
+    def _last_edit_of(self, place: str) -> float:
+        if place not in self._edits:
+            self._edits[place] = max((time for _, time in stamps_of(place).values()), default=0) / 1e9
+        return self._edits[place]
 
     def _digest_of(self, place: str) -> str:
         if place not in self._digests:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -146,15 +147,17 @@ class Submission:
         return describe_environment(job, self.secrets, self.target.python)
 
     def surroundings(self, job: Job) -> str:
-        """Equal for jobs that find the same Python, packages, target and values behind their markers."""
+        """Equal for jobs that find the same Python, packages, target, secrets and named variables."""
         names = MARKER.findall(msgspec.json.encode(job).decode())
         if (key := repr((job.recipe, job.command, job.directory, job.env, names))) not in self._surroundings:
-            self._surroundings[key] = self._digest(self.environment(job), names)
+            self._surroundings[key] = self._digest(job, names)
         return self._surroundings[key]
 
-    def _digest(self, environment: Environment, names: list[str]) -> str:
-        hidden = names and secret_fingerprint(ascii([self.secrets.values.get(name) for name in names]))
-        facts = (*python_facts(environment), self.target, hidden)
+    def _digest(self, job: Job, names: list[str]) -> str:
+        values = [self.secrets.values.get(name) for name in names]
+        values += map(os.environ.get, re.findall(r"\$\{*(\w+)", repr((job.command, job.env))))
+        hidden = any(values) and secret_fingerprint(ascii(values))
+        facts = (*python_facts(self.environment(job)), self.target, hidden)
         return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()
 
     def threads_for(self, job: Job, trials: int = 1, parallel: int | None = None) -> int | None:

@@ -149,6 +149,7 @@ class _Supervisor:
             seconds=time.time() - self._start.time,
             metrics=last_values(attempt.run),
             wrote=wrote,
+            needs=data.needs,
             libraries=libraries_label(attempt.run),
             products=describe_products(attempt.run, self._start.time) if verdict.status == "done" else {},
             oom_kills=verdict.oom_kills,

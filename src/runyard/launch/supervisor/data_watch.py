@@ -10,6 +10,7 @@ from pathlib import Path
 from runyard.base.places import cache_dir
 from runyard.base.units import first_few
 from runyard.launch.project.changed_data import look_for_changes
+from runyard.launch.project.products import needed_files
 from runyard.launch.project.workspace import shared_paths
 from runyard.launch.supervisor.provenance import moved_inputs
 from runyard.store import records
@@ -25,12 +26,14 @@ class DataWatch:
 
     def __init__(self, attempt: Attempt, say: Callable[[str], None]) -> None:
         self._attempt, self._say = attempt, say
+        self.needs: dict[int, str] = {}
         self._changed: list[str] = []
         self._said = 0
         self._moved: dict[str, str] = {}
         self._thread: threading.Thread | None = None
 
     def begin(self) -> None:
+        self.needs = needed_files(self._attempt.run)
         steps = self._steps()
         first = list(itertools.islice(steps, _BEFORE_THE_START))
         self._changed += filter(None, first)

@@ -41,11 +41,13 @@ class PythonWatch:
         self._request = request = attempt.request()
         self._is_contained = bool(request.job.image and request.target.container)
         self._before = self._written = attempt.environment()
+        self._began = start.time if (start := attempt.start()) else 0.0
         self._snapshot = Snapshot(files={})
         self._taken: set[str] = set()
         self._pythons: list[Python] = []
         self._main: str | None = None  # the first interpreter that loaded the project's code
         self._loaded: dict[str, set[tuple[str, tuple[int, int]]]] = defaultdict(set)  # by library
+        self._imported: set[str] = set()
         self._names: dict[str, str] = {}
         self._libraries: dict[str, tuple[Library, Stamps]] = {}
         self._unhooked: set[tuple[str, str]] = set()  # interpreters, each with its PYTHONPATH
@@ -90,7 +92,12 @@ class PythonWatch:
             self._taken.add(path.name)
             with contextlib.suppress(ValueError, SyntaxError):  # the hook met a full disk
                 note = ast.literal_eval(path.read_text(encoding="ascii"))
-                self._take_python(note) if "python" in note else self._take_file(note)
+                if "installed" in note:
+                    self._imported.add(self._original(note["installed"]))
+                elif "python" in note:
+                    self._take_python(note)
+                else:
+                    self._take_file(note)
         for place, loaded in self._loaded.items():
             if new and not (place in self._libraries and loaded <= self._libraries[place][1].items()):
                 self._libraries[place] = describe_library(self._names[place], place)
@@ -111,9 +118,8 @@ class PythonWatch:
                 return
             if os.path.relpath(place, code.root) in self._snapshot.folders:  # such as a compiled extension
                 place = file
-        is_jobs_own = os.path.isfile(note["file"]) and file_stamp(Path(note["file"])) != file_stamp(
-            Path(file)
-        )
+        is_new = note["stamp"][1] / 1e9 > self._began
+        is_jobs_own = is_new and file_stamp(Path(note["file"])) not in ((0, 0), file_stamp(Path(file)))
         if not (is_jobs_own or Path(file).is_relative_to(self._attempt.run.path.parent)):
             name = os.path.basename(file) if note["name"] == "__main__" else note["name"].partition(".")[0]
             self._names.setdefault(place, name)
@@ -126,10 +132,9 @@ class PythonWatch:
         return os.fsencode(found).decode(errors="replace")
 
     def _conclude(self) -> None:
-        started = start.time if (start := self._attempt.start()) else 0
         for place, loaded in self._loaded.items():
             library, stamps = self._libraries[place]
-            is_temporary = all(stamp[1] / 1e9 > started for _, stamp in loaded)
+            is_temporary = all(stamp[1] / 1e9 > self._began for _, stamp in loaded)
             if not os.path.exists(place) and (is_temporary or self._is_contained):
                 del self._libraries[place]
             elif not (library.digest and loaded <= stamps.items()):
@@ -190,6 +195,7 @@ class PythonWatch:
             others=[python for python in self._pythons if python is not main],
             submitted=expected if expected and changes_between(expected, main) else None,
             libraries=[self._libraries[place][0] for place in sorted(self._libraries)],
+            imported=sorted(self._imported),
             doubts=self._doubts,
             is_whole=is_whole,
         )

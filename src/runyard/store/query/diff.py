@@ -140,7 +140,12 @@ def data_of(summary: Summary) -> dict[str, Any]:
         key: f"{record.data[key]}, then {now or 'none'}" if record.data.get(key) else now
         for key, now in (outcome.wrote if outcome else {}).items()
     }
-    return record.data | moved | weights | revisions
+    return record.data | moved | weights | revisions | needs_of(summary)
+
+
+def needs_of(summary: Summary) -> dict[str, str]:
+    outcome = summary.state.outcome
+    return {f"files of run {number}": digest for number, digest in (outcome.needs if outcome else {}).items()}
 
 
 def _data(summary: Summary) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from runyard.spec.values import as_text, flatten, has_key, lookup
 from runyard.store.environments import libraries_label
 from runyard.store.query.describe import all_settings_of, settings_of
-from runyard.store.query.diff import data_of
+from runyard.store.query.diff import data_of, needs_of
 from runyard.store.query.reported import overruled
 from runyard.store.query.results import broken_losses, has_diverged, last_metrics, verdict
 from runyard.store.status import Summary
@@ -222,7 +222,7 @@ def _code_label(summary: Summary) -> str | None:
 def _known_data(summary: Summary) -> dict[str, Any]:
     job = summary.record.job
     # 0.1.0 stored guesses about a command's data.
-    return data_of(summary) if job.recipe or job.inputs is not None else {}
+    return data_of(summary) if job.recipe or job.inputs is not None else needs_of(summary)
 
 
 def _mixes_data(runs: Sequence[Summary]) -> bool:

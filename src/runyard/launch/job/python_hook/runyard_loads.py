@@ -16,6 +16,9 @@ _FOLDER = os.path.join(os.environ["RUNYARD_WATCH"], "pythons")
 _HOOK = os.path.dirname(__file__)
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _PRIME = 2**107 - 1
+_infos: dict[str, list[str]] = {}  # the packages' metadata folders in each folder
+_install_times: dict[str, int] = {}
+_thresholds: dict[str, int] = {}  # by installed package: a file that is newer has been edited by hand
 
 
 def _note(**facts: Any) -> None:
@@ -32,6 +35,11 @@ def _note(**facts: Any) -> None:
 def _stamp(path: str) -> tuple[int, int]:
     status = os.stat(path)
     return status.st_size, status.st_mtime_ns
+
+
+def _infos_in(folder: str) -> list[str]:
+    _infos[folder] = sorted(name for name in os.listdir(folder) if name.endswith("-info"))
+    return _infos[folder]
 
 
 def _package_of(name: str, path: str) -> str | None:
@@ -51,16 +59,33 @@ def _package_of(name: str, path: str) -> str | None:
     return folder
 
 
+def _installed_at(package: str) -> int:
+    """When its installer wrote its metadata, which is last. Under another name, when any installer did."""
+    above, _, below = package.rpartition("-packages" + os.sep)
+    folder, name = f"{above}-packages", below.partition(os.sep)[0]
+    infos = _infos.get(folder) or _infos_in(folder)
+    own = [info for info in infos if info.lower().startswith(f"{name.lower()}-")]
+    key = package if own else folder
+    if key not in _install_times:
+        _install_times[key] = max((_stamp(os.path.join(folder, one))[1] for one in own or infos), default=0)
+    return _install_times[key]
+
+
 def _loaded(name: str, path: str) -> None:
-    is_installed = "-packages" + os.sep in path
     if name.partition(".")[0] == "runyard" or path.startswith(_HOOK):
         return
-    if (path.startswith(_STANDARD) and not is_installed) or (is_installed and "." in name):
+    if path.startswith(_STANDARD) and "-packages" + os.sep not in path:
         return
     path = os.path.abspath(path)
-    package = _package_of(name, path)
-    if package is not None and (not is_installed or os.path.islink(package)):
-        _note(file=path, stamp=_stamp(path), package=package, name=name, by=sys.executable)
+    package, stamp = _package_of(name, path), _stamp(path)
+    if package is None:
+        return
+    is_installed = "-packages" + os.sep in package
+    if is_installed and package not in _thresholds:
+        _thresholds[package] = 0 if os.path.islink(package) else _installed_at(package)
+        _note(installed=package)
+    if not is_installed or stamp[1] > _thresholds[package]:
+        _note(file=path, stamp=stamp, package=package, name=name, by=sys.executable)
 
 
 def _watch(loader: Any) -> None:
@@ -80,7 +105,7 @@ def _watch(loader: Any) -> None:
 def install() -> None:
     try:
         path = [entry for entry in sys.path if entry != _HOOK and os.path.isdir(entry)]
-        found = [(entry, sorted(n for n in os.listdir(entry) if n.endswith("-info"))) for entry in path]
+        found = [(entry, _infos_in(entry)) for entry in path]
         os.makedirs(_FOLDER, exist_ok=True)
         _note(python=sys.version.split()[0], by=sys.executable, stamp=_stamp(sys.executable), found=found)
     except OSError:
