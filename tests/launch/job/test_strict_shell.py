@@ -81,6 +81,13 @@ def run(tmp_path):
         "bash <<'END'\n(exit 3) | cat\necho a\nEND",
         "trap 'rm -f x' EXIT; x=$( (exit 3) | tee log); echo after",
         "echo a | xargs -I{} sh -c '(exit 3); echo {}' || exit 3",
+        "f() { (exit 3); echo a; }; f | tee log && echo then",
+        "x=$( (exit 3); echo a) && echo then",
+        "[ -f x ] || (exit 3) && echo then; echo after",
+        "true && (exit 3) && echo then & wait",
+        'code=3; sh -c "(exit $code) | cat"; echo after',
+        'code=3; sh -c "(exit $code) && echo \\"$code\\"; echo a"; echo after',
+        "sh <<'END'\n(exit 3) | cat\nEND",
         "nohup sh -c '(exit 3); echo a' 2>/dev/null",
     ],
 )
@@ -120,6 +127,8 @@ def test_a_failure_of_any_line_or_stage_ends_the_command(run, shell, text):
         ("sleep $(echo 60) & sleep 0.2; ps -o comm= $!; kill $!", "sleep"),
         ("sleep 60 & kill $!; wait; echo a", "a"),
         ("false & wait $! || echo a", "a"),
+        ("""x="'a  b'"; sh -c "echo $x \\"\\$0\\" $(echo c) | cat; yes | head -1" é""", "a b é c y"),
+        ("IFS=,; true & true & wait; true & true & [ -f x ] && true && true; echo a", "a"),
         ("while sleep 0.1; do echo a; done | cat >log & sleep 0.2; kill $!; wait; echo a", "a"),
         ("false & a=$!; true & wait $a || echo a; wait; echo b", "a b"),
         ("sleep 0.1 & (true & wait); echo a | { cat & wait; } >log; wait; echo a", "a"),
@@ -138,6 +147,7 @@ def test_early_readers_conditions_and_script_files_are_no_failures(run, shell, t
     ("text", "code"),
     [
         ("cat <(exit 3)", 1),
+        (": > >(exit 3); while :; do sleep 0.05; done", 1),
         ("while read line; do :; done < <(false; echo a); echo after", 1),
         ("cat <(false | cat) | cat; echo after", 1),
         ("head -0 <(yes) <(while :; do echo a; done) >log; sleep 0.1", 0),
@@ -151,6 +161,10 @@ def test_a_failure_in_a_process_substitution_is_the_commands(run, text, code):
 @pytest.mark.parametrize(
     ("text", "code", "printed"),
     [
+        ("time for i in 1; do (exit 3) && echo a; done; echo b", 3, ""),
+        ("{ true; time for i in 1; do :; done | cat; } 2>&1 | grep -c real", 0, "1"),
+        ("test-all() { return 3; }; test-all && echo a; echo b", 3, ""),
+        ("bash <<< '(exit 3); echo a'", 3, ""),
         ("sleep 0.5 & wait -n; wait; echo a", 0, "a"),
         ("(exit 3) & sleep 0.1; sleep 0.5 & wait -n; wait; echo a", 3, ""),
         ("(exit 3) & sleep 0.2 & wait $(jobs -p)", 3, ""),

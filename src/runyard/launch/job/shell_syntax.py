@@ -12,7 +12,11 @@ if TYPE_CHECKING:
 
 CHAINS = ("list", "pipeline", "redirected_statement", "negated_command")
 PLACE = "_runyard_at"  # see shell_places.py
-_QUESTION = re.compile(rb"[\[!]|\(\(|(?:test|[ef]?grep|pgrep|which|type|command -v|%b)\b" % PLACE.encode())
+_QUESTION = re.compile(
+    rb"[\[!]|\(\(|(?:test|[ef]?grep|pgrep|which|type|command -v|%b)(?![\w./-])" % PLACE.encode()
+)
+# The grammar takes what follows for the words of a program called `time`.
+_TIME = re.compile(rb"(?<![^\s;&|(])time[ \t]+(?=(?:for|while|until|if|case|\{)\s|\()")
 
 
 class ShellText:
@@ -21,7 +25,9 @@ class ShellText:
         from tree_sitter import Language, Parser
 
         self.source = os.fsencode(text)
-        self.root = Parser(Language(tree_sitter_bash.language())).parse(self.source).root_node
+        self._timed = {found.end(): found.start() for found in _TIME.finditer(self.source)}
+        untimed = _TIME.sub(lambda found: b" " * len(found[0]), self.source)
+        self.root = Parser(Language(tree_sitter_bash.language())).parse(untimed).root_node
         self.edits: list[tuple[int, int, str]] = []
         self.nodes = [] if self.root.has_error else [self.root]  # parents first
         for node in self.nodes:
@@ -30,6 +36,8 @@ class ShellText:
     def edited(self) -> str:
         parts, done = [], 0
         for start, end, text in sorted(self.edits, key=lambda edit: edit[:2]):
+            if start == end:  # `time` stays with its command
+                start = end = self._timed.get(start, start)
             parts += [os.fsdecode(self.source[done:start]), text]
             done = max(done, end)
         return "".join([*parts, os.fsdecode(self.source[done:])])

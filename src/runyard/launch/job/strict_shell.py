@@ -10,6 +10,8 @@ of SIGPIPE or of Python's uncaught BrokenPipeError, which `python -I` and `-E` h
  no `pipefail`, bash runs a text that has a pipe.
 """
 
+import itertools
+import os
 import re
 import shlex
 from typing import TYPE_CHECKING
@@ -17,7 +19,7 @@ from typing import TYPE_CHECKING
 from runyard.base.pulse import WATCH_VARIABLE
 from runyard.launch.job.shell_places import Places, on_one_line
 from runyard.launch.job.shell_syntax import CHAINS, PLACE, ShellText, operators, stage_before, word_nodes
-from runyard.launch.job.substitutions import FORGIVE, TELL, may_fail, with_substitutions_first
+from runyard.launch.job.substitutions import TELL, may_fail, with_substitutions_first
 from runyard.spec.shell_quoting import find_shell_text
 
 if TYPE_CHECKING:
@@ -25,13 +27,10 @@ if TYPE_CHECKING:
 
 _SHELLS = ("bash", "sh", "dash")
 _NEEDS_PARSING = re.compile(r"[|&]|\bsource\s|(?<!\S)\.\s|sh\s+[-<]")
-_HAS_PARTS = re.compile(r"[|&;`\n]|[$<]\(")
+_HAS_PARTS = re.compile(r"[|&;`\n]|[$<>]\(")
 _HAS_PIPE = re.compile(r"""(?<!\|)\|(?!\|)|\beval "?\$(?!\()""")  # a variable may hold one
 _SUBSHELLS = ("subshell", "command_substitution", "process_substitution", "pipeline")
-_COMPOUNDS = (
-    *("subshell", "compound_statement", "if_statement", "case_statement"),
-    *("for_statement", "c_style_for_statement", "while_statement"),
-)
+_STAND_IN = "bash --posix -O xpg_echo"  # for Debian's sh, which has no pipefail
 _OPTIONS = "set -e; if (set -o pipefail) 2>/dev/null; then set -o pipefail; fi; "
 # Each comes before those that it calls.
 _FUNCTIONS = {
@@ -42,7 +41,6 @@ _FUNCTIONS = {
         '*) _runyard_note stage "$_runyard_stage";; esac\' EXIT; return $1'
     ),
     "_runyard_check": "return $?",
-    FORGIVE: "set -- $?; case $- in *e*) return $1;; esac",
     TELL: "case $?,$- in 0,*|141,*) ;; *e*) kill -USR2 $$;; esac",
     "_runyard_relax": "_runyard_flags=$-; set +e; ! _runyard_has_pipefail || set +o pipefail",
     "_runyard_restore": (
@@ -54,7 +52,7 @@ _FUNCTIONS = {
     "_runyard_started": 'eval "$1=\\"\\${$1-} $! \\"; _runyard_place_$!=\\${_runyard_place-}"',
     "_runyard_wait": (
         'eval "_runyard_list=\\${$1-}"; _runyard_of=$1; _runyard_code=0; shift; '
-        "[ $# != 0 ] && _runyard_all= || { _runyard_all=1; set -- $_runyard_list; }; "
+        '[ $# != 0 ] && _runyard_all= || { _runyard_all=1; eval "set -- $_runyard_list"; }; '
         "for _runyard_job; do wait $_runyard_job || _runyard_failed $? $_runyard_all || _runyard_code=$?; "
         'case $_runyard_list in *" $_runyard_job "*) '
         '_runyard_list="${_runyard_list%% $_runyard_job *}${_runyard_list#* $_runyard_job }";; esac; done; '
@@ -62,8 +60,9 @@ _FUNCTIONS = {
     ),
     # The supervisor sees to the jobs that still run.
     "_runyard_end": (
-        "set -- $?; for _runyard_job in ${_runyard_jobs-}; do kill -0 $_runyard_job 2>/dev/null || "
-        "wait $_runyard_job || _runyard_failed $? 1 || set -- $?; done; return $1"
+        '_runyard_code=$?; eval "set -- ${_runyard_jobs-}"; for _runyard_job; do kill -0 $_runyard_job '
+        "2>/dev/null || wait $_runyard_job || _runyard_failed $? 1 || _runyard_code=$?; done; "
+        "return $_runyard_code"
     ),
     # A job that the text itself may have killed is excused, unless its status was asked for.
     "_runyard_failed": (
@@ -101,7 +100,7 @@ def _strict_text(text: str, shell: str, *, notes_places: bool) -> str:
         body = places.filled(body)
         functions += f"_runyard_notes=${{{WATCH_VARIABLE}:-/dev/null}}/shell-${{RANK-0}}; "
     if TELL in body:
-        functions += "trap 'echo \"runyard: a command in <(...) failed.\" >&2; exit 1' USR2; "
+        functions += "trap 'echo \"runyard: a command in <(...) or >(...) failed.\" >&2; exit 1' USR2; "
     for name, code in _FUNCTIONS.items():
         if name in body + functions:
             functions += f"{name}() {{ {code}; }}; "
@@ -111,18 +110,13 @@ def _strict_text(text: str, shell: str, *, notes_places: bool) -> str:
     strict = f"{functions}set -e -o pipefail; {body}"
     if shell == "bash":
         return strict
-    # Debian's sh has no pipefail, so bash stands in for it.
-    stand_in = f'exec bash --posix -O xpg_echo -c {shlex.quote(strict)} "$0" "$@"'
+    stand_in = f'exec {_STAND_IN} -c {shlex.quote(strict)} "$0" "$@"'
     return f"(set -o pipefail) 2>/dev/null || {stand_in}; {strict}"
 
 
 class _Rewriter(ShellText):
     def result(self, *, inner_notes_places: bool) -> str:
         self._inner_notes_places = inner_notes_places
-        definitions = (node for node in self.nodes if node.type == "function_definition")
-        self._functions = {
-            self.text_of(name) for node in definitions for name in node.children_by_field_name("name")
-        }
         for node in self.nodes:
             self._visit(node)
         self._track_background_jobs()
@@ -150,36 +144,26 @@ class _Rewriter(ShellText):
         return "" if "_runyard_" in text or may_fail(stage) else text
 
     def _check_chain(self, chain: "Node") -> None:
-        """`a && b` fails if `a` does, unless `a` only asks a question, as `[ -f x ]` does."""
-        joints = operators(chain)
-        if any(operator.type == "||" for operator in joints):
-            return
-        for operator in joints:
-            # In front of `&&`, the shell would overlook the failure of every line inside it but the last.
+        """In front of `&&` the shell overlooks every failure, also of a function's or a loop's inner lines.
+
+        So `a && b` becomes `a; _runyard_check && b`, unless `a` only asks a question, as `[ -f x ]` does.
+        """
+        start, is_split = chain.start_byte, False
+        for operator in operators(chain):
             stage = stage_before(operator)
-            has_lines = stage.type in _COMPOUNDS or self._functions.intersection(self.words(stage)[:1])
-            if has_lines and not may_fail(stage) and not self.asks(stage.start_byte):
+            is_question = self.asks(start) or self.asks(stage.start_byte)
+            if operator.type == "&&" and not is_question and not may_fail(stage):
                 self.insert(operator.start_byte, "; _runyard_check ")
-        if chain.parent == self.root and chain.next_sibling is None:
-            return  # its status is the shell's
-        start = chain.start_byte
-        for operator in joints:
-            places = (start, stage_before(operator).start_byte)
-            if not any(map(self.asks, places)):
-                self.insert(start, "{ ")
-                self.insert(chain.end_byte, f"{self.ending(chain)}_runyard_check; }}")
-                return
+                is_split = True
             start = (operator.next_sibling or operator).start_byte
+        if is_split and chain.next_sibling is not None and chain.next_sibling.type == "&":
+            self.insert(chain.start_byte, "{ ")
+            self.insert(chain.end_byte, f"{self.ending(chain)}}}")
 
     def _tighten_inner_shell(self, command: "Node") -> None:
-        nodes = word_nodes(command)
-        words = self.words(command)
-        if len(words) == 1 and words[0] in _SHELLS and command.parent is not None:
-            redirections = command.parent.children if command.parent.type == "redirected_statement" else []
-            for body in (
-                part for one in redirections for part in one.children if part.type == "heredoc_body"
-            ):
-                self.insert(body.start_byte, _OPTIONS)
+        nodes, words = word_nodes(command), self.words(command)
+        if words[:1] and words[0] in _SHELLS and words[1:2] in ([], ["-s"]):
+            self._tighten_input(command, nodes[0])
         if (found := find_shell_text(words)) is None or found[0] not in _SHELLS:
             return
         shell, at = found
@@ -187,8 +171,50 @@ class _Rewriter(ShellText):
         if node.type == "raw_string" or (node.type == "string" and not re.search(r"[$`\\]", word)):
             strict = _strict_text(word[1:-1], shell, notes_places=self._inner_notes_places)
             self.edits.append((node.start_byte, node.end_byte, shlex.quote(strict)))
-        else:  # the text is not known until it runs
-            self.insert(node.start_byte, shlex.quote(_OPTIONS))
+            return
+        # The text is not wholly known until it runs.
+        self.insert(node.start_byte, shlex.quote(_OPTIONS))
+        if node.type == "string":
+            self.edits.append((node.start_byte, node.end_byte, self._strict_string(node)))
+        self._give_pipefail(next(one for one in nodes if os.path.basename(self.text_of(one)) == shell), word)
+
+    def _strict_string(self, string: "Node") -> str:
+        """Of a text in double quotes. A plain word stands for each expansion while it is rewritten."""
+        values = [child for child in string.named_children if child.type != "string_content"]
+        edges = [string.start_byte + 1, *(at for one in values for at in one.byte_range), string.end_byte - 1]
+        text = ""
+        for count, (start, end) in enumerate(itertools.pairwise(edges)):
+            part = os.fsdecode(self.source[start:end])
+            if count % 2:  # the grammar counts the spaces before an expansion as its own
+                text += part.removesuffix(part.lstrip()) + f"_runyard_value{count // 2}_"
+            else:
+                text += re.sub(r'\\(?:\n|([$`"\\]))', r"\1", part)
+        strict = shlex.quote(_strict_text(text, "bash", notes_places=False))
+        return re.sub(
+            r"_runyard_value(\d+)_",
+            lambda found: f"'\"{self.text_of(values[int(found[1])]).lstrip()}\"'",
+            strict,
+        )
+
+    def _tighten_input(self, command: "Node", name: "Node") -> None:
+        """A here-document or a here-string that the shell reads as its program."""
+        whole = (
+            command.parent if command.parent and command.parent.type == "redirected_statement" else command
+        )
+        for redirection in (*command.children, *whole.children * (whole != command)):
+            body = redirection.named_children[-1] if redirection.type == "herestring_redirect" else None
+            body = next((part for part in redirection.children if part.type == "heredoc_body"), body)
+            if body is not None:
+                self.insert(
+                    body.start_byte, _OPTIONS if body.type == "heredoc_body" else shlex.quote(_OPTIONS)
+                )
+                self._give_pipefail(name, self.text_of(body))
+
+    def _give_pipefail(self, name: "Node", text: str) -> None:
+        own = self.text_of(name)
+        if os.path.basename(own) != "bash" and _HAS_PIPE.search(text):
+            choice = f"$({own} -c 'set -o pipefail' 2>/dev/null </dev/null && echo {own} || echo {_STAND_IN})"
+            self.edits.append((name.start_byte, name.end_byte, choice))
 
     def _track_background_jobs(self) -> None:
         """A bare `wait` forgets how the jobs ended, and one with several numbers tells only of the last."""

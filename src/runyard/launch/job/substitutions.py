@@ -12,8 +12,6 @@ from runyard.launch.job.shell_syntax import CHAINS, ShellText, operators, stage_
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-# In front of `&&` the shell overlooks a failure, so this passes it on unless `set +e` is in force.
-FORGIVE = "_runyard_forgive"
 # `<(...)` runs beside its command, so it cannot move. This tells the main shell of its failure.
 TELL = "_runyard_tell"
 
@@ -29,7 +27,7 @@ _ARITHMETIC = ("+", "-", "*", "/", "%")  # the operators that always evaluate bo
 
 
 def with_substitutions_first(text: str) -> str:
-    return _Mover(text).result() if re.search(r"[$<]\(|`", text) else text
+    return _Mover(text).result() if re.search(r"[$<>]\(|`", text) else text
 
 
 class _Mover(ShellText):
@@ -42,7 +40,7 @@ class _Mover(ShellText):
         for command in sorted(by_command, key=lambda node: node.start_byte):
             if not any(node.start_byte <= command.start_byte < node.end_byte for node in moved):
                 moved += self._move(command, sorted(by_command[command], key=lambda node: node.start_byte))
-        for opener in (node for node in self.nodes if node.type == "<("):
+        for opener in (node for node in self.nodes if node.type in ("<(", ">(")):
             reader = _command_of(opener.parent or opener)
             is_moved = any(node.start_byte <= opener.start_byte < node.end_byte for node in moved)
             if reader is not None and not is_moved and not may_fail(reader):
@@ -74,8 +72,7 @@ class _Mover(ShellText):
             name = f"_runyard_{part.start_byte}"
             waiting += f"{name}={self._checked(part)} "
             if self.text_of(part).lstrip() not in _STATUS or part == parts[-1]:  # else the next sees it too
-                is_overlooked = is_before_and and not is_first
-                assignments += f"{{ {waiting}|| {FORGIVE}; }} && " if is_overlooked else f"{waiting}; "
+                assignments += f"{waiting}; "
                 waiting = ""
             spaces = re.split(r"\S", self.text_of(part))[0]  # which the grammar counts as its own
             self.edits.append((part.start_byte, part.end_byte, f"{spaces}${{{name}}}"))
