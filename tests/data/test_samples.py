@@ -59,6 +59,13 @@ def test_every_class_is_trained_on_whatever_the_order(kind, label):
     assert kind is Lazy or type(train) is type(kind(rows))
 
 
+@pytest.mark.parametrize("fraction", [0.1, 0.07, 0.9])
+def test_adding_samples_leaves_the_earlier_ones_on_their_sides(fraction):
+    rows = [(row, row % 7) for row in range(1234)]
+    before, after = (split(rows[:size], valid_fraction=fraction)[1] for size in (1000, 1234))
+    assert before == [row for row in after if row[0] < 1000]
+
+
 def test_sorted_samples_that_are_padded_alike_are_not_taken_for_windows():
     pictures = np.pad(np.random.default_rng(0).integers(2, size=(500, 4, 4)), ((0, 0), (3, 3), (3, 3)))
     train, _ = split([(picture, row // 50) for row, picture in enumerate(pictures)])

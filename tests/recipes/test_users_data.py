@@ -9,6 +9,7 @@ from recipes.optimus.tiny_vae import sentences, tiny_config
 
 from runyard import Recipe
 from runyard.base.errors import UserError
+from runyard.data.formats import open_tokens
 from runyard.data.splits import files_of_split
 from runyard.recipes.common.picture_config import ImageData
 from runyard.recipes.common.picture_splits import read_splits
@@ -117,6 +118,26 @@ def test_boxes_as_x_y_width_height_are_refused(tmp_path, scale):
     np.savez(tmp_path / "1.npz", features=np.ones((2, 8)), boxes=boxes, image_w=100, image_h=100)
     with pytest.raises(UserError, match=r"box 2 ends before it begins.*x, y, width, height"):
         read_single(tmp_path / "1.npz", 10)
+
+
+def test_boxes_with_y_before_x_are_refused_and_a_slight_overhang_is_clipped(tmp_path):
+    def read(box):
+        np.savez(tmp_path / "1.npz", features=np.ones((1, 8)), boxes=[box], image_w=640, image_h=480)
+        return read_single(tmp_path / "1.npz", 10)
+
+    assert read([0, 0, 650, 485])[0, :4].tolist() == [0, 0, 1, 1]
+    with pytest.raises(UserError, match="box 1 ends far outside the picture"):
+        read([0, 0, 479, 639])
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("a.tok16", "uint32"), ("a.tok16", "int64"), ("a.tok32", "int64")]
+)
+def test_ids_that_are_wider_than_the_files_name_says_are_refused(tmp_path, name, dtype):
+    np.arange(1, 900, dtype=dtype).tofile(tmp_path / name)
+    for given in (None, dtype):
+        with pytest.raises(UserError, match=f"seems to hold {dtype} ids.* Name it .bin"):
+            open_tokens(tmp_path / name, given)
 
 
 @pytest.mark.parametrize("word", ["\t", " ", "a\tb", ". . ."])

@@ -27,16 +27,18 @@ def share_of(size: int, fraction: float, most: int | None = None) -> int:
     return max(0, min(math.ceil(round(size * fraction, 6)), most or size, size - 1))
 
 
-def held_places(size: int, number: int, *, at_end: bool) -> NDArray[np.bool_]:
-    """The last `number` of `size` places, or one from each of as many equal sections.
+def held_places(size: int, number: int, fraction: float, *, at_end: bool) -> NDArray[np.bool_]:
+    """The last `number` of `size` places, or one from each of as many sections.
 
-    Its place in the section varies, since every tenth sample may be of one class.
+    Its place in the section varies, since every tenth sample may be of one class. Sections are measured from
+    the start, so that adding samples at the end leaves the earlier ones on their sides.
     """
     held = np.zeros(size, np.bool_)
     if at_end or not number:
         held[size - number :] = True
         return held
-    bounds = np.arange(number + 1) * size // number
+    length = 1 / fraction if number == share_of(size, fraction) < size - 1 else size / number
+    bounds = np.minimum((np.arange(number + 1) * length).round(6).astype(np.int64), size)
     offsets = scrambled(bounds[:-1]) % np.diff(bounds).astype(np.uint64)
     held[bounds[:-1] + offsets.astype(np.int64)] = True
     return held

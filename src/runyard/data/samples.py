@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from runyard.base.console import notice_once
 from runyard.base.errors import UserError
-from runyard.data.holdout import held_places
+from runyard.data.holdout import held_places, share_of
 
 _PROBES = 32  # pairs of neighbours that are compared
 _DEPTH, _FIELDS = 3, 32  # how much of a sample is looked at
@@ -22,12 +23,12 @@ Fields = dict[tuple[Any, ...], NDArray[Any]]
 Pairs = Sequence[tuple[NDArray[Any], NDArray[Any]]]  # one field of neighbouring samples
 
 
-def divide(whole: Any, number: int, valid_from: str) -> tuple[Any, Any]:
-    """The samples to train on, and `number` others."""
-    kept = len(whole) - number
-    if not number or valid_from == "end" or (valid_from == "auto" and _is_one_series(whole)):
+def divide(whole: Any, fraction: float, valid_from: str) -> tuple[Any, Any]:
+    """The samples to train on, and those that are held back."""
+    kept = max(1, len(whole) - math.ceil(len(whole) * fraction))
+    if kept == len(whole) or valid_from == "end" or (valid_from == "auto" and _is_one_series(whole)):
         return whole[:kept], whole[kept:]
-    held = held_places(len(whole), number, at_end=False)
+    held = held_places(len(whole), share_of(len(whole), fraction), fraction, at_end=False)
     return _part(whole, np.flatnonzero(~held)), _part(whole, np.flatnonzero(held))
 
 

@@ -28,6 +28,8 @@ from runyard.train.sampling import Sampling as Sampling
 from runyard.train.weights.source import (
     ASSETS,
     BASES,
+    LOOSE_TENSORS,
+    LOOSE_VALUES,
     OPTIMIZER,
     PROGRESS,
     WEIGHTS,
@@ -71,6 +73,8 @@ class Recipe(Generic[C]):
     pure_batches: ClassVar[bool] = False
     # Whether `build_model` itself loads a `train.init_from` that is not a checkpoint.
     loads_pretrained: ClassVar[bool] = False
+    # Whether its loss, like a decaying rate, depends on `optim.schedule_steps` or else the run's length.
+    follows_schedule: ClassVar[bool] = False
 
     def __init__(self, config: C, source: Source | None = None) -> None:
         """`source` holds the weights that will be loaded. No data may be read yet: `sample` has none."""
@@ -104,8 +108,7 @@ class Recipe(Generic[C]):
                 raise UserError(f"data.{split}: there are no samples in {files[0]}.")
         if "train" in self.samples and not self.config.data.valid:
             whole, data = self.samples["train"], self.config.data
-            number = min(len(whole) - 1, math.ceil(len(whole) * data.valid_fraction))
-            self.samples["train"], self.samples["valid"] = divide(whole, number, data.valid_from)
+            self.samples["train"], self.samples["valid"] = divide(whole, data.valid_fraction, data.valid_from)
         return fingerprints
 
     def splits_to_read(self, splits: Sequence[str]) -> list[str]:
@@ -274,7 +277,15 @@ class Recipe(Generic[C]):
 
     def export(self, source: Source, folder: Path) -> None:
         """Write the checkpoint's weights, and what loading them needs, into an empty folder."""
-        left_out = {MANIFEST, PROGRESS, BASES, index_of(OPTIMIZER), index_of(WEIGHTS)}
+        left_out = {
+            MANIFEST,
+            PROGRESS,
+            BASES,
+            LOOSE_VALUES,
+            LOOSE_TENSORS,
+            index_of(OPTIMIZER),
+            index_of(WEIGHTS),
+        }
         left_out |= {file.name for file in source.tensor_files(OPTIMIZER)}
         if source.file(WEIGHTS) is None or source.file(BASES):  # they are in several places
             from runyard.train.weights.files import write_tensors

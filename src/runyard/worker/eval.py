@@ -13,6 +13,7 @@ from runyard.train.device.hardware import choose_hardware
 from runyard.train.engine.trainer import warn_about
 from runyard.train.engine.xla_trainer import trainer_class
 from runyard.train.setup import changed_data, open_recipe
+from runyard.train.weights.source import Source
 
 _SPLITS = ("valid", "test")
 
@@ -25,11 +26,20 @@ def handle(request: dict[str, Any]) -> list[Evaluation]:
     pin_revisions(record.revisions)
     recipe = open_recipe(recipe_class(request["recipe"]), request["config"], checkpoint, continued=False)
     fingerprints = recipe.prepare(_SPLITS)
+    splits = [split for split in _SPLITS if recipe.size(split)]
     for key in changed_data(record.data, fingerprints):
         split = key.removeprefix("data.")
-        if request["config"]["data"].get(split) == record.job.config["data"].get(split):
-            notice(f"warning: {key} has changed since run {run.id} was made.")
-    if not (splits := [split for split in _SPLITS if recipe.size(split)]):
+        if request["config"]["data"].get(split) != record.job.config["data"].get(split):
+            continue
+        change = f"{key} has changed since run {run.id} was made"
+        if split == "train" and "valid" in splits and not recipe.config.data.valid:
+            change += ", so what is held back of it now may have been trained on"
+            splits.remove("valid")
+            if not splits:
+                raise UserError(f"{change}. Restore it, or add data.valid=PATH.")
+            change += ", and is not scored"
+        notice(f"warning: {change}.")
+    if not splits:
         raise UserError(f"run {run.id} has no validation data. Add data.valid=PATH.")
     # With the run's own choices, the result is the one that it logged.
     trainings = [training for attempt in run.attempts() if (training := attempt.training()) is not None]
@@ -39,6 +49,7 @@ def handle(request: dict[str, Any]) -> list[Evaluation]:
     trainer = trainer_class(hardware)(recipe, hardware)
     if recipe.config.train.micro_batch_size in ("auto", None):  # the run may have had many replicas
         trainer.micro_batch_size = min(choices.get("micro_batch_size", 1), recipe.config.train.batch_size)
+    trainer.loose_state.restore(Source.of(checkpoint), hardware.device)
     recipe.before_evaluating(trainer.infer)
     results = []
     for split in splits:

@@ -114,6 +114,7 @@ def test_a_schedule_that_falls_short_or_is_stretched_draws_a_warning(new_run, ca
     assert "β ends at 0.25, short of model.beta=1" in capsys.readouterr().err
     run.train({"train.steps": 9})
     assert "the schedule of β covered 8 steps, and now covers 9" in capsys.readouterr().err
+    assert run.run.latest().training().inexact == ["schedule_steps changed from 8 to 9 at step 8"]
 
 
 @pytest.mark.slow

@@ -92,6 +92,13 @@ def _layout(path: Path, file: IO[bytes], kind: str, dtype: str | None) -> _Layou
             f"{path} seems to hold {likely} ids: read as uint16, every second one is 0 or nearly. "
             f"Please {_name_the_type(likely)}"
         )
+    width, likely = DTYPES[kind].itemsize, _likely(start)
+    is_confirmed = dtype is not None and np.dtype(dtype).itemsize == width
+    if np.dtype(likely).itemsize > width and not is_confirmed:
+        raise UserError(
+            f"{path} seems to hold {likely} ids, which are wider than its name says. Name it .bin, and "
+            f"{_name_the_type(likely)} If its name is right, give data.dtype={DTYPES[kind].name}."
+        )
     return _Layout(DTYPES[kind])
 
 

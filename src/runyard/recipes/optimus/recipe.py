@@ -41,6 +41,7 @@ class OptimusRecipe(Recipe[OptimusConfig]):
     metric = "elbo"
     bf16_weights = True
     pure_batches = True
+    follows_schedule = True
 
     stacks: Stacks  # comes with the source; without one, `prepare` makes it
 
@@ -162,7 +163,7 @@ class OptimusRecipe(Recipe[OptimusConfig]):
     def _hold_back(self) -> None:
         data, whole = self.config.data, self.sentences["train"]
         number = share_of(len(whole), data.valid_fraction, data.max_held_back_sentences)
-        held = held_places(len(whole), number, at_end=data.valid_from == "end")
+        held = held_places(len(whole), number, data.valid_fraction, at_end=data.valid_from == "end")
         self.sentences.update(train=whole.part(~held), valid=whole.part(held))
 
     def _check_schedule(self) -> None:

@@ -28,6 +28,7 @@ _NAMES = {
     "ids": ("image_ids", "image_id"),
 }
 _ROUNDING = 1e-3  # of the picture's side
+_OVERHANG = 0.2  # a detector may not clip its boxes; y before x in a photo of 4 by 3 gives a third
 # By the number of a row's fields: where the width, height and count are. The boxes and features are last.
 _TSV_FIELDS = {6: (1, 2, 3), 10: (2, 1, 7)}  # bottom-up attention's own; LXMERT's
 
@@ -161,6 +162,11 @@ def _checked(
         raise UserError(
             f"{place}: box {backwards.argmax() + 1} ends before it begins. Boxes are left, top, right, "
             "bottom. If these are x, y, width, height, convert them with boxes[:, 2:] += boxes[:, :2]."
+        )
+    if (outside := (np.isfinite(boxes) & (boxes > 1 + _OVERHANG)).any(axis=1)).any():
+        raise UserError(
+            f"{place}: box {outside.argmax() + 1} ends far outside the picture. Boxes are left, top, right, "
+            "bottom. Check that x and y are not swapped, and that the size is that of the boxes' picture."
         )
     if not np.isfinite(regions := join(boxes, features)).all():
         raise UserError(f"{place} has numbers that are NaN, infinite or beyond 65,504.")

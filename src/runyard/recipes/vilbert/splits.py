@@ -33,7 +33,8 @@ def hold_back(questions: Sequence[Question], data: QuestionData) -> tuple[list[Q
     """Holds back pictures with all of their questions, so that no picture is on both sides."""
     images = list(dict.fromkeys(question.image for question in questions))
     number = share_of(len(images), data.valid_fraction)
-    held = set(itertools.compress(images, held_places(len(images), number, at_end=data.valid_from == "end")))
+    places = held_places(len(images), number, data.valid_fraction, at_end=data.valid_from == "end")
+    held = set(itertools.compress(images, places))
     return [each for each in questions if each.image not in held], [
         each for each in questions if each.image in held
     ]

@@ -97,6 +97,10 @@ class TrainingAttempt:
         self.recipe.before_training(self.trainer.infer, range(self.progress.step, self.total_steps))
         if train.micro_batch_size == "auto":
             self.trainer.micro_batch_size = reusable.get("micro_batch_size") or self._fitting_micro_batch()
+        self._lost: list[str] = []
+        if (source := self.recipe.source) is not None and source.continued:  # after any trial passes
+            is_alone = layout.world.size == 1
+            self._lost = self.trainer.loose_state.restore(source, self.hardware.device, is_alone=is_alone)
         is_anothers = checkpoint is None or checkpoint.is_inherited
         if is_anothers and self.progress.step >= self.total_steps and self.progress.evaluation():
             self.progress.evaluations.pop()  # a fork that takes no step is there to be evaluated
@@ -222,7 +226,7 @@ class TrainingAttempt:
 
     def _training(self) -> Training:
         optim = self.recipe.config.optim
-        decays = optim.schedule in DECAYING
+        has_schedule = optim.schedule in DECAYING or self.recipe.follows_schedule
         arithmetic = {
             **dataclasses.asdict(self.hardware),
             "processor": self.hardware.processor(),
@@ -230,7 +234,7 @@ class TrainingAttempt:
             "compile": self.trainer.is_compiled,
             "layout": self.layout.config.describe(),
             "micro_batch_size": self.trainer.micro_batch_size,
-            "schedule_steps": (optim.schedule_steps or self.total_steps) if decays else None,
+            "schedule_steps": (optim.schedule_steps or self.total_steps) if has_schedule else None,
         }
         inexact = []
         if self.earlier is not None and self.progress.step > 0:
@@ -238,10 +242,14 @@ class TrainingAttempt:
             inexact = self.earlier.inexact + [
                 f"{name} changed from {before[name]} to {value} at step {self.progress.step}"
                 for name, value in arithmetic.items()
-                if before.get(name, value) != value
+                if before.get(name, value) != value and (name != "schedule_steps" or before[name] is not None)
             ]
             if self.trainer.is_compiled and not self.recipe.fixed_shapes:
                 inexact.append(f"blocks were compiled again for other shapes at step {self.progress.step}")
+        if self._lost:
+            inexact.append(
+                f"the model's {', '.join(self._lost[:3])} was not restored at step {self.progress.step}"
+            )
         recorded = self.attempt.run.record().revisions if self.resumed else {}
         inexact += [
             f"{name} changed from revision {recorded[name]} to {commit} at step {self.progress.step}"
@@ -277,7 +285,7 @@ class TrainingAttempt:
             notice(f"Continuing from the checkpoint at step {training.start_step}.")
         optim = self.recipe.config.optim
         end = training.choices["schedule_steps"]
-        if end and end < self.total_steps and not optim.final_lr_fraction:
+        if optim.schedule in DECAYING and end < self.total_steps and not optim.final_lr_fraction:
             notice(
                 f"warning: the learning rate is 0 from step {end:,} (optim.schedule_steps), so later steps "
                 "change no weights."

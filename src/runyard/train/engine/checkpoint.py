@@ -43,6 +43,7 @@ def begin(folder: Path, trainer: Trainer, progress: Progress) -> tuple[Files, li
             (folder / BASES).write_bytes(msgspec.json.encode(bases))
         # The standard library's JSON keeps a side metric that is infinite; msgspec's would make it null.
         (folder / PROGRESS).write_text(json.dumps(msgspec.to_builtins(progress), indent=1))
+        trainer.loose_state.save(folder)
         trainer.recipe.save_assets(folder)
     return files, others
 

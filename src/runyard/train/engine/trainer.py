@@ -28,6 +28,7 @@ from runyard.train.parallel.pipeline import Stage
 from runyard.train.parallel.placement import Placement
 from runyard.train.progress import LossScale
 from runyard.train.recipe import Recipe, Row
+from runyard.train.weights.loose_state import LooseState
 from runyard.train.weights.masters import HALVES, SkipInitialization, Weights, cast, load_weights, widening
 from runyard.train.weights.modes import Modes, enter_train_mode
 from runyard.train.weights.pretrained import find_bases
@@ -100,6 +101,7 @@ class Trainer:
             and compiling_pays(self.model, hardware.device, fixed_shapes=recipe.fixed_shapes)
         )
         self.weights, shards = self._arrange_model(kept_as, is_loaded=not is_cut_first)
+        self.loose_state = LooseState(self.model)
         self.exchange = Exchange(self.weights, self.placement, shards)
         self._forward_backward = ForwardBackward(
             recipe, self.weights, self.placement, self._precision, self.exchange

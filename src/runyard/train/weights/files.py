@@ -11,7 +11,7 @@ from torch import Tensor
 
 from runyard.base.errors import UserError
 
-_DTYPES = {
+DTYPES = {
     torch.float64: "F64",
     torch.float32: "F32",
     torch.float16: "F16",
@@ -49,7 +49,7 @@ def tensor_file(tensors: Mapping[str, Tensor], values: Iterable[Tensor] | None =
     for name in names:
         tensor = tensors[name]
         span = [offset, offset := offset + tensor.nbytes]
-        header[name] = {"dtype": _DTYPES[tensor.dtype], "shape": list(tensor.shape), "data_offsets": span}
+        header[name] = {"dtype": DTYPES[tensor.dtype], "shape": list(tensor.shape), "data_offsets": span}
     encoded = json.dumps(header, separators=(",", ":")).encode()
     encoded += b" " * (-len(encoded) % 8)
     start = bytearray(len(encoded).to_bytes(8, "little") + encoded)

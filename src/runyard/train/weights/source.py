@@ -27,6 +27,7 @@ ASSETS = "assets.json"
 WEIGHTS = "model.safetensors"
 OPTIMIZER = "optimizer.safetensors"
 PROGRESS = "progress.json"
+LOOSE_VALUES, LOOSE_TENSORS = "attributes.json", "attributes.safetensors"  # see loose_state.py
 BASES = "bases.json"  # the pretrained models that hold the weights which WEIGHTS leaves out
 
 
