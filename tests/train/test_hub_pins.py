@@ -1,5 +1,7 @@
 """Whole runs from a model on a hub whose main branch moves."""
 
+import shutil
+
 import pytest
 import torch
 import transformers
@@ -62,16 +64,18 @@ def origin(runyard, number):
     return value, run.record().revisions["lab/model"]
 
 
-def test_added_trials_and_forks_keep_the_commit_and_a_new_sweep_takes_the_newest(runyard, push):
+def test_resumes_and_added_trials_keep_the_commit_and_a_new_sweep_takes_the_newest(runyard, push):
     sweep = ["run", "--recipe", "gpt2", "train.init_from=lab/model", "data.tokenizer=bytes", *STILL]
     sweep += ["--sweep", "train.seed=0"]
     old = push(1)
     runyard(*sweep)
+    runyard(*sweep)
+    assert len(runyard.run_folders()) == 1
     new = push(2)
     runyard(*sweep)  # it is not reused, and moves the cache's branch
-    runyard("resume", "s1", "--sweep", "train.seed=1")
-    runyard("fork", 1)
-    assert [origin(runyard, number) for number in (1, 2, 3, 4)] == [(1, old), (2, new), (1, old), (1, old)]
+    shutil.rmtree(stored(runyard, 1).latest().path / "checkpoints")
+    runyard("resume", "s1", "--sweep", "train.seed=1", "train.steps=2")
+    assert [origin(runyard, number) for number in (1, 2, 3)] == [(1, old), (2, new), (1, old)]
     assert "revision of lab/model" in runyard("diff", 1, 2).stdout
 
 
