@@ -87,10 +87,14 @@ def _start_node(cluster, host, *options):
     size = ["--num-cpus=2", "--num-gpus=1", "--memory=4000000000", "--object-store-memory=80000000"]
     place = [f"--node-ip-address={cluster.address(host)}", f"--plasma-directory={cluster.folder}"]
     words = [*_CLI, "start", *options, *size, *place, *_PORTS, f"--resources={json.dumps({host: 8})}"]
+    # Older Rays keep a machine's address in one file of the session's folder, which these nodes share.
+    if host == WORKER and (address := cluster.folder / "ray/session_latest/node_ip_address.json").exists():
+        (own := cluster.folder / "worker-address.json").write_text("{}")
+        words = ["unshare", "--mount", "sh", "-c", f'mount --bind {own} {address} && exec "$@"', "-", *words]
     started = cluster.spawn(host, words, env)
     while started.poll() is None and not _announce_agent(started.pid):
         time.sleep(0.2)
-    assert started.wait() == 0, (cluster.folder / f"{host}-{Path(sys.executable).name}.log").read_text()
+    assert started.wait() == 0, (cluster.folder / f"{host}-{Path(words[0]).name}.log").read_text()
 
 
 def _announce_agent(starter):
