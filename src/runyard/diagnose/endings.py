@@ -238,7 +238,9 @@ class _Ending:
         if not meaning and (place or _may_stop_in_silence(self._job.command)):
             remedy = f"{_STRICT_SHELL} {remedy}"
         log = self._attempt.log_of(self._culprit or 0)
-        said = last_words(self._reader(log).last_lines())[-1:] if log.exists() else []
+        tail = self._reader(log).last_lines() if log.exists() else []
+        last_bar = max((line.number for line in tail if line.shows_progress), default=0)
+        said = last_words(line for line in tail if line.number >= last_bar)[-1:]
         words = "".join(f". Its last words were: {quoted(line.text)}" for line in said)
         return self._plain(f"It ended with exit code {code}{meaning}{place and f', {place}'}{words}", remedy)
 

@@ -20,6 +20,7 @@ _AFTERMATH = re.compile(
     r"|warnings\.warn\(|destroy_process_group|\d(?:it/s|s/it)|\?it/s|^ERROR conda\.cli"
 )
 _UNRELATED = re.compile("CalledProcessError|KeyboardInterrupt")  # which may follow a handled exception
+_CONTINUES = re.compile(r"[ \t](?! *\d+%\|)")  # a progress bar may begin with a space too
 _HYDRAS_END = "HYDRA_FULL_ERROR"
 _LONGEST_CHAIN = 6
 _MESSAGE_LINES = 20
@@ -83,9 +84,7 @@ class Chain:
             return []
         end = [self.end, *_message(self.links[-1], uncaught)][-1]
         later = [line for line in tail if line.number > end.number]
-        # A bar is drawn once more as its process dies. One that moves or ends shows that the work went on.
-        bars = [line for line in later if not noted and (line.has_advanced or "100%|" in line.text)]
-        return last_words(later) or bars
+        return last_words(later) or [line for line in later if line.shows_progress and not noted]
 
     def found(self, tail: list[Line], uncaught: list[Uncaught]) -> Finding:
         first, last = self.own[0], self.own[-1]
@@ -115,7 +114,7 @@ def _message(traceback: Traceback, uncaught: list[Uncaught]) -> list[Line]:
     elif any(_HYDRAS_END in line.text for line in after):  # Hydra prints the exception itself, and exits
         lines = list(itertools.takewhile(lambda line: _HYDRAS_END not in line.text, after))
     else:
-        lines = list(itertools.takewhile(lambda line: line.text[traceback.indent :][:1].isspace(), after))
+        lines = list(itertools.takewhile(lambda line: _CONTINUES.match(line.text[traceback.indent :]), after))
     return [line for line in lines if line.text[traceback.indent :].strip()]
 
 

@@ -37,6 +37,11 @@ class Line:
     text: str
     has_advanced: bool = False  # it is a progress bar, and was redrawn with another count
 
+    @property
+    def shows_progress(self) -> bool:
+        """A bar is drawn once more as its process dies. One that moves or ends shows that work went on."""
+        return self.has_advanced or "100%|" in self.text
+
     def __str__(self) -> str:
         return f"{self.file}:{self.number}: {quoted(self.text)}"
 
