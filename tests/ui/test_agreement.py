@@ -36,11 +36,13 @@ def random_trials(draw):
 def recount(trials, metric, best):
     """By `lr`, the finished runs' values by number and how many diverged. Then the unstable `lr`s."""
     values, diverged, unstable = {}, {}, set()
+    is_uneven = False  # a finished run has the metric, but not at its best step
     for number, (config, rows, status) in enumerate(trials, start=1):
         taken = last = {name: value for row in rows for name, value in row.items()}
         if best:
             finite = [row for row in rows if math.isfinite(row.get(best, math.nan))]
             taken = min(finite, key=lambda row: SIGNS[best] * row[best], default={})
+        is_uneven |= status == "done" and bool(taken) and metric in last and metric not in taken
         own = values.setdefault(config["lr"], {})
         if status == "done" and math.isfinite(taken.get(metric, math.nan)):
             own[number] = taken[metric]
@@ -48,6 +50,7 @@ def recount(trials, metric, best):
         diverged[config["lr"]] = diverged.get(config["lr"], 0) + (is_broken and status in ("done", "stopped"))
         if status == "failed" and not math.isfinite(last.get("val/loss", 0)):
             unstable.add(config["lr"])
+    values = {lr: {} if is_uneven else own for lr, own in values.items()}
     return values, diverged, unstable | {lr for lr, count in diverged.items() if count}
 
 
@@ -93,7 +96,7 @@ def test_terminal_page_and_report_agree_on_a_random_home(tmp_path, seed):
     assert {lr: groups[lr]["result"]["mean"] for lr in means} == means
     assert {lr: group["counts"].get("diverged", 0) for lr, group in groups.items()} == diverged
     bold = [lr for lr, cell in cells.items() if cell["best"]]
-    if SIGNS[metric] is None:
+    if SIGNS[metric] is None or not means:
         assert (bold, {row[0] for row in rows}) == ([], {"-"})
     else:
         sound = sorted((lr for lr in means if lr not in unstable), key=lambda lr: SIGNS[metric] * means[lr])

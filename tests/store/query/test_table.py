@@ -144,6 +144,21 @@ def test_seeds_share_a_row_whatever_their_output_folder(lab, key, text, rows):
     assert len(lab.cells()) == 1 + rows and lab("table").stderr == ""
 
 
+def test_a_seed_that_was_run_again_counts_once(lab):
+    for seed, loss in ((1, 1), (2, 4), (1, 3), (1, 2)):
+        lab.add({"seed": seed}, [{"loss": loss}])
+    assert lab.cells("--digits", 2)[1][:2] == ["3.00 ± 1.41", "2"]
+
+
+def test_seeds_that_were_tested_on_different_data_are_not_averaged_or_compared(lab):
+    for seed, file in ((1, "a"), (2, "a"), (3, "b")):
+        run = lab.add({"data": {"test": None}, "seed": seed}, [{"valid/loss": 1}], recipe="gpt2").run
+        found = Evaluation(step=1, split="test", data=file, metrics={"test/loss": seed})
+        store_evaluations(run, [found], {"data.test": file})
+    cells = [row["metrics"]["test/loss"] for row in lab.json("table", "-m", "test/loss")]
+    assert sorted((cell["runs"], cell["best"]) for cell in cells) == [([1, 2], False), ([3], False)]
+
+
 def test_a_name_that_alone_tells_experiments_apart_keeps_its_rows(lab):
     for name in ("base", "ours"):
         for seed in (1, 2):

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import re
 import statistics
 from collections import Counter
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 from runyard.spec.values import as_text, flatten, has_key, lookup
 from runyard.store.environments import libraries_label
+from runyard.store.evaluations import evaluations
 from runyard.store.query.describe import all_settings_of, settings_of
 from runyard.store.query.diff import data_of, needs_of
 from runyard.store.query.reported import overruled
@@ -66,12 +68,24 @@ class RunGroup:
         return [run for run in self.having(*statuses) if run.metrics.get(metric) is not None]
 
     def statistic(self, metric: str, statuses: Sequence[str] = ("done",)) -> Statistic | None:
-        values = [run.metrics[metric] or 0 for run in self.counted(metric, statuses)]
-        if not values:
+        """A seed that was run again is no further sample, so its runs count as their mean."""
+        samples: dict[int, list[float]] = {}
+        for run in self.counted(metric, statuses):
+            samples.setdefault(self._originals[run.run.id], []).append(run.metrics[metric] or 0)
+        if not (values := list(map(statistics.fmean, samples.values()))):
             return None
         return Statistic(
             statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None, len(values)
         )
+
+    @functools.cached_property
+    def _originals(self) -> dict[int, int]:
+        """For each run, the first with its settings and seed. Without several seeds, each is a sample."""
+        ids = [run.run.id for run in self.runs]
+        if len(ids) < 3 or not 1 < len(set(map(seed_of, self.runs))) < len(ids):
+            return dict(zip(ids, ids, strict=True))
+        first: dict[str, int] = {}
+        return {run.run.id: first.setdefault(as_text(settings_of(run)), run.run.id) for run in self.runs}
 
     def result(self, metric: str | None) -> Statistic | None:
         """What a sweep ranks by: the finished runs' value, else that of the runs that it stopped early."""
@@ -222,7 +236,9 @@ def _code_label(summary: Summary) -> str | None:
 def _known_data(summary: Summary) -> dict[str, Any]:
     job = summary.record.job
     # 0.1.0 stored guesses about a command's data.
-    return data_of(summary) if job.recipe or job.inputs is not None else needs_of(summary)
+    data = data_of(summary) if job.recipe or job.inputs is not None else needs_of(summary)
+    added = (one for one in (evaluations(summary.run) if job.recipe else ()) if one.adds_split)
+    return data | {f"eval.{one.split}": one.data for one in itertools.islice(added, 1)}
 
 
 def _mixes_data(runs: Sequence[Summary]) -> bool:

@@ -52,6 +52,10 @@ class Cell:
     comparison: Comparison | None = None
     is_best: bool = False
 
+    @property
+    def count(self) -> int:
+        return self.statistic.runs if self.statistic else 0
+
 
 class Row(NamedTuple):
     group: RunGroup
@@ -211,7 +215,7 @@ def _mixture(group: RunGroup) -> str | None:
     if faults:
         return f"one row averages runs that differ in {', '.join(faults)}: {_numbers(done)}"
     if len(set(map(seed_of, done))) < len(done):
-        return f"one row counts the same settings and seed more than once: {_numbers(done)}"
+        return f"one row has the same settings and seed more than once: {_numbers(done)}"
     return None
 
 
@@ -235,6 +239,8 @@ def _note_sources(table: Table) -> None:
             table.notes.append(f"{name} is from runyard eval, at {span}.")
         if len({evaluation.data for evaluation in used}) > 1 and not table.layout.pivot:
             table.warnings.append(f"{name} was not evaluated on the same data in every run")
+            for row in table.rows:
+                row.cells[table.metrics.index(name)].is_best = False
     table.warnings += filter(None, [table.results.why_withheld(table.metrics)])
     for key in (*table.keys, table.layout.pivot):
         if others := [one for one in table.results.summaries if key in overruled(one)]:

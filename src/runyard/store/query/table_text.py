@@ -188,7 +188,7 @@ def _count_columns(table: Table) -> dict[str, list[str]]:
 
     groups = [row.group for row in table.rows]
     always = {
-        "n": [str(max((len(one.runs) for one in row.cells), default=0)) for row in table.rows],
+        "n": [str(max((one.count for one in row.cells), default=0)) for row in table.rows],
         "failed": [listed(group.failed()) for group in groups],
     }
     if_any = {
@@ -235,7 +235,7 @@ def _difference(one: Cell, notation: _Notation) -> str:
         text += notation.escape(", p<0.001" if found.p < 0.001 else f", p={found.p:.3f}")
     if found.test == "welch":
         return f"{text} (unpaired)"
-    return f"{text} ({found.pairs} pairs)" if 0 < found.pairs < len(one.runs) else text
+    return f"{text} ({found.pairs} pairs)" if 0 < found.pairs < one.count else text
 
 
 def _heading(table: Table, column: Column) -> str:
@@ -246,7 +246,7 @@ def _heading(table: Table, column: Column) -> str:
 
 
 def _usual_count(table: Table) -> int:
-    counts = Counter(len(one.runs) for row in table.rows for one in row.cells if one.runs)
+    counts = Counter(one.count for row in table.rows for one in row.cells if one.runs)
     return max(counts, key=lambda count: (counts[count], count), default=0)
 
 
