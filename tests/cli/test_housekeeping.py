@@ -65,6 +65,18 @@ def test_a_pack_keeps_absolute_links_within_a_run_and_names_the_others(runyard, 
 
 
 @pytest.mark.slow
+def test_a_damaged_snapshot_or_sweep_holds_up_neither_gc_nor_rm(runyard):
+    runyard.write("t.sh", "true")
+    runyard("run", "--sweep", "x=1", "--", "sh", "t.sh", "x=0")
+    for path in [*runyard.home.glob("snapshots/*.json"), *runyard.home.glob("sweeps/1/*.json")]:
+        path.unlink()
+        path.write_text("{")
+    assert "is damaged" in runyard("gc").stderr
+    assert (runyard.home / "1/work/project/t.sh").exists()
+    runyard("rm", "1")
+
+
+@pytest.mark.slow
 def test_rm_of_a_sweep_spares_the_trials_that_another_has(runyard):
     for values in ("x=1", "x=1,2", "x=1,2,3"):
         runyard("run", "inputs=[]", "--sweep", values, "--", "true", "x=0")

@@ -25,7 +25,7 @@ from runyard.store.home import Home
 from runyard.store.pack import pack as write_pack
 from runyard.store.pack import unpack
 from runyard.store.privacy import refuse_closed
-from runyard.store.records import DamagedRecord, RunRecord
+from runyard.store.records import Code, DamagedRecord, RunRecord, pass_over
 from runyard.store.remote_homes import remote_homes
 from runyard.store.run import Run
 from runyard.store.status import LIVE, Summary, state_of, summarize_all
@@ -72,6 +72,8 @@ def rm(references: tuple[str, ...], yes: bool, force: bool) -> None:
 
 def _only_in(sweeps: list[Sweep], home: Home) -> list[Run]:
     """Their trials, but for those that another sweep also uses."""
+    if not sweeps:  # so that a damaged sweep holds up no other removal
+        return []
     others = {number for sweep in home.sweeps() if sweep not in sweeps for number in sweep.record().runs}
     listed = {number for sweep in sweeps for number in sweep.record().runs}
     if listed & others:
@@ -133,11 +135,7 @@ def gc(references: tuple[str, ...], dry_run: bool, all_checkpoints: bool, as_jso
         if summary.state.status not in (*LIVE, "lost"):
             found.append(cleanup.old_checkpoints(summary, everything=all_checkpoints))
             if (code := summary.record.code) is not None and code.snapshot is not None:
-                found.append(
-                    Waste(
-                        "code copies", "in working folders", Workspace(summary.run, code).untouched_copies()
-                    )
-                )
+                found.append(Waste("code copies", "in working folders", _code_copies(summary.run, code)))
     if not references:
         found += [
             cleanup.unused_snapshots(home),
@@ -169,6 +167,15 @@ def _has_stopped_writing(summary: Summary) -> bool:
         return summary.state.status not in LIVE
     start = summary.run.latest().start()
     return start is None or (start.supervisor.is_local and start.supervisor.find() is None)
+
+
+def _code_copies(run: Run, code: Code) -> list[Path]:
+    """None if its snapshot is damaged, since they may then be all that is left of its code."""
+    try:
+        return Workspace(run, code).untouched_copies()
+    except DamagedRecord as error:
+        pass_over(str(error))
+        return []
 
 
 @click.command()

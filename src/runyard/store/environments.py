@@ -26,7 +26,10 @@ def changes_between(before: Python, after: Python) -> list[str]:
 def changes_since_submission(environment: Environment) -> list[str]:
     """To the same environment. Another one is no change, since the command may have activated it."""
     before = environment.expected
-    is_same = os.path.dirname(before.interpreter) == os.path.dirname(environment.interpreter)
+    is_beside = os.path.dirname(before.interpreter) == os.path.dirname(environment.interpreter)
+    is_same = before.interpreter == environment.interpreter or (
+        is_beside and before.python == environment.python
+    )
     return changes_between(before, environment) if is_same else []
 
 

@@ -187,6 +187,8 @@ class PythonWatch:
         ran = [python for python in self._pythons if python.interpreter == self._main] or self._pythons
         if (main := ran[-1] if ran else expected) is None:
             return
+        if expected and ran and self._is_contained:  # the host's, whose path may be that of the image's
+            expected = replace(expected, interpreter="")
         found = Environment(
             **main.fields(),
             runyard=VERSION,
