@@ -38,6 +38,7 @@ class WorkContents(Record, kw_only=True):
     copies: dict[str, tuple[int, int]] = {}  # their sizes and modification times
     folders: list[str] = []
     guarded: list[str] = []  # the originals that are mounted for those links, or that Landlock also guards
+    ends: list[str] = []  # originals that are read-only in place, since links in those mounts lead there
     followed: list[str] = []  # the originals in whose read-only view links work
     # What the job did, as of its last orderly end:
     deleted: list[str] = []

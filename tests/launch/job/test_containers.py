@@ -148,13 +148,13 @@ def test_in_a_container_no_path_leaves_a_linked_folder_for_the_originals_links(r
     runyard.write("notes/labels.txt", "cat\n")
     for name in ("latest", "out/latest", "../latest"):
         (runyard.project / name).symlink_to(model)
-    for number in range(600):  # more than a runtime could mount one by one
+    for number in range(400):  # so many that their folder is mounted whole
         image = runyard.write(f"../disk/images/{number}.jpg", "picture\n")
         (runyard.project / f"out/{number}.jpg").symlink_to(image)
     runyard.write(
         "t.sh",
         """
-        cat .cache/../notes/labels.txt out/599.jpg && echo new > .cache/../notes/new.txt || exit
+        cat .cache/../notes/labels.txt out/399.jpg && echo new > .cache/../notes/new.txt || exit
         for link in latest out/latest ../latest; do echo no > .cache/../$link; done
         ! echo lost > .cache/../lost.txt
         """,
@@ -232,6 +232,35 @@ def test_apptainer_with_its_own_process_ids_kills_nothing_in_silence(runyard, ro
     runyard.write("job.yaml", f"{{image: {root}, command: [sh, -c, 'sleep 600 & sleep 0.3']}}")
     runyard("run", "job.yaml", "--on", "box", code=1)
     assert "left `sleep`" in runyard("why", "1").stdout
+
+
+@pytest.mark.slow
+def test_a_container_takes_a_crowd_of_folders_with_links_and_guards_where_they_end(runyard, root):
+    with_target(runyard, "apptainer", "[--userns]")
+    runyard.write(".gitignore", "old/")
+    logs = [runyard.write(f"logs/{number}.log", "mine") for number in range(700)]
+    for number, log in enumerate(logs):  # as W&B leaves them
+        for name in "abcd":
+            runyard.write(f"old/{number}/files/{name}.bin", "\0text\n" * 500)
+        (runyard.project / f"old/{number}/core.log").symlink_to(log)
+    runyard.write(
+        "t.sh", "for run in old/*; do echo no > $run/files/../core.log; done; cat old/9/files/a.bin"
+    )
+    runyard.write("job.yaml", f"{{image: {root}, command: [sh, t.sh]}}")
+    assert runyard("run", "job.yaml", "--on", "box").stdout.count("text") == 500
+    assert {log.read_text() for log in logs} == {"mine"}
+
+
+@pytest.mark.slow
+def test_more_mounts_than_a_runtime_takes_are_refused(runyard):
+    with_target(runyard, "docker")
+    runyard.write(".gitignore", "*.pt")
+    for number in range(1500):
+        with (runyard.project / f"{number}.pt").open("wb") as file:
+            file.truncate(2 << 20)
+    (runyard.project / "latest").symlink_to(runyard.project / "0.pt")
+    said = runyard("run", "--on", "box", "image=tiny:1", "--", "true", code=1).stdout
+    assert f"links lead out of {runyard.project}," in said and "--in-place" in said
 
 
 def test_without_a_runtime_the_job_runs_here_and_says_so(runyard):

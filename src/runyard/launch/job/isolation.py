@@ -31,7 +31,7 @@ from runyard.store.run_files import Isolation, WorkFolder
 
 ISOLATION_VARIABLE = "RUNYARD_ISOLATION"
 _SCRATCH = "overlay"  # in an attempt's folder, for the kernel
-_CONTAINER_MOUNTS = 500
+_MOUNTS_LENGTH = 110_000  # Apptainer and Pyxis list them in one string, of which Linux takes 128 kB
 _MEANS: tuple[Isolation, ...] = get_args(Isolation)
 _SEPARATORS = str.maketrans(dict.fromkeys("=,:;'\"()<>|&\n\t", " "))
 
@@ -128,14 +128,8 @@ class Isolator:
         if not self._is_container or self._workspace.isolation != "links":
             return {}
         searched, layout = self._workspace.attached.guarded, scratch / SEARCHED_VIEW
-        if len(searched) > _CONTAINER_MOUNTS:
-            crowded = Counter(map(os.path.dirname, searched)).most_common(1)[0][0]
-            name = os.path.relpath(crowded, os.path.realpath(self._job.directory))
-            raise UserError(
-                f"a container cannot be shown so many entries of {name} while keeping the job from writing "
-                "through the links beside them. Move the entries into a folder without such links, "
-                f"or let runs use them in place with `shared: [{name}]`."
-            )
+        if sum(len(f"{path}:{self._searched_view}{path}:ro,") for path in searched) > _MOUNTS_LENGTH:
+            raise _too_many_mounts(searched, Path(os.path.realpath(self._job.directory)))
         if not layout.exists():
             layout.mkdir()
             sandbox.lay_out(str(layout), searched, self._mirrors())
@@ -144,7 +138,7 @@ class Isolator:
             place.parent.mkdir(parents=True, exist_ok=True)
             place.mkdir(exist_ok=True) if path.is_dir() else place.touch()
         binds |= {self._searched_view / path[1:]: Path(path) for path in searched if os.path.exists(path)}
-        return binds | {self._searched_view: layout} | {folder: folder for folder in self._needed}
+        return binds | {self._searched_view: layout} | {path: path for path in self._read_only_in_place()}
 
     def close(self) -> None:
         self._held.close()
@@ -160,6 +154,9 @@ class Isolator:
             return sandbox.has_landlock() and not self._job.mounts
         # Two kernels cannot share an overlay.
         return isolation == "links" or (self._job.resources.nodes == 1 and sandbox.can_seal())
+
+    def _read_only_in_place(self) -> list[Path]:
+        return [*self._needed, *map(Path, self._workspace.attached.ends)]
 
     def _mirrors(self) -> dict[str, str]:
         """For `sandbox.lay_out`."""
@@ -213,7 +210,7 @@ class Isolator:
             "mirrors": self._mirrors(),
             "scratch": scratch,
             "overlays": overlays,
-            "needed": self._needed,
+            "needed": self._read_only_in_place(),
         }
         with subprocess.Popen(
             [*sandbox.STEP, "mount"],
@@ -278,6 +275,17 @@ class Isolator:
         rules.write(marshal.dumps((list(map(str, allowed)), guard_attributes(is_guarded, self._held))))
         rules.flush()
         return f"/proc/{os.getpid()}/fd/{rules.fileno()}"
+
+
+def _too_many_mounts(paths: list[str], start: Path) -> UserError:
+    counts = Counter(folder for path in paths for folder in Path(path).parents)
+    folder = max(counts, key=lambda one: (counts[one] > len(paths) / 2, len(one.parts)))
+    name = os.path.relpath(folder, start)
+    remedy = "run with --in-place" if start.is_relative_to(folder) else f"add `shared: [{name}]`"
+    return UserError(
+        f"links lead out of {folder}, so a container would need a mount for each of its other entries, and "
+        f"{len(paths):,} are too many. Move those into a folder without such links, or {remedy}."
+    )
 
 
 def _keep_identity(pid: int) -> None:

@@ -18,12 +18,20 @@ from pathlib import Path
 from runyard.base.errors import UserError
 from runyard.base.files import mount_points
 from runyard.launch.project.scan import holds_tooling
-from runyard.launch.project.survey import Surroundings, Survey, entries, is_kernels, nearest, real
+from runyard.launch.project.survey import (
+    Surroundings,
+    Survey,
+    entries,
+    is_kernels,
+    is_the_systems,
+    nearest,
+    real,
+)
 from runyard.store.run_files import Isolation
 
 SEARCHED_VIEW, WHOLE_VIEW = "originals", "all"
 _MIRRORED_ENTRIES = 2000
-_FEW_MOUNTS, _MANY_MOUNTS = 100, 5000
+_FEW_MOUNTS, _MANY_MOUNTS = 300, 5000
 _COPIED_ENTRIES = 100_000
 _REPOSITORY_STATE = "HEAD config index shallow packed-refs info/exclude refs/**/* reftable/*".split()
 
@@ -52,6 +60,7 @@ class Attachments:
     overlays: list[Overlay] = field(default_factory=list)
     read_only: dict[str, Path] = field(default_factory=dict)  # the originals behind the links' targets
     guarded: list[Path] = field(default_factory=list)  # what the searched view has, or Landlock guards
+    ends: list[Path] = field(default_factory=list)  # read-only in place, since links in a view lead there
     followed: list[Path] = field(default_factory=list)  # the folders of the whole view in which links work
 
 
@@ -153,10 +162,29 @@ class _Planner:
         counts = collections.Counter(folder for path in tops for folder in path.parents)
         crowded = [folder for folder, count in counts.items() if count > _FEW_MOUNTS]
         for folder in sorted(crowded, reverse=True):  # inner ones first
-            if counts[folder] > _FEW_MOUNTS and self._survey.keeps_its_links(folder):
+            if counts[folder] > _FEW_MOUNTS and (
+                self._survey.keeps_its_links(folder) or self._guard_ends_of_links(folder)
+            ):
                 tops.add(folder)
                 counts.subtract(dict.fromkeys(folder.parents, counts[folder] - 1))
         return sorted(_outermost(tops))
+
+    def _guard_ends_of_links(self, folder: Path) -> bool:
+        """The last resort where nothing can be sealed, since absolute paths cannot write there either."""
+        if self._survey.can_seal or not self._survey.is_searched(folder):
+            return False
+        reached, known = {str(folder): True}, 0
+        while len(reached) > known:
+            known = len(reached)
+            reached |= {str(end): True for link, end in self._aliases.items() if nearest(reached, str(link))}
+        ends = {Path(end) for end in reached if not is_the_systems(Path(end))}
+        ends = {end for end in ends - {folder} if not self._around.is_shared(end)}
+        is_few = len(ends) <= _FEW_MOUNTS // 10
+        ends = {end if os.path.isdir(end) or (is_few and os.path.exists(end)) else end.parent for end in ends}
+        if any(own.is_relative_to(path) for own in self._around.runyards for path in (folder, *ends)):
+            return False
+        self._attachments.ends = sorted(_outermost({*self._attachments.ends, *filter(os.path.exists, ends)}))
+        return True
 
     def _choose_where_links_work(self) -> None:
         """An overlay also shows all that lies along the way to what is wanted, and that is not searched."""

@@ -260,6 +260,18 @@ def is_kernels(path: Path) -> bool:
     return path.parts[1:2] in (("dev",), ("proc",), ("sys",)) and not path.is_relative_to("/dev/shm")
 
 
+def is_the_systems(path: Path) -> bool:
+    """Whether a container has its own in that place."""
+    return is_kernels(path) or path.parts[1:2] in (
+        ("bin",),
+        ("etc",),
+        ("lib",),
+        ("lib64",),
+        ("sbin",),
+        ("usr",),
+    )
+
+
 def real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 

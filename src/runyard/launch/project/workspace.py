@@ -213,6 +213,7 @@ class Workspace:
                 copies={inside(path): stamp for path, stamp in stamps.items()},
                 folders=list(map(inside, folders)),
                 guarded=list(map(str, attachments.guarded)),
+                ends=list(map(str, attachments.ends)),
                 followed=list(map(str, attachments.followed)),
             )
         )
@@ -264,7 +265,9 @@ class Workspace:
         for name in reversed(contents.folders):
             with contextlib.suppress(OSError):  # it holds something of the job's
                 (top / name).rmdir()
-        self._save(replace(contents, links={}, read_only={}, copies={}, folders=[], guarded=[], followed=[]))
+        self._save(
+            replace(contents, links={}, read_only={}, copies={}, folders=[], guarded=[], ends=[], followed=[])
+        )
 
     def note_changes(self) -> None:
         """After the job: note what it did to the recorded files, so that no later edit passes for its own."""

@@ -15,6 +15,7 @@ from runyard.launch.job.containers.runtimes import LABEL, RUNTIMES, Container
 from runyard.launch.job.containers.runtimes import Bind as Bind
 from runyard.launch.job.variables import COMMAND_GRACE_SECONDS, PYTHON_HOOK, grace_of
 from runyard.launch.project.fingerprints import named_paths
+from runyard.launch.project.survey import is_the_systems
 from runyard.launch.project.workspace import shared_paths
 from runyard.spec.job import Job
 from runyard.spec.secrets import is_secret_variable
@@ -24,7 +25,6 @@ from runyard.store.run import Attempt
 
 REPORT = "leftovers"  # in the watched folder: an exit code or `running`, and a name, on each line
 _PASSED = ("RUNYARD_", "SLURM_", "NCCL_", "GLOO_", "HF_", "WANDB_", "OMP_", "CUDA_VISIBLE_DEVICES")
-_IMAGES_OWN = {"bin", "dev", "etc", "lib", "lib64", "proc", "sbin", "sys", "usr"}
 _ANY_SHELL = 'command -v bash >/dev/null && exec bash -c "$1"; exec sh -c "$1"'
 
 _KEEPER = Path(__file__).with_name("keeper.py")
@@ -142,6 +142,6 @@ def _host_binds(job: Job, attempt: Attempt) -> Iterable[Bind]:
     ]
     paths = {Path(path) for path in wanted if path and os.path.exists(path)}
     paths |= {path.resolve() for path in paths}
-    paths = {path for path in paths if len(path.parts) > 1 and path.parts[1] not in _IMAGES_OWN}
+    paths = {path for path in paths if len(path.parts) > 1 and not is_the_systems(path)}
     yield from (Bind(path, path) for path in paths if paths.isdisjoint(path.parents))
     yield from (Bind(path, path, writable=False) for path in (Path(PYTHON_HOOK), _KEEPER))
