@@ -152,6 +152,7 @@ LINES = {
         1: {"loss": 2.5},
         2: {"loss": 1.5},
     },
+    "step 5 loss 0.5\nstep 5 loss inf": {5: {"loss": math.inf}},
     "step 5 loss 0.12\nstep 5 loss 0.1234": {5: {"loss": 0.1234}},
     "step 5 total cost = 0.5\nscore = 0.25\ntotal_cost = 2.5": {
         5: {"total_cost": 0.5, "score": 0.25, "summary/total_cost": 2.5}

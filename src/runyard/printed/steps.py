@@ -1,5 +1,7 @@
 """Gives each report its step, from whatever counters the program prints."""
 
+import math
+
 from runyard.printed.names import MOST_NAMES, STEPS, role_of
 from runyard.printed.report import Report
 
@@ -66,7 +68,8 @@ class Steps:
         """Another value of a name at this step may be of other data or another model, so it is `NAME#2`."""
         for name in [name for name in report.values if name in self._seen]:
             value = report.values[name]
-            if role_of(name) != "epoch" and not _agree(value, self._seen[name]):
+            # A NaN takes the name itself, so that the run shows as diverged.
+            if role_of(name) != "epoch" and math.isfinite(value) and not _agree(value, self._seen[name]):
                 del report.values[name]
                 self.repeated = self.repeated or name
                 others = (f"{name}#{count}" for count in range(2, _MOST_REPEATS + 1))

@@ -40,7 +40,7 @@ def settle_trial(attempt: Attempt, record: RunRecord, secrets: Secrets) -> None:
     rules = Sweep(home.path, record.trial.sweep).record()
     blueprint = Blueprint.from_json(rules.blueprint)
     history: list[Observation] = []
-    for other in read_results(summarize_all(home.existing(rules.runs)), sweep=rules).summaries:
+    for other in read_results(summarize_all(home.existing(rules.runs)), sweep=rules).comparable().summaries:
         if other.record.trial is not None and (values := other.record.trial.values) is not None:
             if other.state.status in LIVE:
                 history.append((values, None))
