@@ -5,7 +5,7 @@ from pathlib import Path
 import huggingface_hub
 import pytest
 from data.test_cache_repair import zero_a_block
-from huggingface_hub import constants
+from huggingface_hub import constants, file_download
 
 from runyard.base.errors import UserError
 from runyard.data import hub, hub_cache, seals
@@ -22,7 +22,8 @@ def server(tmp_path, monkeypatch):
     for name in ("HF_HOME", "HF_HUB_CACHE"):
         monkeypatch.delenv(name, raising=False)
     template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    for module in (constants, file_download):  # older clients keep a copy
+        monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
     monkeypatch.setattr(constants, "ENDPOINT", server.url)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "theirs"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
@@ -64,6 +65,7 @@ def test_a_sound_file_is_read_once(server, monkeypatch):
 def test_a_damaged_file_is_refused_offline_each_time(server, monkeypatch):
     zero_a_block(file := downloaded_by_another_program(server, "model.safetensors"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    server.main.clear()  # older clients read that flag only once
     for model in ("lab/model", "lab/model", str(file.parent)):
         with pytest.raises(UserError, match=r"model\.safetensors of lab/model is damaged .* could not be"):
             hub.model_file(model, "model.safetensors")

@@ -1,6 +1,7 @@
 """Checks the files in a Hugging Face cache, whoever downloaded them, against the hashes that name them."""
 
 import contextlib
+import functools
 import hashlib
 import re
 from pathlib import Path
@@ -44,14 +45,19 @@ def ensure_sound(file: Path, *, is_ours: bool = False) -> None:
     name = str(file.relative_to(snapshot.folder))
     damage = f"{name} of {snapshot.repository} is damaged in {snapshot.folder.parents[2]}"
     notice(f"warning: {damage}, so it is downloaded again.")
+    download = functools.partial(
+        huggingface_hub.hf_hub_download,
+        snapshot.repository,
+        name,
+        revision=snapshot.commit,
+        cache_dir=snapshot.folder.parents[2],
+    )
+    damaged = stamp_of(file)
     try:
-        huggingface_hub.hf_hub_download(
-            snapshot.repository,
-            name,
-            revision=snapshot.commit,
-            cache_dir=snapshot.folder.parents[2],
-            force_download=True,
-        )
+        download(force_download=True)
+        if stamp_of(file) == damaged:  # older clients fetch the blob, and leave a file that is no link to it
+            file.unlink()
+            download()
     except Exception as error:  # the client's errors share no base
         reason = str(error.__cause__ or error).strip().partition("\n")[0]
         raise UserError(
