@@ -1,7 +1,8 @@
 """Keeps training, validation and test data apart where one setting's folder or glob holds another's files."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,13 +17,42 @@ T = TypeVar("T")
 Settings = Mapping[str, Sequence[str]]
 """The patterns of each split's setting, the training data's first."""
 
+_TRAINED: ContextVar[tuple[Settings, float] | None] = ContextVar("trained", default=None)
+
 
 def split_settings(patterns_of: Callable[[str], Sequence[str]]) -> Settings:
     return {f"data.{split}": patterns_of(split) for split in ("train", "valid", "test")}
 
 
 def files_of_split(key: str, settings: Settings) -> list[Path]:
-    return items_of_split(key, settings, find_files, same_file)
+    files = items_of_split(key, settings, find_files, same_file)
+    if (trained := _TRAINED.get()) is not None and key in ("data.valid", "data.test"):
+        _refuse_trained(key, files, *trained)
+    return files
+
+
+@contextlib.contextmanager
+def after_training(settings: Settings, began: float) -> Iterator[None]:
+    """Within it, no split may take a part of what a run with these settings has trained on."""
+    token = _TRAINED.set((settings, began))
+    try:
+        yield
+    finally:
+        _TRAINED.reset(token)
+
+
+def _refuse_trained(key: str, files: list[Path], settings: Settings, began: float) -> None:
+    """Naming all of the training data is deliberate, and a file that came later was not among it."""
+    trained: set[Hashable] = set()
+    if not any(map(is_url, settings["data.train"])):
+        with contextlib.suppress(UserError):  # an evaluation needs no training data
+            trained = set(map(same_file, files_of_split("data.train", settings)))
+    seen = [file for file in files if same_file(file) in trained and file.stat().st_mtime < began]
+    if seen and set(map(same_file, files)) != trained:
+        raise UserError(
+            f"{key} names {seen[0]}, which the run was trained on as a part of data.train. "
+            f"Fork the run with that {key}, which leaves the file out of training."
+        )
 
 
 def same_file(path: Path) -> Hashable:

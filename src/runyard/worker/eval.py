@@ -5,10 +5,12 @@ from typing import Any
 from runyard.base.console import notice
 from runyard.base.errors import UserError
 from runyard.data.hub import pin_revisions
+from runyard.data.splits import after_training, split_settings
 from runyard.recipes import recipe_class
 from runyard.store import checkpoints
 from runyard.store.evaluations import Evaluation
 from runyard.store.run import Run
+from runyard.train.config import DataConfig
 from runyard.train.device.hardware import choose_hardware
 from runyard.train.engine.trainer import warn_about
 from runyard.train.engine.xla_trainer import trainer_class
@@ -25,7 +27,10 @@ def handle(request: dict[str, Any]) -> list[Evaluation]:
     record = run.record()
     pin_revisions(record.revisions)
     recipe = open_recipe(recipe_class(request["recipe"]), request["config"], checkpoint, continued=False)
-    fingerprints = recipe.prepare(_SPLITS)
+    given = record.job.config.get("data", {})
+    trained = DataConfig.model_construct(**{split: given.get(split) for split in ("train", *_SPLITS)})
+    with after_training(split_settings(trained.patterns), run.attempts()[-1].request().submitted):
+        fingerprints = recipe.prepare(_SPLITS)
     splits = [split for split in _SPLITS if recipe.size(split)]
     for key in changed_data(record.data, fingerprints):
         split = key.removeprefix("data.")

@@ -1,16 +1,19 @@
 """A model that keeps state outside its `state_dict` resumes exactly, or the record says that it did not."""
 
+import copy
+import os
 import random
 
 import numpy as np
 import pytest
 import torch
+from msgspec.structs import replace
 from torch import nn
 from train.training import InProcess, ending
 
 from runyard import Batch, Recipe
 from runyard.base.errors import UserError
-from runyard.store import checkpoints
+from runyard.store import checkpoints, records
 from runyard.worker import eval as evaluating
 
 SETTINGS = {
@@ -110,3 +113,25 @@ def test_the_held_back_part_of_changed_training_data_is_not_scored(start, evalua
     (file := tmp_path / "points.txt").write_text("".join(sorted(file.read_text().splitlines(True))))
     with pytest.raises(UserError, match="may have been trained on"):
         evaluate(trained.run)
+
+
+def test_a_file_among_the_training_data_is_not_scored_as_a_test(tmp_path, monkeypatch):
+    monkeypatch.setattr(evaluating, "recipe_class", lambda name: Points)
+    (data := tmp_path / "data").mkdir()
+    for name in ("a", "test", "valid"):
+        np.savetxt(data / f"{name}.txt", np.random.default_rng(0).normal(size=(24, 4)))
+        os.utime(data / f"{name}.txt", (1, 1))
+    given = {"train": str(data), "valid": str(data / "valid.txt")}
+    run = InProcess(tmp_path / "runs", Points, SETTINGS | {"data": given}).train().run
+    records.write(run.latest().path / "request.json", replace(run.latest().request(), submitted=2))
+
+    def scored(name):
+        config = copy.deepcopy(run.record().job.config)
+        config["data"]["test"] = str(data / name)
+        request = {"run": run.folder, "at": "last", "recipe": "", "config": config}
+        return [evaluation.split for evaluation in evaluating.handle(request)]
+
+    with pytest.raises(UserError, match=r"test\.txt, which the run was trained on"):
+        scored("test.txt")
+    np.savetxt(data / "later.txt", np.ones((4, 4)))
+    assert scored("later.txt") == ["valid", "test"]
