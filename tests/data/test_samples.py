@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from runyard import Recipe
 from runyard.base.errors import UserError
+from runyard.data.samples import divide
 from runyard.launch.job.pins import PinnedRuns
 from runyard.recipes.gpt2.config import GPT2Config
 from runyard.recipes.gpt2.recipe import GPT2Recipe
@@ -123,3 +124,18 @@ def test_a_run_from_before_the_setting_keeps_its_split_and_so_do_trials_added_to
     record, request = (msgspec.convert(stored, kind) for kind in (RunRecord, Request))
     added, _ = PinnedRuns([(record, Pins())]).hold(job.but(config={"data": {"valid_from": "auto"}}), {})
     assert {each.config["data"]["valid_from"] for each in (record.job, request.job, added)} == {expected}
+
+
+def test_characters_words_and_a_column_of_numbers_are_streams():
+    text = "the cat sat on the mat , and then the dog sat on the cat . " * 40
+    for whole in (list(text), text.split(), np.sin(np.arange(500.0))[:, None]):
+        assert np.array_equal(divide(whole, 0.1, "auto")[1], whole[len(whole) * 9 // 10 :])
+    names = [f"name{number:03}" for number in range(500)]
+    assert divide(names, 0.1, "auto")[1][0] < names[100]
+
+
+def test_rows_that_may_be_a_time_series_are_not_torn_apart():
+    noise = np.random.default_rng(0).normal(size=(2000, 3))
+    with pytest.raises(UserError, match="time series"):
+        divide(noise.cumsum(0), 0.1, "auto")
+    assert not np.array_equal(divide(noise, 0.1, "auto")[1], noise[1800:])

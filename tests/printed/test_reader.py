@@ -326,6 +326,18 @@ def test_earlier_bests_prose_and_error_codes_are_no_new_values(line):
     assert rows[3]["val_loss"] == 1.5
 
 
+@pytest.mark.parametrize(
+    "line",
+    ["Error rate = 0.8", "Average return = 0.8", "Recall score = 0.8", "Score: 0.8 using the best model"],
+)
+def test_a_result_with_an_everyday_name_is_no_prose(line):
+    assert [value for row in read(line).values() for value in row.values()] == [0.8]
+
+
+def test_a_percentage_that_is_printed_again_with_one_digit_is_the_same_value():
+    assert list(read("step 5 acc 51.26\nstep 5 acc 51.3")[5]) == ["acc"]
+
+
 def test_a_dict_after_a_bar_has_the_step_of_the_bar_and_keeps_its_nan():
     text = bar(49, total=100) + "{'loss': 2.0, 'epoch': 0.5}\n" + bar(50, total=100)
     text += bar(100, total=100) + "{'loss': nan, 'epoch': 1.0}\n" + bar(100, total=100)

@@ -74,16 +74,38 @@ def _is_one_series(whole: Any) -> bool:
     shared = [key for key in pairs[0][0] if all(key in sample for pair in pairs for sample in pair)]
     columns = {key: [(first[key], second[key]) for first, second in pairs] for key in shared}
     bare = [value for pair in columns.get((), ()) for value in pair]
-    if bare and all(value.ndim == 0 and value.dtype.kind in "iuf" for value in bare):
-        if bare[0] < bare[-1] and (np.diff(bare[::2]) >= 0).all():
+    if _are_tokens([samples[place] for place in {*starts, *(start + 1 for start in starts)}]):
+        return True
+    if bare and all(value.size == 1 and value.dtype.kind in "iuf" for value in bare):
+        numbers = [value.item() for value in bare]
+        if numbers[0] < numbers[-1] and (np.diff(numbers[::2]) >= 0).all():
             raise UserError(f"the samples are rising numbers, as of windows or of sorted rows. {_ASK}")
         return True
     if not any(map(_overlap, columns.values())):
+        if _changes_slowly(columns.get((), ())):
+            raise UserError(f"neighbouring samples are alike, as in a time series or in sorted rows. {_ASK}")
         return False
     if any(map(_is_sorted_by, columns.values())):
         raise UserError(f"the samples are overlapping windows, and seem to be sorted by class. {_ASK}")
     notice_once("The samples are overlapping windows, so the last ones are held back for validation.")
     return True
+
+
+def _are_tokens(samples: Sequence[Any]) -> bool:
+    """The characters or words of a running text, which unlike those of a list come again and again."""
+    if not all(isinstance(sample, str) and len(sample.split()) <= 1 for sample in samples):
+        return False
+    return all(len(sample) == 1 for sample in samples) or len(set(samples)) < 0.9 * len(samples)
+
+
+def _changes_slowly(pairs: Pairs) -> bool:
+    """Whether bare rows of measurements are far closer to their neighbours than to other rows."""
+    rows = [row for pair in pairs for row in pair]
+    if len(pairs) < _PROBES or any(row.dtype.kind != "f" or row.shape != rows[0].shape for row in rows):
+        return False
+    first, second = np.stack(rows[::2]), np.stack(rows[1::2])
+    strangers = np.roll(second, len(pairs) // 3, axis=0)
+    return bool(np.abs(first - second).mean() < 0.5 * np.abs(first - strangers).mean())
 
 
 def _fields(sample: Any) -> Fields:

@@ -151,7 +151,8 @@ def _is_prose(name: str, joint: str, gap: str, after: str, dropped: list[str]) -
     is_sentence, goes_on = _SENTENCE.search(gap) is not None, _GOES_ON.match(after) is not None
     if joint != " ":  # a sum, as in `so total cost = 12.50`
         is_sum = "_" in name and name not in gap and _SPACED_SIGN.search(gap) is not None
-        return is_everyday(name) and (is_sum or goes_on)
+        is_doubtful = name.endswith("cost") or bool(dropped)  # `Error rate = 0.08` is a result
+        return is_everyday(name) and is_doubtful and (is_sum or goes_on)
     if is_everyday(name):
         return is_sentence or goes_on
     has_subject = any(word not in _FILLERS and word not in ("model", "network") for word in dropped)

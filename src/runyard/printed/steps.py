@@ -138,4 +138,5 @@ class Steps:
 def _agree(first: float, second: float) -> bool:
     """Whether they may be one number, printed with more or fewer digits."""
     short, long = sorted((first, second), key=lambda value: len(repr(value)))
-    return repr(short) == repr(long) or any(round(long, digits) == short for digits in range(2, 9))
+    fewest = 1 if abs(short) >= 10 else 2
+    return repr(short) == repr(long) or any(round(long, digits) == short for digits in range(fewest, 9))

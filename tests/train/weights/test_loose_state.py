@@ -29,6 +29,7 @@ class Restless(nn.Linear):
         self.hidden = self.zeros = torch.zeros(4)
         self.calls, self.history, self.totals = 0, [], np.zeros(4, np.float32)
         self.noise = self.same_noise = torch.Generator().manual_seed(1)
+        self.empty, self.column = np.array([]), torch.zeros(1, 4)[:, 0]
         self.numbers, self.chooser = np.random.default_rng(1), random.Random(1)
 
     def forward(self, x):

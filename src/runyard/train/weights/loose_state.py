@@ -86,7 +86,8 @@ def _mark(value: Any, depth: int = _DEPTH) -> object:
     """It changes when the value does. Of an unknown kind of object, only a replacement shows."""
     kind, state = _state_of(value)
     if isinstance(state, Tensor):
-        content = state.detach().cpu().flatten().contiguous().view(torch.uint8).numpy()
+        flat = state.detach().cpu().flatten().clone(memory_format=torch.contiguous_format)  # of stride 1
+        content = flat.view(torch.uint8).numpy()
         return kind, state.shape, hashlib.sha256(content.data).digest()
     if kind:
         return kind, copy.copy(state)
