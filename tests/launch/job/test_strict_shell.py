@@ -214,3 +214,22 @@ def test_a_shell_is_found_behind_options_and_wrappers(run, start):
 @pytest.mark.parametrize("words", ["bash train.sh -c a|b", "python t.py --shell bash -c a|b", "bash -c"])
 def test_other_commands_stay_as_they_are(words):
     assert strictly(words.split()) == words.split()
+
+
+@pytest.mark.parametrize("shell", ["bash", "sh"])
+@pytest.mark.parametrize("code", [0, 3])
+def test_background_jobs_may_start_and_wait_for_their_own(run, shell, code):
+    assert run(shell, "-c", f"f() {{ true & (exit {code}) & wait; }}; f & f & wait")[0] == code
+    assert run(shell, "-c", f"for g in 1 2; do {{ (exit {code}) & true & wait; }} & done; wait")[0] == code
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "true 2> >(grep -v Warning >&2); sleep 0.3",
+        "(sleep 0.2; false) & wait -n || true",
+        "false & wait %1 || true; wait",
+    ],
+)
+def test_a_filter_with_no_match_and_a_handled_job_are_no_failures(run, text):
+    assert run("bash", "-c", f"{text}; echo on") == (0, "on\n")

@@ -108,8 +108,8 @@ class RecordedCode:
         if stale is None:
             return None
         doubt = (
-            f"the job wrote its own {stale.path}, and also names the project's older one by its absolute "
-            "path. Use a relative path in both places, or list the file under `shared`"
+            f"the job wrote its own {stale.path}, and may have read the project's older one through an "
+            "absolute path. Use a relative path in both places, or list the file under `shared`"
         )
         if self._bypasses.is_led_back():
             return doubt

@@ -49,14 +49,21 @@ _FUNCTIONS = {
     ),
     "_runyard_has_pipefail": "(set -o pipefail) 2>/dev/null",
     # The first argument of these names the variable that lists a shell's jobs.
-    "_runyard_started": 'eval "$1=\\"\\${$1-} $! \\"; _runyard_place_$!=\\${_runyard_place-}"',
+    "_runyard_started": (
+        '_runyard_own $1; eval "$1=\\"\\${$1-} $! \\"; _runyard_place_$!=\\${_runyard_place-}"'
+    ),
     "_runyard_wait": (
-        'eval "_runyard_list=\\${$1-}"; _runyard_of=$1; _runyard_code=0; shift; '
+        '_runyard_own $1; eval "_runyard_list=\\${$1-}"; _runyard_of=$1; _runyard_code=0; shift; '
         '[ $# != 0 ] && _runyard_all= || { _runyard_all=1; eval "set -- $_runyard_list"; }; '
         "for _runyard_job; do wait $_runyard_job || _runyard_failed $? $_runyard_all || _runyard_code=$?; "
         'case $_runyard_list in *" $_runyard_job "*) '
         '_runyard_list="${_runyard_list%% $_runyard_job *}${_runyard_list#* $_runyard_job }";; esac; done; '
         'eval "$_runyard_of=\\$_runyard_list"; [ -z "$_runyard_all" ] || wait; return $_runyard_code'
+    ),
+    # A job in the background inherits the list, and cannot wait for those on it.
+    "_runyard_own": (
+        "set -- $1 ${BASHPID:-$(exec sh -c 'echo $PPID')}; "
+        'eval "[ \\"\\${$1_owner-}\\" = $2 ] || $1= $1_owner=$2"'
     ),
     # The supervisor sees to the jobs that still run.
     "_runyard_end": (
@@ -216,6 +223,13 @@ class _Rewriter(ShellText):
             choice = f"$({own} -c 'set -o pipefail' 2>/dev/null </dev/null && echo {own} || echo {_STAND_IN})"
             self.edits.append((name.start_byte, name.end_byte, choice))
 
+    def _handles_a_job(self, node: "Node") -> bool:
+        """As `wait -n || ...` does. Nothing says which job that was, so the text is left to check them."""
+        words = self.words(node)
+        return (
+            words[:1] == ["wait"] and any(word.startswith(("-n", "%")) for word in words) and may_fail(node)
+        )
+
     def _track_background_jobs(self) -> None:
         """A bare `wait` forgets how the jobs ended, and one with several numbers tells only of the last."""
         starts = [
@@ -223,7 +237,7 @@ class _Rewriter(ShellText):
             for node in self.nodes
             if node.type == "&" and node.parent is not None and node.parent.type != "binary_expression"
         ]
-        if not starts:
+        if not starts or any(map(self._handles_a_job, self.nodes)):
             return
         if re.search(rb"\bp?kill", self.source):
             self.edits.insert(0, (0, 0, "_runyard_kills=1; "))

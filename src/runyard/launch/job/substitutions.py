@@ -43,7 +43,8 @@ class _Mover(ShellText):
         for opener in (node for node in self.nodes if node.type in ("<(", ">(")):
             reader = _command_of(opener.parent or opener)
             is_moved = any(node.start_byte <= opener.start_byte < node.end_byte for node in moved)
-            if reader is not None and not is_moved and not may_fail(reader):
+            is_filter = opener.type == ">(" and self.asks((opener.next_sibling or opener).start_byte)
+            if reader is not None and not (is_moved or is_filter or may_fail(reader)):
                 self.insert(opener.end_byte, f"trap 'exit 0' PIPE; trap {TELL} EXIT; ")
         return self.edited()
 
