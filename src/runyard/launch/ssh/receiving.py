@@ -161,7 +161,8 @@ class Receiver:
 
     def _tell_live_runs(self, names: set[str], known: set[str]) -> None:
         """There is one copy of each data file, so a run that is not over will read the new version."""
-        places = {name: {str(path := self._root / name[1:]), *map(str, path.parents)} for name in names}
+        paths = {name: self._root / name[1:] for name in names}
+        places = {name: {str(path), *map(str, path.parents)} for name, path in paths.items()}
         for run, record in self._home.records() if names else ():
             with contextlib.suppress(DamagedRecord):
                 if state_of(run).status not in LIVE:
