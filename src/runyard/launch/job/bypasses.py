@@ -20,6 +20,8 @@ _PACKAGES = "lib/*/site-packages"
 _CD = re.compile(r"(?:^|[\s;&|(@])(?:cd|pushd)\s+(?:-\w*\s+)*[^\s;&|)]+")
 _CHDIR = re.compile(r"\b(?:chdir\(|cwd=)[^\s,)]+")
 _PYTHONS_SCRIPT = re.compile(r"\bpython[\d.]*(?:\s+-[uB])*\s+[^\s-]\S*")
+_IMPORT_PATH = re.compile(r"\bsys\.path\.(?:append|insert)\([^)\n]*")
+_HOOKED = re.compile("|".join(way.pattern for way in (_CD, _CHDIR, _PYTHONS_SCRIPT, _IMPORT_PATH)))
 _NO_HOOK = re.compile(
     r"\b(?:python[\d.]*|sys\.executable)[,\s]+(?:-\w+[,\s]+)*?-[bBdiOPqsuv]*[IE]"
     r"|\bPYTHONPATH\]?\s*[=:](?!=)(?![^\n;]*PYTHONPATH)|(?:unset|-u)\s+PYTHONPATH"
@@ -47,11 +49,11 @@ class Bypasses:
                 )
 
     def naming(self, path: str) -> str | None:
-        """The script that uses this recorded file by its absolute path, other than as Python's script."""
+        """The script that uses this recorded file by its absolute path, other than in a way that a hook sees to."""
         word = re.compile(rf"(?<![\w.-]){re.escape(os.path.basename(path))}(?![\w.-])")
         for name, text in self._scripts.texts.items():
             if name != COMMAND and word.search(text):  # the command's own paths are changed to the copy's
-                rest = _PYTHONS_SCRIPT.sub("", _CHDIR.sub("", _CD.sub("", text)))
+                rest = _HOOKED.sub("", text)
                 paths = self._scripts.paths_in(rest) if word.search(rest) else ()
                 if any(f"/{path}/".startswith(f"{named}/") for named in paths):
                     return name
