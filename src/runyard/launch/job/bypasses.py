@@ -49,7 +49,7 @@ class Bypasses:
                 )
 
     def naming(self, path: str) -> str | None:
-        """The script that uses this recorded file by its absolute path, other than in a way that a hook sees to."""
+        """The script that uses this recorded file by its absolute path, in a way that no hook sees to."""
         word = re.compile(rf"(?<![\w.-]){re.escape(os.path.basename(path))}(?![\w.-])")
         for name, text in self._scripts.texts.items():
             if name != COMMAND and word.search(text):  # the command's own paths are changed to the copy's

@@ -267,7 +267,7 @@ def test_a_writer_in_a_python_without_runyard_that_writes_outside_the_run(runyar
 
 def test_event_files_are_read_where_the_hook_is_not(runyard):
     runyard.write("train.py", WRITER)
-    runyard("run", "--", "python", "-I", "train.py", "../beside")
+    runyard("run", "--", "env", "-u", "RUNYARD_HOOK", "python", "-I", "train.py", "../beside")
     assert runyard.json("metrics", "1") == ROWS
     assert set(runyard.json("metrics", "1", "--sources").values()) == {"event file"}
     assert samples_of(runyard) == SAMPLES
