@@ -91,19 +91,35 @@ def _start_node(cluster, host, *options):
     if host == WORKER and (address := cluster.folder / "ray/session_latest/node_ip_address.json").exists():
         (own := cluster.folder / "worker-address.json").write_text("{}")
         words = ["unshare", "--mount", "sh", "-c", f'mount --bind {own} {address} && exec "$@"', "-", *words]
-    started = cluster.spawn(host, words, env)
-    while started.poll() is None and not _announce_agent(started.pid):
-        time.sleep(0.2)
-    assert started.wait() == 0, (cluster.folder / f"{host}-{Path(words[0]).name}.log").read_text()
+    others = set(cluster.processes(host))
+    for _ in range(2):  # now and then Ray's own raylet does not come up
+        started = cluster.spawn(host, words, env)
+        while started.poll() is None and not _announce_agent(started.pid):
+            time.sleep(0.2)
+        if started.wait() == 0:
+            return
+        left = set(cluster.processes(host)) - others
+        for process in left:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs(left, timeout=10)
+    logs = [cluster.folder / f"{host}-{Path(words[0]).name}.log"]
+    logs += cluster.folder.glob("ray/session_latest/logs/raylet*")
+    raise AssertionError("\n".join(log.read_text()[-5000:] for log in logs))
 
 
 def _announce_agent(starter):
     """A raylet crashes unless its agent writes this file within 15 s, which a busy machine cannot do."""
+    children = []
     with contextlib.suppress(psutil.Error):
-        for child in psutil.Process(starter).children():
+        children = psutil.Process(starter).children()
+    for child in children:
+        with contextlib.suppress(psutil.Error):  # one that has ended must not hide the raylet
             flags = dict(word.partition("=")[::2] for word in child.cmdline())
             if child.name() == "raylet" and "--node_id" in flags:
                 name = f"dashboard_agent_listen_port_{flags['--node_id']}"
-                Path(flags["--session_dir"], name).write_text(str(_AGENT_PORT))
+                draft = Path(flags["--session_dir"], "agent-port.tmp")
+                draft.write_text(str(_AGENT_PORT))
+                draft.replace(draft.with_name(name))  # the raylet may be reading it
                 return True
     return False

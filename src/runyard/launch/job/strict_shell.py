@@ -6,7 +6,7 @@ The calls go within the lines, which keeps the line numbers of the shell's messa
 substitutions, which substitutions.py sees to.
 
 The shell may stand behind a wrapper such as `env`, `timeout` or `conda run`. A writer is excused if it dies
-of SIGPIPE or of Python's uncaught BrokenPipeError, which `python -I` and `-E` hide. Where `sh` has
+of SIGPIPE or of Python's uncaught BrokenPipeError, which the job's hook makes known. Where `sh` has
  no `pipefail`, bash runs a text that has a pipe.
 """
 

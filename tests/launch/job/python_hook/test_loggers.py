@@ -277,7 +277,7 @@ def test_event_files_are_read_where_the_hook_is_not(runyard):
     assert runyard.json("metrics", "2") == []
 
 
-@pytest.mark.parametrize("python", ["python", "python -I"])
+@pytest.mark.parametrize("python", ["python", "env -u RUNYARD_HOOK python -I"])
 def test_an_event_file_outside_the_run_is_found(runyard, tmp_path, python):
     runyard.write(
         "train.py",
@@ -315,7 +315,7 @@ def test_only_rank_0_counts(runyard):
     assert runyard.json("metrics", "1") == [{"step": 1, "loss": 1, "of_0": 1}]
 
 
-@pytest.mark.parametrize("python", ["python", "python -I"])
+@pytest.mark.parametrize("python", ["python", "env -u RUNYARD_HOOK python -I"])
 def test_a_tag_keeps_its_own_split_and_the_step_that_the_file_has(runyard, python):
     runyard.write(
         "train.py",
