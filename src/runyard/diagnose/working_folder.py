@@ -12,7 +12,7 @@ from runyard.diagnose.reading import Line, LogReader, quoted
 from runyard.store.records import Code
 from runyard.store.run import Attempt
 from runyard.store.run_files import WorkContents, WorkFolder
-from runyard.store.snapshots import Snapshots, is_source
+from runyard.store.snapshots import Snapshots, is_settings, is_source
 
 _READ_ONLY = "Read-only file system"
 _REFUSALS = {
@@ -52,7 +52,8 @@ def with_working_folder(attempt: Attempt, findings: list[Finding]) -> list[Findi
 def _refused_write(attempt: Attempt, code: Code, contents: WorkContents, copy: str) -> list[Finding]:
     start = attempt.request().job.directory
     for line, named in _paths_with(_REFUSALS.get(contents.isolation or "", []), attempt):
-        is_covered = _READ_ONLY in line.text and named.startswith(f"{code.root}/") and is_source(named)
+        name = named.removeprefix(f"{code.root}/")
+        is_covered = _READ_ONLY in line.text and name != named and (is_source(name) or is_settings(name))
         if is_covered or not os.path.isabs(named) or _is_guarded(named, code, contents, copy):
             original = os.path.join(start, named.replace(copy, f"{code.root}/"))
             if not os.access(original if os.path.exists(original) else os.path.dirname(original), os.W_OK):

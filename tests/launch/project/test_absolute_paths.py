@@ -186,14 +186,15 @@ def test_a_script_that_another_names_by_its_absolute_path_is_the_recorded_one(ru
     assert runyard("fork", "1").stdout == "old\n" * 3
 
 
-def test_why_names_an_edited_file_that_the_job_could_not_write(runyard):
+@pytest.mark.parametrize("name", ["best.yaml", "config.json"])
+def test_why_names_an_edited_file_that_the_job_could_not_write(runyard, name):
     use(runyard, "overlay")
-    best = runyard.write("best.yaml", "")
+    best = runyard.write(name, "")
     runyard.write("t.py", f"open('{best}', 'a').write('1')")
     runyard("run", "--", "python", "t.py")
     runyard("fork", "1", code=1)
-    assert "shared: [best.yaml]" in " ".join(runyard("why", "2").stdout.split())
-    runyard("fork", "1", "shared=[best.yaml]")
+    assert f"shared: [{name}]" in " ".join(runyard("why", "2").stdout.split())
+    runyard("fork", "1", f"shared=[{name}]")
     assert best.read_text() == "11"
 
 
@@ -257,6 +258,19 @@ def test_a_job_that_installs_the_project_leaves_no_later_job_its_code(runyard):
     assert path_file.read_text().startswith(f"{runyard.home}/2/")
     edit(runyard)
     assert runyard("run", "--", python, "t.py").stdout == "new\n"
+
+
+@pytest.mark.parametrize("means", MEANS[:2])
+def test_a_library_that_is_reached_through_a_view_is_recorded_by_its_own_path(runyard, means):
+    use(runyard, means)
+    runyard.project = runyard.project / "lab/project"
+    runyard.project.mkdir(parents=True)
+    library = runyard.write("../../far/helper.py", "").resolve()
+    finds = "import os, sys; sys.path.append(os.path.realpath(os.path.join(os.pardir, os.pardir, 'far')))"
+    runyard.write("t.py", f"{finds}; import helper")
+    runyard("run", "--", "python", "t.py")
+    libraries = runyard.json("show", "1")["environment"]["libraries"]
+    assert [one["place"] for one in libraries] == [str(library)]
 
 
 def test_a_trap_can_change_folder_after_a_failure(runyard):

@@ -124,7 +124,7 @@ class Bypasses:
         prefixes = {Path(sys.prefix), home / ".local"}
         prefixes |= {Path(folder).parent for folder in variables.get("PATH", "").split(os.pathsep)}
         prefixes |= {self._workspace.root / name for name in self._workspace.snapshot.linked}
-        for prefix in re.findall(r"(?<![^\s=:])([^\s=:\0]+)/bin\b", text):
+        for prefix in re.findall(r"(?<![^\s=:])([^\s=:\0\x01]+)/bin\b", text):
             prefixes.add(Path(self._job.directory, prefix).resolve())
         with contextlib.suppress(OSError):
             known = os.fsdecode((home / ".conda/environments.txt").read_bytes()).splitlines()

@@ -16,7 +16,7 @@ _LONGEST = 1 << 20
 _WORD = re.compile(r"[\w.+-]+")
 _COMMENT = re.compile(r"""^[ \t]*(?:#(?!!).*|r?(\"\"\"|''')(?s:.*?)\1)""", re.MULTILINE)  # or a docstring
 _ASSIGNMENT = re.compile(r"^[ \t]*(?:export\s+)?(\w+)=(\S+)[ \t]*$", re.MULTILINE)
-_PROJECT = "/\0"  # stands for its path, which may hold spaces
+_PROJECT = "/\1"  # stands for its path, which may hold spaces. Early Python 3.11 cuts a path at a NUL
 _ABSOLUTE = re.compile(r"(?<![\w/.~*})\]])/(?!/)[^\s,;:&|()<>=`\[\]]+")
 
 

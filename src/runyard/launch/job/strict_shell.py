@@ -7,7 +7,7 @@ substitutions, which substitutions.py sees to.
 
 The shell may stand behind a wrapper such as `env`, `timeout` or `conda run`. A writer is excused if it dies
 of SIGPIPE or of Python's uncaught BrokenPipeError, which the job's hook makes known. Where `sh` has
- no `pipefail`, bash runs a text that has a pipe.
+no `pipefail`, bash runs a text that has a pipe.
 """
 
 import itertools

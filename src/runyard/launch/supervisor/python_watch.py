@@ -21,6 +21,7 @@ from runyard.launch.host.python_env import PYTHON, as_it_is_now, describe_enviro
 from runyard.launch.job.variables import PYTHON_HOOK
 from runyard.launch.project.fingerprints import named_paths
 from runyard.launch.project.libraries import Stamps, describe_library, importable_by
+from runyard.launch.project.originals import SEARCHED_VIEW, WHOLE_VIEW
 from runyard.spec.secrets import Secrets
 from runyard.spec.template import words_of
 from runyard.store import records
@@ -38,6 +39,7 @@ class PythonWatch:
 
     def __init__(self, attempt: Attempt, folder: Path, original_of: Callable[[str], str]) -> None:
         self._attempt, self._notes, self._original_of = attempt, folder / "pythons", original_of
+        self._views = [f"{attempt.run.path.resolve()}/mounts/{name}" for name in (SEARCHED_VIEW, WHOLE_VIEW)]
         self._request = request = attempt.request()
         self._is_contained = bool(request.job.image and request.target.container)
         self._before = self._written = attempt.environment()
@@ -126,9 +128,9 @@ class PythonWatch:
             self._loaded[place].add((file, note["stamp"]))
 
     def _original(self, path: str) -> str:
-        """The job may know a file by its place in the working folder, or in the view of the originals."""
-        view = os.path.realpath(self._attempt.run.path / "mounts/originals")
-        found = path.removeprefix(view) if path.startswith(f"{view}/") else self._original_of(path)
+        """The job may know a file by its place in the working folder, or in a view of the originals."""
+        view = next((view for view in self._views if path.startswith(f"{view}/")), None)
+        found = path.removeprefix(view) if view else self._original_of(path)
         return os.fsencode(found).decode(errors="replace")
 
     def _conclude(self) -> None:
